@@ -1,0 +1,59 @@
+project(
+  'voxen',
+  'c',
+  version: '0.1.0',
+  license: 'MIT',
+  meson_version: '>=0.61',
+  default_options: ['c_std=c11', 'warning_level=2', 'buildtype=release'],
+)
+
+cc = meson.get_compiler('c')
+pkgconfig = import('pkgconfig')
+
+# Contraction stays off so that a result does not depend on the compiler's choice of FMAs.
+add_project_arguments(
+  '-D_GNU_SOURCE',
+  '-ffp-contract=off',
+  '-fno-math-errno',
+  '-Wshadow',
+  '-Wvla',
+  '-Wmissing-prototypes',
+  '-Wstrict-prototypes',
+  language: 'c',
+)
+
+public_include = include_directories('include')
+math_dep = cc.find_library('m', required: false)
+threads_dep = dependency('threads')
+export_map = files('src/exports.map')
+export_args = ['-Wl,--version-script=' + meson.current_source_dir() / 'src/exports.map']
+
+subdir('src')
+
+jansson_dep = dependency('jansson', required: get_option('io'))
+png_dep = dependency('libpng', required: get_option('io'))
+has_io = jansson_dep.found() and png_dep.found()
+if has_io
+  subdir('src/io')
+  subdir('tools')
+  # Defined here so that the command lands at the top of the build folder.
+  voxen_command = executable(
+    'voxen',
+    command_sources,
+    dependencies: [voxen_dep, voxen_io_dep, jansson_dep, math_dep, threads_dep],
+    install: true,
+    install_rpath: '$ORIGIN/..' / get_option('libdir'),
+  )
+endif
+
+subdir('examples')
+
+tests_option = get_option('tests').require(has_io, error_message: 'the tests need the io option')
+criterion_dep = dependency('criterion', required: tests_option)
+if criterion_dep.found()
+  subdir('tests')
+endif
+
+install_subdir('include/voxen', install_dir: get_option('includedir'))
+summary({'CUDA': cuda_summary, 'command and file formats': has_io, 'tests': criterion_dep.found()},
+        bool_yn: true)

@@ -1,0 +1,278 @@
+/* The table of primitives that a back end implements.
+ *
+ * Callers validate, so primitives assume valid arguments, and no matrix is empty unless a slot says
+ * so. Any matrix may have padded rows and be aligned only to its element size. Work is queued on
+ * ctx->stream. Temporaries come from voxen_scratch(). Every result must repeat bit for bit, at any
+ * thread count. "Wide" values are f64 beside f64 features and f32 beside all others.
+ */
+#ifndef VOXEN_CORE_BACKEND_H
+#define VOXEN_CORE_BACKEND_H
+
+#include "core/maps.h"
+#include "voxen/quantize.h"
+#include "voxen/testing.h"
+
+#ifdef __cplusplus
+extern "C" {
+#endif
+
+/* How points become coordinates: see voxen_map_insert(). */
+typedef struct voxen_voxelizer {
+    double voxel_size[VOXEN_MAX_DIMS]; /* Rounded to the points' type before dividing. */
+    bool snap;                         /* To the set's tensor stride. Leaving int32 is a bad row. */
+} voxen_voxelizer;
+
+/* One group's weights. Element (j, i, o) is at data + j * offset_stride + i * in_stride +
+ * o * out_stride; a stride may be negative. */
+typedef struct voxen_filter {
+    void *data;
+    voxen_dtype dtype; /* Any floating-point type. */
+    int32_t volume;
+    int32_t in_channels;
+    int32_t out_channels;
+    int64_t offset_stride;
+    int64_t in_stride;
+    int64_t out_stride;
+} voxen_filter;
+
+/* A filter rounded to `dtype`, in a back end's own layout. */
+typedef struct voxen_packed {
+    voxen_dtype dtype;
+    int32_t volume;
+    int32_t in_channels;
+    int32_t out_channels;
+    voxen_route route; /* Set by plan_packed(), as is `bytes`. It fixes the layout. */
+    size_t bytes;
+    void *data;
+} voxen_packed;
+
+/* out = relu(x * scale + shift + residual), in wide precision with one rounding at the end.
+ * ReLU passes NaN on. Each part is optional. */
+typedef struct voxen_epilogue {
+    const void *scale; /* [cols], wide for the output's type, as is `shift`. */
+    const void *shift;
+    const voxen_matrix *residual; /* Of the output's shape and type. May be the output itself. */
+    bool relu;
+} voxen_epilogue;
+
+/* The size of a gather-GEMM or pair-GEMM, for the scratch query. */
+typedef struct voxen_gemm_shape {
+    voxen_dtype dtype;
+    int32_t volume;
+    int64_t target_rows; /* With `target_channels`, the shape of the gathered matrix; */
+    int64_t query_rows;  /* these two, of the matrix that has one row per table row. */
+    int32_t target_channels;
+    int32_t query_channels;
+} voxen_gemm_shape;
+
+/* A batch norm. All pointers are to [channels] values of type `wide`. */
+typedef struct voxen_norm {
+    voxen_dtype wide;
+    int32_t channels;
+    double epsilon;
+    double momentum;
+    const void *weight;
+    const void *bias;
+    void *running_mean;
+    void *running_var;
+    void *mean;    /* Results of norm_statistics(): */
+    void *inv_std; /* 1 / sqrt(biased variance + epsilon), */
+    void *scale;   /* weight * inv_std, */
+    void *shift;   /* bias - mean * scale. */
+} voxen_norm;
+
+/* The backward pass of out = relu(norm(in) + residual). With g = grad_out where out > 0, else 0:
+ * grad_residual = g, grad_bias = sum g, grad_weight = sum g * xhat, and grad_in = scale * g, or with
+ * batch statistics scale * (g - mean(g) - xhat * mean(g * xhat)). Outputs overlap no input. */
+typedef struct voxen_norm_gradient {
+    const voxen_norm *norm; /* Only `wide`, `channels`, `mean`, `inv_std` and `scale` are read. */
+    bool batch_statistics;
+    bool accumulate; /* Add to grad_weight and grad_bias. */
+    const voxen_matrix *in;
+    const voxen_matrix *out; /* Null without ReLU. */
+    const voxen_matrix *grad_out;
+    const voxen_matrix *grad_in;
+    const voxen_matrix *grad_residual; /* May be null. */
+    void *grad_weight;
+    void *grad_bias;
+} voxen_norm_gradient;
+
+/* What cross_entropy() leaves on the device. */
+typedef struct voxen_loss_summary {
+    double loss;           /* The weighted mean; 0 if the weights sum to 0. */
+    double weight;         /* The sum of the counted rows' class weights. */
+    int64_t first_bad_row; /* The lowest counted row whose label is no class, or -1. */
+} voxen_loss_summary;
+
+/* See voxen_cross_entropy(). Bad rows add nothing to the sums. */
+typedef struct voxen_loss {
+    const voxen_matrix *logits;
+    const voxen_matrix *labels;
+    const voxen_matrix *grad_logits; /* May be null. */
+    const void *class_weights;       /* Wide; may be null. */
+    int32_t ignore_label;            /* Ignored besides the negative labels. */
+    double gradient_scale;
+    voxen_loss_summary *summary;
+} voxen_loss;
+
+/* With g = gradient * gradient_scale: m = beta1 m + (1 - beta1) g, v = beta2 v + (1 - beta2) g^2,
+ * value = value * decay - step_size * m / (sqrt(v) * inv_root_bias2 + epsilon). */
+typedef struct voxen_adamw {
+    voxen_dtype dtype; /* f32 or f64, for all four arrays. */
+    int64_t count;
+    void *value;
+    const void *gradient;
+    void *m;
+    void *v;
+    double gradient_scale;
+    double beta1;
+    double beta2;
+    double epsilon;
+    double decay;
+    double step_size;
+    double inv_root_bias2;
+} voxen_adamw;
+
+typedef enum voxen_copy_kind {
+    VOXEN_COPY_ON_DEVICE,
+    VOXEN_COPY_TO_DEVICE,
+    VOXEN_COPY_TO_HOST, /* Waits for the stream. */
+} voxen_copy_kind;
+
+/* `rows` runs of `row_bytes` bytes. */
+typedef struct voxen_copy {
+    voxen_copy_kind kind;
+    void *to;
+    size_t to_pitch;
+    const void *from;
+    size_t from_pitch;
+    size_t row_bytes;
+    size_t rows;
+} voxen_copy;
+
+/* Memory, streams and clocks. Both host back ends use voxen_host_runtime. */
+typedef struct voxen_runtime {
+    /* The default allocator. `release` may be called from any thread. */
+    void *(*allocate)(voxen_context *ctx, size_t bytes, void *stream);
+    void (*release)(voxen_context *ctx, void *block, void *stream);
+    voxen_status (*copy)(voxen_context *ctx, const voxen_copy *copy);
+    voxen_status (*zero)(voxen_context *ctx, void *data, size_t pitch, size_t row_bytes,
+                         size_t rows);
+    voxen_status (*synchronize)(voxen_context *ctx);
+    /* Makes later work on `waiter` follow what is queued on `other`. Safe from any thread, so it
+     * sets no message. */
+    bool (*order_streams)(voxen_context *ctx, void *waiter, void *other);
+    /* Whether kernels can reach this address. */
+    bool (*is_reachable)(voxen_context *ctx, const void *data);
+    /* Copies each set's summary to its `host` field, with one wait for all of them. */
+    voxen_status (*fetch_summaries)(voxen_context *ctx, voxen_coord_set *const *sets,
+                                    int32_t count);
+    voxen_status (*timer_start)(voxen_context *ctx, double head_start);
+    voxen_status (*timer_stop)(voxen_context *ctx, double *seconds);
+} voxen_runtime;
+
+typedef struct voxen_primitives {
+    const voxen_runtime *runtime;
+
+    /* Frees ctx->state. Optional. */
+    void (*destroy)(voxen_context *ctx);
+    /* Fails with VOXEN_ERR_UNSUPPORTED if the route cannot run. Optional: without it none can. */
+    voxen_status (*check_route)(voxen_context *ctx, voxen_route route);
+
+    /* Coordinate sets. Each insertion keeps first occurrences in order, and writes `coords` and the
+     * whole `summary` of a set whose capacity is the number of candidates, at least 1. If there is
+     * a bad row, nothing else that it wrote is used. */
+
+    /* `unique` and `inverse` each hold `points->rows` values, or are both null. */
+    voxen_status (*insert_points)(voxen_context *ctx, voxen_coord_set *set, int32_t *unique,
+                                  int32_t *inverse, const voxen_matrix *points,
+                                  const voxen_voxelizer *voxelizer);
+    /* Fills each level with floor(x / t) * t over the rows of `source`, for its tensor stride t. A
+     * result below int32 is a bad row. `source` need not be fetched, and may turn out empty. */
+    voxen_status (*insert_strided)(voxen_context *ctx, voxen_coord_set *const *levels,
+                                   int32_t count, const voxen_coord_set *source);
+    /* Inserts the stencil's sites for each row of `source` (fetched), by row and then by offset. */
+    voxen_status (*insert_generated)(voxen_context *ctx, voxen_coord_set *set,
+                                     const voxen_coord_set *source, const voxen_stencil *stencil,
+                                     const voxen_bounds *bounds);
+    /* See voxen_map_find(). The set is fetched and not empty. */
+    voxen_status (*find)(voxen_context *ctx, voxen_coord_set *set, const voxen_matrix *rows,
+                         const voxen_matrix *query);
+
+    /* Neighbour tables. The tables of one call are distinct and have the same dims. */
+
+    voxen_status (*build_neighbours)(voxen_context *ctx, voxen_table *const *tables, int32_t count);
+    /* The tables have their neighbours. Optional. */
+    voxen_status (*build_pairs)(voxen_context *ctx, voxen_table *const *tables, int32_t count);
+    /* Writes i32 [query rows, volume] in row order, with VOXEN_NO_ROW for none. */
+    voxen_status (*export_neighbours)(voxen_context *ctx, const voxen_matrix *out,
+                                      const voxen_table *table);
+
+    /* Matrix products. A null table pairs row r with row r under a single offset. */
+
+    /* Sets `route` and `bytes` from the fields before them. */
+    void (*plan_packed)(voxen_context *ctx, voxen_packed *packed);
+    voxen_status (*pack)(voxen_context *ctx, const voxen_packed *packed,
+                         const voxen_filter *filter);
+    /* out[r] = epilogue(sum over j of in[table(r, j)] * packed[j]), in ascending j. */
+    voxen_status (*gather_gemm)(voxen_context *ctx, const voxen_matrix *out, const voxen_matrix *in,
+                                const voxen_table *table, const voxen_packed *packed,
+                                const voxen_epilogue *epilogue);
+    /* result(j, i, o) = sum over r of target[table(r, j)][i] * query[r][o], plus its old value if
+     * `accumulate`. Offsets without pairs get zeros. */
+    voxen_status (*pair_gemm)(voxen_context *ctx, const voxen_filter *result,
+                              const voxen_matrix *target, const voxen_matrix *query,
+                              const voxen_table *table, bool accumulate);
+    /* Upper bounds on the workspace that those two take, for any row stride and alignment. */
+    size_t (*gather_gemm_scratch)(voxen_context *ctx, const voxen_gemm_shape *shape);
+    size_t (*pair_gemm_scratch)(voxen_context *ctx, const voxen_gemm_shape *shape);
+
+    /* Segments. */
+
+    /* Fills `starts` and `members` from `owner`. */
+    voxen_status (*build_segments)(voxen_context *ctx, const voxen_segments *segments);
+    /* out[s] = the reduction of in[m] over the members m of s; 0 for an empty segment. */
+    voxen_status (*segment_reduce)(voxen_context *ctx, const voxen_matrix *out,
+                                   const voxen_matrix *in, const voxen_segments *segments,
+                                   voxen_reduction reduction);
+    /* The adjoint: out[m] from in[owner[m]]. For a sum it reads neither `starts` nor `members`. */
+    voxen_status (*segment_spread)(voxen_context *ctx, const voxen_matrix *out,
+                                   const voxen_matrix *in, const voxen_segments *segments,
+                                   voxen_reduction reduction);
+
+    /* Row-wise maps and column statistics. */
+
+    /* out = epilogue(in). The two may differ in type, or be the same matrix. */
+    voxen_status (*affine)(voxen_context *ctx, const voxen_matrix *out, const voxen_matrix *in,
+                           const voxen_epilogue *epilogue);
+    /* grad_in = grad_out where out > 0, else 0. The two gradients may be the same matrix. */
+    voxen_status (*relu_gradient)(voxen_context *ctx, const voxen_matrix *grad_in,
+                                  const voxen_matrix *grad_out, const voxen_matrix *out);
+    /* Writes, or adds to, one wide sum per column. */
+    voxen_status (*column_sum)(voxen_context *ctx, void *sums, const voxen_matrix *in,
+                               bool accumulate);
+    /* Fills the norm's results: from the running values if `in` is null; otherwise from `in`, and
+     * then moves the running values by `momentum` toward its mean and unbiased variance. A single
+     * row has no such variance, and leaves `running_var` as it is. */
+    voxen_status (*norm_statistics)(voxen_context *ctx, const voxen_norm *norm,
+                                    const voxen_matrix *in);
+    voxen_status (*norm_gradient)(voxen_context *ctx, const voxen_norm_gradient *job);
+    voxen_status (*cross_entropy)(voxen_context *ctx, const voxen_loss *loss);
+    /* Adds the sum of the squares of `count` f32 or f64 values to the device's `*total`. */
+    voxen_status (*add_squares)(voxen_context *ctx, double *total, const void *values,
+                                int64_t count, voxen_dtype dtype);
+    voxen_status (*adamw)(voxen_context *ctx, const voxen_adamw *step);
+} voxen_primitives;
+
+extern const voxen_runtime voxen_host_runtime;
+
+/* Each sets ctx->primitives, ctx->state and ctx->description, or fails and leaves nothing behind. */
+voxen_status voxen_ref_open(voxen_context *ctx);
+voxen_status voxen_cpu_open(voxen_context *ctx, int32_t threads); /* 0: the usable cores. */
+voxen_status voxen_cuda_open(voxen_context *ctx);                 /* On ctx->device. */
+
+#ifdef __cplusplus
+}
+#endif
+
+#endif

@@ -1,0 +1,77 @@
+/* The inside of a context, and the frame that every public call runs in. */
+#ifndef VOXEN_CORE_CONTEXT_H
+#define VOXEN_CORE_CONTEXT_H
+
+#include "core/backend.h"
+
+#ifdef __cplusplus
+extern "C" {
+#endif
+
+enum { VOXEN_MAX_CALL_DEPTH = 16 };
+
+/* How much scratch was in use when a call began. */
+typedef struct voxen_scratch_mark {
+    size_t workspace_used;
+    size_t block_count;
+} voxen_scratch_mark;
+
+struct voxen_context {
+    const voxen_primitives *primitives;
+    void *state; /* The back end's own. */
+    voxen_backend backend;
+    voxen_device device;
+    void *stream;
+    voxen_allocator allocator; /* All zeros for the back end's default. */
+    int64_t references;        /* Atomic, as are the byte counts in `counters`. */
+
+    char *workspace;
+    size_t workspace_bytes;
+    voxen_buffer *blocks; /* Scratch that did not fit the workspace. */
+    size_t block_capacity;
+    voxen_scratch_mark scratch;
+    voxen_scratch_mark marks[VOXEN_MAX_CALL_DEPTH];
+    int32_t depth;
+
+    bool forced[VOXEN_ROUTE_COUNT]; /* At most one per family. */
+    voxen_counters counters;
+    double timer_origin; /* For the host runtime. */
+    char description[512];
+    voxen_error error;
+};
+
+#define VOXEN_TRY(expression)                                                                      \
+    do {                                                                                           \
+        const voxen_status tried_ = (expression);                                                  \
+        if (tried_ != VOXEN_OK)                                                                    \
+            return tried_;                                                                         \
+    } while (0)
+
+/* Evaluates `work`, a status, then gives back the scratch that it took. The outermost call puts the
+ * enclosing function's name before a failure's message. A null context is an error. */
+#define VOXEN_CALL(ctx, work)                                                                      \
+    ((ctx) ? (voxen_call_begin(ctx), voxen_call_end((ctx), __func__, (work))) : VOXEN_ERR_ARGUMENT)
+
+void voxen_call_begin(voxen_context *ctx);
+voxen_status voxen_call_end(voxen_context *ctx, const char *function, voxen_status status);
+
+/* Sets the context's message, which the arguments may quote, and evaluates to `status`. It is a
+ * macro so that analysers see that status. */
+#define voxen_fail(ctx, status, ...) (voxen_set_message((ctx), __VA_ARGS__), (status))
+
+void voxen_set_message(voxen_context *ctx, const char *format, ...)
+    __attribute__((format(printf, 2, 3)));
+
+/* Internal references, which voxen_context_destroy() drops. Safe from any thread. */
+voxen_context *voxen_context_retain(voxen_context *ctx);
+
+static inline void voxen_count_route(voxen_context *ctx, voxen_route route)
+{
+    ctx->counters.routes[route]++;
+}
+
+#ifdef __cplusplus
+}
+#endif
+
+#endif

@@ -1,0 +1,60 @@
+/* Device memory: owned buffers, and scratch that lasts for one call. */
+#ifndef VOXEN_CORE_MEMORY_H
+#define VOXEN_CORE_MEMORY_H
+
+#include "voxen/context.h"
+
+#ifdef __cplusplus
+extern "C" {
+#endif
+
+/* Parts of one block start at multiples of this. The block itself is aligned to at least 64. */
+enum { VOXEN_ALIGNMENT = 256 };
+
+/* Memory from a context's allocator. It keeps that context alive. All zeros is the empty buffer. */
+typedef struct voxen_buffer {
+    void *data;
+    size_t bytes;
+    voxen_context *ctx;
+    void *stream; /* It was allocated on this stream, and is freed in its order. */
+} voxen_buffer;
+
+static inline size_t voxen_aligned(size_t bytes)
+{
+    return (bytes + VOXEN_ALIGNMENT - 1) / VOXEN_ALIGNMENT * VOXEN_ALIGNMENT;
+}
+
+static inline int64_t voxen_ceil_div(int64_t value, int64_t divisor)
+{
+    return (value + divisor - 1) / divisor;
+}
+
+static inline int64_t voxen_round_up(int64_t value, int64_t multiple)
+{
+    return voxen_ceil_div(value, multiple) * multiple;
+}
+
+/* `purpose` completes "out of memory: N bytes for ...". Zero bytes gives the empty buffer. */
+voxen_status voxen_buffer_allocate(voxen_context *ctx, voxen_buffer *buffer, size_t bytes,
+                                   const char *purpose);
+
+/* Safe from any thread. Leaves the empty buffer. */
+void voxen_buffer_free(voxen_buffer *buffer);
+
+/* Device memory that is given back when the innermost VOXEN_CALL ends. It takes
+ * voxen_aligned(bytes) of the caller's workspace if that fits. Null on failure, with the message
+ * set: return VOXEN_ERR_MEMORY. Zero bytes is not a failure. */
+void *voxen_scratch(voxen_context *ctx, size_t bytes, const char *purpose);
+
+/* A densely packed matrix in scratch. */
+voxen_status voxen_scratch_matrix(voxen_context *ctx, voxen_matrix *matrix, int64_t rows,
+                                  int64_t cols, voxen_dtype dtype, const char *purpose);
+
+/* Zeroed host memory for free(). Null on failure, with the message set. */
+void *voxen_host_allocate(voxen_context *ctx, size_t count, size_t size, const char *purpose);
+
+#ifdef __cplusplus
+}
+#endif
+
+#endif

@@ -1,0 +1,10 @@
+engine_sources += files(
+  'check.c',
+  'context.c',
+  'dtype.c',
+  'host_runtime.c',
+  'matrix.c',
+  'memory.c',
+  'status.c',
+  'testing.c',
+)
