@@ -1,0 +1,9 @@
+engine_sources += files(
+  'coords.c',
+  'gemm.c',
+  'norm.c',
+  'ref.c',
+  'rows.c',
+  'segments.c',
+  'train.c',
+)

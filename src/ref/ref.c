@@ -1,0 +1,39 @@
+/* The reference back end's table. */
+#include "ref/ref.h"
+
+#include <stdio.h>
+
+static const voxen_primitives PRIMITIVES = {
+    .runtime = &voxen_host_runtime,
+    .insert_points = voxen_ref_insert_points,
+    .insert_strided = voxen_ref_insert_strided,
+    .insert_generated = voxen_ref_insert_generated,
+    .find = voxen_ref_find,
+    .build_neighbours = voxen_ref_build_neighbours,
+    .export_neighbours = voxen_ref_export_neighbours,
+    .plan_packed = voxen_ref_plan_packed,
+    .pack = voxen_ref_pack,
+    .gather_gemm = voxen_ref_gather_gemm,
+    .pair_gemm = voxen_ref_pair_gemm,
+    .gather_gemm_scratch = voxen_ref_gather_gemm_scratch,
+    .pair_gemm_scratch = voxen_ref_pair_gemm_scratch,
+    .build_segments = voxen_ref_build_segments,
+    .segment_reduce = voxen_ref_segment_reduce,
+    .segment_spread = voxen_ref_segment_spread,
+    .affine = voxen_ref_affine,
+    .relu_gradient = voxen_ref_relu_gradient,
+    .column_sum = voxen_ref_column_sum,
+    .norm_statistics = voxen_ref_norm_statistics,
+    .norm_gradient = voxen_ref_norm_gradient,
+    .cross_entropy = voxen_ref_cross_entropy,
+    .add_squares = voxen_ref_add_squares,
+    .adamw = voxen_ref_adamw,
+};
+
+voxen_status voxen_ref_open(voxen_context *ctx)
+{
+    ctx->primitives = &PRIMITIVES;
+    ctx->state = NULL;
+    snprintf(ctx->description, sizeof ctx->description, "CPU reference, 1 thread, f64 sums");
+    return VOXEN_OK;
+}
