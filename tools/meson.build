@@ -1,0 +1,9 @@
+command_sources = files(
+  'cli.c',
+  'main.c',
+  'options.c',
+)
+
+# Segmentation
+
+# Benchmarks

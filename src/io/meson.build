@@ -1,0 +1,1 @@
+voxen_io_dep = declare_dependency(dependencies: voxen_dep)

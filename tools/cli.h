@@ -1,0 +1,76 @@
+/* What all subcommands share: options, messages, the device and JSON output. */
+#ifndef TOOLS_CLI_H
+#define TOOLS_CLI_H
+
+#include <jansson.h>
+
+#include "voxen/voxen.h"
+
+#define COUNT_OF(array) ((int)(sizeof(array) / sizeof((array)[0])))
+#define CLI_PRINTF(position) __attribute__((format(printf, position, (position) + 1)))
+
+/* Functions of the command return the exit status, and have printed the reason unless it is
+ * CLI_OK. CLI_HELPED stops a subcommand after --help; main() turns it into success. */
+typedef enum cli_status { CLI_OK = 0, CLI_FAILED = 1, CLI_USAGE = 2, CLI_HELPED = 3 } cli_status;
+
+#define CLI_TRY(call)                                                                              \
+    do {                                                                                           \
+        cli_status cli_try_status = (call);                                                        \
+        if (cli_try_status != CLI_OK)                                                              \
+            return cli_try_status;                                                                 \
+    } while (0)
+
+/* For calls that leave their message in the context. */
+#define CLI_TRY_ENGINE(ctx, call) CLI_TRY(cli_check((ctx), (call)))
+
+typedef struct cli_device {
+    voxen_backend backend;
+    int32_t index;
+    int32_t threads; /* 0 for all cores. */
+} cli_device;
+
+/* One "--name VALUE" or, if `name` has no dashes, one operand. Exactly one of the targets is set.
+ * A target keeps its value if the option is absent. */
+typedef struct cli_option {
+    const char *name;
+    const char *value_name;
+    const char *help;
+    bool required; /* Operands always are. */
+    bool *flag;
+    const char **text;
+    int64_t *integer;
+    double *number;
+    double min, max; /* Of an integer or a number, inclusive. */
+} cli_option;
+
+typedef struct cli_syntax {
+    const char *description; /* For --help, in lines of at most 80 columns. */
+    const cli_option *options;
+    int option_count;
+    bool *json;         /* If set, the subcommand takes --json, */
+    cli_device *device; /* and if this is, --device and --threads. Both get their defaults. */
+} cli_syntax;
+
+/* Parses a subcommand's arguments; argv[0] is its name. */
+cli_status cli_parse(const cli_syntax *syntax, int argc, char **argv);
+
+/* These print "voxen: MESSAGE" to standard error. */
+void cli_complain(const char *format, ...) CLI_PRINTF(1);
+#define cli_fail(...) (cli_complain(__VA_ARGS__), CLI_FAILED)
+#define cli_misuse(...) (cli_complain(__VA_ARGS__), CLI_USAGE)
+
+static inline cli_status cli_check(const voxen_context *ctx, voxen_status status)
+{
+    return status == VOXEN_OK ? CLI_OK : cli_fail("%s", voxen_context_error(ctx));
+}
+
+/* Creates the context and names its device on standard error. */
+cli_status cli_open_device(voxen_context **ctx, const cli_device *device);
+
+/* Prints one object to standard output and releases it. Null means that building it failed. */
+cli_status cli_print_json(json_t *object);
+
+/* A monotonic clock. */
+double cli_seconds(void);
+
+#endif

@@ -1,0 +1,56 @@
+/* The voxen command: finds the subcommand and runs it. */
+#include <errno.h>
+#include <stdio.h>
+#include <string.h>
+
+#include "commands.h"
+
+typedef struct subcommand {
+    const char *name;
+    cli_status (*run)(int argc, char **argv);
+    const char *summary;
+} subcommand;
+
+static const subcommand subcommands[] = {
+    {NULL, NULL, NULL},
+};
+
+static void print_overview(FILE *stream)
+{
+    fputs("Usage: voxen COMMAND [options]\n\n"
+          "Trains and runs sparse convolutional networks that label point clouds.\n\n",
+          stream);
+    for (const subcommand *command = subcommands; command->name; command++)
+        fprintf(stream, "  %-9s %s\n", command->name, command->summary);
+    fputs("\n'voxen COMMAND --help' lists a command's options; 'voxen --version' the version.\n",
+          stream);
+}
+
+static cli_status dispatch(int argc, char **argv)
+{
+    if (argc < 2) {
+        print_overview(stderr);
+        return CLI_USAGE;
+    }
+    const char *name = argv[1];
+    if (strcmp(name, "--help") == 0 || strcmp(name, "-h") == 0 || strcmp(name, "help") == 0) {
+        print_overview(stdout);
+        return CLI_OK;
+    }
+    if (strcmp(name, "--version") == 0) {
+        printf("voxen %s\n", voxen_version());
+        return CLI_OK;
+    }
+    for (const subcommand *command = subcommands; command->name; command++)
+        if (strcmp(name, command->name) == 0)
+            return command->run(argc - 1, argv + 1);
+    return cli_misuse("unknown command '%s'; see 'voxen --help'", name);
+}
+
+int main(int argc, char **argv)
+{
+    cli_status status = dispatch(argc, argv);
+    if (fflush(stdout) != 0 || ferror(stdout))
+        return cli_fail("cannot write to standard output: %s", strerror(errno));
+    return status == CLI_HELPED ? CLI_OK : (int)status;
+}
