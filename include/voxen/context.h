@@ -11,7 +11,7 @@ typedef enum voxen_backend {
     VOXEN_BACKEND_CPU = 0,       /**< Threads and SIMD. Never touches CUDA. */
     VOXEN_BACKEND_CUDA = 1,      /**< Fails if the device cannot be used. */
     VOXEN_BACKEND_REFERENCE = 2, /**< Plain loops in double, to check the others against. */
-    VOXEN_BACKEND_AUTO = 3,      /**< CUDA if usable, else CPU. The description says why. */
+    VOXEN_BACKEND_AUTO = 3,      /**< CUDA if usable, else CPU. Takes no stream or allocator. */
 } voxen_backend;
 
 /** The source of all memory on the context's device.
@@ -73,8 +73,8 @@ VOXEN_API voxen_status voxen_context_synchronize(voxen_context *ctx);
 VOXEN_API voxen_status voxen_matrix_allocate(voxen_context *ctx, voxen_matrix *matrix, int64_t rows,
                                              int64_t cols, voxen_dtype dtype);
 
-/** Frees a matrix from voxen_matrix_allocate(), in the order of the current stream, and zeroes
- * the view. Its shape and type must be unchanged. A zeroed view is ignored. */
+/** Frees a matrix from voxen_matrix_allocate() on this context, and zeroes the view. The allocator
+ * is given the current stream. The shape and type must be unchanged. A zeroed view is ignored. */
 VOXEN_API void voxen_matrix_free(voxen_context *ctx, voxen_matrix *matrix);
 
 /** Copies between matrices of one shape, converting between floating-point types.

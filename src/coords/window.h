@@ -10,6 +10,8 @@
 voxen_status voxen_read_window(voxen_context *ctx, voxen_window *window, const voxen_window *given,
                                int32_t dims);
 
+voxen_status voxen_check_offsets(voxen_context *ctx, const int32_t *offsets, int32_t count);
+
 /* Fills [offset_count][dims] with the offsets of a window that was read, times its dilation and
  * `tensor_stride`. */
 voxen_status voxen_window_offsets(voxen_context *ctx, int32_t *offsets, const voxen_window *window,

@@ -82,8 +82,8 @@ typedef struct voxen_norm {
 } voxen_norm;
 
 /* The backward pass of out = relu(norm(in) + residual). With g = grad_out where out > 0, else 0:
- * grad_residual = g, grad_bias = sum g, grad_weight = sum g * xhat, and grad_in = scale * g, or with
- * batch statistics scale * (g - mean(g) - xhat * mean(g * xhat)). Outputs overlap no input. */
+ * grad_residual = g, grad_bias = sum g, grad_weight = sum g * xhat, and grad_in = scale * g, or
+ * with batch statistics scale * (g - mean(g) - xhat * mean(g * xhat)). Outputs overlap no input. */
 typedef struct voxen_norm_gradient {
     const voxen_norm *norm; /* Only `wide`, `channels`, `mean`, `inv_std` and `scale` are read. */
     bool batch_statistics;
@@ -156,7 +156,7 @@ typedef struct voxen_runtime {
     void *(*allocate)(voxen_context *ctx, size_t bytes, void *stream);
     void (*release)(voxen_context *ctx, void *block, void *stream);
     voxen_status (*copy)(voxen_context *ctx, const voxen_copy *copy);
-    voxen_status (*zero)(voxen_context *ctx, void *data, size_t pitch, size_t row_bytes,
+    voxen_status (*fill)(voxen_context *ctx, void *data, int byte, size_t pitch, size_t row_bytes,
                          size_t rows);
     voxen_status (*synchronize)(voxen_context *ctx);
     /* Makes later work on `waiter` follow what is queued on `other`. Safe from any thread, so it
@@ -178,6 +178,8 @@ typedef struct voxen_primitives {
     void (*destroy)(voxen_context *ctx);
     /* Fails with VOXEN_ERR_UNSUPPORTED if the route cannot run. Optional: without it none can. */
     voxen_status (*check_route)(voxen_context *ctx, voxen_route route);
+    /* Creates the vendor handles that the current routes would create on first use. Optional. */
+    voxen_status (*open_libraries)(voxen_context *ctx);
 
     /* Coordinate sets. Each insertion keeps first occurrences in order, and writes `coords` and the
      * whole `summary` of a set whose capacity is the number of candidates, at least 1. If there is
@@ -251,6 +253,8 @@ typedef struct voxen_primitives {
     /* Writes, or adds to, one wide sum per column. */
     voxen_status (*column_sum)(voxen_context *ctx, void *sums, const voxen_matrix *in,
                                bool accumulate);
+    /* An upper bound on the workspace that it takes. Optional: without it, none. */
+    size_t (*column_sum_scratch)(voxen_context *ctx, int64_t rows, int64_t cols);
     /* Fills the norm's results: from the running values if `in` is null; otherwise from `in`, and
      * then moves the running values by `momentum` toward its mean and unbiased variance. A single
      * row has no such variance, and leaves `running_var` as it is. */
@@ -266,7 +270,8 @@ typedef struct voxen_primitives {
 
 extern const voxen_runtime voxen_host_runtime;
 
-/* Each sets ctx->primitives, ctx->state and ctx->description, or fails and leaves nothing behind. */
+/* Each sets ctx->primitives, ctx->state and ctx->description, or fails and leaves nothing behind.
+ */
 voxen_status voxen_ref_open(voxen_context *ctx);
 voxen_status voxen_cpu_open(voxen_context *ctx, int32_t threads); /* 0: the usable cores. */
 voxen_status voxen_cuda_open(voxen_context *ctx);                 /* On ctx->device. */

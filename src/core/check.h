@@ -13,10 +13,25 @@ enum { VOXEN_ANY = -1 };
             return voxen_fail((ctx), VOXEN_ERR_ARGUMENT, "%s must not be null", #pointer);         \
     } while (0)
 
+static inline bool voxen_same_device(voxen_device a, voxen_device b)
+{
+    return a.type == b.type && (a.type == VOXEN_DEVICE_CPU || a.index == b.index);
+}
+
 /* Copies the caller's sized struct, which may be null, older or newer, into `options`, and zeroes
  * the rest. Fields that this library does not know must be zero. */
 voxen_status voxen_read_options(voxen_context *ctx, const char *name, void *options, size_t size,
                                 const void *given);
+
+/* Checks VOXEN_MAX_DIMS positive values in place. Zeros, and the axes after `dims`, become 1. */
+voxen_status voxen_read_axes(voxen_context *ctx, const char *name, int32_t *values, int32_t dims);
+
+typedef struct voxen_axes_text {
+    char text[16 * VOXEN_MAX_DIMS];
+} voxen_axes_text;
+
+/* One value per axis, such as "(2, 2, 1)", for a message. */
+voxen_axes_text voxen_format_axes(const int32_t *values, int32_t dims);
 
 /* Something that `owner` made can be used on `ctx`: same back end, same device. */
 voxen_status voxen_check_owner(voxen_context *ctx, const char *name, const voxen_context *owner);

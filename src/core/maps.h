@@ -1,7 +1,8 @@
 /* The storage behind coordinate maps, kernel maps and point maps, as back ends see it.
  *
  * src/coords owns these structs and frees their buffers. A back end fills the buffers marked as its
- * own, in any layout, and leaves them empty if it fails. Pointers are to device memory unless noted.
+ * own, in any layout, and leaves them empty if it fails. Pointers are to device memory unless
+ * noted.
  */
 #ifndef VOXEN_CORE_MAPS_H
 #define VOXEN_CORE_MAPS_H

@@ -18,6 +18,9 @@ voxen_matrix voxen_columns(const voxen_matrix *matrix, int64_t first, int64_t co
 
 voxen_status voxen_zero(voxen_context *ctx, const voxen_matrix *matrix);
 
+/* Sets every element of an i32 matrix to VOXEN_NO_ROW. */
+voxen_status voxen_fill_no_row(voxen_context *ctx, const voxen_matrix *matrix);
+
 /* out = epilogue(in) on the device. A null epilogue only converts. */
 voxen_status voxen_affine(voxen_context *ctx, const voxen_matrix *out, const voxen_matrix *in,
                           const voxen_epilogue *epilogue);

@@ -8,8 +8,10 @@
 extern "C" {
 #endif
 
-/* Parts of one block start at multiples of this. The block itself is aligned to at least 64. */
-enum { VOXEN_ALIGNMENT = 256 };
+enum {
+    VOXEN_BLOCK_ALIGNMENT = 64, /* What allocators promise. */
+    VOXEN_ALIGNMENT = 256,      /* Parts of one block start at multiples of this. */
+};
 
 /* Memory from a context's allocator. It keeps that context alive. All zeros is the empty buffer. */
 typedef struct voxen_buffer {

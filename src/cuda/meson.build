@@ -1,1 +1,2 @@
 cuda_summary = 'no'
+engine_sources += files('absent.c')

@@ -1,0 +1,1 @@
+engine_sources += files('conv.c', 'conv_passes.c', 'quantize.c', 'weights.c')

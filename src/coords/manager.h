@@ -1,0 +1,100 @@
+/* The inside of a manager: what it stores, who keeps that alive, and its order between streams. */
+#ifndef VOXEN_COORDS_MANAGER_H
+#define VOXEN_COORDS_MANAGER_H
+
+#include "core/context.h"
+#include "voxen/kernel_map.h"
+
+#include <pthread.h>
+
+enum { VOXEN_GENERATED_ID_MARK = '#' };
+
+struct voxen_map {
+    voxen_manager *manager;
+    voxen_map *next;
+    int64_t references;
+    bool hidden;       /* Built ahead. It can be reached only from `source`, and dies with it. */
+    voxen_map *source; /* Null unless hidden. */
+    voxen_coord_set set;
+    char id[];
+};
+
+typedef struct voxen_relation voxen_relation;
+
+/* A relation read in one direction. It has no count of its own: a reference to it is one reference
+ * to each of the two maps. */
+struct voxen_kernel_map {
+    voxen_relation *relation;
+    bool transposed; /* The input is the relation's `query` side. */
+};
+
+/* The pairs with target = query * scale + offset[j]. A layer and its transpose share one. */
+struct voxen_relation {
+    voxen_relation *next;
+    voxen_map *query;
+    voxen_map *target;
+    voxen_kernel_map plain;
+    voxen_kernel_map transposed;
+    voxen_table direct;  /* One row per query row. */
+    voxen_table reverse; /* One row per target row. */
+    bool identity;       /* Row r meets row r under a single offset, so no table is needed. */
+    bool symmetric;      /* `reverse` equals `direct` with the offsets in reverse order. */
+    int32_t offsets[];   /* Those of `direct`, then room for those of `reverse`. */
+};
+
+/* What one stream has contributed to the manager and seen of it, in build numbers. */
+typedef struct voxen_stream_record {
+    void *stream;
+    uint64_t built;
+    uint64_t seen;
+} voxen_stream_record;
+
+struct voxen_manager {
+    voxen_context *ctx; /* Names the back end and device; never used for a call's state. */
+    int32_t dims;
+    pthread_mutex_t lock; /* Guards what follows, and the maps' counts and links. */
+    int64_t references;   /* The caller's, and one for each reference to a map. */
+    voxen_map *maps;
+    voxen_relation *relations;
+    uint64_t generated_ids;
+    uint64_t builds;
+    voxen_stream_record *streams;
+    int32_t stream_count;
+};
+
+/* Checks that `ctx` may use the manager, and makes its stream follow what others have built. */
+voxen_status voxen_manager_enter(voxen_context *ctx, voxen_manager *manager, const char *name);
+
+/* Records that work which later calls depend on was queued on the stream of `ctx`. */
+void voxen_manager_mark_built(voxen_context *ctx, voxen_manager *manager);
+
+/* Frees a buffer once every stream that may read it has finished doing so. */
+void voxen_manager_free_buffer(voxen_manager *manager, voxen_buffer *buffer);
+
+/* A new reference to the visible map with this key, or null. */
+voxen_map *voxen_manager_look_up(voxen_manager *manager, const int32_t *tensor_stride,
+                                 const char *id);
+
+/* A new reference to the map built ahead from `source` with this tensor stride, or null. */
+voxen_map *voxen_manager_look_ahead(voxen_map *source, const int32_t *tensor_stride);
+
+/* Makes a map that the manager does not know yet, with room for `capacity` rows. A null `id` asks
+ * for a generated one. Follow it with voxen_map_publish() or voxen_map_discard(). */
+voxen_status voxen_map_draft(voxen_context *ctx, voxen_manager *manager, voxen_map **map,
+                             const int32_t *tensor_stride, const char *id, int64_t capacity);
+
+/* Stores a draft, hidden behind `source` unless that is null. The caller gets one reference. */
+void voxen_map_publish(voxen_map *map, voxen_map *source);
+
+void voxen_map_discard(voxen_map *map);
+
+/* Lets look-ups find a hidden map. */
+void voxen_map_reveal(voxen_map *map);
+
+/* Fetches the summary of `map`, which may be a draft, with all others that are outstanding. */
+voxen_status voxen_map_fetch(voxen_context *ctx, voxen_map *map);
+
+/* Gives a fetched draft back the capacity that it did not need. */
+voxen_status voxen_map_trim(voxen_context *ctx, voxen_map *map);
+
+#endif

@@ -1,0 +1,101 @@
+#include "coords/window.h"
+
+#include "core/check.h"
+
+static voxen_status count_offsets(voxen_context *ctx, voxen_window *window, int32_t dims)
+{
+    int64_t count = 1;
+    switch (window->region) {
+    case VOXEN_REGION_CUBE:
+        for (int axis = 0; axis < dims && count <= VOXEN_MAX_VOLUME; axis++)
+            count *= window->size[axis];
+        break;
+    case VOXEN_REGION_CROSS:
+        for (int axis = 0; axis < dims; axis++) {
+            if (window->size[axis] % 2 == 0)
+                return voxen_fail(ctx, VOXEN_ERR_ARGUMENT, "a cross needs odd sizes, not %s",
+                                  voxen_format_axes(window->size, dims).text);
+            count += window->size[axis] - 1;
+        }
+        break;
+    case VOXEN_REGION_CUSTOM:
+        return voxen_check_offsets(ctx, window->offsets, window->offset_count);
+    default:
+        return voxen_fail(ctx, VOXEN_ERR_ARGUMENT, "region is %d, which is not a voxen_region",
+                          (int)window->region);
+    }
+    if (count > VOXEN_MAX_VOLUME)
+        return voxen_fail(ctx, VOXEN_ERR_RANGE, "a window of size %s has more than %d offsets",
+                          voxen_format_axes(window->size, dims).text, VOXEN_MAX_VOLUME);
+    window->offset_count = (int32_t)count;
+    window->offsets = NULL;
+    return VOXEN_OK;
+}
+
+voxen_status voxen_check_offsets(voxen_context *ctx, const int32_t *offsets, int32_t count)
+{
+    if (count < 1 || count > VOXEN_MAX_VOLUME)
+        return voxen_fail(ctx, count < 1 ? VOXEN_ERR_ARGUMENT : VOXEN_ERR_RANGE,
+                          "offset_count is %d; use 1 to %d offsets", count, VOXEN_MAX_VOLUME);
+    VOXEN_CHECK_NOT_NULL(ctx, offsets);
+    return VOXEN_OK;
+}
+
+voxen_status voxen_read_window(voxen_context *ctx, voxen_window *window, const voxen_window *given,
+                               int32_t dims)
+{
+    if (!given)
+        return voxen_fail(ctx, VOXEN_ERR_ARGUMENT, "window must not be null");
+    VOXEN_TRY(voxen_read_options(ctx, "window", window, sizeof *window, given));
+    VOXEN_TRY(voxen_read_axes(ctx, "size", window->size, dims));
+    VOXEN_TRY(voxen_read_axes(ctx, "stride", window->stride, dims));
+    VOXEN_TRY(voxen_read_axes(ctx, "dilation", window->dilation, dims));
+    return count_offsets(ctx, window, dims);
+}
+
+static void list_cube(int32_t *offsets, const voxen_window *window, int32_t dims)
+{
+    for (int32_t index = 0; index < window->offset_count; index++) {
+        int32_t rest = index;
+        for (int axis = 0; axis < dims; axis++) {
+            const int32_t size = window->size[axis];
+            *offsets++ = rest % size - (size % 2 ? size / 2 : 0);
+            rest /= size;
+        }
+    }
+}
+
+static void list_cross(int32_t *offsets, const voxen_window *window, int32_t dims)
+{
+    for (int32_t i = 0; i < window->offset_count * dims; i++)
+        offsets[i] = 0;
+    for (int axis = 0; axis < dims; axis++) {
+        const int32_t size = window->size[axis];
+        for (int32_t step = 1; step < size; step++) {
+            offsets += dims;
+            offsets[axis] = step <= size / 2 ? step : step - size;
+        }
+    }
+}
+
+voxen_status voxen_window_offsets(voxen_context *ctx, int32_t *offsets, const voxen_window *window,
+                                  int32_t dims, const int32_t *tensor_stride)
+{
+    if (window->region == VOXEN_REGION_CUBE)
+        list_cube(offsets, window, dims);
+    else if (window->region == VOXEN_REGION_CROSS)
+        list_cross(offsets, window, dims);
+    const int32_t *unit = window->region == VOXEN_REGION_CUSTOM ? window->offsets : offsets;
+    for (int axis = 0; axis < dims; axis++) {
+        const int64_t step = (int64_t)window->dilation[axis] * tensor_stride[axis];
+        for (int32_t i = axis; i < window->offset_count * dims; i += dims) {
+            const int32_t offset = unit[i];
+            if (__builtin_mul_overflow(offset, step, &offsets[i]))
+                return voxen_fail(ctx, VOXEN_ERR_RANGE,
+                                  "the offset %d times a dilation of %d and a tensor stride of %d "
+                                  "is beyond int32",
+                                  offset, window->dilation[axis], tensor_stride[axis]);
+        }
+    }
+    return VOXEN_OK;
+}

@@ -1,0 +1,168 @@
+/* The three passes of a convolution, from checked arguments down to primitives. */
+#include "ops/conv.h"
+
+#include "coords/tables.h"
+#include "core/dtype.h"
+#include "core/matrix.h"
+#include "ops/weights.h"
+
+static const void *wide_columns(const void *values, int64_t first, voxen_dtype dtype)
+{
+    const size_t size = voxen_dtype_size(voxen_wide_dtype(dtype));
+    return values ? (const char *)values + (size_t)first * size : NULL;
+}
+
+static voxen_status gather_group(voxen_context *ctx, const voxen_matrix *out,
+                                 const voxen_matrix *in, const voxen_table *table,
+                                 const voxen_packed_weights *packed, const voxen_epilogue *epilogue,
+                                 int32_t group)
+{
+    const voxen_packed part = voxen_packed_group(packed, group);
+    const int64_t first = (int64_t)group * part.out_channels;
+    const voxen_matrix out_part = voxen_columns(out, first, part.out_channels);
+    const voxen_matrix in_part =
+        voxen_columns(in, (int64_t)group * part.in_channels, part.in_channels);
+    const voxen_matrix residual =
+        voxen_columns(epilogue->residual ? epilogue->residual : out, first, part.out_channels);
+    const voxen_epilogue finish = {wide_columns(epilogue->scale, first, out->dtype),
+                                   wide_columns(epilogue->shift, first, out->dtype),
+                                   epilogue->residual ? &residual : NULL, epilogue->relu};
+    return ctx->primitives->gather_gemm(ctx, &out_part, &in_part, table, &part, &finish);
+}
+
+/* out = epilogue(0), for a layer without input rows. */
+static voxen_status finish_nothing(voxen_context *ctx, const voxen_matrix *out,
+                                   const voxen_epilogue *epilogue)
+{
+    voxen_matrix zeros = *out;
+    if (epilogue->residual && epilogue->residual->data == out->data)
+        VOXEN_TRY(voxen_scratch_matrix(ctx, &zeros, out->rows, out->cols, out->dtype, "zeros"));
+    VOXEN_TRY(voxen_zero(ctx, &zeros));
+    return voxen_affine(ctx, out, &zeros, epilogue);
+}
+
+static voxen_status gather(voxen_context *ctx, const voxen_matrix *out, const voxen_matrix *in,
+                           const voxen_table *table, const voxen_packed_weights *packed,
+                           const voxen_epilogue *epilogue)
+{
+    const voxen_epilogue identity = {0};
+    if (!epilogue)
+        epilogue = &identity;
+    if (out->rows == 0)
+        return VOXEN_OK;
+    if (in->rows == 0)
+        return finish_nothing(ctx, out, epilogue);
+    for (int32_t group = 0; group < packed->groups; group++)
+        VOXEN_TRY(VOXEN_CALL(ctx, gather_group(ctx, out, in, table, packed, epilogue, group)));
+    return VOXEN_OK;
+}
+
+voxen_status voxen_convolve_packed(voxen_context *ctx, voxen_kernel_map *kernel_map,
+                                   const voxen_matrix *out, const voxen_matrix *in,
+                                   const voxen_packed_weights *packed,
+                                   const voxen_epilogue *epilogue)
+{
+    voxen_pass_plan plan;
+    VOXEN_TRY(voxen_plan_pass(ctx, &plan, kernel_map, VOXEN_PASS_FORWARD));
+    return gather(ctx, out, in, plan.table, packed, epilogue);
+}
+
+voxen_status voxen_convolve(voxen_context *ctx, voxen_kernel_map *kernel_map,
+                            const voxen_matrix *out, const voxen_matrix *in,
+                            const voxen_weights *weights, const voxen_epilogue *epilogue)
+{
+    voxen_packed_weights packed;
+    VOXEN_TRY(voxen_pack_for_call(ctx, &packed, weights, out->dtype, false, false));
+    return voxen_convolve_packed(ctx, kernel_map, out, in, &packed, epilogue);
+}
+
+voxen_status voxen_convolve_input_gradient(voxen_context *ctx, voxen_kernel_map *kernel_map,
+                                           const voxen_matrix *grad_in,
+                                           const voxen_matrix *grad_out,
+                                           const voxen_weights *weights, const voxen_matrix *addend)
+{
+    voxen_pass_plan plan;
+    voxen_packed_weights packed;
+    VOXEN_TRY(voxen_plan_pass(ctx, &plan, kernel_map, VOXEN_PASS_INPUT_GRADIENT));
+    VOXEN_TRY(voxen_pack_for_call(ctx, &packed, weights, grad_in->dtype, true, plan.mirrored));
+    const voxen_epilogue epilogue = {.residual = addend};
+    return gather(ctx, grad_in, grad_out, plan.table, &packed, &epilogue);
+}
+
+static voxen_status bias_gradient(voxen_context *ctx, const voxen_matrix *grad_bias,
+                                  const voxen_matrix *grad_out, bool accumulate)
+{
+    if (grad_out->rows == 0)
+        return accumulate ? VOXEN_OK : voxen_zero(ctx, grad_bias);
+    const voxen_dtype wide = voxen_wide_dtype(grad_out->dtype);
+    if (grad_bias->dtype == wide)
+        return ctx->primitives->column_sum(ctx, grad_bias->data, grad_out, accumulate);
+    voxen_matrix sums;
+    VOXEN_TRY(voxen_scratch_matrix(ctx, &sums, 1, grad_out->cols, wide, "a bias gradient"));
+    VOXEN_TRY(ctx->primitives->column_sum(ctx, sums.data, grad_out, false));
+    const voxen_epilogue epilogue = {.residual = accumulate ? grad_bias : NULL};
+    return voxen_affine(ctx, grad_bias, &sums, &epilogue);
+}
+
+/* A layer without pairs has zero gradients. Weights with gaps between them are zeroed
+ * one input channel at a time. */
+static voxen_status zero_filter(voxen_context *ctx, const voxen_filter *filter)
+{
+    const int64_t size = (int64_t)voxen_dtype_size(filter->dtype);
+    const int64_t step = filter->out_stride < 0 ? -filter->out_stride : filter->out_stride;
+    const int64_t last = (filter->out_channels - 1) * filter->out_stride;
+    for (int32_t offset = 0; offset < filter->volume; offset++) {
+        for (int32_t in = 0; in < filter->in_channels; in++) {
+            const int64_t first =
+                offset * filter->offset_stride + in * filter->in_stride + (last < 0 ? last : 0);
+            const voxen_matrix column = {(char *)filter->data + first * size,
+                                         filter->out_channels,
+                                         1,
+                                         step > 0 ? step : 1,
+                                         filter->dtype,
+                                         ctx->device};
+            VOXEN_TRY(voxen_zero(ctx, &column));
+        }
+    }
+    return VOXEN_OK;
+}
+
+static voxen_status zero_weights(voxen_context *ctx, const voxen_weights *weights)
+{
+    const voxen_matrix extent = voxen_weights_extent(weights);
+    if (extent.cols ==
+        (int64_t)weights->volume * (weights->in_channels / weights->groups) * weights->out_channels)
+        return voxen_zero(ctx, &extent);
+    for (int32_t group = 0; group < weights->groups; group++) {
+        const voxen_filter filter = voxen_weights_filter(weights, group, false, false);
+        VOXEN_TRY(zero_filter(ctx, &filter));
+    }
+    return VOXEN_OK;
+}
+
+voxen_status voxen_convolve_weight_gradient(voxen_context *ctx, voxen_kernel_map *kernel_map,
+                                            const voxen_weights *grad_weights,
+                                            const voxen_matrix *grad_bias, const voxen_matrix *in,
+                                            const voxen_matrix *grad_out, bool accumulate)
+{
+    voxen_pass_plan plan;
+    VOXEN_TRY(voxen_plan_pass(ctx, &plan, kernel_map, VOXEN_PASS_WEIGHT_GRADIENT));
+    if (grad_bias)
+        VOXEN_TRY(VOXEN_CALL(ctx, bias_gradient(ctx, grad_bias, grad_out, accumulate)));
+    if (in->rows == 0 || grad_out->rows == 0)
+        return accumulate ? VOXEN_OK : zero_weights(ctx, grad_weights);
+
+    const voxen_matrix *target = plan.gathers_output ? grad_out : in;
+    const voxen_matrix *query = plan.gathers_output ? in : grad_out;
+    for (int32_t group = 0; group < grad_weights->groups; group++) {
+        const voxen_filter result =
+            voxen_weights_filter(grad_weights, group, plan.gathers_output, false);
+        const voxen_matrix target_part =
+            voxen_columns(target, (int64_t)group * result.in_channels, result.in_channels);
+        const voxen_matrix query_part =
+            voxen_columns(query, (int64_t)group * result.out_channels, result.out_channels);
+        VOXEN_TRY(VOXEN_CALL(ctx, ctx->primitives->pair_gemm(ctx, &result, &target_part,
+                                                             &query_part, plan.table, accumulate)));
+    }
+    return VOXEN_OK;
+}
