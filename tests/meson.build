@@ -12,6 +12,7 @@ test_sources = files(
 # Networks
 
 # CPU back end
+test_sources += files('test_cpu.c')
 
 # Files and the command
 

@@ -1,0 +1,124 @@
+/* The CPU back end's table, and its choice of kernels. */
+#include "cpu/cpu.h"
+
+#include <stdio.h>
+#include <stdlib.h>
+
+#ifdef VOXEN_CPU_X86
+#include <cpuid.h>
+#endif
+
+enum { MAX_THREADS = 1024 };
+
+static voxen_route detect_route(void)
+{
+#ifdef VOXEN_CPU_X86
+    /* The built-in also asks whether the system saves the registers, but does not know F16C. */
+    unsigned eax, ebx, ecx, edx;
+    const bool has_f16c = __get_cpuid(1, &eax, &ebx, &ecx, &edx) && (ecx & bit_F16C);
+    if (has_f16c && __builtin_cpu_supports("avx2") && __builtin_cpu_supports("fma")) {
+        const bool has_avx512 = __builtin_cpu_supports("avx512f") &&
+                                __builtin_cpu_supports("avx512bw") &&
+                                __builtin_cpu_supports("avx512vl");
+        return has_avx512 ? VOXEN_ROUTE_CPU_AVX512 : VOXEN_ROUTE_CPU_AVX2;
+    }
+#endif
+    return VOXEN_ROUTE_CPU_PORTABLE;
+}
+
+static const char *instruction_set(voxen_route route)
+{
+    if (route == VOXEN_ROUTE_CPU_AVX512)
+        return "AVX-512";
+    return route == VOXEN_ROUTE_CPU_AVX2 ? "AVX2" : "portable kernels";
+}
+
+/* The routes are numbered from best to plainest, and a machine that has one has all after it. */
+voxen_route voxen_cpu_route(const voxen_context *ctx)
+{
+    const voxen_route best = voxen_cpu_of(ctx)->best_route;
+    for (voxen_route route = best; route <= VOXEN_ROUTE_CPU_PORTABLE; route++)
+        if (ctx->forced[route])
+            return route;
+    return best;
+}
+
+static voxen_status check_route(voxen_context *ctx, voxen_route route)
+{
+    if (route < VOXEN_ROUTE_CPU_AVX512 || route > VOXEN_ROUTE_CPU_PORTABLE)
+        return voxen_fail(ctx, VOXEN_ERR_UNSUPPORTED, "the CPU back end has no route %s",
+                          voxen_route_name(route));
+    if (route < voxen_cpu_of(ctx)->best_route)
+        return voxen_fail(ctx, VOXEN_ERR_UNSUPPORTED,
+                          "route %s needs %s, which this processor lacks", voxen_route_name(route),
+                          instruction_set(route));
+    return VOXEN_OK;
+}
+
+const voxen_cpu_kernels *voxen_cpu_route_kernels(voxen_route route, voxen_dtype dtype)
+{
+    const bool f64 = dtype == VOXEN_F64;
+    switch (route) {
+#ifdef VOXEN_CPU_X86
+    case VOXEN_ROUTE_CPU_AVX512:
+        return f64 ? &voxen_cpu_avx512_f64 : &voxen_cpu_avx512_f32;
+    case VOXEN_ROUTE_CPU_AVX2:
+        return f64 ? &voxen_cpu_avx2_f64 : &voxen_cpu_avx2_f32;
+#endif
+    default:
+        return f64 ? &voxen_cpu_portable_f64 : &voxen_cpu_portable_f32;
+    }
+}
+
+static void destroy(voxen_context *ctx)
+{
+    voxen_pool_stop(&voxen_cpu_of(ctx)->pool);
+    free(ctx->state);
+}
+
+static const voxen_primitives PRIMITIVES = {
+    .runtime = &voxen_host_runtime,
+    .destroy = destroy,
+    .check_route = check_route,
+    .insert_points = voxen_cpu_insert_points,
+    .insert_strided = voxen_cpu_insert_strided,
+    .insert_generated = voxen_cpu_insert_generated,
+    .find = voxen_cpu_find,
+    .build_neighbours = voxen_cpu_build_neighbours,
+    .export_neighbours = voxen_cpu_export_neighbours,
+    .plan_packed = voxen_cpu_plan_packed,
+    .pack = voxen_cpu_pack,
+    .gather_gemm = voxen_cpu_gather_gemm,
+    .pair_gemm = voxen_cpu_pair_gemm,
+    .gather_gemm_scratch = voxen_cpu_gather_gemm_scratch,
+    .pair_gemm_scratch = voxen_cpu_pair_gemm_scratch,
+    .build_segments = voxen_cpu_build_segments,
+    .segment_reduce = voxen_cpu_segment_reduce,
+    .segment_spread = voxen_cpu_segment_spread,
+    .affine = voxen_cpu_affine,
+    .relu_gradient = voxen_cpu_relu_gradient,
+    .column_sum = voxen_cpu_column_sum,
+    .norm_statistics = voxen_cpu_norm_statistics,
+    .norm_gradient = voxen_cpu_norm_gradient,
+    .cross_entropy = voxen_cpu_cross_entropy,
+    .add_squares = voxen_cpu_add_squares,
+    .adamw = voxen_cpu_adamw,
+};
+
+voxen_status voxen_cpu_open(voxen_context *ctx, int32_t threads)
+{
+    voxen_cpu *cpu = voxen_host_allocate(ctx, 1, sizeof *cpu, "the CPU back end");
+    if (!cpu)
+        return VOXEN_ERR_MEMORY;
+    threads = (int32_t)voxen_min(threads > 0 ? threads : voxen_usable_cores(), MAX_THREADS);
+    cpu->pool.threads = threads;
+    cpu->best_route = detect_route();
+    for (int32_t i = 0; i < VOXEN_CPU_MAX_BLOCK; i++)
+        cpu->counting[i] = i;
+
+    ctx->primitives = &PRIMITIVES;
+    ctx->state = cpu;
+    snprintf(ctx->description, sizeof ctx->description, "CPU, %d thread%s, %s", threads,
+             threads == 1 ? "" : "s", instruction_set(cpu->best_route));
+    return VOXEN_OK;
+}

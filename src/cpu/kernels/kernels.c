@@ -1,0 +1,23 @@
+/* One table of kernels. The build names it (KERNELS_TABLE) and sets its precision (KERNELS_BITS)
+ * and instruction set (KERNELS_AVX512, KERNELS_AVX2 or neither). */
+#include "cpu/kernels/products.h"
+#include "cpu/kernels/rows.h"
+#include "cpu/kernels/train.h"
+
+const voxen_cpu_kernels KERNELS_TABLE = {
+    .real = REAL_DTYPE,
+    .lanes = LANES,
+    .panel_vectors = PANEL_VECTORS,
+    .gather_panel = gather_panel,
+    .pair_panel = pair_panel,
+    .collect_rows = collect_rows,
+    .affine = affine,
+    .relu_gradient = relu_gradient,
+    .segment_reduce = segment_reduce,
+    .segment_spread = segment_spread,
+    .adamw = adamw,
+    .add_moments = add_moments,
+    .norm_backward = norm_backward,
+    .cross_entropy = cross_entropy,
+    .sum_squares = sum_squares,
+};

@@ -1,0 +1,228 @@
+/* Neighbour tables, in two passes. The first asks the target's filter about every site and marks
+ * the candidates, which bounds the length of each list. The second looks up only those. */
+#include "cpu/tables.h"
+#include "cpu/stencil.h"
+
+static int64_t group_count(const voxen_table *table)
+{
+    return voxen_ceil_div(table->query->host.rows, VOXEN_GROUP_ROWS);
+}
+
+static size_t starts_bytes(const voxen_table *table)
+{
+    return (size_t)table->stencil.volume * (size_t)(group_count(table) + 1) * sizeof(int64_t);
+}
+
+voxen_pair_lists voxen_pair_lists_of(const voxen_table *table)
+{
+    const size_t capacity = (table->neighbours.bytes - starts_bytes(table)) / (2 * sizeof(int32_t));
+    int32_t *query = (void *)((char *)table->neighbours.data + starts_bytes(table));
+    return (voxen_pair_lists){group_count(table), table->neighbours.data, query, query + capacity};
+}
+
+typedef struct table_job {
+    const voxen_table *table;
+    voxen_index index;
+    int64_t groups;
+    uint64_t *candidates; /* [volume][groups] masks of query rows. */
+    voxen_pair_lists lists;
+} table_job;
+
+static bool is_unscaled(const voxen_table *table)
+{
+    for (int32_t axis = 0; axis < table->query->dims; axis++)
+        if (table->stencil.scale[axis] != 1)
+            return false;
+    return true;
+}
+
+/* Whether offset j pairs every row with itself. */
+static bool is_identity(const voxen_table *table, int64_t j)
+{
+    const int32_t dims = table->query->dims;
+    for (int32_t axis = 0; axis < dims; axis++)
+        if (table->stencil.offsets[j * dims + axis] != 0)
+            return false;
+    return table->query == table->target && is_unscaled(table);
+}
+
+static bool find_site(int32_t *found, const voxen_table *table, int64_t row, int64_t j)
+{
+    const int32_t dims = table->query->dims;
+    const int32_t *coord = table->query->coords + row * (1 + dims);
+    int64_t site[VOXEN_MAX_DIMS];
+    return voxen_follow(site, coord, &table->stencil, j, dims) &&
+           voxen_narrow(found, coord[0], site, dims);
+}
+
+static voxen_span rows_of_group(const voxen_table *table, int64_t group)
+{
+    const int64_t first = group * VOXEN_GROUP_ROWS;
+    return (voxen_span){first, voxen_min(first + VOXEN_GROUP_ROWS, table->query->host.rows)};
+}
+
+/* For stencils that do not divide: a site's key is a row's plus an offset's. */
+static void mark_by_keys(const table_job *job, int64_t group)
+{
+    const voxen_stencil *stencil = &job->table->stencil;
+    const int32_t dims = job->table->query->dims;
+    const voxen_span rows = rows_of_group(job->table, group);
+    const int64_t count = voxen_length(rows);
+    uint64_t keys[VOXEN_GROUP_ROWS];
+    for (int64_t i = 0; i < count; i++) {
+        const int32_t *coord = job->table->query->coords + (rows.begin + i) * (1 + dims);
+        keys[i] = voxen_key_term(coord[0], 0);
+        for (int32_t axis = 0; axis < dims; axis++)
+            keys[i] += voxen_key_term((int64_t)coord[1 + axis] * stencil->scale[axis], 1 + axis);
+    }
+    const int64_t sign = stencil->inverse ? -1 : 1;
+    for (int64_t j = 0; j < stencil->volume; j++) {
+        uint64_t step = 0;
+        for (int32_t axis = 0; axis < dims; axis++)
+            step += voxen_key_term(sign * stencil->offsets[j * dims + axis], 1 + axis);
+        uint64_t mask = 0;
+        for (int64_t i = count - 1; i >= 0; i--)
+            mask = 2 * mask + voxen_may_hold(&job->index, keys[i] + step);
+        job->candidates[j * job->groups + group] = mask;
+    }
+}
+
+static void mark_by_sites(const table_job *job, int64_t group)
+{
+    const voxen_span rows = rows_of_group(job->table, group);
+    for (int64_t j = 0; j < job->table->stencil.volume; j++) {
+        uint64_t mask = 0;
+        for (int64_t row = rows.end - 1; row >= rows.begin; row--) {
+            int32_t site[VOXEN_MAX_WIDTH];
+            mask = 2 * mask +
+                   (find_site(site, job->table, row, j) &&
+                    voxen_may_hold(&job->index, voxen_key(site, 1 + job->table->query->dims)));
+        }
+        job->candidates[j * job->groups + group] = mask;
+    }
+}
+
+static void mark_chunk(const void *argument, voxen_span groups, int64_t chunk)
+{
+    (void)chunk;
+    const table_job *job = argument;
+    const bool divides = job->table->stencil.inverse && !is_unscaled(job->table);
+    for (int64_t group = groups.begin; group < groups.end; group++)
+        (divides ? mark_by_sites : mark_by_keys)(job, group);
+}
+
+static int64_t count_candidates(const table_job *job, int64_t j)
+{
+    int64_t count = 0;
+    for (int64_t group = 0; group < job->groups; group++)
+        count += __builtin_popcountll(job->candidates[j * job->groups + group]);
+    return count;
+}
+
+/* The list's first start is already set. */
+static void fill_list(const table_job *job, int64_t j)
+{
+    const bool identity = is_identity(job->table, j);
+    int64_t *starts = job->lists.starts + j * (job->groups + 1);
+    int64_t next = starts[0];
+    for (int64_t group = 0; group < job->groups; group++) {
+        for (uint64_t mask = job->candidates[j * job->groups + group]; mask; mask &= mask - 1) {
+            const int32_t row = (int32_t)(group * VOXEN_GROUP_ROWS + __builtin_ctzll(mask));
+            int32_t site[VOXEN_MAX_WIDTH];
+            int32_t target = row;
+            if (!identity)
+                target = find_site(site, job->table, row, j)
+                             ? voxen_look_up(&job->index.slots, site)
+                             : VOXEN_NO_ROW;
+            job->lists.query[next] = row;
+            job->lists.target[next] = target;
+            next += target != VOXEN_NO_ROW;
+        }
+        starts[group + 1] = next;
+    }
+}
+
+static void fill_chunk(const void *argument, voxen_span offsets, int64_t chunk)
+{
+    (void)chunk;
+    for (int64_t j = offsets.begin; j < offsets.end; j++)
+        fill_list(argument, j);
+}
+
+/* `memory` has room for the table's starts. */
+static voxen_status build_table(voxen_context *ctx, voxen_table *table, void *memory)
+{
+    const int64_t volume = table->stencil.volume;
+    table_job job = {.table = table, .groups = group_count(table), .candidates = memory};
+    VOXEN_TRY(voxen_require_index(ctx, &job.index, table->target));
+    voxen_cpu_run_chunks(ctx, mark_chunk, &job, job.groups, volume * VOXEN_GROUP_ROWS);
+
+    int64_t *firsts = (int64_t *)memory + volume * job.groups;
+    int64_t capacity = 0;
+    for (int64_t j = 0; j < volume; j++) {
+        firsts[j] = capacity;
+        capacity += count_candidates(&job, j);
+    }
+    VOXEN_TRY(voxen_buffer_allocate(ctx, &table->neighbours,
+                                    starts_bytes(table) + (size_t)capacity * 2 * sizeof(int32_t),
+                                    "a neighbour table"));
+    job.lists = voxen_pair_lists_of(table);
+    for (int64_t j = 0; j < volume; j++)
+        job.lists.starts[j * (job.groups + 1)] = firsts[j];
+    voxen_cpu_run_chunks(ctx, fill_chunk, &job, volume, table->query->host.rows);
+    return VOXEN_OK;
+}
+
+voxen_status voxen_cpu_build_neighbours(voxen_context *ctx, voxen_table *const *tables,
+                                        int32_t count)
+{
+    size_t bytes = 0;
+    for (int32_t i = 0; i < count; i++)
+        if (starts_bytes(tables[i]) > bytes)
+            bytes = starts_bytes(tables[i]);
+    void *memory = voxen_scratch(ctx, bytes, "building a neighbour table");
+    if (!memory)
+        return VOXEN_ERR_MEMORY;
+    for (int32_t i = 0; i < count; i++) {
+        const voxen_status status = build_table(ctx, tables[i], memory);
+        if (status != VOXEN_OK) {
+            while (i > 0)
+                voxen_buffer_free(&tables[--i]->neighbours);
+            return status;
+        }
+    }
+    return VOXEN_OK;
+}
+
+typedef struct export_job {
+    const voxen_matrix *out;
+    const voxen_table *table;
+} export_job;
+
+static void export_chunk(const void *argument, voxen_span groups, int64_t chunk)
+{
+    (void)chunk;
+    const export_job *job = argument;
+    const voxen_pair_lists lists = voxen_pair_lists_of(job->table);
+    const int64_t volume = job->table->stencil.volume;
+    const int64_t stride = job->out->stride;
+    int32_t *out = job->out->data;
+    for (int64_t group = groups.begin; group < groups.end; group++) {
+        const voxen_span rows = rows_of_group(job->table, group);
+        for (int64_t row = rows.begin; row < rows.end; row++)
+            memset(out + row * stride, VOXEN_NO_ROW, (size_t)volume * sizeof *out);
+        for (int64_t j = 0; j < volume; j++) {
+            const voxen_span pairs = voxen_pairs_in(&lists, j, rows);
+            for (int64_t pair = pairs.begin; pair < pairs.end; pair++)
+                out[lists.query[pair] * stride + j] = lists.target[pair];
+        }
+    }
+}
+
+voxen_status voxen_cpu_export_neighbours(voxen_context *ctx, const voxen_matrix *out,
+                                         const voxen_table *table)
+{
+    const export_job job = {out, table};
+    voxen_cpu_run_chunks(ctx, export_chunk, &job, group_count(table), out->cols * VOXEN_GROUP_ROWS);
+    return VOXEN_OK;
+}
