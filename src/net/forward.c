@@ -1,0 +1,232 @@
+/* The forward pass, and the life of a run. */
+#include "coords/manager.h"
+#include "core/check.h"
+#include "core/matrix.h"
+#include "net/run.h"
+
+#include <inttypes.h>
+#include <stdlib.h>
+
+static voxen_status check_input(voxen_context *ctx, const voxen_net *net, const voxen_tensor *input,
+                                const voxen_layer *layer, const voxen_tensor *first)
+{
+    VOXEN_CHECK_NOT_NULL(ctx, input->map);
+    if (input->map->manager != first->map->manager)
+        return voxen_fail(ctx, VOXEN_ERR_ARGUMENT,
+                          "its map and the first input's belong to different managers");
+    if (voxen_map_dims(input->map) != net->dims)
+        return voxen_fail(ctx, VOXEN_ERR_ARGUMENT, "the map has %d axes, but the network has %d",
+                          voxen_map_dims(input->map), net->dims);
+    VOXEN_TRY(voxen_check_float_dtype(ctx, "features", input->features.dtype));
+    return voxen_check_matrix(ctx, "features", &input->features, VOXEN_ANY, layer->channels,
+                              first->features.dtype);
+}
+
+static voxen_status check_arguments(voxen_context *ctx, const voxen_net *net,
+                                    const voxen_tensor *inputs, int32_t input_count, uint32_t mode)
+{
+    if (mode & ~(uint32_t)VOXEN_RUN_TRAINING)
+        return voxen_fail(ctx, VOXEN_ERR_ARGUMENT, "mode %u has unknown bits", mode);
+    if (input_count != net->entry_count)
+        return voxen_fail(ctx, VOXEN_ERR_ARGUMENT, "input_count is %d, but the network takes %d",
+                          input_count, net->entry_count);
+    VOXEN_CHECK_NOT_NULL(ctx, inputs);
+    for (int32_t i = 0; i < input_count; i++) {
+        const voxen_layer *layer = net->layers[net->entries[i].value];
+        VOXEN_TRY(voxen_blame(ctx, layer, check_input(ctx, net, &inputs[i], layer, inputs)));
+    }
+    return voxen_check_precision(ctx, net, inputs[0].features.dtype);
+}
+
+/* A run, followed in the same allocation by its arrays. */
+static voxen_run *create_run(voxen_context *ctx, voxen_net *net, const voxen_tensor *inputs,
+                             uint32_t mode)
+{
+    const size_t count = (size_t)net->layer_count;
+    const size_t bytes = sizeof(voxen_run) + (size_t)net->output_count * sizeof(voxen_tensor) +
+                         count * (sizeof(voxen_slot) + 2 * sizeof(void *));
+    voxen_run *run = voxen_host_allocate(ctx, 1, bytes, "a run");
+    if (!run)
+        return NULL;
+    run->outputs = (voxen_tensor *)(run + 1);
+    run->slots = (voxen_slot *)(run->outputs + net->output_count);
+    run->kernel_maps = (voxen_kernel_map **)(run->slots + count);
+    run->first_users = (const voxen_layer **)(run->kernel_maps + count);
+
+    run->net = net;
+    run->pool.net = net;
+    run->plan = mode == VOXEN_RUN_INFERENCE ? &net->inference : &net->training;
+    run->dtype = inputs[0].features.dtype;
+    run->batch_statistics = mode & VOXEN_RUN_BATCH_STATISTICS;
+    run->can_go_backward = mode & VOXEN_RUN_GRADIENTS;
+    run->frozen = mode == VOXEN_RUN_INFERENCE && net->frozen && net->frozen_dtype == run->dtype;
+    run->updates = net->updates;
+    for (size_t value = 0; value < count; value++) {
+        const voxen_placement *placement = &run->plan->placements[value];
+        run->slots[value].reads_left =
+            placement->forward_reads + (run->can_go_backward ? placement->backward_reads : 0);
+    }
+    for (int32_t i = 0; i < net->entry_count; i++) {
+        voxen_slot *slot = &run->slots[net->entries[i].value];
+        slot->map = voxen_map_retain(inputs[i].map);
+        slot->value = voxen_borrow(&inputs[i].features);
+    }
+    return run;
+}
+
+void voxen_run_destroy(voxen_run *run)
+{
+    if (!run)
+        return;
+    const voxen_net *net = run->net;
+    for (int32_t value = 0; value < net->layer_count; value++) {
+        voxen_pool_drop(&run->pool, &run->slots[value].value);
+        voxen_pool_drop(&run->pool, &run->slots[value].gradient);
+    }
+    voxen_pool_trim(&run->pool);
+    voxen_net_free_buffer(net, &run->statistics);
+    for (int32_t i = 0; i < run->kernel_map_count; i++)
+        voxen_kernel_map_release(run->kernel_maps[i]);
+    for (int32_t i = 0; i < net->entry_count; i++)
+        voxen_map_release(run->slots[net->entries[i].value].map);
+    free(run);
+}
+
+static voxen_status check_input_rows(voxen_context *ctx, const voxen_slot *slot)
+{
+    if (slot->value.matrix.rows == slot->rows)
+        return VOXEN_OK;
+    return voxen_fail(ctx, VOXEN_ERR_ARGUMENT,
+                      "features has %" PRId64 " rows, but its map has %" PRId64,
+                      slot->value.matrix.rows, slot->rows);
+}
+
+void voxen_finish_read(voxen_run *run, voxen_slot *slot)
+{
+    if (--slot->reads_left == 0)
+        voxen_pool_drop(&run->pool, &slot->value);
+}
+
+voxen_status voxen_take_like(voxen_context *ctx, voxen_run *run, voxen_held *held,
+                             const voxen_slot *slot)
+{
+    const int32_t channels = run->net->layers[slot - run->slots]->channels;
+    return voxen_pool_take(ctx, &run->pool, held, slot->rows, channels, run->dtype);
+}
+
+/* Gives a value its memory. The first part of a concatenation brings that of the whole. */
+static voxen_status place(voxen_context *ctx, voxen_run *run, voxen_value value)
+{
+    const voxen_placement *placement = &run->plan->placements[value];
+    voxen_slot *home = &run->slots[placement->home];
+    if (!home->value.present)
+        VOXEN_TRY(voxen_take_like(ctx, run, &home->value, home));
+    if (placement->home != value)
+        run->slots[value].value = voxen_hold_columns(&home->value, placement->first_column,
+                                                     run->net->layers[value]->channels);
+    return VOXEN_OK;
+}
+
+static voxen_status make_epilogue(voxen_context *ctx, voxen_run *run, const voxen_step *step,
+                                  voxen_epilogue *epilogue)
+{
+    const voxen_net *net = run->net;
+    if (step->norm && run->frozen) {
+        *epilogue = voxen_norm_epilogue(net, step, net->frozen_statistics.data);
+    } else if (step->norm) {
+        const voxen_matrix *in = &voxen_input_slot(run, step->head, 0)->value.matrix;
+        const bool from_batch = run->batch_statistics && !voxen_is_empty(in);
+        VOXEN_TRY(voxen_measure_norm(ctx, net, step, run->statistics.data, from_batch ? in : NULL));
+        *epilogue = voxen_norm_epilogue(net, step, run->statistics.data);
+    } else if (step->head->bias) {
+        epilogue->shift = step->head->bias->view.value.data;
+    }
+    if (step->residual != VOXEN_NO_VALUE)
+        epilogue->residual = &run->slots[step->residual].value.matrix;
+    epilogue->relu = step->relu;
+    return VOXEN_OK;
+}
+
+static voxen_status run_step(voxen_context *ctx, voxen_run *run, const voxen_step *step)
+{
+    voxen_slot *result = &run->slots[step->result];
+    voxen_epilogue epilogue = {0};
+    VOXEN_TRY(place(ctx, run, step->result));
+    VOXEN_TRY(make_epilogue(ctx, run, step, &epilogue));
+    VOXEN_TRY(step->head->op->forward(ctx, run, step, &result->value.matrix, &epilogue));
+
+    for (int32_t i = 0; i < step->input_count; i++)
+        voxen_finish_read(run, voxen_input_slot(run, step->head, i));
+    if (step->residual != VOXEN_NO_VALUE)
+        voxen_finish_read(run, &run->slots[step->residual]);
+    if (result->reads_left == 0)
+        voxen_pool_drop(&run->pool, &result->value);
+    return VOXEN_OK;
+}
+
+static voxen_status publish_output(voxen_context *ctx, voxen_run *run, int32_t index)
+{
+    const voxen_value value = run->net->outputs[index];
+    voxen_slot *slot = &run->slots[value];
+    if (!slot->value.block) {
+        /* An input: the caller's features need not last as long as the run. */
+        const voxen_matrix given = slot->value.matrix;
+        VOXEN_TRY(voxen_take_like(ctx, run, &slot->value, slot));
+        VOXEN_TRY(voxen_affine(ctx, &slot->value.matrix, &given, NULL));
+    }
+    run->outputs[index] = (voxen_tensor){slot->map, slot->value.matrix};
+    return VOXEN_OK;
+}
+
+static voxen_status run_plan(voxen_context *ctx, voxen_run *run)
+{
+    voxen_net *net = run->net;
+    VOXEN_TRY(voxen_locate_all(ctx, run));
+    for (int32_t i = 0; i < net->entry_count; i++) {
+        const voxen_value value = net->entries[i].value;
+        VOXEN_TRY(voxen_blame(ctx, net->layers[value], check_input_rows(ctx, &run->slots[value])));
+    }
+    if (run->batch_statistics)
+        voxen_net_thaw(net);
+    if (!run->frozen)
+        VOXEN_TRY(voxen_allocate_statistics(ctx, net, &run->statistics));
+
+    for (int32_t i = 0; i < run->plan->step_count; i++) {
+        const voxen_step *step = &run->plan->steps[i];
+        /* A call of its own, so that its scratch is given back before the next step. */
+        VOXEN_TRY(voxen_blame(ctx, step->head, VOXEN_CALL(ctx, run_step(ctx, run, step))));
+    }
+    for (int32_t i = 0; i < net->output_count; i++)
+        VOXEN_TRY(publish_output(ctx, run, i));
+    voxen_pool_trim(&run->pool);
+    return VOXEN_OK;
+}
+
+static voxen_status forward(voxen_context *ctx, voxen_net *net, voxen_run **run,
+                            const voxen_tensor *inputs, int32_t input_count, uint32_t mode)
+{
+    VOXEN_CHECK_NOT_NULL(ctx, run);
+    *run = NULL;
+    VOXEN_TRY(voxen_net_enter(ctx, net));
+    VOXEN_TRY(check_arguments(ctx, net, inputs, input_count, mode));
+    voxen_run *fresh = create_run(ctx, net, inputs, mode);
+    if (!fresh)
+        return VOXEN_ERR_MEMORY;
+    const voxen_status status = run_plan(ctx, fresh);
+    if (status == VOXEN_OK)
+        *run = fresh;
+    else
+        voxen_run_destroy(fresh);
+    return status;
+}
+
+voxen_status voxen_net_forward(voxen_context *ctx, voxen_net *net, voxen_run **run,
+                               const voxen_tensor *inputs, int32_t input_count, uint32_t mode)
+{
+    return VOXEN_CALL(ctx, forward(ctx, net, run, inputs, input_count, mode));
+}
+
+const voxen_tensor *voxen_run_output(const voxen_run *run, int32_t index)
+{
+    return run && index >= 0 && index < run->net->output_count ? &run->outputs[index] : NULL;
+}

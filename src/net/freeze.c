@@ -1,0 +1,52 @@
+/* Keeping, between runs, what inference would derive from the parameters each time. */
+#include "core/check.h"
+#include "net/operator.h"
+
+void voxen_net_thaw(voxen_net *net)
+{
+    if (!net->frozen)
+        return;
+    voxen_net_settle(net, net->frozen_stream);
+    for (int32_t value = 0; value < net->layer_count; value++) {
+        voxen_packed_weights_release(net->layers[value]->packed);
+        net->layers[value]->packed = NULL;
+    }
+    voxen_buffer_free(&net->frozen_statistics);
+    net->frozen = false;
+}
+
+static voxen_status derive(voxen_context *ctx, voxen_net *net)
+{
+    VOXEN_TRY(voxen_allocate_statistics(ctx, net, &net->frozen_statistics));
+    for (int32_t i = 0; i < net->inference.step_count; i++) {
+        const voxen_step *step = &net->inference.steps[i];
+        voxen_layer *head = net->layers[step->head->value];
+        if (step->norm)
+            VOXEN_TRY(voxen_measure_norm(ctx, net, step, net->frozen_statistics.data, NULL));
+        if (head->op->weights) {
+            const voxen_weights weights = head->op->weights(net, head);
+            VOXEN_TRY(voxen_weights_pack(ctx, &head->packed, &weights, net->frozen_dtype));
+        }
+    }
+    return VOXEN_OK;
+}
+
+static voxen_status freeze(voxen_context *ctx, voxen_net *net, voxen_dtype dtype)
+{
+    VOXEN_TRY(voxen_net_enter(ctx, net));
+    VOXEN_TRY(voxen_check_float_dtype(ctx, "dtype", dtype));
+    VOXEN_TRY(voxen_check_precision(ctx, net, dtype));
+    voxen_net_thaw(net);
+    net->frozen = true;
+    net->frozen_dtype = dtype;
+    net->frozen_stream = ctx->stream;
+    const voxen_status status = derive(ctx, net);
+    if (status != VOXEN_OK)
+        voxen_net_thaw(net);
+    return status;
+}
+
+voxen_status voxen_net_freeze(voxen_context *ctx, voxen_net *net, voxen_dtype dtype)
+{
+    return VOXEN_CALL(ctx, freeze(ctx, net, dtype));
+}

@@ -1,0 +1,21 @@
+/* The table of operators. Their names and attributes are part of the model format. */
+#include "net/operator.h"
+
+#include <string.h>
+
+static const voxen_operator *const operators[] = {
+    &voxen_op_input, &voxen_op_conv, &voxen_op_linear, &voxen_op_batch_norm,
+    &voxen_op_relu,  &voxen_op_add,  &voxen_op_concat, NULL,
+};
+
+voxen_status voxen_find_operator(voxen_context *ctx, const voxen_operator **op, const char *name)
+{
+    for (const voxen_operator *const *next = operators; *next; next++) {
+        if (strcmp((*next)->name, name) == 0) {
+            *op = *next;
+            return VOXEN_OK;
+        }
+    }
+    return voxen_fail(ctx, VOXEN_ERR_UNSUPPORTED, "Voxen %s has no operator \"%s\"",
+                      voxen_version(), name);
+}

@@ -1,0 +1,83 @@
+#include "net/pool.h"
+
+#include "core/matrix.h"
+
+#include <stdlib.h>
+
+/* Unlinks the smallest idle block that is large enough. */
+static voxen_block *take_idle(voxen_pool *pool, size_t bytes)
+{
+    voxen_block **best = NULL;
+    for (voxen_block **link = &pool->idle; *link; link = &(*link)->next) {
+        const size_t size = (*link)->buffer.bytes;
+        if (size >= bytes && (!best || size < (*best)->buffer.bytes))
+            best = link;
+    }
+    if (!best)
+        return NULL;
+    voxen_block *block = *best;
+    *best = block->next;
+    return block;
+}
+
+static voxen_status take_block(voxen_context *ctx, voxen_pool *pool, voxen_block **block,
+                               size_t bytes)
+{
+    *block = take_idle(pool, bytes);
+    if (*block)
+        return VOXEN_OK;
+
+    /* The idle blocks are all too small, and would only add to the peak. */
+    voxen_pool_trim(pool);
+    voxen_block *fresh = voxen_host_allocate(ctx, 1, sizeof *fresh, "a block of activations");
+    if (!fresh)
+        return VOXEN_ERR_MEMORY;
+    const voxen_status status = voxen_buffer_allocate(ctx, &fresh->buffer, bytes, "activations");
+    if (status != VOXEN_OK) {
+        free(fresh);
+        return status;
+    }
+    *block = fresh;
+    return VOXEN_OK;
+}
+
+voxen_status voxen_pool_take(voxen_context *ctx, voxen_pool *pool, voxen_held *held, int64_t rows,
+                             int64_t cols, voxen_dtype dtype)
+{
+    const size_t bytes = (size_t)rows * (size_t)cols * voxen_dtype_size(dtype);
+    voxen_block *block = NULL;
+    if (bytes > 0) {
+        VOXEN_TRY(take_block(ctx, pool, &block, bytes));
+        block->holders = 1;
+    }
+    void *data = block ? block->buffer.data : NULL;
+    *held = (voxen_held){true, {data, rows, cols, cols, dtype, ctx->device}, block};
+    return VOXEN_OK;
+}
+
+void voxen_pool_drop(voxen_pool *pool, voxen_held *held)
+{
+    voxen_block *block = held->block;
+    if (block && --block->holders == 0) {
+        block->next = pool->idle;
+        pool->idle = block;
+    }
+    *held = (voxen_held){0};
+}
+
+void voxen_pool_trim(voxen_pool *pool)
+{
+    while (pool->idle) {
+        voxen_block *block = pool->idle;
+        pool->idle = block->next;
+        voxen_net_free_buffer(pool->net, &block->buffer);
+        free(block);
+    }
+}
+
+voxen_held voxen_hold_columns(const voxen_held *whole, int64_t first, int64_t count)
+{
+    if (whole->block)
+        whole->block->holders++;
+    return (voxen_held){true, voxen_columns(&whole->matrix, first, count), whole->block};
+}
