@@ -80,11 +80,16 @@ static inline bool voxen_same_coord(const int32_t *a, const int32_t *b, int32_t 
     return difference == 0;
 }
 
+static inline uint64_t voxen_first_slot(const voxen_slots *slots, uint64_t hash)
+{
+    return hash >> (64 - slots->bits);
+}
+
 /* The slot that holds `coord`, or the free one where it belongs. */
 static inline int32_t *voxen_probe(const voxen_slots *slots, const int32_t *coord, uint64_t hash)
 {
     const uint64_t last = (UINT64_C(1) << slots->bits) - 1;
-    for (uint64_t slot = hash >> (64 - slots->bits);; slot = (slot + 1) & last) {
+    for (uint64_t slot = voxen_first_slot(slots, hash);; slot = (slot + 1) & last) {
         const int64_t row = slots->rows[slot];
         if (row == VOXEN_NO_ROW ||
             voxen_same_coord(slots->coords + row * slots->width, coord, slots->width))

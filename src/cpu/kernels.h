@@ -8,7 +8,7 @@
 
 #include "core/backend.h"
 
-enum { VOXEN_CACHE_LINE = 64 };
+enum { VOXEN_CACHE_LINE = 64, VOXEN_MAX_TILE_ROWS = 8, VOXEN_PAIRS_PER_PREFETCH = 16 };
 
 typedef struct voxen_span {
     int64_t begin;
@@ -50,6 +50,7 @@ typedef struct voxen_upcoming_rows {
     int64_t pitch;
     int64_t row_bytes;
     voxen_row_list list;
+    int64_t pace; /* Rows that a tile prefetches for every VOXEN_PAIRS_PER_PREFETCH pairs. */
 } voxen_upcoming_rows;
 
 /* sums[i] += the sum over p of left[p][i] * right[p], over one panel of columns. All hold reals. */

@@ -41,6 +41,7 @@ typedef struct pair_job {
     bool accumulate;
     voxen_pair_lists lists; /* Without `starts` if there is no table. */
     const int32_t *counting;
+    int64_t prefetch_pace; /* Enough to fetch the next batch while one is multiplied. */
     patch_layout layout;
     piece *pieces;
     int64_t piece_count;
@@ -189,7 +190,8 @@ static voxen_upcoming_rows upcoming_rows(const pair_job *job, voxen_matrix from,
 {
     const voxen_row_list rows = select_rows(job, &from, list, pairs);
     const int64_t size = voxen_element_bytes(from.dtype);
-    return (voxen_upcoming_rows){from.data, from.stride * size, from.cols * size, rows};
+    return (voxen_upcoming_rows){from.data, from.stride * size, from.cols * size, rows,
+                                 job->prefetch_pace};
 }
 
 static voxen_span batch_at(const piece *part, int64_t first)
@@ -277,6 +279,9 @@ voxen_status voxen_cpu_pair_gemm(voxen_context *ctx, const voxen_filter *result,
             job.query = voxen_columns(query, o, voxen_min(query->cols - o, MAX_PATCH));
             job.result.data = voxen_element(result->data, result->dtype,
                                             i * result->in_stride + o * result->out_stride);
+            const int64_t tiles = voxen_ceil_div(job.target.cols, VOXEN_MAX_TILE_ROWS) *
+                                  voxen_panels_of(job.kernels, job.query.cols).count;
+            job.prefetch_pace = voxen_ceil_div(VOXEN_PAIRS_PER_PREFETCH, tiles);
             voxen_cpu_run(ctx, sum_piece, &job, job.piece_count);
             if (job.piece_count > result->volume)
                 voxen_cpu_run(ctx, join_pieces, &job, job.piece_count);

@@ -3,6 +3,8 @@
 #include "cpu/tables.h"
 #include "cpu/stencil.h"
 
+enum { BATCH_ROWS = 64 };
+
 static int64_t group_count(const voxen_table *table)
 {
     return voxen_ceil_div(table->query->host.rows, VOXEN_GROUP_ROWS);
@@ -46,7 +48,7 @@ static bool is_identity(const voxen_table *table, int64_t j)
     return table->query == table->target && is_unscaled(table);
 }
 
-static bool find_site(int32_t *found, const voxen_table *table, int64_t row, int64_t j)
+static inline bool find_site(int32_t *found, const voxen_table *table, int64_t row, int64_t j)
 {
     const int32_t dims = table->query->dims;
     const int32_t *coord = table->query->coords + row * (1 + dims);
@@ -93,7 +95,7 @@ static void mark_by_sites(const table_job *job, int64_t group)
     for (int64_t j = 0; j < job->table->stencil.volume; j++) {
         uint64_t mask = 0;
         for (int64_t row = rows.end - 1; row >= rows.begin; row--) {
-            int32_t site[VOXEN_MAX_WIDTH];
+            int32_t site[VOXEN_MAX_WIDTH] = {0};
             mask = 2 * mask +
                    (find_site(site, job->table, row, j) &&
                     voxen_may_hold(&job->index, voxen_key(site, 1 + job->table->query->dims)));
@@ -119,26 +121,57 @@ static int64_t count_candidates(const table_job *job, int64_t j)
     return count;
 }
 
-/* The list's first start is already set. */
+/* Looks up the sites of `count` query rows in stages, so that their cache misses overlap. */
+static void look_up_batch(int32_t *targets, const table_job *job, const int32_t *rows,
+                          int64_t count, int64_t j)
+{
+    const voxen_slots slots = job->index.slots;
+    int32_t sites[BATCH_ROWS][VOXEN_MAX_WIDTH] = {0};
+    uint64_t hashes[BATCH_ROWS];
+    bool exists[BATCH_ROWS];
+    for (int64_t i = 0; i < count; i++)
+        __builtin_prefetch(job->table->query->coords + (int64_t)rows[i] * slots.width);
+    for (int64_t i = 0; i < count; i++) {
+        exists[i] = find_site(sites[i], job->table, rows[i], j);
+        hashes[i] = exists[i] ? voxen_hash(voxen_key(sites[i], slots.width)) : 0;
+        __builtin_prefetch(&slots.rows[voxen_first_slot(&slots, hashes[i])]);
+    }
+    for (int64_t i = 0; i < count; i++) {
+        const int64_t row = slots.rows[voxen_first_slot(&slots, hashes[i])];
+        __builtin_prefetch(slots.coords + voxen_max(row, 0) * slots.width);
+    }
+    for (int64_t i = 0; i < count; i++)
+        targets[i] = exists[i] ? *voxen_probe(&slots, sites[i], hashes[i]) : VOXEN_NO_ROW;
+}
+
+/* Lists offset j's candidates from the list's first start, which is already set, and then drops
+ * the false ones. */
 static void fill_list(const table_job *job, int64_t j)
 {
-    const bool identity = is_identity(job->table, j);
     int64_t *starts = job->lists.starts + j * (job->groups + 1);
-    int64_t next = starts[0];
+    int32_t *query = job->lists.query;
+    int32_t *target = job->lists.target;
+    int64_t end = starts[0];
     for (int64_t group = 0; group < job->groups; group++) {
-        for (uint64_t mask = job->candidates[j * job->groups + group]; mask; mask &= mask - 1) {
-            const int32_t row = (int32_t)(group * VOXEN_GROUP_ROWS + __builtin_ctzll(mask));
-            int32_t site[VOXEN_MAX_WIDTH];
-            int32_t target = row;
-            if (!identity)
-                target = find_site(site, job->table, row, j)
-                             ? voxen_look_up(&job->index.slots, site)
-                             : VOXEN_NO_ROW;
-            job->lists.query[next] = row;
-            job->lists.target[next] = target;
-            next += target != VOXEN_NO_ROW;
+        for (uint64_t mask = job->candidates[j * job->groups + group]; mask; mask &= mask - 1)
+            query[end++] = (int32_t)(group * VOXEN_GROUP_ROWS + __builtin_ctzll(mask));
+        starts[group + 1] = end;
+    }
+    if (is_identity(job->table, j)) {
+        memcpy(target + starts[0], query + starts[0], (size_t)(end - starts[0]) * sizeof *query);
+        return;
+    }
+    for (int64_t first = starts[0]; first < end; first += BATCH_ROWS)
+        look_up_batch(target + first, job, query + first, voxen_min(end - first, BATCH_ROWS), j);
+
+    int64_t kept = starts[0];
+    for (int64_t group = 0, pair = starts[0]; group < job->groups; group++) {
+        for (; pair < starts[group + 1]; pair++) {
+            query[kept] = query[pair];
+            target[kept] = target[pair];
+            kept += target[pair] != VOXEN_NO_ROW;
         }
-        starts[group + 1] = next;
+        starts[group + 1] = kept;
     }
 }
 

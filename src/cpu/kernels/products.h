@@ -18,16 +18,15 @@ enum { PANEL_VECTORS = 2, SUM_REGISTERS = 10 };
 #endif
 
 enum {
-    MAX_TILE_ROWS = 8, /* Each takes a general register. */
     LINE_REALS = VOXEN_CACHE_LINE / sizeof(real),
     TO_LEVEL_2 = 2, /* The locality argument of __builtin_prefetch(). */
 };
 
-typedef vec tile[MAX_TILE_ROWS][PANEL_VECTORS];
+typedef vec tile[VOXEN_MAX_TILE_ROWS][PANEL_VECTORS];
 
 INLINE int tile_rows(int vectors)
 {
-    return (int)voxen_min(SUM_REGISTERS / vectors, MAX_TILE_ROWS);
+    return (int)voxen_min(SUM_REGISTERS / vectors, VOXEN_MAX_TILE_ROWS);
 }
 
 INLINE void clear_tile(tile sums, int rows, int vectors)
@@ -90,11 +89,11 @@ INLINE void find_next_rows(const real **next, const voxen_gather_panel *panel, i
 
 INLINE void gather_tile(const voxen_gather_panel *panel, int64_t first, int rows, int vectors)
 {
-    const real *left[MAX_TILE_ROWS];
+    const real *left[VOXEN_MAX_TILE_ROWS];
     UNROLLED
     for (int64_t m = 0; m < rows; m++)
         left[m] = (const real *)panel->in + panel->from.rows[first + m] * panel->in_stride;
-    const real *next[MAX_TILE_ROWS];
+    const real *next[VOXEN_MAX_TILE_ROWS];
     find_next_rows(next, panel, first + rows, tile_rows(vectors));
 
     tile sums;
@@ -119,20 +118,21 @@ INLINE void gather_tile(const voxen_gather_panel *panel, int64_t first, int rows
         add_tile_row(all_sums + (to[m] - first_sum) * stride, sums[m], vectors);
 }
 
-INLINE void prefetch_upcoming_row(voxen_upcoming_rows *upcoming)
+INLINE void prefetch_upcoming_rows(voxen_upcoming_rows *upcoming)
 {
-    if (upcoming->list.count == 0)
-        return;
-    const char *row = upcoming->data + *upcoming->list.rows++ * upcoming->pitch;
-    upcoming->list.count--;
-    for (int64_t at = 0; at < upcoming->row_bytes; at += VOXEN_CACHE_LINE)
-        __builtin_prefetch(row + at, 0, TO_LEVEL_2);
+    const int64_t count = voxen_min(upcoming->list.count, upcoming->pace);
+    for (int64_t i = 0; i < count; i++) {
+        const char *row = upcoming->data + upcoming->list.rows[i] * upcoming->pitch;
+        for (int64_t at = 0; at < upcoming->row_bytes; at += VOXEN_CACHE_LINE)
+            __builtin_prefetch(row + at, 0, TO_LEVEL_2);
+    }
+    upcoming->list.rows += count;
+    upcoming->list.count -= count;
 }
 
 INLINE void pair_tile(const voxen_pair_panel *panel, int64_t first, int rows, int vectors)
 {
-    enum { PAIRS_PER_PREFETCH = 12 };
-    const real *left[MAX_TILE_ROWS];
+    const real *left[VOXEN_MAX_TILE_ROWS];
     UNROLLED
     for (int64_t m = 0; m < rows; m++)
         left[m] = (const real *)panel->left + first + m;
@@ -141,9 +141,9 @@ INLINE void pair_tile(const voxen_pair_panel *panel, int64_t first, int rows, in
     clear_tile(sums, rows, vectors);
     const real *right = panel->right;
     for (int64_t p = 0; p < panel->pairs;) {
-        prefetch_upcoming_row(&panel->upcoming[0]);
-        prefetch_upcoming_row(&panel->upcoming[1]);
-        const int64_t end = voxen_min(p + PAIRS_PER_PREFETCH, panel->pairs);
+        prefetch_upcoming_rows(&panel->upcoming[0]);
+        prefetch_upcoming_rows(&panel->upcoming[1]);
+        const int64_t end = voxen_min(p + VOXEN_PAIRS_PER_PREFETCH, panel->pairs);
         for (; p < end; p++)
             add_outer_product(sums, left, p * panel->left_stride, right + p * panel->right_stride,
                               rows, vectors);
@@ -182,7 +182,7 @@ INLINE void run_tiles(product kind, const void *panel, int64_t count, int vector
         case 5: run_tile(kind, panel, first, 5, vectors); break;
         case 6: run_tile(kind, panel, first, 6, vectors); break;
         case 7: run_tile(kind, panel, first, 7, vectors); break;
-        default: run_tile(kind, panel, first, MAX_TILE_ROWS, vectors); break;
+        default: run_tile(kind, panel, first, VOXEN_MAX_TILE_ROWS, vectors); break;
         }
         /* clang-format on */
     }
