@@ -1,4 +1,5 @@
-/* Batch norm, one channel at a time. */
+/* Batch norm, one channel at a time. Long sums of the statistics are kept in long double, since a
+ * running sum in double would be less exact than the back ends that it judges. */
 #include "ref/ref.h"
 
 #include <math.h>
@@ -23,20 +24,20 @@ static void move_toward(void *running, const voxen_norm *norm, int32_t channel, 
 static void measure_channel(const voxen_norm *norm, const voxen_matrix *in, int32_t channel)
 {
     const double rows = (double)in->rows;
-    double sum = 0;
+    long double sum = 0;
     for (int64_t row = 0; row < in->rows; row++)
         sum += voxen_ref_get(in, row, channel);
-    const double mean = sum / rows;
+    const double mean = (double)(sum / rows);
 
-    double squares = 0;
+    long double squares = 0;
     for (int64_t row = 0; row < in->rows; row++) {
         const double deviation = voxen_ref_get(in, row, channel) - mean;
         squares += deviation * deviation;
     }
-    write_results(norm, channel, mean, squares / rows);
+    write_results(norm, channel, mean, (double)(squares / rows));
     move_toward(norm->running_mean, norm, channel, mean);
     if (in->rows > 1)
-        move_toward(norm->running_var, norm, channel, squares / (rows - 1));
+        move_toward(norm->running_var, norm, channel, (double)(squares / (rows - 1)));
 }
 
 voxen_status voxen_ref_norm_statistics(voxen_context *ctx, const voxen_norm *norm,

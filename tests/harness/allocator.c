@@ -4,7 +4,7 @@
 
 #include <stdlib.h>
 
-enum { GUARD_BYTES = 64 };
+enum { GUARD_BYTES = 64, WORKSPACE_ALIGNMENT = 256 };
 
 typedef struct test_block {
     voxen_matrix storage; /* The block between its two guards, as one row of 16-bit elements. */
@@ -113,4 +113,18 @@ voxen_context *test_watched_context(test_allocator **allocator, const voxen_cont
     *allocator = test_allocator_create(backend);
     return test_context_with((voxen_context_options){
         .backend = backend, .allocator = test_allocator_callbacks(*allocator)});
+}
+
+static void take_back_workspace(void *worker)
+{
+    EXPECT_OK(worker, voxen_context_set_workspace(worker, NULL, 0));
+}
+
+void test_lend_workspace(voxen_context *ctx, voxen_context *worker, size_t bytes)
+{
+    const int64_t words = (int64_t)((bytes + WORKSPACE_ALIGNMENT) / sizeof(int32_t));
+    char *start = test_output(ctx, 1, words, VOXEN_I32, TEST_DENSE).data;
+    start += -(uintptr_t)start % WORKSPACE_ALIGNMENT;
+    REQUIRE_OK(worker, voxen_context_set_workspace(worker, start, bytes));
+    test_defer(take_back_workspace, worker);
 }

@@ -23,4 +23,7 @@ voxen_allocator test_allocator_callbacks(test_allocator *allocator);
  * test matrices with `like`, so that they are neither counted nor refused. */
 voxen_context *test_watched_context(test_allocator **allocator, const voxen_context *like);
 
+/* Until the scope closes, lends `worker` a poisoned workspace that `ctx` allocates and guards. */
+void test_lend_workspace(voxen_context *ctx, voxen_context *worker, size_t bytes);
+
 #endif

@@ -99,6 +99,19 @@ voxen_map *test_map(voxen_context *ctx, test_values coordinates)
     return test_insert(ctx, test_manager(ctx, (int32_t)coordinates.cols - 1), coordinates, NULL);
 }
 
+voxen_point_map *test_point_map(voxen_context *ctx, voxen_map **map, const voxen_matrix *points,
+                                const voxen_insert_options *options)
+{
+    voxen_manager *manager = test_manager(ctx, (int32_t)points->cols - 1);
+    voxen_map *inserted = NULL;
+    voxen_point_map *point_map = NULL;
+    REQUIRE_OK(ctx, voxen_map_insert(ctx, manager, &inserted, &point_map, points, options));
+    test_own_map(inserted);
+    if (map)
+        *map = inserted;
+    return test_own_point_map(point_map);
+}
+
 voxen_map *test_strided(voxen_context *ctx, voxen_map *map, int32_t stride)
 {
     const voxen_window window = voxen_window_cube(1, stride);

@@ -14,12 +14,20 @@ test_values test_moved(test_values coordinates, double scale, double shift);
 
 voxen_manager *test_manager(voxen_context *ctx, int32_t dims);
 
+/* INSERT_OPTIONS(.id = "fine") points to options that last until the end of the block. */
+#define INSERT_OPTIONS(...)                                                                        \
+    (&(voxen_insert_options){.struct_size = sizeof(voxen_insert_options), __VA_ARGS__})
+
 /* Inserts i32 coordinates. `options` may be null. */
 voxen_map *test_insert(voxen_context *ctx, voxen_manager *manager, test_values coordinates,
                        const voxen_insert_options *options);
 
 /* Inserts i32 coordinates into a manager of their own. */
 voxen_map *test_map(voxen_context *ctx, test_values coordinates);
+
+/* Inserts points of any type into a manager of their own. `map` and `options` may be null. */
+voxen_point_map *test_point_map(voxen_context *ctx, voxen_map **map, const voxen_matrix *points,
+                                const voxen_insert_options *options);
 
 /* The same stride on every axis. */
 voxen_map *test_strided(voxen_context *ctx, voxen_map *map, int32_t stride);
