@@ -1,0 +1,184 @@
+/* libvoxen-io: point-cloud files, model files and pictures. Link with `pkg-config voxen-io`.
+ *
+ * A failed call leaves its message in `error`, which may be null. Every writer replaces its file
+ * in one step or leaves it untouched.
+ */
+#ifndef VOXEN_IO_H
+#define VOXEN_IO_H
+
+#include "voxen/train.h"
+
+/* Clouds */
+
+/** Positions in double precision, and any number of named values per point. All on the host. */
+typedef struct voxen_cloud voxen_cloud;
+
+typedef enum voxen_field_type {
+    VOXEN_FIELD_I8 = 0,
+    VOXEN_FIELD_U8 = 1,
+    VOXEN_FIELD_I16 = 2,
+    VOXEN_FIELD_U16 = 3,
+    VOXEN_FIELD_I32 = 4,
+    VOXEN_FIELD_U32 = 5,
+    VOXEN_FIELD_F32 = 6,
+    VOXEN_FIELD_F64 = 7,
+} voxen_field_type;
+
+/** One value per point, valid while its cloud lives. Only the library creates this struct, and it
+ * may grow. Later releases may add types, which voxen_field_get() will know. */
+typedef struct voxen_field {
+    const char *name;
+    voxen_field_type type;
+    void *values;
+} voxen_field;
+
+/** Creates a cloud of `points` points at the origin, without fields. */
+VOXEN_API voxen_status voxen_cloud_create(voxen_cloud **cloud, int64_t points, voxen_error *error);
+
+/** Null is ignored. */
+VOXEN_API void voxen_cloud_destroy(voxen_cloud *cloud);
+
+VOXEN_API int64_t voxen_cloud_points(const voxen_cloud *cloud);
+
+/** x, y and z of each point in turn. They may be written to, and need not be finite. */
+VOXEN_API double *voxen_cloud_positions(const voxen_cloud *cloud);
+
+/** The fields, in the order of the file. x, y and z are not among them. */
+VOXEN_API int32_t voxen_cloud_field_count(const voxen_cloud *cloud);
+VOXEN_API const voxen_field *voxen_cloud_field(const voxen_cloud *cloud, int32_t index);
+
+/** The field called `name`; failing that, the only one that differs from it just in letter case or
+ * by CloudCompare's prefix "scalar_"; failing that, null. */
+VOXEN_API const voxen_field *voxen_cloud_find_field(const voxen_cloud *cloud, const char *name);
+
+/** Adds a field of zeros under a name that is not taken. `field` may be null. */
+VOXEN_API voxen_status voxen_cloud_add_field(voxen_cloud *cloud, const voxen_field **field,
+                                             const char *name, voxen_field_type type,
+                                             voxen_error *error);
+
+/** `point` must be a point of the field's cloud. */
+VOXEN_API double voxen_field_get(const voxen_field *field, int64_t point);
+
+/** Returns false and stores nothing if the field's type cannot hold `value`. f32 rounds. */
+VOXEN_API bool voxen_field_set(const voxen_field *field, int64_t point, double value);
+
+typedef struct voxen_cloud_options {
+    size_t struct_size;
+    /** Also read labels that the format keeps in a second file, if there is one. For NAME.bin that
+     * is ../labels/NAME.label or else NAME.label, which give the fields "label" and "instance". */
+    bool label_file;
+} voxen_cloud_options;
+
+/** Reads PLY (.ply; only the vertices) or a KITTI scan (.bin). `options` may be null. */
+VOXEN_API voxen_status voxen_cloud_read(voxen_cloud **cloud, const char *path,
+                                        const voxen_cloud_options *options, voxen_error *error);
+
+/** Writes binary PLY (.ply) with every field, or SemanticKITTI labels (.label) from the fields
+ * "label" and, if present, "instance". */
+VOXEN_API voxen_status voxen_cloud_write(const voxen_cloud *cloud, const char *path,
+                                         voxen_error *error);
+
+/** Whether the two functions above know the format that this file name stands for. */
+VOXEN_API bool voxen_cloud_can_read(const char *path);
+VOXEN_API bool voxen_cloud_can_write(const char *path);
+
+/* Models. docs/model-format.md describes the file. */
+
+typedef enum voxen_feature_source {
+    VOXEN_FEATURE_FIELD = 0, /**< The value of a field. */
+    VOXEN_FEATURE_ONE = 1,   /**< The constant 1. */
+    VOXEN_FEATURE_Z = 2,
+    VOXEN_FEATURE_RANGE = 3, /**< The distance from the z axis. */
+} voxen_feature_source;
+
+/** One input channel: (source - offset) * scale. */
+typedef struct voxen_feature {
+    voxen_feature_source source;
+    const char *field; /**< For VOXEN_FEATURE_FIELD; see voxen_cloud_find_field(). */
+    double offset;
+    double scale;
+} voxen_feature;
+
+/** One output channel. */
+typedef struct voxen_class {
+    const char *name;
+    uint32_t color; /**< 0xRRGGBB */
+    int32_t code_count;
+    const int32_t *codes; /**< The labels that mean this class in files. The first is written. */
+} voxen_class;
+
+/** What a model holds besides its network. Each of the three parts may be left at zero. */
+typedef struct voxen_model_info {
+    size_t struct_size;
+
+    double voxel_size; /**< Preprocessing: features are averaged over voxels with this edge. */
+    int32_t feature_count;
+    const voxen_feature *features;
+
+    int32_t class_count;
+    const voxen_class *classes;
+    int32_t ignored_count;
+    const int32_t *ignored_codes; /**< Labels that are neither trained on nor scored. */
+
+    const char *training; /**< Free text on how the model was made. */
+} voxen_model_info;
+
+/** A loaded model file. */
+typedef struct voxen_model voxen_model;
+
+/** Writes a finished network with its parameters. The same arguments give the same bytes.
+ *
+ * `info` may be null. With an `optimizer`, the file is also a checkpoint to resume training from.
+ */
+VOXEN_API voxen_status voxen_model_write(voxen_context *ctx, const char *path, const voxen_net *net,
+                                         const voxen_model_info *info, voxen_optimizer *optimizer,
+                                         voxen_error *error);
+
+/** Loads a model onto the context's device. A damaged file fails with VOXEN_ERR_FORMAT and one
+ * from a newer release with VOXEN_ERR_UNSUPPORTED. */
+VOXEN_API voxen_status voxen_model_read(voxen_context *ctx, voxen_model **model, const char *path,
+                                        voxen_error *error);
+
+/** Destroys the model and its network. Null is ignored. */
+VOXEN_API void voxen_model_destroy(voxen_model *model);
+
+/** Both belong to the model. */
+VOXEN_API voxen_net *voxen_model_get_net(voxen_model *model);
+VOXEN_API const voxen_model_info *voxen_model_get_info(const voxen_model *model);
+
+/** Gives a checkpoint's optimiser state to a new optimiser of the model's network. Fails with
+ * VOXEN_ERR_NOT_FOUND if the file was no checkpoint. */
+VOXEN_API voxen_status voxen_model_resume(voxen_context *ctx, const voxen_model *model,
+                                          voxen_optimizer *optimizer, voxen_error *error);
+
+/** Applies a model's preprocessing to every point, on the host and from any thread.
+ *
+ * `coordinates`, i32 [points, 4], receives `batch` and floor(position / voxel_size). `features` is
+ * f32 [points, feature_count]. A value that is not finite or out of range is VOXEN_ERR_RANGE.
+ */
+VOXEN_API voxen_status voxen_cloud_preprocess(const voxen_cloud *cloud,
+                                              const voxen_matrix *coordinates,
+                                              const voxen_matrix *features,
+                                              const voxen_model_info *info, int32_t batch,
+                                              voxen_error *error);
+
+typedef struct voxen_segment_options {
+    size_t struct_size;
+    voxen_dtype dtype; /**< Of the activations. Default: the type of the parameters. */
+} voxen_segment_options;
+
+/** Preprocesses the cloud, runs the network, and writes the index of each point's best class to
+ * `classes`, which is host memory. `options` may be null. */
+VOXEN_API voxen_status voxen_cloud_segment(voxen_context *ctx, const voxen_cloud *cloud,
+                                           int32_t *classes, voxen_net *net,
+                                           const voxen_model_info *info,
+                                           const voxen_segment_options *options,
+                                           voxen_error *error);
+
+/* Pictures */
+
+/** Writes 0xRRGGBB pixels, row by row from the top. */
+VOXEN_API voxen_status voxen_png_write(const char *path, const uint32_t *pixels, int32_t width,
+                                       int32_t height, voxen_error *error);
+
+#endif
