@@ -9,6 +9,8 @@
 #define COUNT_OF(array) ((int)(sizeof(array) / sizeof((array)[0])))
 #define CLI_PRINTF(position) __attribute__((format(printf, position, (position) + 1)))
 
+#define CLI_JSON_NUMBERS JSON_REAL_PRECISION(15)
+
 /* Functions of the command return the exit status, and have printed the reason unless it is
  * CLI_OK. CLI_HELPED stops a subcommand after --help; main() turns it into success. */
 typedef enum cli_status { CLI_OK = 0, CLI_FAILED = 1, CLI_USAGE = 2, CLI_HELPED = 3 } cli_status;
@@ -58,6 +60,11 @@ cli_status cli_parse(const cli_syntax *syntax, int argc, char **argv);
 void cli_complain(const char *format, ...) CLI_PRINTF(1);
 #define cli_fail(...) (cli_complain(__VA_ARGS__), CLI_FAILED)
 #define cli_misuse(...) (cli_complain(__VA_ARGS__), CLI_USAGE)
+#define cli_no_memory() cli_fail("out of memory")
+
+/* Sets the message, whose arguments may include the previous one, and evaluates to false. */
+void cli_set_error(voxen_error *error, const char *format, ...) CLI_PRINTF(2);
+#define cli_note_error(error, ...) (cli_set_error((error), __VA_ARGS__), false)
 
 static inline cli_status cli_check(const voxen_context *ctx, voxen_status status)
 {
@@ -69,6 +76,13 @@ cli_status cli_open_device(voxen_context **ctx, const cli_device *device);
 
 /* Prints one object to standard output and releases it. Null means that building it failed. */
 cli_status cli_print_json(json_t *object);
+
+/* Fails now if `path` could not be written later, or if it is the file `input`, which may be null.
+ */
+cli_status cli_check_output(const char *path, const char *input);
+
+/* Zeroed memory, or null. An empty array is not null. */
+void *cli_array(int64_t count, size_t size);
 
 /* A monotonic clock. */
 double cli_seconds(void);

@@ -4,4 +4,8 @@
 
 #include "cli.h"
 
+cli_status command_train(int argc, char **argv);
+cli_status command_eval(int argc, char **argv);
+cli_status command_info(int argc, char **argv);
+
 #endif

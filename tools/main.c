@@ -12,6 +12,9 @@ typedef struct subcommand {
 } subcommand;
 
 static const subcommand subcommands[] = {
+    {"train", command_train, "train a network on labelled clouds"},
+    {"eval", command_eval, "score a model on labelled clouds"},
+    {"info", command_info, "describe a cloud"},
     {NULL, NULL, NULL},
 };
 

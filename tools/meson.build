@@ -1,9 +1,17 @@
 command_sources = files(
   'cli.c',
+  'eval.c',
+  'info.c',
   'main.c',
   'options.c',
+  'pipeline/augment.c',
+  'pipeline/dataset.c',
+  'pipeline/feeder.c',
+  'pipeline/predict.c',
+  'pipeline/progress.c',
+  'pipeline/recipe.c',
+  'pipeline/scores.c',
+  'pipeline/step.c',
+  'pipeline/trainer.c',
+  'train.c',
 )
-
-# Segmentation
-
-# Benchmarks

@@ -1,0 +1,51 @@
+/* Everything that decides what a training run does, and the presets. */
+#ifndef TOOLS_PIPELINE_RECIPE_H
+#define TOOLS_PIPELINE_RECIPE_H
+
+#include "../cli.h"
+#include "voxen/io.h"
+
+/* A training scene is put together from sectors of several scans, each changed at random. The
+ * values are the largest changes. */
+typedef struct augmentation {
+    int sectors;             /* Per scene; each is turned and may be mirrored. */
+    double scale;            /* Relative, of all axes together, */
+    double stretch;          /* and of each on its own. */
+    double tilt;             /* The slope added to the ground. */
+    double shift;            /* Metres along x and y, */
+    double lift;             /* and along z. */
+    double dropout;          /* The share of points left out. */
+    double field_gain;       /* Relative change of a feature field, such as intensity. */
+    double field_noise;      /* Added to each of its values, after the feature's scaling. */
+    int pastes;              /* So many more scans contribute their points of */
+    uint64_t pasted_classes; /* the classes whose bits are set here. */
+} augmentation;
+
+typedef struct recipe {
+    const char *name;
+    voxen_model_info model;
+    const char *network; /* A MinkUNet variant, or "small". */
+    int64_t seed;
+    int64_t steps;
+    int64_t batch; /* Scenes per step. */
+    double learning_rate;
+    double weight_decay;
+    double warmup;  /* The share of the steps. */
+    double balance; /* A class weighs its frequency to the power of minus this. */
+    augmentation augment;
+} recipe;
+
+/* Fails as wrong usage, listing the presets. */
+cli_status recipe_from_preset(recipe *plan, const char *name);
+
+/* Creates the untrained network, without its parameters. */
+cli_status recipe_create_network(voxen_context *ctx, voxen_net **net, const recipe *plan);
+
+/* The `code_count` and `codes` of a voxen_class. */
+#define CLASS_CODES(...)                                                                           \
+    COUNT_OF(((const int32_t[]){__VA_ARGS__})), (const int32_t[])                                  \
+    {                                                                                              \
+        __VA_ARGS__                                                                                \
+    }
+
+#endif

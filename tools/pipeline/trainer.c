@@ -1,0 +1,231 @@
+#include "trainer.h"
+
+#include <inttypes.h>
+#include <limits.h>
+#include <math.h>
+#include <sched.h>
+#include <signal.h>
+#include <stdatomic.h>
+#include <stdlib.h>
+#include <unistd.h>
+
+#include "progress.h"
+#include "step.h"
+
+enum { MAX_FEEDER_THREADS = 8, GPU_STEPS_PER_LOSS = 10, REMARK_SIZE = 32 };
+static const double checkpoint_seconds = 120;
+static const double clip_norm = 2;
+static const double loss_smoothing = 0.2;
+static const double min_class_share = 1e-3; /* Rarer classes get no more weight than this one. */
+
+typedef struct trainer {
+    const training_job *job;
+    learner learn;
+    feeder *feed;
+    voxen_model *resumed;
+    json_t *record; /* What a checkpoint must agree in. */
+    voxen_model_info info;
+    char checkpoint[PATH_MAX];
+    bool owns_checkpoint;
+} trainer;
+
+static atomic_bool interrupted;
+
+static void note_interrupt(int signal_number)
+{
+    (void)signal_number;
+    interrupted = true;
+}
+
+/* A second signal ends the program at once. */
+static void handle_interrupts(void (*handler)(int))
+{
+    struct sigaction action = {.sa_handler = handler, .sa_flags = SA_RESETHAND | SA_RESTART};
+    sigaction(SIGINT, &action, NULL);
+    sigaction(SIGTERM, &action, NULL);
+}
+
+/* Holds no time, path or machine, so that a repeated run writes the same bytes. */
+static cli_status describe_run(trainer *run)
+{
+    const recipe *plan = run->job->plan;
+    run->record = json_pack(
+        "{ss ss ss sI sI sI sf sf so}", "release", voxen_version(), "preset", plan->name, "network",
+        plan->network, "seed", (json_int_t)plan->seed, "steps", (json_int_t)plan->steps, "batch",
+        (json_int_t)plan->batch, "learning_rate", plan->learning_rate, "voxel_size",
+        plan->model.voxel_size, "data", json_sprintf("%016" PRIx64, run->job->set->fingerprint));
+    run->info = plan->model;
+    run->info.training = run->record ? json_dumps(run->record, JSON_COMPACT) : NULL;
+    return run->info.training ? CLI_OK : cli_no_memory();
+}
+
+static cli_status check_same_run(const trainer *run)
+{
+    json_t *saved = json_loads(voxen_model_get_info(run->resumed)->training, 0, NULL);
+    cli_status status = CLI_OK;
+    const char *key;
+    json_t *value;
+    json_object_foreach (run->record, key, value) {
+        if (json_equal(value, json_object_get(saved, key)))
+            continue;
+        char *was = json_dumps(json_object_get(saved, key), JSON_ENCODE_ANY | CLI_JSON_NUMBERS);
+        status =
+            cli_fail("%s is of another run: its %s was %s. Repeat that run's command to resume "
+                     "it, or leave out --resume to start again",
+                     run->checkpoint, key, was ? was : "not recorded");
+        free(was);
+        break;
+    }
+    json_decref(saved);
+    return status;
+}
+
+static cli_status set_parameters(trainer *run)
+{
+    voxen_context *ctx = run->learn.ctx;
+    bool found = run->job->checkpoints && access(run->checkpoint, F_OK) == 0;
+    if (found && run->job->resume) {
+        voxen_error error;
+        if (voxen_model_read(ctx, &run->resumed, run->checkpoint, &error) != VOXEN_OK)
+            return cli_fail("%s", error.message);
+        run->learn.net = voxen_model_get_net(run->resumed);
+        run->owns_checkpoint = true;
+        return check_same_run(run);
+    }
+    if (found)
+        fprintf(stderr, "Starting again; --resume would continue from %s\n", run->checkpoint);
+    else if (run->job->resume)
+        fprintf(stderr, "There is no %s: starting from the first step\n", run->checkpoint);
+    return cli_check(
+        ctx, voxen_net_initialize(ctx, run->learn.net, VOXEN_F32, (uint64_t)run->job->plan->seed));
+}
+
+static cli_status create_optimizer(trainer *run)
+{
+    const recipe *plan = run->job->plan;
+    learner *learn = &run->learn;
+    voxen_optimizer_options options = {
+        .struct_size = sizeof options,
+        .learning_rate = plan->learning_rate,
+        .weight_decay = plan->weight_decay,
+        .warmup_steps = (int64_t)(plan->warmup * (double)plan->steps),
+        .total_steps = plan->steps,
+        .clip_norm = clip_norm,
+    };
+    CLI_TRY_ENGINE(learn->ctx,
+                   voxen_optimizer_create(learn->ctx, &learn->optimizer, learn->net, &options));
+    voxen_error error;
+    if (run->resumed &&
+        voxen_model_resume(learn->ctx, run->resumed, learn->optimizer, &error) != VOXEN_OK)
+        return cli_fail("%s: %s", run->checkpoint, error.message);
+    return CLI_OK;
+}
+
+static cli_status weigh_classes(trainer *run)
+{
+    voxen_context *ctx = run->learn.ctx;
+    const dataset *set = run->job->set;
+    int32_t classes = run->info.class_count;
+    CLI_TRY_ENGINE(ctx,
+                   voxen_matrix_allocate(ctx, &run->learn.class_weights, 1, classes, VOXEN_F32));
+    float *weights = cli_array(classes, sizeof *weights);
+    if (!weights)
+        return cli_no_memory();
+    for (int32_t i = 0; i < classes; i++) {
+        double share = (double)set->class_points[i] / (double)set->points;
+        weights[i] = (float)pow(fmax(share, min_class_share), -run->job->plan->balance);
+    }
+    voxen_matrix host = voxen_host_matrix(weights, 1, classes, VOXEN_F32);
+    cli_status status = cli_check(ctx, voxen_matrix_copy(ctx, &run->learn.class_weights, &host));
+    free(weights);
+    return status;
+}
+
+/* A batch takes about as long to make as a GPU takes to learn from it; the CPU is far slower. */
+static int feeder_threads(const trainer *run)
+{
+    if (voxen_context_backend(run->learn.ctx) != VOXEN_BACKEND_CUDA)
+        return 1;
+    cpu_set_t cores;
+    int threads = run->job->threads;
+    if (!threads)
+        threads = sched_getaffinity(0, sizeof cores, &cores) == 0 ? CPU_COUNT(&cores) : 1;
+    return threads < MAX_FEEDER_THREADS ? threads : MAX_FEEDER_THREADS;
+}
+
+static cli_status save(const trainer *run, const char *path, voxen_optimizer *optimizer)
+{
+    voxen_error error;
+    if (voxen_model_write(run->learn.ctx, path, run->learn.net, &run->info, optimizer, &error) !=
+        VOXEN_OK)
+        return cli_fail("%s", error.message);
+    return CLI_OK;
+}
+
+static cli_status take_steps(trainer *run)
+{
+    int64_t first = voxen_optimizer_get_state(run->learn.optimizer)->steps;
+    int64_t steps = run->job->plan->steps;
+    bool on_gpu = voxen_context_backend(run->learn.ctx) == VOXEN_BACKEND_CUDA;
+    if (run->resumed)
+        fprintf(stderr, "Resuming after step %" PRId64 "\n", first);
+    CLI_TRY(feeder_start(&run->feed, run->job->set, run->job->plan, first, feeder_threads(run)));
+
+    progress bar = progress_start("Training", first, steps);
+    double smooth_loss = 0, saved_at = cli_seconds();
+    for (int64_t step = first; step < steps; step++) {
+        if (interrupted) {
+            CLI_TRY(save(run, run->checkpoint, run->learn.optimizer));
+            return cli_fail("interrupted after step %" PRId64 " of %" PRId64
+                            "; repeat the command with --resume to continue from %s",
+                            step, steps, run->checkpoint);
+        }
+        if (run->job->checkpoints && cli_seconds() - saved_at >= checkpoint_seconds) {
+            /* A failure has been reported, and is no reason to give up the run. */
+            run->owns_checkpoint |= save(run, run->checkpoint, run->learn.optimizer) == CLI_OK;
+            saved_at = cli_seconds();
+        }
+
+        double loss = smooth_loss;
+        bool measure = !on_gpu || (step - first) % GPU_STEPS_PER_LOSS == 0;
+        CLI_TRY(learner_step(&run->learn, run->feed, measure ? &loss : NULL));
+        smooth_loss += (loss - smooth_loss) * (step == first ? 1 : loss_smoothing);
+        char remark[REMARK_SIZE];
+        snprintf(remark, sizeof remark, "loss %.3f", smooth_loss);
+        progress_update(&bar, step + 1, remark);
+    }
+    return CLI_OK;
+}
+
+static cli_status run_job(trainer *run)
+{
+    const training_job *job = run->job;
+    if (snprintf(run->checkpoint, PATH_MAX, "%s" CHECKPOINT_ENDING, job->model_path) >= PATH_MAX)
+        return cli_fail("%s: the path is too long", job->model_path);
+    CLI_TRY(describe_run(run));
+    CLI_TRY(set_parameters(run));
+    CLI_TRY(create_optimizer(run));
+    CLI_TRY(weigh_classes(run));
+    CLI_TRY(take_steps(run));
+    CLI_TRY(save(run, job->model_path, NULL));
+    if (run->owns_checkpoint)
+        unlink(run->checkpoint);
+    return CLI_OK;
+}
+
+cli_status train_model(voxen_context *ctx, voxen_net *net, const training_job *job)
+{
+    trainer run = {.job = job, .learn = {.ctx = ctx, .plan = job->plan, .net = net}};
+    if (job->checkpoints)
+        handle_interrupts(note_interrupt);
+    cli_status status = run_job(&run);
+    if (job->checkpoints)
+        handle_interrupts(SIG_DFL);
+    feeder_stop(run.feed);
+    voxen_matrix_free(ctx, &run.learn.class_weights);
+    voxen_optimizer_destroy(run.learn.optimizer);
+    voxen_model_destroy(run.resumed);
+    free((char *)run.info.training);
+    json_decref(run.record);
+    return status;
+}

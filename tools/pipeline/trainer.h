@@ -1,0 +1,23 @@
+/* A training run, from the untrained network to the model file. */
+#ifndef TOOLS_PIPELINE_TRAINER_H
+#define TOOLS_PIPELINE_TRAINER_H
+
+#include "dataset.h"
+#include "recipe.h"
+
+#define CHECKPOINT_ENDING ".checkpoint"
+
+typedef struct training_job {
+    const recipe *plan;
+    const dataset *set; /* Loaded. */
+    const char *model_path;
+    bool checkpoints; /* Keep one beside the model until that is written. */
+    bool resume;
+    int threads; /* The user's limit, or 0. */
+} training_job;
+
+/* `net` comes from recipe_create_network(). A resumed run trains the checkpoint's instead, so the
+ * result is to be read from the model file. */
+cli_status train_model(voxen_context *ctx, voxen_net *net, const training_job *job);
+
+#endif
