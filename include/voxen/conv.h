@@ -32,15 +32,9 @@ typedef struct voxen_weights {
 static inline voxen_weights voxen_weights_from_matrix(const voxen_matrix *matrix, int32_t volume)
 {
     const int64_t in_channels = volume > 0 ? matrix->rows / volume : 0;
-    voxen_weights weights = {matrix->data,
-                             volume,
-                             (int32_t)in_channels,
-                             (int32_t)matrix->cols,
-                             1,
-                             in_channels * matrix->stride,
-                             matrix->stride,
-                             1,
-                             matrix->dtype,
+    voxen_weights weights = {matrix->data,          volume, (int32_t)in_channels,
+                             (int32_t)matrix->cols, 1,      in_channels * matrix->stride,
+                             matrix->stride,        1,      matrix->dtype,
                              matrix->device};
     return weights;
 }
