@@ -152,6 +152,9 @@ typedef struct voxen_copy {
 
 /* Memory, streams and clocks. Both host back ends use voxen_host_runtime. */
 typedef struct voxen_runtime {
+    /* These bracket each outermost call, to make the device current for this thread. Optional. */
+    void (*enter)(voxen_context *ctx);
+    void (*leave)(voxen_context *ctx);
     /* The default allocator. `release` may be called from any thread. */
     void *(*allocate)(voxen_context *ctx, size_t bytes, void *stream);
     void (*release)(voxen_context *ctx, void *block, void *stream);

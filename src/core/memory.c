@@ -108,6 +108,8 @@ voxen_status voxen_scratch_matrix(voxen_context *ctx, voxen_matrix *matrix, int6
 /* Frames nested deeper than the marks reach leave their scratch to an outer one. */
 void voxen_call_begin(voxen_context *ctx)
 {
+    if (ctx->depth == 0 && ctx->primitives->runtime->enter)
+        ctx->primitives->runtime->enter(ctx);
     if (ctx->depth < VOXEN_MAX_CALL_DEPTH)
         ctx->marks[ctx->depth] = ctx->scratch;
     ctx->depth++;
@@ -121,7 +123,11 @@ voxen_status voxen_call_end(voxen_context *ctx, const char *function, voxen_stat
             voxen_buffer_free(&ctx->blocks[--ctx->scratch.block_count]);
         ctx->scratch = mark;
     }
-    if (status != VOXEN_OK && ctx->depth == 0)
+    if (ctx->depth > 0)
+        return status;
+    if (ctx->primitives->runtime->leave)
+        ctx->primitives->runtime->leave(ctx);
+    if (status != VOXEN_OK)
         voxen_set_message(ctx, "%s: %s", function, ctx->error.message);
     return status;
 }

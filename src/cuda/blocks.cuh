@@ -1,0 +1,225 @@
+/* The block hash: building it in three steps, and the neighbourhood of a row in it. */
+#pragma once
+
+#include "cuda/coords.cuh"
+#include "cuda/table_build.h"
+
+namespace voxen {
+
+constexpr int BLOCK_BIAS = 1 << (VOXEN_KEY_AXIS_BITS - 1);
+constexpr int NEARBY_BLOCKS = 1 << VOXEN_BLOCK_DIMS;
+
+/* `x`, `y` and `z` are biased block coordinates. */
+__device__ inline uint64_t block_key(uint32_t batch, uint32_t x, uint32_t y, uint32_t z)
+{
+    constexpr int BITS = VOXEN_KEY_AXIS_BITS;
+    return (((uint64_t)batch << BITS | z) << BITS | y) << BITS | x;
+}
+
+/* The bit of a cell within its block. */
+__device__ inline int cell_bit(int x, int y, int z)
+{
+    constexpr int LOW = VOXEN_BLOCK_CELLS - 1;
+    return ((z & LOW) << VOXEN_BLOCK_SHIFT | (y & LOW)) << VOXEN_BLOCK_SHIFT | (x & LOW);
+}
+
+__device__ inline int cells_below(uint64_t cells, int bit)
+{
+    return __popcll(cells & ((uint64_t(1) << bit) - 1));
+}
+
+__device__ inline int32_t *block_starts(const voxen_block_index &index)
+{
+    return reinterpret_cast<int32_t *>(index.slots + index.slot_count);
+}
+
+__device__ inline int32_t *block_rows(const voxen_block_index &index)
+{
+    return block_starts(index) + index.slot_count;
+}
+
+struct Cell {
+    uint64_t key;
+    int bit;
+};
+
+__device__ inline Cell cell_of(const voxen_index_job &job, int32_t row)
+{
+    const auto coord = Coord<SPATIAL_WIDTH>::load(job.coords, row, VOXEN_BLOCK_DIMS);
+    const int x = coord.at[1] >> job.cell_shift[0], y = coord.at[2] >> job.cell_shift[1],
+              z = coord.at[3] >> job.cell_shift[2];
+    const auto block = [](int cell) { return (cell >> VOXEN_BLOCK_SHIFT) + BLOCK_BIAS; };
+    return {block_key(coord.at[0], block(x), block(y), block(z)), cell_bit(x, y, z)};
+}
+
+/* Step 1, on zeroed slots. */
+__device__ inline void occupy_cell(const voxen_index_job &job, int32_t row)
+{
+    const Cell cell = cell_of(job, row);
+    const voxen_block_index &index = job.index;
+    uint32_t slot = home_slot(scramble(cell.key), index.slot_count);
+    for (;; slot = next_slot(slot, index.slot_count)) {
+        const uint64_t holder = atomicCAS(&index.slots[slot].key, 0, cell.key);
+        if (holder == 0 || holder == cell.key)
+            break;
+    }
+    atomicOr(&index.slots[slot].cells, 1ULL << cell.bit);
+    job.row_slots[row] = slot;
+}
+
+/* Step 2, for whole thread blocks: the row in a block's lowest cell takes room for all of them. */
+__device__ inline void make_room(const voxen_index_job &job, int32_t row)
+{
+    __shared__ int32_t start;
+    uint32_t slot = 0;
+    int wanted = 0;
+    if (row < job.rows) {
+        slot = job.row_slots[row];
+        const uint64_t cells = job.index.slots[slot].cells;
+        wanted = cells_below(cells, cell_of(job, row).bit) == 0 ? __popcll(cells) : 0;
+    }
+    const Prefix room = block_prefix(wanted);
+    if (threadIdx.x == 0)
+        start = atomicAdd(job.listed, room.total);
+    __syncthreads();
+    if (wanted > 0)
+        block_starts(job.index)[slot] = start + room.before;
+}
+
+/* Step 3. */
+__device__ inline void list_row(const voxen_index_job &job, int32_t row)
+{
+    const uint32_t slot = job.row_slots[row];
+    const int rank = cells_below(job.index.slots[slot].cells, cell_of(job, row).bit);
+    block_rows(job.index)[block_starts(job.index)[slot] + rank] = row;
+}
+
+/* Per thread, what it found of the 2x2x2 blocks around its row. Offsets pick among them at run
+ * time, which registers cannot do. */
+struct NearbyBlocks {
+    uint64_t cells[NEARBY_BLOCKS][BLOCK];
+    int32_t starts[NEARBY_BLOCKS][BLOCK];
+};
+
+/* The neighbours of one row. source() needs all three steps done, and WITH_SOURCES. */
+template <bool WITH_SOURCES>
+class BlockNeighbours {
+public:
+    __device__ BlockNeighbours(const voxen_table_batch &batch, const voxen_table_job &job,
+                               NearbyBlocks &nearby, int32_t row)
+        : index_(job.blocks.index), steps_(batch.steps + job.blocks.first_step), nearby_(nearby)
+    {
+        uint64_t keys[NEARBY_BLOCKS];
+        locate(keys, job.blocks, Coord<SPATIAL_WIDTH>::load(job.coords, row, VOXEN_BLOCK_DIMS));
+        look_up(keys);
+    }
+
+    __device__ uint32_t key_bits(int offset) const { return steps_[offset].key_bits; }
+
+    __device__ bool has(int offset) const
+    {
+        const uint32_t spot = origin_ + steps_[offset].spot;
+        return (spot & FRACTIONS) == 0 &&
+               (nearby_.cells[block_at(spot)][threadIdx.x] >> bit_at(spot) & 1);
+    }
+
+    __device__ int32_t source(int offset) const
+    {
+        const uint32_t spot = origin_ + steps_[offset].spot;
+        const int block = block_at(spot);
+        return block_rows(index_)[nearby_.starts[block][threadIdx.x] +
+                                  cells_below(nearby_.cells[block][threadIdx.x], bit_at(spot))];
+    }
+
+private:
+    static constexpr int FRACTION_BITS = VOXEN_SPOT_FRACTION_BITS, AXIS_BITS = VOXEN_SPOT_AXIS_BITS;
+    static constexpr uint32_t FRACTIONS =
+        ((1 << FRACTION_BITS) - 1) * (1 | 1 << AXIS_BITS | 1 << 2 * AXIS_BITS);
+
+    __device__ static int cell_along(uint32_t spot, int axis)
+    {
+        return spot >> (axis * AXIS_BITS + FRACTION_BITS) & (2 * VOXEN_BLOCK_CELLS - 1);
+    }
+
+    __device__ static int bit_at(uint32_t spot)
+    {
+        return cell_bit(cell_along(spot, 0), cell_along(spot, 1), cell_along(spot, 2));
+    }
+
+    __device__ static int block_at(uint32_t spot)
+    {
+        const auto half = [&](int axis) { return cell_along(spot, axis) >> VOXEN_BLOCK_SHIFT; };
+        return half(0) | half(1) << 1 | half(2) << 2;
+    }
+
+    /* Sets the origin, and the key of each block that the stencil reaches; the others get 0. */
+    __device__ void locate(uint64_t (&keys)[NEARBY_BLOCKS], const voxen_block_search &search,
+                           const Coord<SPATIAL_WIDTH> &coord)
+    {
+        constexpr uint32_t AXIS_LIMIT = 1 << VOXEN_KEY_AXIS_BITS;
+        uint32_t first[VOXEN_BLOCK_DIMS];
+        bool possible = (uint32_t)coord.at[0] >> VOXEN_KEY_BATCH_BITS == 0;
+#pragma unroll
+        for (int axis = 0; axis < VOXEN_BLOCK_DIMS; axis++) {
+            const int shift = search.shift[axis];
+            const int64_t site =
+                (int64_t)coord.at[1 + axis] * search.scale[axis] + search.lowest[axis];
+            const int64_t block = site >> (shift + VOXEN_BLOCK_SHIFT);
+            const uint64_t within = (site & ((int64_t(VOXEN_BLOCK_CELLS) << shift) - 1))
+                                    << FRACTION_BITS;
+            possible &= (uint64_t)(block + BLOCK_BIAS) < AXIS_LIMIT;
+            possible &= within >> shift << shift == within;
+            first[axis] = (uint32_t)block + BLOCK_BIAS;
+            origin_ |= (uint32_t)(within >> shift) << axis * AXIS_BITS;
+        }
+        const int reached = block_at(origin_ + search.reach);
+#pragma unroll
+        for (int i = 0; i < NEARBY_BLOCKS; i++) {
+            const uint32_t x = first[0] + (i & 1), y = first[1] + (i >> 1 & 1),
+                           z = first[2] + (i >> 2);
+            const bool wanted = possible && (i & ~reached) == 0 && (x | y | z) < AXIS_LIMIT;
+            keys[i] = wanted ? block_key(coord.at[0], x, y, z) : 0;
+        }
+    }
+
+    /* All eight searches advance together, so that their loads overlap. */
+    __device__ void look_up(uint64_t (&keys)[NEARBY_BLOCKS])
+    {
+        uint32_t slots[NEARBY_BLOCKS];
+#pragma unroll
+        for (int i = 0; i < NEARBY_BLOCKS; i++) {
+            slots[i] = home_slot(scramble(keys[i]), index_.slot_count);
+            nearby_.cells[i][threadIdx.x] = 0;
+        }
+        for (bool searching = true; searching;) {
+            ulonglong2 found[NEARBY_BLOCKS];
+            int32_t starts[NEARBY_BLOCKS];
+#pragma unroll
+            for (int i = 0; i < NEARBY_BLOCKS; i++) {
+                found[i] = keys[i] ? __ldg(reinterpret_cast<ulonglong2 *>(index_.slots + slots[i]))
+                                   : ulonglong2{};
+                starts[i] = WITH_SOURCES && keys[i] ? __ldg(block_starts(index_) + slots[i]) : 0;
+            }
+            searching = false;
+#pragma unroll
+            for (int i = 0; i < NEARBY_BLOCKS; i++) {
+                if (keys[i] != 0 && found[i].x == keys[i]) {
+                    nearby_.cells[i][threadIdx.x] = found[i].y;
+                    if (WITH_SOURCES)
+                        nearby_.starts[i][threadIdx.x] = starts[i];
+                }
+                if (found[i].x == 0 || found[i].x == keys[i])
+                    keys[i] = 0;
+                slots[i] = next_slot(slots[i], index_.slot_count);
+                searching |= keys[i] != 0;
+            }
+        }
+    }
+
+    const voxen_block_index &index_;
+    const voxen_step *steps_;
+    NearbyBlocks &nearby_;
+    uint32_t origin_ = 0; /* The spot of the row's lowest site. */
+};
+
+} // namespace voxen

@@ -1,0 +1,29 @@
+/* The sizes and limits of the two hash tables over a coordinate set. */
+#ifndef VOXEN_CUDA_COORDS_H
+#define VOXEN_CUDA_COORDS_H
+
+#include "cuda/device.h"
+
+/* The block hash divides coordinates by the tensor stride into cells, and groups 4x4x4 of those
+ * under one 64-bit key: the batch index and three block coordinates. */
+enum {
+    VOXEN_BLOCK_DIMS = 3,
+    VOXEN_BLOCK_SHIFT = 2,
+    VOXEN_BLOCK_CELLS = 1 << VOXEN_BLOCK_SHIFT,
+    VOXEN_KEY_BATCH_BITS = 10,
+    VOXEN_KEY_AXIS_BITS = 18,
+    /* Cells lie strictly between this and its negative, which keeps every key above zero. */
+    VOXEN_CELL_LIMIT = (1 << (VOXEN_KEY_AXIS_BITS - 1 + VOXEN_BLOCK_SHIFT)) - VOXEN_BLOCK_CELLS,
+};
+
+/* A flag of voxen_set_summary: some row has no such key, or the set is not three-dimensional with
+ * powers of two as its tensor stride. */
+enum { VOXEN_SET_UNFIT_FOR_BLOCKS = 1 };
+
+/* Both tables probe linearly, and are at most two thirds full. */
+VOXEN_BOTH_SIDES static inline uint32_t voxen_hash_slots(int64_t rows)
+{
+    return (uint32_t)(rows + rows / 2 + 1);
+}
+
+#endif

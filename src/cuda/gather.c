@@ -1,0 +1,149 @@
+/* Gather-GEMM: choosing a kernel and its tile by the layer's shape. */
+#include "cuda/gather.h"
+
+#include "cuda/primitives.h"
+
+#include <inttypes.h>
+#include <stdio.h>
+#include <stdlib.h>
+
+enum { CHUNK_CHANNELS = 8, MAX_TILE_COLUMNS = 128 };
+
+static voxen_route choose_route(const voxen_context *ctx, const voxen_packed *packed)
+{
+    const voxen_cuda_code code = voxen_cuda(ctx)->code;
+    if (voxen_dtype_size(packed->dtype) != 2 || !voxen_has_mma(code) ||
+        ctx->forced[VOXEN_ROUTE_GATHER_PLAIN])
+        return VOXEN_ROUTE_GATHER_PLAIN;
+    if (ctx->forced[VOXEN_ROUTE_GATHER_WGMMA])
+        return VOXEN_ROUTE_GATHER_WGMMA;
+    if (ctx->forced[VOXEN_ROUTE_GATHER_MMA])
+        return VOXEN_ROUTE_GATHER_MMA;
+    /* The register kernel gathers again for each group of columns, but folds narrow offsets. */
+    if (packed->in_channels <= VOXEN_NARROW_PANEL &&
+        (packed->out_channels <= VOXEN_COLUMN_GROUP ||
+         (packed->in_channels <= VOXEN_NARROW_PANEL / 2 && packed->volume > 1) ||
+         ctx->forced[VOXEN_ROUTE_GATHER_REGISTER]))
+        return VOXEN_ROUTE_GATHER_REGISTER;
+    return code.has_wgmma ? VOXEN_ROUTE_GATHER_WGMMA : VOXEN_ROUTE_GATHER_MMA;
+}
+
+voxen_weight_layout voxen_weight_layout_of(const voxen_packed *packed)
+{
+    voxen_weight_layout layout = {
+        .offset_depth = (int32_t)voxen_round_up(packed->in_channels, VOXEN_NARROW_PANEL),
+        .columns = (int32_t)voxen_round_up(packed->out_channels, VOXEN_COLUMN_GROUP),
+        .swizzled = packed->route != VOXEN_ROUTE_GATHER_REGISTER,
+    };
+    layout.panel_width =
+        layout.offset_depth % VOXEN_WIDE_PANEL == 0 ? VOXEN_WIDE_PANEL : VOXEN_NARROW_PANEL;
+    while (!layout.swizzled && layout.offset_depth > CHUNK_CHANNELS &&
+           layout.offset_depth >= 2 * packed->in_channels)
+        layout.offset_depth /= 2;
+    layout.panels =
+        voxen_ceil_div((int64_t)packed->volume * layout.offset_depth, layout.panel_width);
+    return layout;
+}
+
+void voxen_cuda_plan_packed(voxen_context *ctx, voxen_packed *packed)
+{
+    packed->route = choose_route(ctx, packed);
+    int64_t elements = (int64_t)packed->volume * packed->in_channels * packed->out_channels;
+    if (packed->route != VOXEN_ROUTE_GATHER_PLAIN) {
+        const voxen_weight_layout layout = voxen_weight_layout_of(packed);
+        elements = layout.panels * layout.columns * layout.panel_width;
+    }
+    packed->bytes = (size_t)elements * voxen_dtype_size(packed->dtype);
+}
+
+static int32_t tile_columns(int32_t columns)
+{
+    enum { THREE_GROUPS = 3 * VOXEN_COLUMN_GROUP };
+    if (columns <= MAX_TILE_COLUMNS)
+        return columns;
+    return columns % MAX_TILE_COLUMNS != 0 && columns % THREE_GROUPS == 0 ? THREE_GROUPS
+                                                                          : MAX_TILE_COLUMNS;
+}
+
+/* As many panels as make up to `channels`, but evenly over the steps of an offset. */
+static int32_t panels_per_step(const voxen_weight_layout *layout, int32_t channels)
+{
+    const int32_t panels = layout->offset_depth / layout->panel_width;
+    return (int32_t)voxen_ceil_div(panels, voxen_ceil_div(panels, channels / layout->panel_width));
+}
+
+static voxen_gather_tiling choose_tiling(const voxen_context *ctx, const voxen_gather_job *job)
+{
+    const voxen_weight_layout *layout = &job->layout;
+    const int32_t columns = tile_columns(layout->columns);
+    const int64_t tiles = job->table.strips * voxen_ceil_div(layout->columns, columns);
+    const int32_t multiprocessors = voxen_cuda(ctx)->multiprocessors;
+    const char *tuned = getenv("VOXEN_TUNE_GATHER");
+    voxen_gather_tiling t;
+    if (tuned && sscanf(tuned, "%d,%d,%d,%d", &t.strips, &t.columns, &t.panels_per_step, &t.blocks_per_multiprocessor) == 4) {
+        t.panels_per_step = panels_per_step(layout, t.panels_per_step);
+        return t;
+    }
+    if (columns <= 64)
+        return (voxen_gather_tiling){1, columns, panels_per_step(layout, 64), 3};
+    const int32_t panels = panels_per_step(layout, 128);
+    if (2 * tiles <= multiprocessors && columns == MAX_TILE_COLUMNS)
+        return (voxen_gather_tiling){1, 64, panels, 1};
+    return (voxen_gather_tiling){tiles < 3 * multiprocessors ? 1 : 2, columns, panels, 1};
+}
+
+static voxen_status run_kernel(voxen_context *ctx, voxen_route route, const voxen_gather_job *job)
+{
+    voxen_count_route(ctx, route);
+    switch (route) {
+    case VOXEN_ROUTE_GATHER_WGMMA: {
+        const voxen_gather_tiling tiling = choose_tiling(ctx, job);
+        return voxen_gather_wgmma(ctx, job, &tiling);
+    }
+    case VOXEN_ROUTE_GATHER_MMA:
+        return voxen_gather_mma(ctx, job, tile_columns(job->layout.columns));
+    case VOXEN_ROUTE_GATHER_REGISTER:
+        return voxen_gather_register(ctx, job);
+    default:
+        return voxen_gather_plain(ctx, job);
+    }
+}
+
+voxen_status voxen_cuda_gather_gemm(voxen_context *ctx, const voxen_matrix *out,
+                                    const voxen_matrix *in, const voxen_table *table,
+                                    const voxen_packed *packed, const voxen_epilogue *epilogue)
+{
+    voxen_matrix rows = *in;
+    if (packed->route != VOXEN_ROUTE_GATHER_PLAIN)
+        VOXEN_TRY(voxen_cuda_pad(ctx, &rows, in));
+    const voxen_matrix *residual = epilogue->residual;
+    voxen_gather_job job = {
+        .table = voxen_identity_table(out->rows),
+        .dtype = out->dtype,
+        .in_channels = (int32_t)rows.cols,
+        .out_channels = (int32_t)out->cols,
+        .in = rows.data,
+        .in_stride = rows.stride,
+        .weights = packed->data,
+        .layout = voxen_weight_layout_of(packed),
+        .out = out->data,
+        .out_stride = out->stride,
+        .scale = epilogue->scale,
+        .shift = epilogue->shift,
+        .residual = residual ? residual->data : NULL,
+        .residual_stride = residual ? residual->stride : 0,
+        .relu = epilogue->relu,
+        .in_vectors = voxen_cuda_in_vectors(out) && voxen_cuda_in_vectors(residual) &&
+                      ((uintptr_t)epilogue->scale | (uintptr_t)epilogue->shift) % 16 == 0,
+    };
+    if (table)
+        voxen_view_table(&job.table, table);
+    return run_kernel(ctx, packed->route, &job);
+}
+
+size_t voxen_cuda_gather_gemm_scratch(voxen_context *ctx, const voxen_gemm_shape *shape)
+{
+    (void)ctx;
+    return VOXEN_ALIGNMENT +
+           voxen_cuda_pad_scratch(shape->dtype, shape->target_rows, shape->target_channels);
+}

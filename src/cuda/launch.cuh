@@ -1,0 +1,140 @@
+/* Launching kernels with checked argument types, and cooperation within warps and blocks. */
+#pragma once
+
+#include "cuda/primitives.h"
+
+namespace voxen {
+
+constexpr int WARP = 32;
+constexpr unsigned ALL_LANES = 0xffffffffU;
+constexpr int BLOCK = 256; /* Threads of a kernel that has no reason for another size. */
+
+template <class T>
+struct Exactly {
+    using Type = T;
+};
+
+/* `action` completes "CUDA failed to ...". */
+template <class... Parameters>
+voxen_status launch(voxen_context *ctx, const char *action, void (*kernel)(Parameters...),
+                    voxen_cuda_grid grid, typename Exactly<Parameters>::Type... arguments)
+{
+    void *pointers[] = {&arguments...};
+    return voxen_cuda_launch(ctx, action, (const void *)kernel, &grid, pointers);
+}
+
+/* One thread per item, in `layers` layers. */
+inline voxen_cuda_grid threads_for(int64_t items, int layers = 1)
+{
+    return {dim3((unsigned)voxen_ceil_div(items, BLOCK), layers), dim3(BLOCK), 0};
+}
+
+/* For kernels that stride over their items. */
+inline voxen_cuda_grid striding_over(const voxen_context *ctx, int64_t items)
+{
+    constexpr int BLOCKS_PER_MULTIPROCESSOR = 32;
+    const int64_t most =
+        (int64_t)voxen_cuda(ctx)->multiprocessors * BLOCKS_PER_MULTIPROCESSOR * BLOCK;
+    return threads_for(items < most ? items : most);
+}
+
+template <class T>
+T *scratch(voxen_context *ctx, int64_t count, const char *purpose)
+{
+    return static_cast<T *>(voxen_scratch(ctx, (size_t)count * sizeof(T), purpose));
+}
+
+template <class T>
+__host__ __device__ constexpr T ceil_div(T value, typename Exactly<T>::Type divisor)
+{
+    return (value + divisor - 1) / divisor;
+}
+
+__device__ inline int64_t thread_index()
+{
+    return (int64_t)blockIdx.x * blockDim.x + threadIdx.x;
+}
+
+__device__ inline int64_t thread_count()
+{
+    return (int64_t)gridDim.x * blockDim.x;
+}
+
+__device__ inline int lane_index()
+{
+    return threadIdx.x % WARP;
+}
+
+/* Tells the compiler that a value is the same in all lanes. */
+template <class T>
+__device__ T uniform(T value)
+{
+    return __shfl_sync(ALL_LANES, value, 0);
+}
+
+/* Over aligned groups of LANES lanes, all of which get the result. */
+template <int LANES = WARP, class T>
+__device__ T warp_sum(T value)
+{
+#pragma unroll
+    for (int distance = LANES / 2; distance > 0; distance /= 2)
+        value += __shfl_xor_sync(ALL_LANES, value, distance);
+    return value;
+}
+
+__device__ inline uint32_t warp_or(uint32_t value)
+{
+#if __CUDA_ARCH__ >= 800
+    return __reduce_or_sync(ALL_LANES, value);
+#else
+    for (int distance = WARP / 2; distance > 0; distance /= 2)
+        value |= __shfl_xor_sync(ALL_LANES, value, distance);
+    return value;
+#endif
+}
+
+/* The sum over a one-dimensional block, in a fixed order, for every thread. */
+template <class T>
+__device__ T block_sum(T value)
+{
+    __shared__ T warp_sums[WARP];
+    value = warp_sum(value);
+    __syncthreads();
+    if (lane_index() == 0)
+        warp_sums[threadIdx.x / WARP] = value;
+    __syncthreads();
+    return warp_sum(lane_index() < (int)blockDim.x / WARP ? warp_sums[lane_index()] : T(0));
+}
+
+struct Prefix {
+    int before; /* The sum over the earlier threads. */
+    int total;
+};
+
+__device__ inline Prefix block_prefix(int value)
+{
+    __shared__ int warp_sums[WARP];
+    const int lane = lane_index(), warp = threadIdx.x / WARP;
+    int through = value;
+#pragma unroll
+    for (int distance = 1; distance < WARP; distance *= 2) {
+        const int earlier = __shfl_up_sync(ALL_LANES, through, distance);
+        through += lane >= distance ? earlier : 0;
+    }
+    __syncthreads();
+    if (lane == WARP - 1)
+        warp_sums[warp] = through;
+    __syncthreads();
+    const int sum = lane < (int)blockDim.x / WARP ? warp_sums[lane] : 0;
+    return {through - value + warp_sum(lane < warp ? sum : 0), warp_sum(sum)};
+}
+
+/* Removes the lowest set bit and returns its position. */
+__device__ inline int pop_lowest(uint32_t &bits)
+{
+    const int position = __ffs(bits) - 1;
+    bits &= bits - 1;
+    return position;
+}
+
+} // namespace voxen

@@ -1,0 +1,106 @@
+/* The CUDA back end's primitives, as core/backend.h describes them, and its small services. */
+#ifndef VOXEN_CUDA_PRIMITIVES_H
+#define VOXEN_CUDA_PRIMITIVES_H
+
+#include "cuda/device.h"
+
+#ifdef __cplusplus
+extern "C" {
+#endif
+
+/* service.cu */
+
+/* Runs a kernel that reports the loaded code to the mailbox, and waits for it. */
+cudaError_t voxen_cuda_probe(voxen_cuda_mailbox *mailbox, cudaStream_t stream);
+voxen_status voxen_cuda_idle(voxen_context *ctx, double seconds);
+/* Queues a copy of up to VOXEN_CUDA_MAILBOX_SETS summaries to the mailbox. */
+voxen_status voxen_cuda_post_summaries(voxen_context *ctx, voxen_coord_set *const *sets,
+                                       int32_t count);
+
+/* thrust.cu */
+
+/* ranks[i], for i up to and including `count`, is how many j < i have table[slots[j]] == j. A
+ * negative slot counts as no match. */
+voxen_status voxen_cuda_rank_winners(voxen_context *ctx, int32_t *ranks, const uint32_t *table,
+                                     const int32_t *slots, int32_t count);
+voxen_status voxen_cuda_build_segments(voxen_context *ctx, const voxen_segments *segments);
+
+/* insert.cu, index.cu */
+
+voxen_status voxen_cuda_insert_points(voxen_context *ctx, voxen_coord_set *set, int32_t *unique,
+                                      int32_t *inverse, const voxen_matrix *points,
+                                      const voxen_voxelizer *voxelizer);
+voxen_status voxen_cuda_insert_strided(voxen_context *ctx, voxen_coord_set *const *levels,
+                                       int32_t count, const voxen_coord_set *source);
+voxen_status voxen_cuda_insert_generated(voxen_context *ctx, voxen_coord_set *set,
+                                         const voxen_coord_set *source,
+                                         const voxen_stencil *stencil, const voxen_bounds *bounds);
+/* Builds the set's general hash table unless it has one. */
+voxen_status voxen_cuda_require_index(voxen_context *ctx, voxen_coord_set *set);
+voxen_status voxen_cuda_find(voxen_context *ctx, voxen_coord_set *set, const voxen_matrix *rows,
+                             const voxen_matrix *query);
+
+/* table_plan.c, pair_lists.cu */
+
+voxen_status voxen_cuda_build_neighbours(voxen_context *ctx, voxen_table *const *tables,
+                                         int32_t count);
+voxen_status voxen_cuda_build_pairs(voxen_context *ctx, voxen_table *const *tables, int32_t count);
+voxen_status voxen_cuda_export_neighbours(voxen_context *ctx, const voxen_matrix *out,
+                                          const voxen_table *table);
+
+/* gather.c, pack.cu, pair.c */
+
+void voxen_cuda_plan_packed(voxen_context *ctx, voxen_packed *packed);
+voxen_status voxen_cuda_pack(voxen_context *ctx, const voxen_packed *packed,
+                             const voxen_filter *filter);
+voxen_status voxen_cuda_gather_gemm(voxen_context *ctx, const voxen_matrix *out,
+                                    const voxen_matrix *in, const voxen_table *table,
+                                    const voxen_packed *packed, const voxen_epilogue *epilogue);
+size_t voxen_cuda_gather_gemm_scratch(voxen_context *ctx, const voxen_gemm_shape *shape);
+voxen_status voxen_cuda_pair_gemm(voxen_context *ctx, const voxen_filter *result,
+                                  const voxen_matrix *target, const voxen_matrix *query,
+                                  const voxen_table *table, bool accumulate);
+size_t voxen_cuda_pair_gemm_scratch(voxen_context *ctx, const voxen_gemm_shape *shape);
+
+/* segments.cu, cusparse.c */
+
+voxen_status voxen_cuda_segment_reduce(voxen_context *ctx, const voxen_matrix *out,
+                                       const voxen_matrix *in, const voxen_segments *segments,
+                                       voxen_reduction reduction);
+voxen_status voxen_cuda_segment_spread(voxen_context *ctx, const voxen_matrix *out,
+                                       const voxen_matrix *in, const voxen_segments *segments,
+                                       voxen_reduction reduction);
+/* Fails with VOXEN_ERR_UNSUPPORTED and the reason, the same each time, if cuSPARSE is unusable. */
+voxen_status voxen_cusparse_open(voxen_context *ctx);
+void voxen_cusparse_close(voxen_context *ctx);
+/* Sums the members' rows, each times its value. `sums` has the wide type, `values` that of `in`. */
+voxen_status voxen_cusparse_sum(voxen_context *ctx, const voxen_matrix *sums,
+                                const voxen_matrix *in, const voxen_segments *segments,
+                                const void *values);
+
+/* rows.cu, columns.cu, loss.cu, optimizer.cu */
+
+voxen_status voxen_cuda_affine(voxen_context *ctx, const voxen_matrix *out, const voxen_matrix *in,
+                               const voxen_epilogue *epilogue);
+voxen_status voxen_cuda_relu_gradient(voxen_context *ctx, const voxen_matrix *grad_in,
+                                      const voxen_matrix *grad_out, const voxen_matrix *out);
+/* A 16-bit matrix as tensor-core kernels need it: itself if its rows are whole vectors, or else a
+ * copy in scratch, widened with zeros. */
+voxen_status voxen_cuda_pad(voxen_context *ctx, voxen_matrix *padded, const voxen_matrix *matrix);
+size_t voxen_cuda_pad_scratch(voxen_dtype dtype, int64_t rows, int64_t cols);
+voxen_status voxen_cuda_column_sum(voxen_context *ctx, void *sums, const voxen_matrix *in,
+                                   bool accumulate);
+size_t voxen_cuda_column_sum_scratch(voxen_context *ctx, int64_t rows, int64_t cols);
+voxen_status voxen_cuda_norm_statistics(voxen_context *ctx, const voxen_norm *norm,
+                                        const voxen_matrix *in);
+voxen_status voxen_cuda_norm_gradient(voxen_context *ctx, const voxen_norm_gradient *job);
+voxen_status voxen_cuda_cross_entropy(voxen_context *ctx, const voxen_loss *loss);
+voxen_status voxen_cuda_add_squares(voxen_context *ctx, double *total, const void *values,
+                                    int64_t count, voxen_dtype dtype);
+voxen_status voxen_cuda_adamw(voxen_context *ctx, const voxen_adamw *step);
+
+#ifdef __cplusplus
+}
+#endif
+
+#endif

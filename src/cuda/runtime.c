@@ -1,0 +1,194 @@
+/* Memory, streams and clocks on a GPU. */
+#include "cuda/primitives.h"
+
+/* The largest pitch that two-dimensional copies and fills take. */
+#define MAX_PITCH ((size_t)INT32_MAX)
+
+static void enter(voxen_context *ctx)
+{
+    const voxen_cuda_device *device = voxen_cuda(ctx);
+    device->push_context(device->primary_context);
+}
+
+static void leave(voxen_context *ctx)
+{
+    void *popped;
+    voxen_cuda(ctx)->pop_context(&popped);
+}
+
+static void *allocate(voxen_context *ctx, size_t bytes, void *stream)
+{
+    cudaMemPool_t pool = voxen_cuda(ctx)->pool;
+    void *block = NULL;
+    const cudaError_t error =
+        pool ? cudaMallocFromPoolAsync(&block, bytes, pool, stream) : cudaMalloc(&block, bytes);
+    if (error == cudaSuccess)
+        return block;
+    cudaGetLastError();
+    return NULL;
+}
+
+static void release(voxen_context *ctx, void *block, void *stream)
+{
+    enter(ctx);
+    if ((voxen_cuda(ctx)->pool ? cudaFreeAsync(block, stream) : cudaFree(block)) != cudaSuccess)
+        cudaGetLastError();
+    leave(ctx);
+}
+
+static voxen_status synchronize(voxen_context *ctx)
+{
+    return voxen_cuda_check(ctx, cudaStreamSynchronize(voxen_cuda_stream(ctx)),
+                            "finish the queued work");
+}
+
+static cudaError_t queue_copy(const voxen_copy *copy, cudaStream_t stream)
+{
+    if (copy->rows == 1 ||
+        (copy->to_pitch == copy->row_bytes && copy->from_pitch == copy->row_bytes))
+        return cudaMemcpyAsync(copy->to, copy->from, copy->rows * copy->row_bytes,
+                               cudaMemcpyDefault, stream);
+    if (copy->to_pitch <= MAX_PITCH && copy->from_pitch <= MAX_PITCH)
+        return cudaMemcpy2DAsync(copy->to, copy->to_pitch, copy->from, copy->from_pitch,
+                                 copy->row_bytes, copy->rows, cudaMemcpyDefault, stream);
+    cudaError_t error = cudaSuccess;
+    for (size_t row = 0; row < copy->rows && error == cudaSuccess; row++)
+        error = cudaMemcpyAsync((char *)copy->to + row * copy->to_pitch,
+                                (const char *)copy->from + row * copy->from_pitch, copy->row_bytes,
+                                cudaMemcpyDefault, stream);
+    return error;
+}
+
+static voxen_status copy_rows(voxen_context *ctx, const voxen_copy *copy)
+{
+    ctx->counters.launches++;
+    VOXEN_CUDA_TRY(ctx, queue_copy(copy, voxen_cuda_stream(ctx)), "copy memory");
+    if (copy->kind != VOXEN_COPY_TO_HOST)
+        return VOXEN_OK;
+    ctx->counters.read_backs++;
+    return synchronize(ctx);
+}
+
+static voxen_status fill_rows(voxen_context *ctx, void *data, int byte, size_t pitch,
+                              size_t row_bytes, size_t rows)
+{
+    cudaStream_t stream = voxen_cuda_stream(ctx);
+    ctx->counters.launches++;
+    if (rows > 1 && pitch <= MAX_PITCH)
+        return voxen_cuda_check(ctx, cudaMemset2DAsync(data, pitch, byte, row_bytes, rows, stream),
+                                "fill memory");
+    for (size_t row = 0; row < rows; row++)
+        VOXEN_CUDA_TRY(ctx, cudaMemsetAsync((char *)data + row * pitch, byte, row_bytes, stream),
+                       "fill memory");
+    return VOXEN_OK;
+}
+
+static bool is_capturing(cudaStream_t stream)
+{
+    enum cudaStreamCaptureStatus capture = cudaStreamCaptureStatusNone;
+    cudaStreamIsCapturing(stream, &capture);
+    return capture != cudaStreamCaptureStatusNone;
+}
+
+/* A graph cannot depend on work outside it, so the host waits for that work instead. */
+static cudaError_t finish_outside_capture(cudaStream_t stream)
+{
+    enum cudaStreamCaptureMode mode = cudaStreamCaptureModeRelaxed;
+    cudaThreadExchangeStreamCaptureMode(&mode);
+    const cudaError_t error = cudaStreamSynchronize(stream);
+    cudaThreadExchangeStreamCaptureMode(&mode);
+    return error;
+}
+
+static cudaError_t wait_through_event(cudaStream_t waiter, cudaStream_t other)
+{
+    cudaEvent_t event;
+    cudaError_t error = cudaEventCreateWithFlags(&event, cudaEventDisableTiming);
+    if (error != cudaSuccess)
+        return error;
+    error = cudaEventRecord(event, other);
+    if (error == cudaSuccess)
+        error = cudaStreamWaitEvent(waiter, event, 0);
+    cudaEventDestroy(event);
+    return error;
+}
+
+static bool order_streams(voxen_context *ctx, void *waiter, void *other)
+{
+    enter(ctx);
+    const bool waiter_captures = is_capturing(waiter), other_captures = is_capturing(other);
+    cudaError_t error = cudaSuccess;
+    if (waiter_captures == other_captures)
+        error = wait_through_event(waiter, other);
+    else if (waiter_captures)
+        error = finish_outside_capture(other);
+    cudaGetLastError();
+    leave(ctx);
+    return error == cudaSuccess;
+}
+
+static bool is_reachable(voxen_context *ctx, const void *data)
+{
+    struct cudaPointerAttributes attributes;
+    if (cudaPointerGetAttributes(&attributes, data) != cudaSuccess) {
+        cudaGetLastError();
+        return true; /* The device is lost, which the next launch reports better. */
+    }
+    if (attributes.type == cudaMemoryTypeDevice)
+        return attributes.device == ctx->device.index;
+    return attributes.type != cudaMemoryTypeUnregistered && attributes.devicePointer == data;
+}
+
+static voxen_status fetch_summaries(voxen_context *ctx, voxen_coord_set *const *sets, int32_t count)
+{
+    if (is_capturing(voxen_cuda_stream(ctx)))
+        return voxen_fail(ctx, VOXEN_ERR_UNSUPPORTED,
+                          "a row count cannot be read while the stream is being captured; build "
+                          "and prepare the maps before the capture");
+    for (int32_t first = 0; first < count; first += VOXEN_CUDA_MAILBOX_SETS) {
+        const int32_t left = count - first;
+        const int32_t batch = left < VOXEN_CUDA_MAILBOX_SETS ? left : VOXEN_CUDA_MAILBOX_SETS;
+        VOXEN_TRY(voxen_cuda_post_summaries(ctx, sets + first, batch));
+        ctx->counters.read_backs++;
+        VOXEN_TRY(synchronize(ctx));
+        for (int32_t i = 0; i < batch; i++)
+            sets[first + i]->host = voxen_cuda(ctx)->mailbox->summaries[i];
+    }
+    return VOXEN_OK;
+}
+
+static voxen_status timer_start(voxen_context *ctx, double head_start)
+{
+    if (head_start > 0)
+        VOXEN_TRY(voxen_cuda_idle(ctx, head_start));
+    return voxen_cuda_check(
+        ctx, cudaEventRecord(voxen_cuda(ctx)->timer_events[0], voxen_cuda_stream(ctx)),
+        "start the timer");
+}
+
+static voxen_status timer_stop(voxen_context *ctx, double *seconds)
+{
+    cudaEvent_t *events = voxen_cuda(ctx)->timer_events;
+    float milliseconds;
+    VOXEN_CUDA_TRY(ctx, cudaEventRecord(events[1], voxen_cuda_stream(ctx)), "stop the timer");
+    VOXEN_TRY(synchronize(ctx));
+    VOXEN_CUDA_TRY(ctx, cudaEventElapsedTime(&milliseconds, events[0], events[1]),
+                   "read the timer");
+    *seconds = 1e-3 * milliseconds;
+    return VOXEN_OK;
+}
+
+const voxen_runtime voxen_cuda_runtime = {
+    .enter = enter,
+    .leave = leave,
+    .allocate = allocate,
+    .release = release,
+    .copy = copy_rows,
+    .fill = fill_rows,
+    .synchronize = synchronize,
+    .order_streams = order_streams,
+    .is_reachable = is_reachable,
+    .fetch_summaries = fetch_summaries,
+    .timer_start = timer_start,
+    .timer_stop = timer_stop,
+};
