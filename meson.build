@@ -8,6 +8,7 @@ project(
 )
 
 cc = meson.get_compiler('c')
+fs = import('fs')
 pkgconfig = import('pkgconfig')
 
 # Contraction stays off so that a result does not depend on the compiler's choice of FMAs.
@@ -32,7 +33,8 @@ subdir('src')
 
 jansson_dep = dependency('jansson', required: get_option('io'))
 png_dep = dependency('libpng', required: get_option('io'))
-has_io = jansson_dep.found() and png_dep.found()
+stb_dep = dependency('stb', required: get_option('io'), include_type: 'system')
+has_io = jansson_dep.found() and png_dep.found() and stb_dep.found()
 if has_io
   subdir('src/io')
   subdir('tools')
@@ -40,7 +42,13 @@ if has_io
   voxen_command = executable(
     'voxen',
     command_sources,
-    dependencies: [voxen_dep, voxen_io_dep, jansson_dep, math_dep, threads_dep],
+    dependencies: [
+      voxen_io_dep,
+      jansson_dep,
+      stb_dep.partial_dependency(compile_args: true, includes: true), # Only its font, a header.
+      math_dep,
+      threads_dep,
+    ],
     install: true,
     install_rpath: '$ORIGIN/..' / get_option('libdir'),
   )

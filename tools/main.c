@@ -12,9 +12,12 @@ typedef struct subcommand {
 } subcommand;
 
 static const subcommand subcommands[] = {
+    {"demo", command_demo, "train on simulated scans and label an unseen one"},
     {"train", command_train, "train a network on labelled clouds"},
+    {"segment", command_segment, "label every point of a cloud"},
     {"eval", command_eval, "score a model on labelled clouds"},
     {"info", command_info, "describe a cloud"},
+    {"bench", command_bench, "time layers, maps and a network"},
     {NULL, NULL, NULL},
 };
 

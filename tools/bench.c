@@ -1,0 +1,171 @@
+/* voxen bench */
+#include <inttypes.h>
+#include <stdlib.h>
+#include <string.h>
+
+#include "bench/bench.h"
+#include "commands.h"
+
+/* What an H100 SXM sustains on dense 16-bit products, and from its memory. */
+static const double gpu_flop_rate = 790e12, gpu_byte_rate = 3.0e12;
+
+enum { DENSE_ROWS = 1 << 15, DENSE_CHANNELS = 512 };
+
+typedef struct bench_request {
+    const char *folder, *part, *workload, *dtype;
+    double teraflops, terabytes;
+    cli_device device;
+    bool json;
+} bench_request;
+
+static const struct {
+    const char *name;
+    cli_status (*run)(bench *run, const workload *load);
+} parts[] = {{"layers", bench_layers}, {"maps", bench_maps}, {"network", bench_network}};
+
+static bool is_chosen(const char *choice, const char *name)
+{
+    return !choice || strcmp(choice, name) == 0;
+}
+
+static cli_status parse(bench_request *request, voxen_dtype *dtype, int argc, char **argv)
+{
+    const cli_option options[] = {
+        {"--data", "DIR", "the folder of real scans (default: simulate some)",
+         .text = &request->folder},
+        {"--only", "PART", "layers, maps, network or stream", .text = &request->part},
+        {"--workload", "NAME", "kitti, street or room4, with --data", .text = &request->workload},
+        {"--dtype", "TYPE", "f16, bf16 or f32 (default: f16 on a GPU, else f32)",
+         .text = &request->dtype},
+        {"--tflops", "RATE", "the floors' arithmetic, in 10^12 FLOP/s", .number = &request->teraflops,
+         .min = 1e-6, .max = 1e6},
+        {"--tbps", "RATE", "the floors' memory traffic, in 10^12 bytes/s",
+         .number = &request->terabytes, .min = 1e-6, .max = 1e6},
+    };
+    cli_syntax syntax = {
+        "Times single layers, map building and MinkUNet34C, each beside its floor: the\n"
+        "time that its useful arithmetic or its memory traffic alone would take. The\n"
+        "rates default to an H100's on a GPU, and are measured on a CPU.",
+        options, COUNT_OF(options), &request->json, &request->device};
+    CLI_TRY(cli_parse(&syntax, argc, argv));
+
+    bool known = is_chosen(request->part, "stream");
+    for (int i = 0; i < COUNT_OF(parts); i++)
+        known |= is_chosen(request->part, parts[i].name);
+    if (!known)
+        return cli_misuse("--only takes layers, maps, network or stream, not '%s'", request->part);
+    for (*dtype = VOXEN_F32; *dtype <= VOXEN_BF16; (*dtype)++)
+        if (is_chosen(request->dtype, voxen_dtype_name(*dtype)))
+            return CLI_OK;
+    return cli_misuse("--dtype takes f16, bf16 or f32, not '%s'", request->dtype);
+}
+
+typedef struct dense_job {
+    voxen_context *ctx;
+    voxen_matrix in, out, weights;
+} dense_job;
+
+static cli_status multiply(void *state, int index)
+{
+    (void)index;
+    const dense_job *job = state;
+    voxen_weights weights = voxen_weights_from_matrix(&job->weights, 1);
+    return cli_check(job->ctx, voxen_conv_forward(job->ctx, NULL, &job->out, &job->in, &weights, NULL));
+}
+
+static cli_status copy(void *state, int index)
+{
+    (void)index;
+    const dense_job *job = state;
+    return cli_check(job->ctx, voxen_matrix_copy(job->ctx, &job->out, &job->in));
+}
+
+/* From a large dense product and a large copy. */
+static cli_status measure_rates(bench *run)
+{
+    const double elements = (double)DENSE_ROWS * DENSE_CHANNELS;
+    float *values = bench_random_values((int64_t)elements, 0);
+    if (!values)
+        return cli_no_memory();
+    dense_job job = {run->ctx, voxen_host_matrix(values, DENSE_ROWS, DENSE_CHANNELS, VOXEN_F32),
+                     .weights = voxen_host_matrix(values, DENSE_CHANNELS, DENSE_CHANNELS, VOXEN_F32)};
+    double product_seconds = 1, copy_seconds = 1;
+    cli_status status = bench_allocate(run, &job.out, DENSE_ROWS, DENSE_CHANNELS, VOXEN_F32);
+    if (status == CLI_OK)
+        status = bench_device_time(run, &product_seconds, (timed_work){NULL, multiply, &job, 1});
+    if (status == CLI_OK)
+        status = bench_device_time(run, &copy_seconds, (timed_work){NULL, copy, &job, 1});
+    run->flop_rate = 2 * elements * DENSE_CHANNELS / product_seconds;
+    run->byte_rate = 2 * elements * sizeof(float) / copy_seconds;
+    bench_free(run, 0);
+    free(values);
+    return status;
+}
+
+static cli_status set_up(bench *run, const bench_request *request)
+{
+    voxen_context_options host = {sizeof host, .threads = request->device.threads};
+    voxen_error error;
+    CLI_TRY(cli_open_device(&run->ctx, &request->device));
+    if (voxen_context_create(&run->host, &host, &error) != VOXEN_OK)
+        return cli_fail("%s", error.message);
+    CLI_TRY(bench_load(run, request->folder));
+    if (voxen_context_backend(run->ctx) == VOXEN_BACKEND_CUDA) {
+        run->dtype = request->dtype ? run->dtype : VOXEN_F16;
+        run->flop_rate = gpu_flop_rate;
+        run->byte_rate = gpu_byte_rate;
+    } else {
+        CLI_TRY(measure_rates(run));
+    }
+    if (request->teraflops > 0)
+        run->flop_rate = 1e12 * request->teraflops;
+    if (request->terabytes > 0)
+        run->byte_rate = 1e12 * request->terabytes;
+    fprintf(stderr, "Type: %s. Floors: %.3g TFLOP/s and %.3g TB/s\n", voxen_dtype_name(run->dtype),
+            run->flop_rate / 1e12, run->byte_rate / 1e12);
+
+    bool found = false;
+    for (int i = 0; i < run->workload_count; i++) {
+        const workload *load = &run->workloads[i];
+        fprintf(stderr, "Workload %s: %" PRId64 " voxels\n", load->name, load->voxels.rows);
+        found |= is_chosen(request->workload, load->name);
+    }
+    return found ? CLI_OK : cli_misuse("there is no workload '%s'", request->workload);
+}
+
+static cli_status run_parts(bench *run, const bench_request *request)
+{
+    CLI_TRY(set_up(run, request));
+    run->results = request->json ? json_array() : NULL;
+    if (request->json && !run->results)
+        return cli_no_memory();
+    if (!request->json)
+        printf("%-30s %-10s %8s %12s %12s %7s %9s\n", "Measure", "Workload", "Channels", "Time, us",
+               "Floor, us", "Ratio", "Peak, MiB");
+    for (int part = 0; part < COUNT_OF(parts); part++)
+        for (int i = 0; i < run->workload_count; i++)
+            if (is_chosen(request->part, parts[part].name) &&
+                is_chosen(request->workload, run->workloads[i].name))
+                CLI_TRY(parts[part].run(run, &run->workloads[i]));
+    if (is_chosen(request->part, "stream"))
+        CLI_TRY(bench_stream(run));
+    if (!request->json)
+        return CLI_OK;
+    return cli_print_json(json_pack("{ss ss sf sf sO}", "device", voxen_context_description(run->ctx),
+                                    "dtype", voxen_dtype_name(run->dtype), "tflops",
+                                    run->flop_rate / 1e12, "tbps", run->byte_rate / 1e12, "results",
+                                    run->results));
+}
+
+cli_status command_bench(int argc, char **argv)
+{
+    bench_request request = {0};
+    bench run = {0};
+    CLI_TRY(parse(&request, &run.dtype, argc, argv));
+    cli_status status = run_parts(&run, &request);
+    json_decref(run.results);
+    bench_unload(&run);
+    voxen_context_destroy(run.host);
+    voxen_context_destroy(run.ctx);
+    return status;
+}

@@ -1,0 +1,181 @@
+/* The clouds that are timed: real scans from a folder, or simulated ones. */
+#include "bench.h"
+
+#include <limits.h>
+#include <math.h>
+#include <stdlib.h>
+#include <string.h>
+#include <unistd.h>
+
+#include "../pipeline/dataset.h"
+#include "../simulator/street.h"
+
+enum { SIMULATED_SCANS = 5, SIMULATED_COLUMNS = 2048, NPY_PREAMBLE = 10 };
+
+static const double street_voxel = 0.05;
+
+/* Files of float32 rows that begin with x, y and z. */
+typedef struct scan_file {
+    const char *workload, *name;
+    int columns;
+    double voxel_size;
+    int copies; /* As a batch, each turned 30 degrees further about z. */
+} scan_file;
+
+static const scan_file scan_files[MAX_WORKLOADS] = {
+    {"kitti", "kitti_000000.bin", 4, 0.05, 1},
+    {"street", "street.npy", 3, 0.1, 1},
+    {"room4", "scannet.bin", 6, 0.05, 4},
+};
+
+static cli_status keep_voxels(voxen_context *host, workload *load, voxen_map *map)
+{
+    voxen_matrix voxels;
+    CLI_TRY_ENGINE(host, voxen_map_coordinates(host, map, &voxels));
+    if (voxels.rows == 0)
+        return cli_fail("the workload %s has no points", load->name);
+    CLI_TRY_ENGINE(host,
+                   voxen_matrix_allocate(host, &load->voxels, voxels.rows, voxels.cols, VOXEN_I32));
+    return cli_check(host, voxen_matrix_copy(host, &load->voxels, &voxels));
+}
+
+static cli_status voxelize(voxen_context *host, workload *load, const voxen_cloud *cloud,
+                           double voxel_size, int copies)
+{
+    int64_t count = voxen_cloud_points(cloud);
+    float(*points)[COORDINATE_WIDTH] = cli_array(count * copies, sizeof *points);
+    if (!points)
+        return cli_no_memory();
+    for (int copy = 0; copy < copies; copy++) {
+        double cosine = cos(copy * M_PI / 6), sine = sin(copy * M_PI / 6);
+        for (int64_t i = 0; i < count; i++) {
+            const double *from = voxen_cloud_positions(cloud) + SPACE_DIMS * i;
+            const float to[] = {(float)copy, (float)(cosine * from[0] - sine * from[1]),
+                                (float)(sine * from[0] + cosine * from[1]), (float)from[2]};
+            memcpy(points[copy * count + i], to, sizeof to);
+        }
+    }
+    voxen_matrix matrix = voxen_host_matrix(points, count * copies, COORDINATE_WIDTH, VOXEN_F32);
+    voxen_insert_options options = {sizeof options, .voxel_size = {voxel_size, voxel_size, voxel_size}};
+    voxen_manager *manager = NULL;
+    voxen_map *map = NULL;
+    voxen_status status = voxen_manager_create(host, &manager, SPACE_DIMS);
+    if (status == VOXEN_OK)
+        status = voxen_map_insert(host, manager, &map, NULL, &matrix, &options);
+    cli_status kept = status == VOXEN_OK ? keep_voxels(host, load, map) : cli_check(host, status);
+    voxen_map_release(map);
+    voxen_manager_release(manager);
+    free(points);
+    return kept;
+}
+
+/* Where the rows start: after the header of a version 1 .npy file, or at once. */
+static long rows_start(FILE *file)
+{
+    unsigned char start[NPY_PREAMBLE];
+    if (fread(start, sizeof start, 1, file) != 1 || memcmp(start, "\x93NUMPY\x01", 7) != 0)
+        return 0;
+    return NPY_PREAMBLE + start[8] + 256L * start[9];
+}
+
+static bool read_rows(voxen_cloud **cloud, FILE *file, int columns)
+{
+    long start = rows_start(file), row_bytes = columns * (long)sizeof(float);
+    long bytes = fseek(file, 0, SEEK_END) == 0 ? ftell(file) - start : -1;
+    if (bytes < 0 || bytes % row_bytes != 0 || fseek(file, start, SEEK_SET) != 0 ||
+        voxen_cloud_create(cloud, bytes / row_bytes, NULL) != VOXEN_OK)
+        return false;
+    for (int64_t i = 0; i < bytes / (long)sizeof(float); i++) {
+        float value;
+        if (fread(&value, sizeof value, 1, file) != 1)
+            return false;
+        if (i % columns < SPACE_DIMS)
+            voxen_cloud_positions(*cloud)[i / columns * SPACE_DIMS + i % columns] = value;
+    }
+    return true;
+}
+
+static cli_status load_file(bench *run, const char *folder, const scan_file *scan)
+{
+    char path[PATH_MAX];
+    snprintf(path, sizeof path, "%s/scans/%s", folder, scan->name);
+    if (access(path, F_OK) != 0)
+        snprintf(path, sizeof path, "%s/%s", folder, scan->name);
+    FILE *file = fopen(path, "rb");
+    if (!file) {
+        fprintf(stderr, "Leaving out %s: cannot read %s\n", scan->workload, path);
+        return CLI_OK;
+    }
+    voxen_cloud *cloud = NULL;
+    workload *load = &run->workloads[run->workload_count++];
+    load->name = scan->workload;
+    cli_status status = read_rows(&cloud, file, scan->columns)
+                            ? voxelize(run->host, load, cloud, scan->voxel_size, scan->copies)
+                            : cli_fail("%s: expected rows of %d float32 values", path, scan->columns);
+    voxen_cloud_destroy(cloud);
+    fclose(file);
+    return status;
+}
+
+/* Takes the cloud. */
+static cli_status add_scan(bench *run, workload *load, const char *name, voxen_cloud *cloud)
+{
+    load->name = name;
+    cli_status status = voxelize(run->host, load, cloud, street_voxel, 1);
+    voxen_cloud_destroy(cloud);
+    return status;
+}
+
+static cli_status load_stream(bench *run, const char *folder)
+{
+    char path[PATH_MAX];
+    snprintf(path, sizeof path, "%s/kitti", folder);
+    if (access(path, F_OK) != 0)
+        snprintf(path, sizeof path, "%s/../kitti", folder);
+    if (access(path, F_OK) != 0)
+        return CLI_OK;
+    dataset set = {0};
+    cli_status status = dataset_find(&set, path);
+    for (int64_t i = 0; status == CLI_OK && i < set.count && i < MAX_STREAM_SCANS; i++) {
+        voxen_cloud *cloud;
+        voxen_error error;
+        status = voxen_cloud_read(&cloud, set.entries[i].path, NULL, &error) == VOXEN_OK
+                     ? add_scan(run, &run->stream[run->stream_count++], "stream", cloud)
+                     : cli_fail("%s", error.message);
+    }
+    dataset_free(&set);
+    return status;
+}
+
+static cli_status simulate(bench *run)
+{
+    for (int i = 0; i <= SIMULATED_SCANS; i++) {
+        voxen_cloud *cloud;
+        CLI_TRY(street_scan(&cloud, (uint64_t)i, SIMULATED_COLUMNS));
+        workload *load =
+            i == 0 ? &run->workloads[run->workload_count++] : &run->stream[run->stream_count++];
+        CLI_TRY(add_scan(run, load, "simulated", cloud));
+    }
+    return CLI_OK;
+}
+
+cli_status bench_load(bench *run, const char *folder)
+{
+    if (!folder)
+        return simulate(run);
+    for (int i = 0; i < MAX_WORKLOADS; i++)
+        CLI_TRY(load_file(run, folder, &scan_files[i]));
+    if (run->workload_count == 0)
+        return cli_fail("%s holds none of the benchmark's scans; leave out --data to use simulated "
+                        "ones",
+                        folder);
+    return load_stream(run, folder);
+}
+
+void bench_unload(bench *run)
+{
+    for (int i = 0; i < run->workload_count; i++)
+        voxen_matrix_free(run->host, &run->workloads[i].voxels);
+    for (int i = 0; i < run->stream_count; i++)
+        voxen_matrix_free(run->host, &run->stream[i].voxels);
+}

@@ -1,0 +1,125 @@
+/* voxen demo */
+#include <errno.h>
+#include <inttypes.h>
+#include <limits.h>
+#include <stdlib.h>
+#include <string.h>
+#include <sys/stat.h>
+
+#include "commands.h"
+#include "picture/figure.h"
+#include "pipeline/scores.h"
+#include "pipeline/trainer.h"
+#include "simulator/street.h"
+
+enum { TRAINING_SCENES = 24, UNSEEN_SEED = 1000, LIDAR_COLUMNS = 1024, DEFAULT_STEPS = 250 };
+enum { MODEL_FILE, CLOUD_FILE, PICTURE_FILE, FILE_COUNT };
+
+static const char *const file_names[FILE_COUNT] = {"model.safetensors", "prediction.ply",
+                                                   "prediction.png"};
+
+typedef struct demo {
+    recipe plan;
+    cli_device device;
+    bool json;
+    char paths[FILE_COUNT][PATH_MAX];
+    voxen_context *ctx;
+    voxen_net *net;
+    voxen_model *model;
+    dataset train, unseen;
+    int32_t *classes;
+} demo;
+
+static cli_status prepare_folder(demo *run, const char *folder)
+{
+    if (mkdir(folder, ACCESSPERMS) != 0 && errno != EEXIST)
+        return cli_fail("%s: cannot create the folder: %s", folder, strerror(errno));
+    for (int i = 0; i < FILE_COUNT; i++) {
+        if (snprintf(run->paths[i], PATH_MAX, "%s/%s", folder, file_names[i]) >= PATH_MAX)
+            return cli_fail("%s: the path is too long", folder);
+        CLI_TRY(cli_check_output(run->paths[i], NULL));
+    }
+    return CLI_OK;
+}
+
+/* The street preset, made light enough for a laptop's CPU. */
+static cli_status parse(demo *run, int argc, char **argv)
+{
+    const char *folder = "voxen-demo";
+    recipe *plan = &run->plan;
+    CLI_TRY(recipe_from_preset(plan, "semantickitti"));
+    plan->network = "small";
+    plan->model.voxel_size = 0.15;
+    plan->steps = DEFAULT_STEPS;
+    plan->learning_rate = 1e-2;
+    plan->augment = (augmentation){.sectors = 2, .scale = 0.05, .shift = 0.5, .dropout = 0.1};
+    const cli_option options[] = {
+        {"--out", "DIR", "the folder for the results (default: voxen-demo)", .text = &folder},
+        {"--steps", "N", "training steps (default: 250)", .integer = &plan->steps, .min = 1,
+         .max = INT32_MAX},
+    };
+    cli_syntax syntax = {"Trains a small U-Net on simulated LiDAR scans of streets, labels a street it has\n"
+                         "not seen, and writes the model, the labelled cloud and a picture.",
+                         options, COUNT_OF(options), &run->json, &run->device};
+    CLI_TRY(cli_parse(&syntax, argc, argv));
+    return prepare_folder(run, folder);
+}
+
+static cli_status simulate(dataset *set, uint64_t first_seed, int scenes)
+{
+    for (int i = 0; i < scenes; i++) {
+        voxen_cloud *cloud;
+        CLI_TRY(street_scan(&cloud, first_seed + (uint64_t)i, LIDAR_COLUMNS));
+        CLI_TRY(dataset_add(set, "a simulated scan", cloud));
+    }
+    return dataset_load(set);
+}
+
+static cli_status write_results(demo *run)
+{
+    const sample *scan = &run->unseen.entries[0].kept;
+    const voxen_model_info *info = voxen_model_get_info(run->model);
+    CLI_TRY(predict_classes(run->ctx, run->model, &run->classes, scan->cloud, "the unseen scan"));
+    CLI_TRY(predict_write(run->paths[CLOUD_FILE], scan->cloud, run->classes, info));
+    figure content = {scan->cloud, info, run->classes, scan->classes,
+                      "Truth: a simulated scan that the network has not seen"};
+    CLI_TRY(figure_write(run->paths[PICTURE_FILE], &content));
+    for (int i = 0; i < FILE_COUNT; i++)
+        fprintf(stderr, "Wrote %s\n", run->paths[i]);
+    return CLI_OK;
+}
+
+static cli_status run_demo(demo *run)
+{
+    double started = cli_seconds();
+    CLI_TRY(cli_open_device(&run->ctx, &run->device));
+    CLI_TRY(simulate(&run->train, 0, TRAINING_SCENES));
+    CLI_TRY(simulate(&run->unseen, UNSEEN_SEED, 1));
+    fprintf(stderr,
+            "Data: %d simulated street scans (%" PRId64 " points) to learn from, and one to score. "
+            "Real scans are harder.\n",
+            TRAINING_SCENES, run->train.points);
+
+    CLI_TRY(recipe_create_network(run->ctx, &run->net, &run->plan));
+    training_job job = {&run->plan, &run->train, run->paths[MODEL_FILE],
+                        .threads = run->device.threads};
+    CLI_TRY(train_model(run->ctx, run->net, &job));
+    CLI_TRY(predict_open_model(run->ctx, &run->model, run->paths[MODEL_FILE]));
+    CLI_TRY(write_results(run));
+    return report_scores(run->ctx, run->model, &run->unseen, run->json,
+                         json_pack("{sb sf}", "simulated", 1, "seconds", cli_seconds() - started));
+}
+
+cli_status command_demo(int argc, char **argv)
+{
+    demo run = {.train.model = &run.plan.model, .unseen.model = &run.plan.model};
+    CLI_TRY(parse(&run, argc, argv));
+    cli_status status = run_demo(&run);
+    free(run.classes);
+    dataset_free(&run.train);
+    dataset_free(&run.unseen);
+    voxen_model_destroy(run.model);
+    voxen_net_destroy(run.net);
+    voxen_context_destroy(run.ctx);
+    return status;
+}
