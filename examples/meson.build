@@ -1,0 +1,9 @@
+example_programs = [
+  executable('convolution', 'convolution.c', dependencies: voxen_dep),
+  executable(
+    'training_loop',
+    'training_loop.c',
+    c_args: cudart_dep.found() ? ['-DWITH_CUDA'] : [],
+    dependencies: [voxen_dep, cudart_dep],
+  ),
+]

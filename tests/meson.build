@@ -1,21 +1,13 @@
 test_sources = files(
-  'harness/allocator.c',
-  'harness/cloud.c',
-  'harness/compare.c',
-  'harness/harness.c',
-  'harness/matrix.c',
-  'harness/routes.c',
-  'harness/self_test.c',
-)
-
-# Engine
-test_sources += files(
   'engine/golden.c',
   'engine/layer.c',
   'engine/model.c',
+  'engine/test_bad_input.c',
   'engine/test_context.c',
   'engine/test_conv.c',
   'engine/test_conv_shapes.c',
+  'engine/test_cpu.c',
+  'engine/test_cpu_rows.c',
   'engine/test_golden.c',
   'engine/test_insert.c',
   'engine/test_kernel_map.c',
@@ -24,27 +16,40 @@ test_sources += files(
   'engine/test_smoke.c',
   'engine/test_streams.c',
   'engine/voxels.c',
-)
-
-# Networks
-test_sources += files(
+  'harness/allocator.c',
+  'harness/cloud.c',
+  'harness/compare.c',
+  'harness/files.c',
+  'harness/harness.c',
+  'harness/matrix.c',
+  'harness/routes.c',
+  'harness/self_test.c',
+  'io/test_clouds.c',
+  'io/test_command.c',
+  'io/test_models.c',
   'net/graphs.c',
   'net/interpreter.c',
   'net/support.c',
   'net/test_passes.c',
   'net/test_rows.c',
   'net/test_runs.c',
+  'net/test_train.c',
 )
 
-# CPU back end
-test_sources += files('test_cpu.c', 'test_cpu_rows.c')
+test_program = executable(
+  'voxen-tests',
+  test_sources,
+  c_args: '-DTEST_DEFAULT_SHARED="@0@"'.format(meson.project_source_root() / '..' / 'shared'),
+  dependencies: [voxen_io_dep, criterion_dep, jansson_dep, math_dep, threads_dep, cc.find_library('dl')],
+)
+test('criterion', test_program, depends: [voxen_command, example_programs], is_parallel: false, timeout: 3600)
 
-# Files and the command
-
-test_args = ['-DTEST_DEFAULT_SHARED="@0@"'.format(meson.project_source_root() / '..' / 'shared')]
-test_deps = [voxen_dep, criterion_dep, jansson_dep, math_dep, threads_dep]
-test_deps += cc.find_library('dl', required: false)
-test_deps += get_variable('voxen_io_dep', [])
-
-test_program = executable('voxen-tests', test_sources, c_args: test_args, dependencies: test_deps)
-test('criterion', test_program, suite: 'criterion', is_parallel: false, timeout: 3600)
+# A sanitized library needs more than the C runtime, and cannot be linked by a plain program.
+if get_option('b_sanitize') == 'none' and get_option('default_library') != 'static'
+  test(
+    'installed',
+    find_program('package/installed'),
+    args: [meson.project_source_root(), meson.project_build_root()],
+    timeout: 300,
+  )
+endif

@@ -9,8 +9,6 @@
 /* What an H100 SXM sustains on dense 16-bit products, and from its memory. */
 static const double gpu_flop_rate = 790e12, gpu_byte_rate = 3.0e12;
 
-enum { DENSE_ROWS = 1 << 15, DENSE_CHANNELS = 512 };
-
 typedef struct bench_request {
     const char *folder, *part, *workload, *dtype;
     double teraflops, terabytes;
@@ -37,8 +35,8 @@ static cli_status parse(bench_request *request, voxen_dtype *dtype, int argc, ch
         {"--workload", "NAME", "kitti, street or room4, with --data", .text = &request->workload},
         {"--dtype", "TYPE", "f16, bf16 or f32 (default: f16 on a GPU, else f32)",
          .text = &request->dtype},
-        {"--tflops", "RATE", "the floors' arithmetic, in 10^12 FLOP/s", .number = &request->teraflops,
-         .min = 1e-6, .max = 1e6},
+        {"--tflops", "RATE", "the floors' arithmetic, in 10^12 FLOP/s",
+         .number = &request->teraflops, .min = 1e-6, .max = 1e6},
         {"--tbps", "RATE", "the floors' memory traffic, in 10^12 bytes/s",
          .number = &request->terabytes, .min = 1e-6, .max = 1e6},
     };
@@ -60,48 +58,6 @@ static cli_status parse(bench_request *request, voxen_dtype *dtype, int argc, ch
     return cli_misuse("--dtype takes f16, bf16 or f32, not '%s'", request->dtype);
 }
 
-typedef struct dense_job {
-    voxen_context *ctx;
-    voxen_matrix in, out, weights;
-} dense_job;
-
-static cli_status multiply(void *state, int index)
-{
-    (void)index;
-    const dense_job *job = state;
-    voxen_weights weights = voxen_weights_from_matrix(&job->weights, 1);
-    return cli_check(job->ctx, voxen_conv_forward(job->ctx, NULL, &job->out, &job->in, &weights, NULL));
-}
-
-static cli_status copy(void *state, int index)
-{
-    (void)index;
-    const dense_job *job = state;
-    return cli_check(job->ctx, voxen_matrix_copy(job->ctx, &job->out, &job->in));
-}
-
-/* From a large dense product and a large copy. */
-static cli_status measure_rates(bench *run)
-{
-    const double elements = (double)DENSE_ROWS * DENSE_CHANNELS;
-    float *values = bench_random_values((int64_t)elements, 0);
-    if (!values)
-        return cli_no_memory();
-    dense_job job = {run->ctx, voxen_host_matrix(values, DENSE_ROWS, DENSE_CHANNELS, VOXEN_F32),
-                     .weights = voxen_host_matrix(values, DENSE_CHANNELS, DENSE_CHANNELS, VOXEN_F32)};
-    double product_seconds = 1, copy_seconds = 1;
-    cli_status status = bench_allocate(run, &job.out, DENSE_ROWS, DENSE_CHANNELS, VOXEN_F32);
-    if (status == CLI_OK)
-        status = bench_device_time(run, &product_seconds, (timed_work){NULL, multiply, &job, 1});
-    if (status == CLI_OK)
-        status = bench_device_time(run, &copy_seconds, (timed_work){NULL, copy, &job, 1});
-    run->flop_rate = 2 * elements * DENSE_CHANNELS / product_seconds;
-    run->byte_rate = 2 * elements * sizeof(float) / copy_seconds;
-    bench_free(run, 0);
-    free(values);
-    return status;
-}
-
 static cli_status set_up(bench *run, const bench_request *request)
 {
     voxen_context_options host = {sizeof host, .threads = request->device.threads};
@@ -115,7 +71,7 @@ static cli_status set_up(bench *run, const bench_request *request)
         run->flop_rate = gpu_flop_rate;
         run->byte_rate = gpu_byte_rate;
     } else {
-        CLI_TRY(measure_rates(run));
+        CLI_TRY(bench_measure_cpu(run));
     }
     if (request->teraflops > 0)
         run->flop_rate = 1e12 * request->teraflops;
@@ -151,10 +107,10 @@ static cli_status run_parts(bench *run, const bench_request *request)
         CLI_TRY(bench_stream(run));
     if (!request->json)
         return CLI_OK;
-    return cli_print_json(json_pack("{ss ss sf sf sO}", "device", voxen_context_description(run->ctx),
-                                    "dtype", voxen_dtype_name(run->dtype), "tflops",
-                                    run->flop_rate / 1e12, "tbps", run->byte_rate / 1e12, "results",
-                                    run->results));
+    return cli_print_json(json_pack("{ss ss sf sf sO}", "device",
+                                    voxen_context_description(run->ctx), "dtype",
+                                    voxen_dtype_name(run->dtype), "tflops", run->flop_rate / 1e12,
+                                    "tbps", run->byte_rate / 1e12, "results", run->results));
 }
 
 cli_status command_bench(int argc, char **argv)

@@ -58,9 +58,10 @@ static cli_status parse(demo *run, int argc, char **argv)
         {"--steps", "N", "training steps (default: 250)", .integer = &plan->steps, .min = 1,
          .max = INT32_MAX},
     };
-    cli_syntax syntax = {"Trains a small U-Net on simulated LiDAR scans of streets, labels a street it has\n"
-                         "not seen, and writes the model, the labelled cloud and a picture.",
-                         options, COUNT_OF(options), &run->json, &run->device};
+    cli_syntax syntax = {
+        "Trains a small U-Net on simulated LiDAR scans of streets, labels a street it has\n"
+        "not seen, and writes the model, the labelled cloud and a picture.",
+        options, COUNT_OF(options), &run->json, &run->device};
     CLI_TRY(cli_parse(&syntax, argc, argv));
     return prepare_folder(run, folder);
 }

@@ -3,6 +3,7 @@ command_sources = files(
   'bench/layers.c',
   'bench/maps.c',
   'bench/network.c',
+  'bench/rates.c',
   'bench/support.c',
   'bench/workloads.c',
   'cli.c',

@@ -11,7 +11,8 @@ constexpr bool IN_SM80_CODE = true;
 constexpr bool IN_SM80_CODE = false;
 #endif
 
-namespace voxen {
+namespace voxen
+{
 
 /* Starts copying a chunk to shared memory, or zeros if it is not `present`. */
 __device__ inline void copy_chunk(uint32_t to, const void *from, bool present = true)

@@ -4,7 +4,8 @@
 #include "cuda/coords.cuh"
 #include "cuda/table_build.h"
 
-namespace voxen {
+namespace voxen
+{
 
 constexpr int BLOCK_BIAS = 1 << (VOXEN_KEY_AXIS_BITS - 1);
 constexpr int NEARBY_BLOCKS = 1 << VOXEN_BLOCK_DIMS;
@@ -103,7 +104,8 @@ struct NearbyBlocks {
 
 /* The neighbours of one row. source() needs all three steps done, and WITH_SOURCES. */
 template <bool WITH_SOURCES>
-class BlockNeighbours {
+class BlockNeighbours
+{
 public:
     __device__ BlockNeighbours(const voxen_table_batch &batch, const voxen_table_job &job,
                                NearbyBlocks &nearby, int32_t row)

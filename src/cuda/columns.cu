@@ -2,8 +2,10 @@
  * kernel adds the chunks in double, in a fixed order. */
 #include "cuda/sweep.cuh"
 
-namespace voxen {
-namespace {
+namespace voxen
+{
+namespace
+{
 
 constexpr int ROWS_PER_THREAD = 8, CHUNKS_PER_MULTIPROCESSOR = 4;
 constexpr int FINISH_COLUMNS = 4, FINISH_THREADS = 512;
@@ -97,7 +99,8 @@ __global__ void __launch_bounds__(FINISH_THREADS)
             const double rows = (double)(fewest_rows + (chunk < longer_chunks));
             const double drift = part[Partials::CENTRE] - centre, first = part[Partials::FIRST];
             sums.first += first + rows * drift;
-            sums.second += part[Partials::SECOND] + (drift ? drift * (2 * first + rows * drift) : 0);
+            sums.second +=
+                part[Partials::SECOND] + (drift ? drift * (2 * first + rows * drift) : 0);
         }
     for (int distance = WARP / 2; distance >= FINISH_COLUMNS; distance /= 2) {
         sums.first += __shfl_xor_sync(ALL_LANES, sums.first, distance);
@@ -267,7 +270,8 @@ __global__ void __launch_bounds__(BLOCK) spread_gradients(const __grid_constant_
     const int64_t col = sweep_column<V>();
     if (col >= job.norm.channels)
         return;
-    const V mean = V::per_column(job.norm.mean, col, 0), scale = V::per_column(job.norm.scale, col, 1);
+    const V mean = V::per_column(job.norm.mean, col, 0),
+            scale = V::per_column(job.norm.scale, col, 1);
     const V slope = V::per_column(job.slope, col, 0), level = V::per_column(job.level, col, 0);
     sweep_rows<2>(
         job.rows, [&](int64_t row) { return job.read<V>(row, col); },
@@ -327,18 +331,12 @@ voxen_status voxen_cuda_norm_gradient(voxen_context *ctx, const voxen_norm_gradi
     double *factors = scratch<double>(ctx, 2 * in->cols, "a norm's gradient");
     if (!factors)
         return VOXEN_ERR_MEMORY;
-    const NormGradient job = {*given->norm,
-                              in,
-                              given->out,
-                              given->grad_out,
-                              given->grad_in,
-                              given->grad_residual,
-                              in->rows,
-                              given->grad_weight,
-                              given->grad_bias,
-                              factors,
-                              factors + in->cols,
-                              given->batch_statistics,
+    const NormGradient job = {*given->norm,       in,
+                              given->out,         given->grad_out,
+                              given->grad_in,     given->grad_residual,
+                              in->rows,           given->grad_weight,
+                              given->grad_bias,   factors,
+                              factors + in->cols, given->batch_statistics,
                               given->accumulate};
     bool in_vectors = true;
     for (const voxen_matrix *matrix :

@@ -21,9 +21,10 @@ voxen_status voxen_cuda_check(voxen_context *ctx, cudaError_t error, const char 
     return voxen_fail(ctx, error == cudaErrorMemoryAllocation ? VOXEN_ERR_MEMORY : VOXEN_ERR_DEVICE,
                       "CUDA failed to %s on GPU %d: %s (%s, error %d)%s", action, ctx->device.index,
                       cudaGetErrorString(error), cudaGetErrorName(error), (int)error,
-                      is_sticky(error) ? ". Any earlier kernel of the process may be the cause, and "
-                                         "the GPU stays unusable until the process restarts"
-                                       : "");
+                      is_sticky(error)
+                          ? ". Any earlier kernel of the process may be the cause, and "
+                            "the GPU stays unusable until the process restarts"
+                          : "");
 }
 
 /* The limit is set to the device's, so that contexts cannot lower it for each other. */

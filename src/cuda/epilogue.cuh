@@ -4,7 +4,8 @@
 #include "cuda/ampere.cuh"
 #include "cuda/gather.h"
 
-namespace voxen {
+namespace voxen
+{
 
 constexpr int GROUP = VOXEN_COLUMN_GROUP;
 constexpr int GROUP_SUMS = GROUP / MMA_COLUMNS * MMA_SUMS; /* A lane's, for 16 rows. */
@@ -30,7 +31,8 @@ template <class T>
 __device__ const T *residual_at(const voxen_gather_job &job, int32_t row, int col)
 {
     const bool exists = job.residual && row >= 0 && col < job.out_channels;
-    return exists ? static_cast<const T *>(job.residual) + row * job.residual_stride + col : nullptr;
+    return exists ? static_cast<const T *>(job.residual) + row * job.residual_stride + col
+                  : nullptr;
 }
 
 /* Brings the residuals of a fragment to the L2 cache. Each lane of a quad takes one group. */
@@ -69,8 +71,9 @@ struct ChunkPair {
 #pragma unroll
             for (int half = 0; half < 2; half++) {
                 const auto value = [&](int i, float times, float plus) {
-                    const float result = fmaf(channel_sum(group_sums, half, first + i), times, plus) +
-                                         float(of[half].at[first + i]);
+                    const float result =
+                        fmaf(channel_sum(group_sums, half, first + i), times, plus) +
+                        float(of[half].at[first + i]);
                     return job.relu ? rectified(result) : result;
                 };
                 T *to = of[half].at + first;

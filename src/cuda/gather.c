@@ -80,7 +80,8 @@ static voxen_gather_tiling choose_tiling(const voxen_context *ctx, const voxen_g
     const int32_t multiprocessors = voxen_cuda(ctx)->multiprocessors;
     const char *tuned = getenv("VOXEN_TUNE_GATHER");
     voxen_gather_tiling t;
-    if (tuned && sscanf(tuned, "%d,%d,%d,%d", &t.strips, &t.columns, &t.panels_per_step, &t.blocks_per_multiprocessor) == 4) {
+    if (tuned && sscanf(tuned, "%d,%d,%d,%d", &t.strips, &t.columns, &t.panels_per_step,
+                        &t.blocks_per_multiprocessor) == 4) {
         t.panels_per_step = panels_per_step(layout, t.panels_per_step);
         return t;
     }

@@ -14,7 +14,8 @@ enum { VOXEN_COLUMN_GROUP = 32, VOXEN_NARROW_PANEL = 32, VOXEN_WIDE_PANEL = 64 }
  * offset j has the depth j * offset_depth + i, which gives its panel and its place in that.
  *
  * Within each group of 32 columns, column 8t + 2j + e lies at 8j + 2t + e (t, j < 4; e < 2), so
- * that a thread's results are 8 adjacent channels. The plain kernel's weights are [volume][in][out].
+ * that a thread's results are 8 adjacent channels. The plain kernel's weights are
+ * [volume][in][out].
  */
 typedef struct voxen_weight_layout {
     int32_t offset_depth;

@@ -3,8 +3,10 @@
 #include "cuda/epilogue.cuh"
 #include "cuda/table.cuh"
 
-namespace voxen {
-namespace {
+namespace voxen
+{
+namespace
+{
 
 constexpr int WARPS = 4, THREADS = WARPS * WARP, STAGES = 3;
 
@@ -21,7 +23,8 @@ struct Tile {
 
 /* Copies the steps of a tile in turn. The source rows are read one offset ahead. */
 template <class Shape>
-class StepLoader {
+class StepLoader
+{
 public:
     __device__ StepLoader(const voxen_gather_job &job, const voxen_tile &tile, int first_col)
         : job_(job), offsets_(job.table, tile), strip_(tile.first_strip), first_col_(first_col)
@@ -48,7 +51,10 @@ private:
     using Layout = typename Shape::Layout;
     static constexpr int PASS_ROWS = THREADS / Layout::CHUNKS, PASSES = STRIP / PASS_ROWS;
 
-    __device__ static int row_of(int pass) { return threadIdx.x / Layout::CHUNKS + pass * PASS_ROWS; }
+    __device__ static int row_of(int pass)
+    {
+        return threadIdx.x / Layout::CHUNKS + pass * PASS_ROWS;
+    }
 
     __device__ void look_ahead()
     {
@@ -160,7 +166,8 @@ __global__ void __launch_bounds__(THREADS)
             const int place = first_row + i * MMA_ROWS + lane_index() / QUAD;
             const RowPair rows = {{result_row(job.table, tile.first_strip, place),
                                    result_row(job.table, tile.first_strip, place + MMA_ROWS / 2)}};
-            store_fragment<T, Shape::WARP_COLUMNS / GROUP>(job, sums[i], rows, tile_col + first_col);
+            store_fragment<T, Shape::WARP_COLUMNS / GROUP>(job, sums[i], rows,
+                                                           tile_col + first_col);
         }
     }
 }

@@ -3,8 +3,10 @@
 #include "cuda/plain_tile.cuh"
 #include "cuda/table.cuh"
 
-namespace voxen {
-namespace {
+namespace voxen
+{
+namespace
+{
 
 static_assert(PLAIN_SIDE == STRIP);
 

@@ -8,8 +8,10 @@
 #include "cuda/epilogue.cuh"
 #include "cuda/table.cuh"
 
-namespace voxen {
-namespace {
+namespace voxen
+{
+namespace
+{
 
 constexpr int WARPS = STRIP / WARP, THREADS = WARPS * WARP;
 constexpr int LANE_ROWS = 4, FRAGMENTS = LANE_ROWS / 2;
@@ -23,7 +25,8 @@ struct Round {
 
 /* Yields the rounds in which a strip has any offset. */
 template <int FOLD>
-class RoundWalk {
+class RoundWalk
+{
 public:
     __device__ RoundWalk(const voxen_table_view &table, const voxen_tile &tile, int first_place)
         : table_(table), strip_(tile.first_strip), first_place_(first_place), left_(tile.masks[0])
@@ -50,8 +53,8 @@ private:
     __device__ void read_sources(int32_t (&sources)[LANE_ROWS], int offset) const
     {
         if (table_.sources) {
-            const int4 four = __ldg(
-                reinterpret_cast<const int4 *>(strip_sources(table_, strip_, offset) + first_place_));
+            const int4 four = __ldg(reinterpret_cast<const int4 *>(
+                strip_sources(table_, strip_, offset) + first_place_));
             sources[0] = four.x, sources[1] = four.y, sources[2] = four.z, sources[3] = four.w;
             return;
         }
@@ -124,8 +127,9 @@ __global__ void __launch_bounds__(THREADS, BLOCKS_PER_MULTIPROCESSOR)
             for (int r = 0; r < ROUNDS_AT_ONCE; r++) {
 #pragma unroll
                 for (int i = 0; i < LANE_ROWS; i++)
-                    rows[r][i] = load_row_chunk(column + rounds[r].sources[i] * job.in_stride,
-                                                rounds[r].sources[i] >= 0 && channel < job.in_channels);
+                    rows[r][i] =
+                        load_row_chunk(column + rounds[r].sources[i] * job.in_stride,
+                                       rounds[r].sources[i] >= 0 && channel < job.in_channels);
                 indices[r] = rounds[r].index;
             }
 #pragma unroll
@@ -157,7 +161,7 @@ voxen_status voxen_gather_register(voxen_context *ctx, const voxen_gather_job *j
         const auto kernel = fold == 1   ? gather_register<T, 1>
                             : fold == 2 ? gather_register<T, 2>
                                         : gather_register<T, 4>;
-        return launch(ctx, "convolve", kernel, {dim3(job->table.strips * column_blocks), THREADS, 0},
-                      *job, column_blocks);
+        return launch(ctx, "convolve", kernel,
+                      {dim3(job->table.strips * column_blocks), THREADS, 0}, *job, column_blocks);
     });
 }

@@ -12,8 +12,10 @@
 #include "cuda/hopper.cuh"
 #include "cuda/table.cuh"
 
-namespace voxen {
-namespace {
+namespace voxen
+{
+namespace
+{
 
 constexpr int ENTRIES = 4;
 constexpr int MAX_STAGES = 8;
@@ -70,7 +72,8 @@ struct Tile {
 };
 
 template <class Shape>
-class Scheduler {
+class Scheduler
+{
 public:
     __device__ Scheduler(const voxen_table_view &table, Rings &rings) : table_(table), rings_(rings)
     {
@@ -130,7 +133,8 @@ private:
 };
 
 template <class Shape>
-class Gatherer {
+class Gatherer
+{
 public:
     __device__ Gatherer(const voxen_gather_job &job, const Schedule &schedule, Rings &rings)
         : job_(job), schedule_(schedule), rings_(rings),
@@ -212,7 +216,8 @@ private:
             const int channel = (first_panel + i) * Shape::WIDTH + chunk() * CHUNK;
             const bool has_channel = channel < job_.in_channels;
             const uint16_t *column = static_cast<const uint16_t *>(job_.in) + channel;
-            const uint32_t to = stage + i * Shape::SLICE_BYTES + Layout::offset(first_row(), chunk());
+            const uint32_t to =
+                stage + i * Shape::SLICE_BYTES + Layout::offset(first_row(), chunk());
 #pragma unroll
             for (int strip = 0; strip < Shape::STRIPS; strip++) {
                 if (!(note.flags >> strip & 1))

@@ -11,12 +11,14 @@ constexpr bool IN_SM90A_CODE = true;
 constexpr bool IN_SM90A_CODE = false;
 #endif
 
-namespace voxen {
+namespace voxen
+{
 
 constexpr int WARPGROUP = 4 * WARP;
 
 /* In shared memory. A phase ends when it has had its arrivals and the bytes that they announced. */
-class Barrier {
+class Barrier
+{
 public:
     __device__ void initialize(int arrivals)
     {
@@ -111,13 +113,27 @@ __device__ void await_wgmma(float (&sums)[COUNT])
 
 /* Inline PTX names every register. The two descriptors come first, so sum i is always %(i + 2). */
 #define SUMS_TEXT_16 "%2, %3, %4, %5, %6, %7, %8, %9, %10, %11, %12, %13, %14, %15, %16, %17"
-#define SUMS_TEXT_32 SUMS_TEXT_16 ", %18, %19, %20, %21, %22, %23, %24, %25, %26, %27, %28, %29, %30, %31, %32, %33"
-#define SUMS_TEXT_48 SUMS_TEXT_32 ", %34, %35, %36, %37, %38, %39, %40, %41, %42, %43, %44, %45, %46, %47, %48, %49"
-#define SUMS_TEXT_64 SUMS_TEXT_48 ", %50, %51, %52, %53, %54, %55, %56, %57, %58, %59, %60, %61, %62, %63, %64, %65"
-#define SUMS_TEXT_80 SUMS_TEXT_64 ", %66, %67, %68, %69, %70, %71, %72, %73, %74, %75, %76, %77, %78, %79, %80, %81"
-#define SUMS_TEXT_96 SUMS_TEXT_80 ", %82, %83, %84, %85, %86, %87, %88, %89, %90, %91, %92, %93, %94, %95, %96, %97"
-#define SUMS_TEXT_112 SUMS_TEXT_96 ", %98, %99, %100, %101, %102, %103, %104, %105, %106, %107, %108, %109, %110, %111, %112, %113"
-#define SUMS_TEXT_128 SUMS_TEXT_112 ", %114, %115, %116, %117, %118, %119, %120, %121, %122, %123, %124, %125, %126, %127, %128, %129"
+#define SUMS_TEXT_32                                                                               \
+    SUMS_TEXT_16 ", %18, %19, %20, %21, %22, %23, %24, %25, %26, %27, %28, %29, %30, %31, %32, "   \
+                 "%33"
+#define SUMS_TEXT_48                                                                               \
+    SUMS_TEXT_32 ", %34, %35, %36, %37, %38, %39, %40, %41, %42, %43, %44, %45, %46, %47, %48, "   \
+                 "%49"
+#define SUMS_TEXT_64                                                                               \
+    SUMS_TEXT_48 ", %50, %51, %52, %53, %54, %55, %56, %57, %58, %59, %60, %61, %62, %63, %64, "   \
+                 "%65"
+#define SUMS_TEXT_80                                                                               \
+    SUMS_TEXT_64 ", %66, %67, %68, %69, %70, %71, %72, %73, %74, %75, %76, %77, %78, %79, %80, "   \
+                 "%81"
+#define SUMS_TEXT_96                                                                               \
+    SUMS_TEXT_80 ", %82, %83, %84, %85, %86, %87, %88, %89, %90, %91, %92, %93, %94, %95, %96, "   \
+                 "%97"
+#define SUMS_TEXT_112                                                                              \
+    SUMS_TEXT_96 ", %98, %99, %100, %101, %102, %103, %104, %105, %106, %107, %108, %109, %110, "  \
+                 "%111, %112, %113"
+#define SUMS_TEXT_128                                                                              \
+    SUMS_TEXT_112 ", %114, %115, %116, %117, %118, %119, %120, %121, %122, %123, %124, %125, "     \
+                  "%126, %127, %128, %129"
 #define SUMS_4(i) "+f"(sums[i]), "+f"(sums[(i) + 1]), "+f"(sums[(i) + 2]), "+f"(sums[(i) + 3])
 #define SUMS_16(i) SUMS_4(i), SUMS_4((i) + 4), SUMS_4((i) + 8), SUMS_4((i) + 12)
 #define SUMS_32(i) SUMS_16(i), SUMS_16((i) + 16)

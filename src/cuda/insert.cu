@@ -8,8 +8,10 @@
 #include "cuda/coords.cuh"
 #include "cuda/numbers.cuh"
 
-namespace voxen {
-namespace {
+namespace voxen
+{
+namespace
+{
 
 constexpr int MAX_LEVELS = 8;
 

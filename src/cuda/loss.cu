@@ -3,8 +3,10 @@
 
 #include "cuda/numbers.cuh"
 
-namespace voxen {
-namespace {
+namespace voxen
+{
+namespace
+{
 
 constexpr int ROW_LANES = 4, BLOCK_ROWS = BLOCK / ROW_LANES, MAX_BLOCKS = 1024;
 
@@ -139,6 +141,7 @@ voxen_status voxen_cuda_cross_entropy(voxen_context *ctx, const voxen_loss *loss
         VOXEN_TRY(launch(ctx, action, summarize, {1, MAX_BLOCKS, 0}, job, blocks));
         if (!loss->grad_logits)
             return VOXEN_OK;
-        return launch(ctx, action, write_gradient<T>, striding_over(ctx, job.rows * ROW_LANES), job);
+        return launch(ctx, action, write_gradient<T>, striding_over(ctx, job.rows * ROW_LANES),
+                      job);
     });
 }

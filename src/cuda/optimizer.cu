@@ -3,8 +3,10 @@
 
 #include "cuda/numbers.cuh"
 
-namespace voxen {
-namespace {
+namespace voxen
+{
+namespace
+{
 
 constexpr int MAX_BLOCKS = 1024;
 

@@ -2,14 +2,17 @@
 #include "cuda/gather.h"
 #include "cuda/panel.cuh"
 
-namespace voxen {
-namespace {
+namespace voxen
+{
+namespace
+{
 
 template <class T, class From>
 __device__ T weight_at(const voxen_filter &filter, int64_t offset, int in, int out)
 {
     const From value = static_cast<const From *>(
-        filter.data)[offset * filter.offset_stride + in * filter.in_stride + out * filter.out_stride];
+        filter
+            .data)[offset * filter.offset_stride + in * filter.in_stride + out * filter.out_stride];
     return T(Wide<From>(value));
 }
 
@@ -56,9 +59,9 @@ __global__ void pack_plain(T *packed, const __grid_constant__ voxen_filter filte
 {
     for (int64_t i = thread_index(); i < count; i += thread_count()) {
         const int64_t row = i / filter.out_channels;
-        packed[i] = weight_at<T, From>(filter, row / filter.in_channels,
-                                       (int)(row % filter.in_channels),
-                                       (int)(i % filter.out_channels));
+        packed[i] =
+            weight_at<T, From>(filter, row / filter.in_channels, (int)(row % filter.in_channels),
+                               (int)(i % filter.out_channels));
     }
 }
 

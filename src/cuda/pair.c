@@ -6,7 +6,13 @@
 
 #include <stdlib.h>
 
-enum { PARTIAL_ALIGNMENT = 8, SMALL_SIDE = 32, MEDIUM_SIDE = 64, LARGE_SIDE = 128, WIDE_SIDE = 256 };
+enum {
+    PARTIAL_ALIGNMENT = 8,
+    SMALL_SIDE = 32,
+    MEDIUM_SIDE = 64,
+    LARGE_SIDE = 128,
+    WIDE_SIDE = 256
+};
 
 typedef struct pair_plan {
     voxen_route route;
@@ -58,7 +64,8 @@ static pair_plan plan_for(const voxen_context *ctx, const voxen_gemm_shape *shap
     const int64_t tiles = voxen_ceil_div(shape->target_channels, plan.tile_rows) *
                           voxen_ceil_div(shape->query_channels, plan.tile_columns);
     int64_t room = (int64_t)voxen_cuda(ctx)->multiprocessors * plan.resident;
-    if (getenv("VOXEN_TUNE_PAIR")) room = room * atoi(getenv("VOXEN_TUNE_PAIR")) / 100;
+    if (getenv("VOXEN_TUNE_PAIR"))
+        room = room * atoi(getenv("VOXEN_TUNE_PAIR")) / 100;
     while (plan.budget + 1 < VOXEN_PAIR_BUDGETS &&
            voxen_pair_budget(ctx, plan.budget, 1) * tiles > room)
         plan.budget++;

@@ -22,7 +22,7 @@ typedef struct voxen_pair_job {
     voxen_dtype dtype;
     voxen_pair_side target;
     voxen_pair_side query;
-    voxen_pairs_view lists;      /* Without `pairs`: one list of `capacity` rows, each with itself. */
+    voxen_pairs_view lists; /* Without `pairs`: one list of `capacity` rows, each with itself. */
     const int32_t *first_blocks; /* [volume + 1], for this job's budget. */
     int32_t blocks;              /* Per tile of the result. Some may find nothing to do. */
     int32_t tile_rows;           /* Of target channels, */

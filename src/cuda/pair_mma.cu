@@ -1,8 +1,11 @@
-/* Pair-GEMM from sm_80 on. Warps divide the tile, or for the smallest one the pairs of each step. */
+/* Pair-GEMM from sm_80 on. Warps divide the tile, or for the smallest one the pairs of each step.
+ */
 #include "cuda/pair_share.cuh"
 
-namespace voxen {
-namespace {
+namespace voxen
+{
+namespace
+{
 
 constexpr int WARP_COLUMNS = 32, STAGES = 3;
 
@@ -28,7 +31,8 @@ template <class T, class Shape>
 __device__ __forceinline__ void add_pairs(Sums<Shape> &sums, uint32_t stage, int pair, int row,
                                           int col)
 {
-    const int within = lane_index() % 8, odd = lane_index() / 8 % 2 * 8, upper = lane_index() / 16 * 8;
+    const int within = lane_index() % 8, odd = lane_index() / 8 % 2 * 8,
+              upper = lane_index() / 16 * 8;
     uint4 targets[Shape::FRAGMENTS];
 #pragma unroll
     for (int i = 0; i < Shape::FRAGMENTS; i++)

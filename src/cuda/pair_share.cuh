@@ -4,7 +4,8 @@
 #include "cuda/ampere.cuh"
 #include "cuda/pair.h"
 
-namespace voxen {
+namespace voxen
+{
 
 inline dim3 pair_blocks(const voxen_pair_job &job)
 {
@@ -14,7 +15,8 @@ inline dim3 pair_blocks(const voxen_pair_job &job)
 
 /* Block b of an offset's g takes steps b, b + g, ... of its list, so that all blocks sweep the rows
  * together and find them in the L2 cache. */
-class PairShare {
+class PairShare
+{
 public:
     int first_row, first_col; /* Of its tile. */
 
@@ -134,7 +136,8 @@ struct PairTile {
 /* Copies a block's steps in turn, reading their pairs one step ahead. Channels past the end of a
  * side are left as they are, since they only reach sums that are not used. */
 template <class Shape>
-class PairLoader {
+class PairLoader
+{
 public:
     const int steps;
 
@@ -170,8 +173,14 @@ private:
     static constexpr int PASS_PAIRS = Shape::THREADS / Layout::CHUNKS;
     static constexpr int PASSES = Shape::PAIRS / PASS_PAIRS;
 
-    __device__ static int place() { return threadIdx.x / Layout::CHUNKS; }
-    __device__ static int chunk() { return threadIdx.x % Layout::CHUNKS; }
+    __device__ static int place()
+    {
+        return threadIdx.x / Layout::CHUNKS;
+    }
+    __device__ static int chunk()
+    {
+        return threadIdx.x % Layout::CHUNKS;
+    }
 
     __device__ void read_pairs()
     {
@@ -181,7 +190,8 @@ private:
     }
 
     template <int CHANNELS>
-    __device__ static void copy_row(uint32_t to, const voxen_pair_side &side, int32_t row, int first)
+    __device__ static void copy_row(uint32_t to, const voxen_pair_side &side, int32_t row,
+                                    int first)
     {
         const int channel = first + chunk() * CHUNK;
         const uint16_t *from =

@@ -1,8 +1,10 @@
 /* Row-wise maps: the epilogue on its own, conversions, ReLU's gradient and padding. */
 #include "cuda/sweep.cuh"
 
-namespace voxen {
-namespace {
+namespace voxen
+{
+namespace
+{
 
 constexpr int ROWS_PER_THREAD = 4;
 
@@ -107,8 +109,14 @@ using namespace voxen;
 voxen_status voxen_cuda_affine(voxen_context *ctx, const voxen_matrix *out, const voxen_matrix *in,
                                const voxen_epilogue *epilogue)
 {
-    const Affine job = {out,       in,        epilogue->residual, out->rows,
-                        out->cols, epilogue->scale, epilogue->shift,    epilogue->relu};
+    const Affine job = {out,
+                        in,
+                        epilogue->residual,
+                        out->rows,
+                        out->cols,
+                        epilogue->scale,
+                        epilogue->shift,
+                        epilogue->relu};
     if (out->dtype != in->dtype) {
         const bool any_f64 = out->dtype == VOXEN_F64 || in->dtype == VOXEN_F64;
         return launch(ctx, "convert a matrix", any_f64 ? convert<double> : convert<float>,

@@ -2,8 +2,10 @@
 #include "core/dtype.h"
 #include "cuda/sweep.cuh"
 
-namespace voxen {
-namespace {
+namespace voxen
+{
+namespace
+{
 
 struct SegmentJob {
     Rows out, in;

@@ -5,9 +5,11 @@
 
 #include "cuda/numbers.cuh"
 
-namespace voxen {
+namespace voxen
+{
 
-/* `rows_per_thread` is an aim. Fewer are taken to fill the GPU, and more to stay in `max_blocks`. */
+/* `rows_per_thread` is an aim. Fewer are taken to fill the GPU, and more to stay in `max_blocks`.
+ */
 inline voxen_cuda_grid sweep_grid(const voxen_context *ctx, int64_t rows, int64_t vectors,
                                   int rows_per_thread, int64_t max_blocks = UINT16_MAX)
 {

@@ -7,15 +7,18 @@
 
 #include "cuda/blocks.cuh"
 
-namespace voxen {
-namespace {
+namespace voxen
+{
+namespace
+{
 
 static_assert(sizeof(voxen_table_batch) <= 4096);
 
 using Batch = voxen_table_batch;
 
 /* The same interface as BlockNeighbours, over the general hash table. */
-class HashNeighbours {
+class HashNeighbours
+{
 public:
     __device__ HashNeighbours(const voxen_table_job &job, int32_t row)
         : search_(*job.hash), coord_(Coord<ANY_WIDTH>::load(job.coords, row, search_.dims))
@@ -245,7 +248,8 @@ __device__ WeighedTile weigh_tile(const voxen_table_view &view, int first_strip,
 }
 
 /* One block sorts the tiles of one height of one table. */
-__global__ void __launch_bounds__(TILE_SORT_THREADS) order_tiles(const __grid_constant__ Batch batch)
+__global__ void __launch_bounds__(TILE_SORT_THREADS)
+    order_tiles(const __grid_constant__ Batch batch)
 {
     __shared__ int32_t bins[TILE_SORT_THREADS];
     const voxen_table_view &view = batch.tables[blockIdx.y].view;
@@ -286,7 +290,8 @@ voxen_status voxen_cuda_run_table_batch(voxen_context *ctx, const voxen_table_ba
     const int64_t rows = std::max(places, indexed_rows);
     const voxen_cuda_grid all_rows = threads_for(rows, tables + indexes);
 
-    VOXEN_TRY(launch(ctx, action, clear, threads_for(std::max(rows, bins) / 2, indexes + 1), *batch));
+    VOXEN_TRY(
+        launch(ctx, action, clear, threads_for(std::max(rows, bins) / 2, indexes + 1), *batch));
     if (indexes > 0)
         VOXEN_TRY(launch(ctx, action, occupy_cells, threads_for(indexed_rows, indexes), *batch));
     VOXEN_TRY(launch(ctx, action, any_hash ? mark_rows<true> : mark_rows<false>, all_rows, *batch));

@@ -52,7 +52,8 @@ static int32_t find_steps(const voxen_table_batch *batch, const voxen_step *step
     for (int32_t i = 0; i < batch->table_count; i++) {
         const voxen_table_job *job = &batch->tables[i];
         if (!job->hash && job->view.volume == count &&
-            memcmp(batch->steps + job->blocks.first_step, steps, (size_t)count * sizeof *steps) == 0)
+            memcmp(batch->steps + job->blocks.first_step, steps, (size_t)count * sizeof *steps) ==
+                0)
             return job->blocks.first_step;
     }
     return batch->step_count;

@@ -12,10 +12,13 @@
 
 namespace thrust = voxen_cccl::thrust;
 
-namespace voxen {
-namespace {
+namespace voxen
+{
+namespace
+{
 
-struct NoScratch {};
+struct NoScratch {
+};
 
 /* Scratch goes back when the call ends. */
 struct ScratchAllocator {

@@ -78,6 +78,9 @@ cli_status bench_report(const bench *run, result figures);
 /* The number of (output, offset) pairs that have an input. */
 cli_status bench_count_pairs(voxen_context *ctx, int64_t *pairs, voxen_kernel_map *kernel_map);
 
+/* Sets the floors' rates for a context on the CPU. */
+cli_status bench_measure_cpu(bench *run);
+
 /* The parts. */
 cli_status bench_layers(bench *run, const workload *load);
 cli_status bench_maps(bench *run, const workload *load);

@@ -3,7 +3,13 @@
 
 #include <stdlib.h>
 
-enum { ROTATED_BYTES = 128 << 20, MAX_COPIES = 24, MIN_GPU_CALLS = 8, SAMPLES = 512, WEIGHT_SAMPLES = 54 };
+enum {
+    ROTATED_BYTES = 128 << 20,
+    MAX_COPIES = 24,
+    MIN_GPU_CALLS = 8,
+    SAMPLES = 512,
+    WEIGHT_SAMPLES = 54
+};
 enum { IN, GRAD_OUT, WEIGHTS, OPERANDS };
 enum { OUT, GRAD_IN, GRAD_WEIGHTS, RESULTS };
 
@@ -16,7 +22,7 @@ typedef struct layer_job {
 
     int64_t channels;
     float *operands[OPERANDS], *results[RESULTS]; /* On the host. */
-    int copies;                                   /* Of each input, so that none stays in a cache. */
+    int copies; /* Of each input, so that none stays in a cache. */
     voxen_matrix in[MAX_COPIES], grad_out[MAX_COPIES], outputs[RESULTS];
     voxen_weights weights;
     voxen_packed_weights *packed;
@@ -26,8 +32,9 @@ static cli_status forward(void *state, int index)
 {
     const layer_job *job = state;
     voxen_context *ctx = job->run->ctx;
-    return cli_check(ctx, voxen_conv_forward_packed(ctx, job->cube.kernel_map, &job->outputs[OUT],
-                                                    &job->in[index % job->copies], job->packed, NULL));
+    return cli_check(ctx,
+                     voxen_conv_forward_packed(ctx, job->cube.kernel_map, &job->outputs[OUT],
+                                               &job->in[index % job->copies], job->packed, NULL));
 }
 
 /* As in training, the weights are packed again for each pass. */
@@ -63,11 +70,13 @@ static cli_status set_up(layer_job *job)
     job->copies = copies < MAX_COPIES ? (int)copies : MAX_COPIES;
     for (int i = 0; i < job->copies; i++) {
         CLI_TRY(bench_copy(run, &job->in[i], i ? job->in : &host[IN], run->dtype));
-        CLI_TRY(bench_copy(run, &job->grad_out[i], i ? job->grad_out : &host[GRAD_OUT], run->dtype));
+        CLI_TRY(
+            bench_copy(run, &job->grad_out[i], i ? job->grad_out : &host[GRAD_OUT], run->dtype));
     }
     CLI_TRY(bench_copy(run, &weights, &host[WEIGHTS], VOXEN_F32));
     job->weights = voxen_weights_from_matrix(&weights, CUBE_VOLUME);
-    return cli_check(run->ctx, voxen_weights_pack(run->ctx, &job->packed, &job->weights, run->dtype));
+    return cli_check(run->ctx,
+                     voxen_weights_pack(run->ctx, &job->packed, &job->weights, run->dtype));
 }
 
 /* One element of the output, or of the input's gradient, which sees the cube mirrored. */
@@ -76,12 +85,14 @@ static double exact_feature(const layer_job *job, int which, int64_t row, int64_
     int64_t channels = job->channels;
     double sum = 0;
     for (int64_t j = 0; j < CUBE_VOLUME; j++) {
-        int64_t source = job->neighbours[row * CUBE_VOLUME + (which == OUT ? j : CUBE_VOLUME - 1 - j)];
+        int64_t source =
+            job->neighbours[row * CUBE_VOLUME + (which == OUT ? j : CUBE_VOLUME - 1 - j)];
         const float *weights = job->operands[WEIGHTS] + j * channels * channels;
         for (int64_t i = 0; source >= 0 && i < channels; i++)
-            sum += which == OUT
-                       ? job->operands[IN][source * channels + i] * weights[i * channels + col]
-                       : job->operands[GRAD_OUT][source * channels + i] * weights[col * channels + i];
+            sum +=
+                which == OUT
+                    ? job->operands[IN][source * channels + i] * weights[i * channels + col]
+                    : job->operands[GRAD_OUT][source * channels + i] * weights[col * channels + i];
     }
     return sum;
 }

@@ -38,7 +38,8 @@ static voxen_status run_on(const network_job *job, voxen_run **pass, voxen_tenso
     if (job->mode == VOXEN_RUN_INFERENCE)
         return VOXEN_OK;
     status = voxen_cross_entropy(ctx, NULL, &scan->gradient, logits, &scan->labels, NULL);
-    return status == VOXEN_OK ? voxen_run_backward(ctx, *pass, NULL, &scan->gradient, false) : status;
+    return status == VOXEN_OK ? voxen_run_backward(ctx, *pass, NULL, &scan->gradient, false)
+                              : status;
 }
 
 static cli_status iterate(void *state, int index)
@@ -49,7 +50,8 @@ static cli_status iterate(void *state, int index)
     voxen_tensor input = {NULL, scan->features};
     voxen_run *pass = NULL;
     CLI_TRY_ENGINE(job->ctx, voxen_manager_create(job->ctx, &manager, SPACE_DIMS));
-    voxen_status status = voxen_map_insert(job->ctx, manager, &input.map, NULL, &scan->voxels, NULL);
+    voxen_status status =
+        voxen_map_insert(job->ctx, manager, &input.map, NULL, &scan->voxels, NULL);
     if (status == VOXEN_OK)
         status = run_on(job, &pass, input, scan);
     voxen_run_destroy(pass);
@@ -158,7 +160,8 @@ static cli_status add_floor(const network_job *job, double *floor_seconds, voxen
     double in = voxen_net_channels(job->net, node->inputs[0]);
     double out = voxen_net_channels(job->net, value);
     double elements = (double)in_rows * in + (double)out_rows * out + volume * in * out;
-    cost work = {2 * (double)pairs * in * out, elements * (double)voxen_dtype_size(job->run->dtype)};
+    cost work = {2 * (double)pairs * in * out,
+                 elements * (double)voxen_dtype_size(job->run->dtype)};
     *floor_seconds += bench_floor(job->run, work);
     return CLI_OK;
 }
@@ -170,7 +173,8 @@ static cli_status find_floor(const network_job *job, double *floor_seconds)
     voxen_map *maps[MAX_VALUES];
     cli_status status = cube_map_create(job->ctx, &cube, &job->frames[0].voxels);
     *floor_seconds = 0;
-    for (voxen_value value = 0; status == CLI_OK && value < voxen_net_node_count(job->net); value++) {
+    for (voxen_value value = 0; status == CLI_OK && value < voxen_net_node_count(job->net);
+         value++) {
         const voxen_node *node = voxen_net_node(job->net, value);
         maps[value] = node->input_count ? maps[node->inputs[0]] : cube.map;
         if (strcmp(node->op, "conv") == 0)

@@ -34,8 +34,8 @@ float *bench_random_values(int64_t count, uint64_t seed)
     float *values = cli_array(count, sizeof *values);
     random_source random = random_start(seed, 0);
     for (int64_t i = 0; values && i < count; i++)
-        values[i] = (float)(2 * (int)(random_bits(&random) % VALUE_STEPS) + 1 - VALUE_STEPS) /
-                    VALUE_STEPS;
+        values[i] =
+            (float)(2 * (int)(random_bits(&random) % VALUE_STEPS) + 1 - VALUE_STEPS) / VALUE_STEPS;
     return values;
 }
 
@@ -59,7 +59,9 @@ void deviation_add(deviation *total, double got, double want)
 cli_status bench_check(const bench *run, const char *what, deviation total, double roundings)
 {
     /* In f32 the long sums, not the last rounding, make the error. */
-    double precision = run->dtype == VOXEN_F16 ? 0x1p-11 : run->dtype == VOXEN_BF16 ? 0x1p-8 : 0x1p-17;
+    double precision = run->dtype == VOXEN_F16    ? 0x1p-11
+                       : run->dtype == VOXEN_BF16 ? 0x1p-8
+                                                  : 0x1p-17;
     double error = sqrt(total.error_squares / total.squares);
     if (error <= roundings * precision)
         return CLI_OK;
@@ -135,11 +137,11 @@ cli_status bench_report(const bench *run, result figures)
     double time = 1e6 * figures.seconds, floor_time = 1e6 * figures.floor_seconds;
     double mebibytes = (double)figures.peak_bytes / (1 << 20);
     if (run->results) {
-        json_t *entry = json_pack(
-            "{ss ss so sf so so}", "measure", figures.measure, "workload", figures.workload,
-            "channels", figures.channels ? json_integer(figures.channels) : json_null(),
-            "microseconds", time, "floor_microseconds", or_null(floor_time), "peak_mib",
-            or_null(mebibytes));
+        json_t *entry = json_pack("{ss ss so sf so so}", "measure", figures.measure, "workload",
+                                  figures.workload, "channels",
+                                  figures.channels ? json_integer(figures.channels) : json_null(),
+                                  "microseconds", time, "floor_microseconds", or_null(floor_time),
+                                  "peak_mib", or_null(mebibytes));
         return json_array_append_new(run->results, entry) == 0 ? CLI_OK : cli_no_memory();
     }
     printf("%-30s %-10s", figures.measure, figures.workload);

@@ -56,7 +56,8 @@ static cli_status voxelize(voxen_context *host, workload *load, const voxen_clou
         }
     }
     voxen_matrix matrix = voxen_host_matrix(points, count * copies, COORDINATE_WIDTH, VOXEN_F32);
-    voxen_insert_options options = {sizeof options, .voxel_size = {voxel_size, voxel_size, voxel_size}};
+    voxen_insert_options options = {sizeof options,
+                                    .voxel_size = {voxel_size, voxel_size, voxel_size}};
     voxen_manager *manager = NULL;
     voxen_map *map = NULL;
     voxen_status status = voxen_manager_create(host, &manager, SPACE_DIMS);
@@ -109,9 +110,10 @@ static cli_status load_file(bench *run, const char *folder, const scan_file *sca
     voxen_cloud *cloud = NULL;
     workload *load = &run->workloads[run->workload_count++];
     load->name = scan->workload;
-    cli_status status = read_rows(&cloud, file, scan->columns)
-                            ? voxelize(run->host, load, cloud, scan->voxel_size, scan->copies)
-                            : cli_fail("%s: expected rows of %d float32 values", path, scan->columns);
+    cli_status status =
+        read_rows(&cloud, file, scan->columns)
+            ? voxelize(run->host, load, cloud, scan->voxel_size, scan->copies)
+            : cli_fail("%s: expected rows of %d float32 values", path, scan->columns);
     voxen_cloud_destroy(cloud);
     fclose(file);
     return status;

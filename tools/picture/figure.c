@@ -20,7 +20,8 @@ enum {
 /* Low points are darker, which lets shapes stand out from the ground. Few shades keep a palette. */
 static uint32_t shaded(uint32_t color, float height)
 {
-    uint32_t percent = 80 + 20 * (uint32_t)(height * (SHADES - 1) + 0.5F) / (SHADES - 1), result = 0;
+    uint32_t percent = 80 + 20 * (uint32_t)(height * (SHADES - 1) + 0.5F) / (SHADES - 1),
+             result = 0;
     for (int shift = 0; shift < 24; shift += 8)
         result |= (color >> shift & 0xFF) * percent / 100 << shift;
     return result;
@@ -105,9 +106,9 @@ cli_status figure_write(const char *path, const figure *content)
 
     cli_status status = image.pixels && occurs && view ? CLI_OK : cli_no_memory();
     voxen_error error;
-    if (status == CLI_OK && voxen_png_write(path, image.pixels, image.width,
-                                            draw(&image, area, view, content, occurs),
-                                            &error) != VOXEN_OK)
+    if (status == CLI_OK &&
+        voxen_png_write(path, image.pixels, image.width, draw(&image, area, view, content, occurs),
+                        &error) != VOXEN_OK)
         status = cli_fail("%s", error.message);
     free(view);
     free(occurs);

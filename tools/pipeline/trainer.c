@@ -7,6 +7,7 @@
 #include <signal.h>
 #include <stdatomic.h>
 #include <stdlib.h>
+#include <string.h>
 #include <unistd.h>
 
 #include "progress.h"
@@ -15,6 +16,7 @@
 enum { MAX_FEEDER_THREADS = 8, GPU_STEPS_PER_LOSS = 10, REMARK_SIZE = 32 };
 static const double checkpoint_seconds = 120;
 static const double clip_norm = 2;
+static const double norm_momentum = 0.1; /* As voxen_net_batch_norm() sets it. */
 static const double loss_smoothing = 0.2;
 static const double min_class_share = 1e-3; /* Rarer classes get no more weight than this one. */
 
@@ -197,6 +199,37 @@ static cli_status take_steps(trainer *run)
     return CLI_OK;
 }
 
+static cli_status rescale(voxen_context *ctx, const voxen_matrix *statistic, double start,
+                          double share)
+{
+    float *values = cli_array(statistic->cols, sizeof *values);
+    if (!values)
+        return cli_no_memory();
+    voxen_matrix host = voxen_host_matrix(values, 1, statistic->cols, VOXEN_F32);
+    voxen_status status = voxen_matrix_copy(ctx, &host, statistic);
+    for (int64_t i = 0; i < statistic->cols; i++)
+        values[i] = (float)((values[i] - share * start) / (1 - share));
+    if (status == VOXEN_OK)
+        status = voxen_matrix_copy(ctx, statistic, &host);
+    free(values);
+    return cli_check(ctx, status);
+}
+
+/* A running statistic still holds a share of the value that it started from. After a short run
+ * that share of a variance's 1 outweighs what was measured, so it is taken out. */
+static cli_status forget_initial_statistics(const trainer *run)
+{
+    const voxen_net *net = run->learn.net;
+    double share = pow(1 - norm_momentum, (double)run->job->plan->steps);
+    for (int32_t i = 0; i < voxen_net_parameter_count(net); i++) {
+        const voxen_parameter *parameter = voxen_net_parameter(net, i);
+        double start = strstr(parameter->name, ".running_var") ? 1 : 0;
+        if (!parameter->trainable)
+            CLI_TRY(rescale(run->learn.ctx, &parameter->value, start, share));
+    }
+    return CLI_OK;
+}
+
 static cli_status run_job(trainer *run)
 {
     const training_job *job = run->job;
@@ -207,6 +240,7 @@ static cli_status run_job(trainer *run)
     CLI_TRY(create_optimizer(run));
     CLI_TRY(weigh_classes(run));
     CLI_TRY(take_steps(run));
+    CLI_TRY(forget_initial_statistics(run));
     CLI_TRY(save(run, job->model_path, NULL));
     if (run->owns_checkpoint)
         unlink(run->checkpoint);

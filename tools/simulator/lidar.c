@@ -107,7 +107,8 @@ static bool store(voxen_cloud **cloud, const echo *echoes, int64_t count, voxen_
 {
     const voxen_field *intensity, *label;
     if (voxen_cloud_create(cloud, count, error) != VOXEN_OK ||
-        voxen_cloud_add_field(*cloud, &intensity, "intensity", VOXEN_FIELD_F32, error) != VOXEN_OK ||
+        voxen_cloud_add_field(*cloud, &intensity, "intensity", VOXEN_FIELD_F32, error) !=
+            VOXEN_OK ||
         voxen_cloud_add_field(*cloud, &label, "label", VOXEN_FIELD_I32, error) != VOXEN_OK)
         return false;
     for (int64_t i = 0; i < count; i++) {

@@ -57,7 +57,8 @@ static void add(const builder *site, solid_shape shape, street_label label, plac
 
 static void add_ground(const builder *site, street_label label, double from, double to, double top)
 {
-    add(site, SOLID_BOX, label, (placement){0, (from + to) / 2, top - 1, 4 * street_reach, to - from, 1});
+    add(site, SOLID_BOX, label,
+        (placement){0, (from + to) / 2, top - 1, 4 * street_reach, to - from, 1});
 }
 
 static void add_car(const builder *site, double x, double y)
@@ -96,7 +97,8 @@ static void add_person(const builder *site, double x, double y)
 {
     double shoulders = between(site, 1.35, 1.6);
     add(site, SOLID_CYLINDER, STREET_PERSON, (placement){x, y, 0, 0.35, 0.5, shoulders + 0.1});
-    add(site, SOLID_ELLIPSOID, STREET_PERSON, (placement){x, y, shoulders + 0.08, 0.22, 0.22, 0.28});
+    add(site, SOLID_ELLIPSOID, STREET_PERSON,
+        (placement){x, y, shoulders + 0.08, 0.22, 0.22, 0.28});
 }
 
 typedef struct row {
@@ -122,12 +124,14 @@ static void add_plots(const builder *site, double edge)
         double length = between(site, 10, 20), x = start + length / 2;
         double garden = between(site, 3, 8), house = length - between(site, 1, 6);
         double height = between(site, 5, 11), barrier = between(site, 0.9, 1.5);
-        add(site, SOLID_BOX, STREET_BUILDING, (placement){x, edge + garden + 5, 0, house, 10, height});
+        add(site, SOLID_BOX, STREET_BUILDING,
+            (placement){x, edge + garden + 5, 0, house, 10, height});
         double choice = between(site, 0, 1);
         if (choice < 0.35)
             add(site, SOLID_BOX, STREET_FENCE, (placement){x, edge, 0, length - 3, 0.08, barrier});
         else if (choice < 0.55)
-            add(site, SOLID_BOX, STREET_VEGETATION, (placement){x, edge, 0, length - 3, 1, barrier});
+            add(site, SOLID_BOX, STREET_VEGETATION,
+                (placement){x, edge, 0, length - 3, 1, barrier});
         start += length;
     }
 }

@@ -1,0 +1,139 @@
+/* Model files. */
+#include "harness/cloud.h"
+#include "harness/compare.h"
+#include "harness/files.h"
+#include "net/support.h"
+#include "voxen/io.h"
+
+static void destroy_model(void *model)
+{
+    voxen_model_destroy(model);
+}
+
+static voxen_model *read_model(voxen_context *ctx, const char *path)
+{
+    voxen_model *model;
+    voxen_error error;
+    REQUIRE_IO(error, voxen_model_read(ctx, &model, path, &error));
+    test_defer(destroy_model, model);
+    return model;
+}
+
+BACKEND_TEST(model_round_trip)
+{
+    test_enter_folder();
+    test_random random = {1};
+    const test_values cloud = test_cloud(&random, 200, 3, 2, 0.3);
+    for (int i = 0; i < 2; i++) {
+        const voxen_dtype dtype = i ? VOXEN_F64 : VOXEN_F32;
+        voxen_net *net = net_randomize(ctx, net_build(ctx, small_unet, NULL), dtype);
+        voxen_error error;
+        REQUIRE_IO(error, voxen_model_write(ctx, "a", net, NULL, NULL, &error));
+        voxen_net *loaded = voxen_model_get_net(read_model(ctx, "a"));
+        REQUIRE_IO(error, voxen_model_write(ctx, "b", loaded, NULL, NULL, &error));
+        EXPECT(test_same_bytes(test_read_file("a"), test_read_file("b")), "the copy differs");
+        net_expect_results(net_pass(ctx, loaded, cloud, dtype, VOXEN_RUN_TRAINING),
+                           net_pass(ctx, net, cloud, dtype, VOXEN_RUN_TRAINING), 0);
+    }
+}
+
+/* Written from docs/model-format.md, not by the library. Every later release must open it: never
+ * change this text. The network is scores = (z - 1) * 2 * [1, -1] + [0, 0.5], per voxel. */
+static const char version_1_header[] =
+    "{'__metadata__':{'voxen.format':'%s',"
+    "'voxen.graph':'{`dims`:3,`nodes`:[{`op`:`input`,`name`:`x`,`inputs`:[],`attributes`:"
+    "{`channels`:[1]}},{`op`:`%s`,`name`:`head`,`inputs`:[0],`attributes`:{`out_channels`:[2],"
+    "`bias`:[1],`size`:[1,1,1]}}],`outputs`:[1]}',"
+    "'voxen.preprocessing':'{`voxel_size`:0.5,`features`:[{`source`:`z`,`offset`:1,`scale`:2}]}',"
+    "'voxen.classes':'{`classes`:[{`name`:`high`,`color`:`#ff8000`,`codes`:[7,8]},"
+    "{`name`:`low`,`color`:`#000000`,`codes`:[3]}],`ignored_codes`:[0]}',"
+    "'voxen.optimizer':'{`steps`:5,`skipped_steps`:1,`stable_steps`:2,`loss_scale`:8}',"
+    "'voxen.training':'by hand'},"
+    "'head.kernel':{'dtype':'F32','shape':[1,2],'data_offsets':[0,8]},"
+    "'head.bias':{'dtype':'F32','shape':[1,2],'data_offsets':[8,16]},"
+    "'voxen.moments':{'dtype':'F32','shape':[2,4],'data_offsets':[16,48]}}";
+static const float version_1_tensors[] = {1, -1, 0, 0.5F, 1, 2, 3, 4, 5, 6, 7, 8};
+
+static const char *write_version_1(const char *version, const char *operator_name)
+{
+    const char *text = test_format(version_1_header, version, operator_name);
+    char *file = test_alloc((int64_t)(8 + 2 * strlen(text) + sizeof version_1_tensors), 1);
+    char *end = file + 8;
+    for (; *text; text++) {
+        if (*text == '`')
+            *end++ = '\\';
+        *end++ = (char)(*text == '`' || *text == '\'' ? '"' : *text);
+    }
+    memcpy(file, &(uint64_t){(uint64_t)(end - file - 8)}, 8);
+    memcpy(end, version_1_tensors, sizeof version_1_tensors);
+    return test_write_file("model",
+                           (test_bytes){file, (size_t)(end - file) + sizeof version_1_tensors});
+}
+
+BACKEND_TEST(model_of_format_1_opens_whole)
+{
+    test_enter_folder();
+    voxen_model *model = read_model(ctx, write_version_1("1", "conv"));
+    const voxen_model_info *info = voxen_model_get_info(model);
+    EXPECT_TEXT(info->classes[0].name, "high");
+    EXPECT_INT(info->classes[0].color, 0xFF8000);
+    EXPECT_INT(info->classes[0].codes[1], 8);
+    EXPECT_INT(info->ignored_count, 1);
+    EXPECT_TEXT(info->training, "by hand");
+
+    /* The classes meet at z = 1.125. The last two points share a voxel, whose mean is above it. */
+    const double positions[] = {0, 0, 1.2, 5, 0, 1.1, 9, 9, 1.05, 9.1, 9.1, 1.4};
+    int32_t classes[4];
+    voxen_cloud *cloud;
+    voxen_error error;
+    REQUIRE_IO(error, voxen_cloud_create(&cloud, COUNT_OF(classes), &error));
+    memcpy(voxen_cloud_positions(cloud), positions, sizeof positions);
+    REQUIRE_IO(error, voxen_cloud_segment(ctx, cloud, classes, voxen_model_get_net(model), info,
+                                          NULL, &error));
+    voxen_cloud_destroy(cloud);
+    EXPECT(memcmp(classes, (int32_t[]){0, 1, 0, 0}, sizeof classes) == 0, "wrong classes");
+
+    voxen_optimizer *optimizer;
+    REQUIRE_OK(ctx, voxen_optimizer_create(ctx, &optimizer, voxen_model_get_net(model), NULL));
+    REQUIRE_IO(error, voxen_model_resume(ctx, model, optimizer, &error));
+    const voxen_optimizer_state *state = voxen_optimizer_get_state(optimizer);
+    EXPECT_INT(state->steps, 5);
+    EXPECT_INT(state->loss_scale, 8);
+    EXPECT_EQUAL("moments", test_download(ctx, &state->moments), VALUES(4, 1, 2, 3, 4, 5, 6, 7, 8));
+    voxen_optimizer_destroy(optimizer);
+}
+
+CPU_TEST(model_from_a_newer_release_says_so)
+{
+    test_enter_folder();
+    voxen_model *model;
+    voxen_error error;
+    EXPECT_IO(error, voxen_model_read(ctx, &model, write_version_1("999", "conv"), &error),
+              VOXEN_ERR_UNSUPPORTED, "version 999");
+    EXPECT_IO(error, voxen_model_read(ctx, &model, write_version_1("1", "warp"), &error),
+              VOXEN_ERR_UNSUPPORTED, "warp");
+    EXPECT_IO(error, voxen_model_read(ctx, &model, "absent", &error), VOXEN_ERR_IO, "absent");
+}
+
+/* A changed byte is refused, or changes nothing that the network computes. */
+CPU_TEST(model_damage_never_passes)
+{
+    test_enter_folder();
+    voxen_error error;
+    voxen_net *net = voxen_model_get_net(read_model(ctx, write_version_1("1", "conv")));
+    REQUIRE_IO(error, voxen_model_write(ctx, "whole", net, NULL, NULL, &error));
+    const test_bytes whole = test_read_file("whole");
+    for (size_t i = 0; i < whole.size; i++) {
+        test_case("byte %zu", i);
+        voxen_model *model;
+        test_write_file("cut", (test_bytes){whole.data, i});
+        EXPECT_IO(error, voxen_model_read(ctx, &model, "cut", &error), VOXEN_ERR_FORMAT, "cut");
+        whole.data[i] ^= 1;
+        test_write_file("changed", whole);
+        whole.data[i] ^= 1;
+        if (voxen_model_read(ctx, &model, "changed", &error) == VOXEN_OK)
+            EXPECT_EQUAL("parameters", net_parameters(ctx, voxen_model_get_net(model)),
+                         net_parameters(ctx, net));
+        voxen_model_destroy(model);
+    }
+}
