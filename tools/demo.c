@@ -51,6 +51,7 @@ static cli_status parse(demo *run, int argc, char **argv)
     plan->network = "small";
     plan->model.voxel_size = 0.15;
     plan->steps = DEFAULT_STEPS;
+    plan->batch = 1;
     plan->learning_rate = 1e-2;
     plan->augment = (augmentation){.sectors = 2, .scale = 0.05, .shift = 0.5, .dropout = 0.1};
     const cli_option options[] = {

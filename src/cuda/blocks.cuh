@@ -107,6 +107,8 @@ template <bool WITH_SOURCES>
 class BlockNeighbours
 {
 public:
+    static constexpr int AT_ONCE = 4; /* Look-ups that are worth having in flight together. */
+
     __device__ BlockNeighbours(const voxen_table_batch &batch, const voxen_table_job &job,
                                NearbyBlocks &nearby, int32_t row)
         : index_(job.blocks.index), steps_(batch.steps + job.blocks.first_step), nearby_(nearby)
@@ -121,16 +123,18 @@ public:
     __device__ bool has(int offset) const
     {
         const uint32_t spot = origin_ + steps_[offset].spot;
-        return (spot & FRACTIONS) == 0 &&
+        return ((spot & FRACTIONS) == 0) &
                (nearby_.cells[block_at(spot)][threadIdx.x] >> bit_at(spot) & 1);
     }
 
-    __device__ int32_t source(int offset) const
+    /* VOXEN_NO_ROW unless `wanted`, which only an offset that the row has may be. */
+    __device__ int32_t source(int offset, bool wanted) const
     {
         const uint32_t spot = origin_ + steps_[offset].spot;
         const int block = block_at(spot);
-        return block_rows(index_)[nearby_.starts[block][threadIdx.x] +
-                                  cells_below(nearby_.cells[block][threadIdx.x], bit_at(spot))];
+        const int32_t *row = block_rows(index_) + nearby_.starts[block][threadIdx.x] +
+                             cells_below(nearby_.cells[block][threadIdx.x], bit_at(spot));
+        return load_if(wanted, row, VOXEN_NO_ROW);
     }
 
 private:

@@ -20,10 +20,17 @@ enum {
  * powers of two as its tensor stride. */
 enum { VOXEN_SET_UNFIT_FOR_BLOCKS = 1 };
 
-/* Both tables probe linearly, and are at most two thirds full. */
+/* Both tables probe linearly. A kernel lasts as long as its longest search, which grows fast with
+ * the load, so they are sparse. Slots must stay within int32. */
 VOXEN_BOTH_SIDES static inline uint32_t voxen_hash_slots(int64_t rows)
 {
-    return (uint32_t)(rows + rows / 2 + 1);
+    return (uint32_t)(rows < 1 << 24 ? 5 * rows : rows + rows / 2);
+}
+
+/* Per row; most blocks hold several. */
+VOXEN_BOTH_SIDES static inline uint32_t voxen_block_slots(int64_t rows)
+{
+    return (uint32_t)(2 * rows);
 }
 
 #endif

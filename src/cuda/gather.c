@@ -3,10 +3,6 @@
 
 #include "cuda/primitives.h"
 
-#include <inttypes.h>
-#include <stdio.h>
-#include <stdlib.h>
-
 enum { CHUNK_CHANNELS = 8, MAX_TILE_COLUMNS = 128 };
 
 static voxen_route choose_route(const voxen_context *ctx, const voxen_packed *packed)
@@ -65,32 +61,30 @@ static int32_t tile_columns(int32_t columns)
                                                                           : MAX_TILE_COLUMNS;
 }
 
-/* As many panels as make up to `channels`, but evenly over the steps of an offset. */
-static int32_t panels_per_step(const voxen_weight_layout *layout, int32_t channels)
+/* The deepest step of at most `channels` that divides an offset into whole panels. */
+static int32_t step_depth(const voxen_weight_layout *layout, int32_t channels)
 {
-    const int32_t panels = layout->offset_depth / layout->panel_width;
-    return (int32_t)voxen_ceil_div(panels, voxen_ceil_div(panels, channels / layout->panel_width));
+    int32_t depth = channels - channels % layout->panel_width;
+    while (layout->offset_depth % depth != 0)
+        depth -= layout->panel_width;
+    return depth;
 }
 
 static voxen_gather_tiling choose_tiling(const voxen_context *ctx, const voxen_gather_job *job)
 {
     const voxen_weight_layout *layout = &job->layout;
-    const int32_t columns = tile_columns(layout->columns);
+    const int32_t columns = layout->columns < 64 ? 64 : tile_columns(layout->columns);
     const int64_t tiles = job->table.strips * voxen_ceil_div(layout->columns, columns);
     const int32_t multiprocessors = voxen_cuda(ctx)->multiprocessors;
-    const char *tuned = getenv("VOXEN_TUNE_GATHER");
-    voxen_gather_tiling t;
-    if (tuned && sscanf(tuned, "%d,%d,%d,%d", &t.strips, &t.columns, &t.panels_per_step,
-                        &t.blocks_per_multiprocessor) == 4) {
-        t.panels_per_step = panels_per_step(layout, t.panels_per_step);
-        return t;
-    }
-    if (columns <= 64)
-        return (voxen_gather_tiling){1, columns, panels_per_step(layout, 64), 3};
-    const int32_t panels = panels_per_step(layout, 128);
-    if (2 * tiles <= multiprocessors && columns == MAX_TILE_COLUMNS)
-        return (voxen_gather_tiling){1, 64, panels, 1};
-    return (voxen_gather_tiling){tiles < 3 * multiprocessors ? 1 : 2, columns, panels, 1};
+    /* With few rows, a tile with every offset outlasts all the rest: so tiles get smaller. */
+    const int64_t narrow_tiles = job->table.strips * voxen_ceil_div(layout->columns, 64);
+    const int32_t depth = step_depth(layout, 128);
+    if (columns == 64)
+        return (voxen_gather_tiling){tiles > 2 * multiprocessors ? 2 : 1, 64, depth,
+                                     tiles > 6 * multiprocessors && depth <= 96 ? 2 : 1};
+    if (columns == MAX_TILE_COLUMNS && narrow_tiles <= 6 * multiprocessors)
+        return (voxen_gather_tiling){2 * narrow_tiles > 3 * multiprocessors ? 2 : 1, 64, depth, 1};
+    return (voxen_gather_tiling){tiles > 2 * multiprocessors ? 2 : 1, columns, depth, 1};
 }
 
 static voxen_status run_kernel(voxen_context *ctx, voxen_route route, const voxen_gather_job *job)

@@ -30,7 +30,7 @@ voxen_weight_layout voxen_weight_layout_of(const voxen_packed *packed);
 typedef struct voxen_gather_job {
     voxen_table_view table;
     voxen_dtype dtype;
-    int32_t in_channels; /* For tensor cores a multiple of 8, in aligned rows. */
+    int32_t in_channels; /* For tensor cores, as voxen_cuda_pad() leaves them. */
     int32_t out_channels;
     const void *in;
     int64_t in_stride;
@@ -50,10 +50,14 @@ typedef struct voxen_gather_job {
 /* The tile of the wgmma kernel, and its ring in shared memory. */
 typedef struct voxen_gather_tiling {
     int32_t strips;  /* 1 or 2. */
-    int32_t columns; /* 32, 64, 96 or 128. */
-    int32_t panels_per_step;
+    int32_t columns; /* 64, 96 or 128. */
+    int32_t
+        depth; /* Channels per step: 32 to 128, in whole panels, and a divisor of the offset's. */
     int32_t blocks_per_multiprocessor; /* The ring gets as many stages as then fit. */
 } voxen_gather_tiling;
+
+/* How many blocks the registers of a multiprocessor hold. */
+#define voxen_resident_tiles(strips, columns) ((columns) <= 64 ? 4 - (strips) : 3 - (strips))
 
 voxen_status voxen_gather_wgmma(voxen_context *ctx, const voxen_gather_job *job,
                                 const voxen_gather_tiling *tiling);

@@ -15,135 +15,157 @@ namespace
 
 constexpr int WARPS = STRIP / WARP, THREADS = WARPS * WARP;
 constexpr int LANE_ROWS = 4, FRAGMENTS = LANE_ROWS / 2;
-constexpr int ROUNDS_AT_ONCE = 3;
+constexpr int ROUNDS_AT_ONCE = 2, WEIGHT_LOADS = GROUP / MMA_COLUMNS;
 constexpr int BLOCKS_PER_MULTIPROCESSOR = 8;
 
 struct Round {
-    int index; /* Negative after the last. */
-    int32_t sources[LANE_ROWS];
+    int index; /* Within its word of the mask. Negative after the last. */
+    uint4 sources;
 };
 
-/* Yields the rounds in which a strip has any offset. */
-template <int FOLD>
-class RoundWalk
+struct Operands {
+    uint4 rows[LANE_ROWS];
+    uint4 weights[WEIGHT_LOADS];
+};
+
+/* A lane's share of a warp's work. */
+template <class T, int FOLD>
+class RegisterTile
 {
 public:
-    __device__ RoundWalk(const voxen_table_view &table, const voxen_tile &tile, int first_place)
-        : table_(table), strip_(tile.first_strip), first_place_(first_place), left_(tile.masks[0])
+    float sums[FRAGMENTS][GROUP_SUMS] = {};
+
+    __device__ RegisterTile(const voxen_gather_job &job, int first_col)
+        : column_(static_cast<const char *>(job.in) + chunk() * VECTOR_BYTES),
+          pitch_((int32_t)job.in_stride * (int)sizeof(T)),
+          row_limit_(chunk() * CHUNK < job.in_channels ? INT32_MAX : 0),
+          weights_(static_cast<const uint4 *>(job.weights) + first_col * QUAD + lane_index()),
+          round_weights_(job.layout.columns * QUAD)
     {
     }
 
-    __device__ Round next()
+    /* `sources` are this lane's, for the first offset of the word. Words must come in order. */
+    __device__ __forceinline__ void add_word(uint32_t mask, const int32_t *sources)
     {
-        Round round{-1, {VOXEN_NO_ROW, VOXEN_NO_ROW, VOXEN_NO_ROW, VOXEN_NO_ROW}};
-        while (left_ == 0 && word_ + 1 < table_.words)
-            left_ = table_.strip_masks[(int64_t)strip_ * table_.words + ++word_];
-        if (left_ == 0)
-            return round;
-        const int first_bit = (__ffs(left_) - 1) / FOLD * FOLD;
-        const int bit = first_bit + lane_index() % QUAD / (QUAD / FOLD);
-        if (left_ >> bit & 1)
-            read_sources(round.sources, word_ * VOXEN_MASK_BITS + bit);
-        left_ &= ~(((1U << FOLD) - 1) << first_bit);
-        round.index = (word_ * VOXEN_MASK_BITS + first_bit) / FOLD;
-        return round;
+        Round rounds[ROUNDS_AT_ONCE];
+#pragma unroll
+        for (Round &round : rounds)
+            round = next_round(mask, sources);
+        while (rounds[0].index >= 0) {
+            Operands operands[ROUNDS_AT_ONCE];
+            bool exists[ROUNDS_AT_ONCE];
+#pragma unroll
+            for (int i = 0; i < ROUNDS_AT_ONCE; i++) {
+                exists[i] = rounds[i].index >= 0;
+                operands[i] = load(rounds[i]);
+                rounds[i] = next_round(mask, sources);
+            }
+#pragma unroll
+            for (int i = 0; i < ROUNDS_AT_ONCE; i++)
+                if (i == 0 || exists[i])
+                    multiply(operands[i]);
+        }
+        weights_ += VOXEN_MASK_BITS / FOLD * (int64_t)round_weights_;
+    }
+
+    /* The only offset of the identity table. */
+    __device__ __forceinline__ void add_rows(uint4 rows)
+    {
+        multiply(load({0, offset_in_round() == 0 ? rows : make_uint4(~0U, ~0U, ~0U, ~0U)}));
     }
 
 private:
-    __device__ void read_sources(int32_t (&sources)[LANE_ROWS], int offset) const
+    __device__ static int chunk()
     {
-        if (table_.sources) {
-            const int4 four = __ldg(reinterpret_cast<const int4 *>(
-                strip_sources(table_, strip_, offset) + first_place_));
-            sources[0] = four.x, sources[1] = four.y, sources[2] = four.z, sources[3] = four.w;
-            return;
-        }
+        return lane_index() % (QUAD / FOLD);
+    }
+    __device__ static int offset_in_round()
+    {
+        return lane_index() % QUAD / (QUAD / FOLD);
+    }
+
+    __device__ static Round next_round(uint32_t &mask, const int32_t *sources)
+    {
+        const int first_bit = (__ffs(mask) - 1) & -FOLD, bit = first_bit + offset_in_round();
+        const bool present = mask >> (bit & (VOXEN_MASK_BITS - 1)) & 1;
+        mask &= ~(((1U << FOLD) - 1) << (first_bit & (VOXEN_MASK_BITS - 1)));
+        return {first_bit / FOLD, load_vector_if(present, sources + bit * STRIP, ~0U)};
+    }
+
+    __device__ Operands load(const Round &round) const
+    {
+        const uint32_t rows[] = {round.sources.x, round.sources.y, round.sources.z,
+                                 round.sources.w};
+        const uint4 *weights = weights_ + (int64_t)max(round.index, 0) * round_weights_;
+        Operands operands;
 #pragma unroll
         for (int i = 0; i < LANE_ROWS; i++)
-            sources[i] = own_row(table_, strip_, first_place_ + i);
+            operands.rows[i] =
+                load_vector_if(rows[i] < row_limit_, column_ + (uint64_t)rows[i] * pitch_, 0);
+#pragma unroll
+        for (int j = 0; j < WEIGHT_LOADS; j++)
+            operands.weights[j] = load_weights(weights + j * WARP);
+        return operands;
     }
 
-    const voxen_table_view &table_;
-    const int strip_, first_place_;
-    int word_ = 0;
-    uint32_t left_;
-};
-
-/* Zeros if not `present`. It bypasses the L1 cache, to leave that to the weights. */
-__device__ uint4 load_row_chunk(const void *from, bool present)
-{
-    uint4 chunk{};
-    if (present)
-        SM80_ASM("ld.global.nc.L1::no_allocate.v4.b32 {%0, %1, %2, %3}, [%4];"
-                 : "=r"(chunk.x), "=r"(chunk.y), "=r"(chunk.z), "=r"(chunk.w)
+    /* They should outlast the rows in the L1 cache. */
+    __device__ static uint4 load_weights(const uint4 *from)
+    {
+        uint4 four{};
+        SM80_ASM("ld.global.nc.L1::evict_last.v4.u32 {%0, %1, %2, %3}, [%4];"
+                 : "=r"(four.x), "=r"(four.y), "=r"(four.z), "=r"(four.w)
                  : "l"(from));
-    return chunk;
-}
+        return four;
+    }
 
-template <class T>
-__device__ __forceinline__ void multiply_round(float (&sums)[FRAGMENTS][GROUP_SUMS],
-                                               const uint4 (&rows)[LANE_ROWS], const uint4 *weights)
-{
-#pragma unroll
-    for (int j = 0; j < GROUP / MMA_COLUMNS; j++) {
-        const uint4 b = __ldg(weights + j * WARP);
+    __device__ __forceinline__ void multiply(const Operands &operands)
+    {
 #pragma unroll
         for (int i = 0; i < FRAGMENTS; i++) {
-            const uint4 upper = rows[2 * i], lower = rows[2 * i + 1];
-            mma<T>(sums[i] + j * MMA_SUMS, {upper.x, lower.x, upper.y, lower.y}, b.x, b.y);
-            mma<T>(sums[i] + j * MMA_SUMS, {upper.z, lower.z, upper.w, lower.w}, b.z, b.w);
+            const uint4 upper = operands.rows[2 * i], lower = operands.rows[2 * i + 1];
+#pragma unroll
+            for (int j = 0; j < WEIGHT_LOADS; j++)
+                mma<T>(sums[i] + j * MMA_SUMS, {upper.x, lower.x, upper.y, lower.y},
+                       operands.weights[j].x, operands.weights[j].y);
+#pragma unroll
+            for (int j = 0; j < WEIGHT_LOADS; j++)
+                mma<T>(sums[i] + j * MMA_SUMS, {upper.z, lower.z, upper.w, lower.w},
+                       operands.weights[j].z, operands.weights[j].w);
         }
     }
-}
+
+    const char *column_;
+    const uint32_t pitch_;
+    const uint32_t
+        row_limit_; /* Excludes VOXEN_NO_ROW, or all rows if they lack this lane's chunk. */
+    const uint4 *weights_;
+    const int32_t round_weights_;
+};
 
 template <class T, int FOLD>
 __global__ void __launch_bounds__(THREADS, BLOCKS_PER_MULTIPROCESSOR)
     gather_register(const __grid_constant__ voxen_gather_job job, int column_blocks)
 {
     if constexpr (IN_SM80_CODE) {
-        const voxen_tile tile = tile_at<1>(job.table, blockIdx.x / column_blocks);
+        const voxen_table_view &table = job.table;
+        const voxen_tile tile = tile_at<1>(table, blockIdx.x / column_blocks);
         const int first_col = blockIdx.x % column_blocks * GROUP;
-        const int first_place = threadIdx.x / QUAD * LANE_ROWS;
-        const int channel = lane_index() % (QUAD / FOLD) * CHUNK;
-        const T *column = static_cast<const T *>(job.in) + channel;
-        const uint4 *weights =
-            static_cast<const uint4 *>(job.weights) + first_col * QUAD + lane_index();
-
-        RoundWalk<FOLD> walk(job.table, tile, first_place);
-        Round rounds[ROUNDS_AT_ONCE];
-#pragma unroll
-        for (Round &round : rounds)
-            round = walk.next();
-        RowPair results[FRAGMENTS];
-#pragma unroll
-        for (int i = 0; i < LANE_ROWS; i++)
-            results[i / 2].at[i % 2] = result_row(job.table, tile.first_strip, first_place + i);
-
-        float sums[FRAGMENTS][GROUP_SUMS] = {};
-        while (rounds[0].index >= 0) {
-            uint4 rows[ROUNDS_AT_ONCE][LANE_ROWS];
-            int indices[ROUNDS_AT_ONCE];
-#pragma unroll
-            for (int r = 0; r < ROUNDS_AT_ONCE; r++) {
-#pragma unroll
-                for (int i = 0; i < LANE_ROWS; i++)
-                    rows[r][i] =
-                        load_row_chunk(column + rounds[r].sources[i] * job.in_stride,
-                                       rounds[r].sources[i] >= 0 && channel < job.in_channels);
-                indices[r] = rounds[r].index;
-            }
-#pragma unroll
-            for (Round &round : rounds)
-                round = walk.next();
-#pragma unroll
-            for (int r = 0; r < ROUNDS_AT_ONCE; r++)
-                if (indices[r] >= 0)
-                    multiply_round<T>(sums, rows[r],
-                                      weights + (int64_t)indices[r] * job.layout.columns * QUAD);
+        const int strip = tile.first_strip, place = threadIdx.x / QUAD * LANE_ROWS;
+        RegisterTile<T, FOLD> work(job, first_col);
+        uint4 rows;
+        if (table.sources) {
+            rows =
+                __ldg(reinterpret_cast<const uint4 *>(table.sorted_rows + strip * STRIP + place));
+            for (int word = 0; word < table.words; word++)
+                work.add_word(mask_word(table, tile, 0, word),
+                              strip_sources(table, strip, word * VOXEN_MASK_BITS) + place);
+        } else {
+            rows = make_uint4(own_row(table, strip, place), own_row(table, strip, place + 1),
+                              own_row(table, strip, place + 2), own_row(table, strip, place + 3));
+            work.add_rows(rows);
         }
-#pragma unroll
-        for (int i = 0; i < FRAGMENTS; i++)
-            store_fragment<T, 1>(job, sums[i], results[i], first_col);
+        store_fragment<T, 1>(job, work.sums[0], {{(int32_t)rows.x, (int32_t)rows.y}}, first_col);
+        store_fragment<T, 1>(job, work.sums[1], {{(int32_t)rows.z, (int32_t)rows.w}}, first_col);
     }
 }
 

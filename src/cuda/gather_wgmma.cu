@@ -1,10 +1,15 @@
 /* Gather-GEMM on Hopper: persistent blocks whose warps each have one role.
  *
- *   scheduler --(ring of entries)--> 4 gathering warps --(ring of stages)--> multiplying warpgroups
+ *                                 +-> 4 warps that gather rows -+
+ *   scheduler --(ring of entries)-+                             +-(ring of stages)--> multipliers
+ *                                 +-> 1 that fetches weights  --+
  *
  * The scheduler claims tiles, heaviest first, and posts an entry with the source rows of each
- * offset that the tile has. The gatherers turn an entry into one or more steps: a slice of those
- * rows' channels beside the matching weights. Each warpgroup keeps the sums of one strip.
+ * offset that the tile has. An entry becomes one or more steps: a slice of those rows' channels
+ * beside the matching weights. Each multiplying warpgroup keeps the sums of one strip.
+ *
+ * A lone warp issues an instruction every few cycles, and a step can be as short as a hundred of
+ * them. That is why the roles are so narrow, and why their loops do so little arithmetic.
  */
 #include <algorithm>
 
@@ -17,11 +22,10 @@ namespace voxen
 namespace
 {
 
-constexpr int ENTRIES = 4;
-constexpr int MAX_STAGES = 8;
+constexpr int ENTRIES = 4, MAX_STAGES = 8, GROUP_WARPS = WARPGROUP / WARP;
 
 /* Bit s of `flags` says that strip s has the offset. */
-constexpr uint32_t LIVE_STRIPS = 0b11, ENDS_TILE = 1 << 2, ENDS_WORK = 1 << 3;
+constexpr uint32_t ENDS_TILE = 1 << 2, ENDS_WORK = 1 << 3;
 
 struct alignas(16) Note {
     uint32_t flags;
@@ -35,11 +39,11 @@ struct Schedule {
     uint32_t column_blocks;
     uint32_t *counter; /* Null if a fixed order will do. */
     int32_t stages;
-    int32_t panels_per_step;
+    int32_t offset_panels;
 };
 
 struct Rings {
-    int32_t sources[ENTRIES][VOXEN_MAX_TILE_STRIPS][STRIP];
+    int32_t sources[ENTRIES][VOXEN_MAX_TILE_STRIPS * STRIP];
     Note entries[ENTRIES];
     Note steps[MAX_STAGES];
     Barrier entry_full[ENTRIES], entry_empty[ENTRIES];
@@ -52,25 +56,28 @@ struct RingPlace {
 
     __device__ void advance(int size)
     {
-        if (++index == size) {
-            index = 0;
-            parity ^= 1;
-        }
+        const bool wraps = index + 1 == size;
+        index = wraps ? 0 : index + 1;
+        parity ^= wraps;
     }
 };
 
-template <int STRIPS_, int COLUMNS_, int WIDTH_>
+template <int STRIPS_, int COLUMNS_, int DEPTH>
 struct Tile {
-    static constexpr int STRIPS = STRIPS_, COLUMNS = COLUMNS_, WIDTH = WIDTH_;
-    static constexpr int THREADS = (STRIPS + 1) * WARPGROUP + WARP;
-    static constexpr int MAX_BLOCKS =
-        STRIPS == 1 ? (COLUMNS <= 64 ? 3 : 2) : (COLUMNS <= 64 ? 2 : 1);
+    static constexpr int STRIPS = STRIPS_, COLUMNS = COLUMNS_;
+    static constexpr int WIDTH = DEPTH % VOXEN_WIDE_PANEL ? VOXEN_NARROW_PANEL : VOXEN_WIDE_PANEL;
+    static constexpr int PANELS = DEPTH / WIDTH;
+    using Layout = Panel<WIDTH>;
+    static constexpr int THREADS = (STRIPS + 1) * WARPGROUP + 2 * WARP;
+    static constexpr int MAX_BLOCKS = voxen_resident_tiles(STRIPS, COLUMNS);
     /* A stage is a run of slices: one panel of each strip's rows, then one of weights. */
-    static constexpr int STRIP_BYTES = STRIP * Panel<WIDTH>::ROW_BYTES;
+    static constexpr int STRIP_BYTES = STRIP * Layout::ROW_BYTES;
     static constexpr int WEIGHTS_AT = STRIPS * STRIP_BYTES;
-    static constexpr int SLICE_BYTES = WEIGHTS_AT + COLUMNS * Panel<WIDTH>::ROW_BYTES;
+    static constexpr int SLICE_BYTES = WEIGHTS_AT + COLUMNS * Layout::ROW_BYTES;
+    static constexpr int STAGE_BYTES = PANELS * SLICE_BYTES;
 };
 
+/* Each lane brings four source rows of an entry. */
 template <class Shape>
 class Scheduler
 {
@@ -85,45 +92,59 @@ public:
             post_tile(tile_at<Shape::STRIPS>(table_, item / schedule.column_blocks),
                       item % schedule.column_blocks * Shape::COLUMNS);
             /* Every item is followed by one claim, so the last claim wraps the counter to zero. */
-            item = gridDim.x +
-                   (schedule.counter ? atomicInc(schedule.counter, schedule.items - 1) : item);
+            if (schedule.counter && lane_index() == 0)
+                item = atomicInc(schedule.counter, schedule.items - 1);
+            item = gridDim.x + uniform(item);
         }
-        post({ENDS_WORK, 0, 0, 0});
+        post({ENDS_WORK, 0, 0, 0}, nullptr);
+        commit_copies();
+        await_copies<0>();
     }
 
 private:
+    static constexpr int LANE_ROWS = VECTOR_BYTES / sizeof(int32_t);
+
+    __device__ static int own_strip() { return lane_index() * LANE_ROWS / STRIP; }
+    __device__ static int own_place() { return lane_index() * LANE_ROWS % STRIP; }
+
     /* Each entry is held back until it is known whether it is the last. */
     __device__ void post_tile(const voxen_tile &tile, int first_col)
     {
+        const int32_t *sources =
+            strip_sources(table_, tile.first_strip + own_strip(), 0) + own_place();
         Note held{0, tile.first_strip, first_col, 0};
         for (int word = 0; word < table_.words; word++) {
             const uint32_t first = mask_word(table_, tile, 0, word);
             const uint32_t second = Shape::STRIPS == 2 ? mask_word(table_, tile, 1, word) : 0;
             for (uint32_t left = first | second; left;) {
                 if (held.flags)
-                    post(held);
+                    post(held, sources);
                 const int bit = pop_lowest(left);
                 held.flags = (first >> bit & 1) | (second >> bit & 1) << 1;
                 held.offset = word * VOXEN_MASK_BITS + bit;
             }
         }
         held.flags |= ENDS_TILE;
-        post(held);
+        post(held, sources);
     }
 
-    __device__ void post(const Note &note)
+    __device__ void post(const Note &note, const int32_t *sources)
     {
-        constexpr int BYTES = STRIP * sizeof(int32_t);
-        const uint32_t copied = table_.sources ? note.flags & LIVE_STRIPS : 0;
-        Barrier &full = rings_.entry_full[place_.index];
+        int32_t *rows = rings_.sources[place_.index] + lane_index() * LANE_ROWS;
         rings_.entry_empty[place_.index].wait(place_.parity ^ 1);
-        rings_.entries[place_.index] = note;
-        full.arrive_expecting(__popc(copied) * BYTES);
+        if (!table_.sources) {
 #pragma unroll
-        for (int strip = 0; strip < Shape::STRIPS; strip++)
-            if (copied >> strip & 1)
-                full.copy_bulk(shared_address(rings_.sources[place_.index][strip]),
-                               strip_sources(table_, note.first_strip + strip, note.offset), BYTES);
+            for (int i = 0; i < LANE_ROWS; i++)
+                rows[i] = own_row(table_, note.first_strip + own_strip(), own_place() + i);
+            __syncwarp();
+        } else if (note.flags >> own_strip() & 1) {
+            copy_chunk(shared_address(rows), sources + note.offset * STRIP);
+        }
+        rings_.entry_full[place_.index].arrive_after_copies();
+        if (lane_index() == 0) {
+            rings_.entries[place_.index] = note;
+            rings_.entry_full[place_.index].arrive();
+        }
         place_.advance(ENTRIES);
     }
 
@@ -132,169 +153,193 @@ private:
     RingPlace place_;
 };
 
+/* Calls `take(entry, note)` for each entry, and then `fill(stage, note, first_panel, last)` for
+ * each of its steps once that stage is free. An entry without an offset has a single step. */
+template <class Shape, class Take, class Fill>
+__device__ __forceinline__ void for_each_step(const Schedule &schedule, Rings &rings, Take take,
+                                              Fill fill)
+{
+    for (RingPlace entry, stage;; entry.advance(ENTRIES)) {
+        rings.entry_full[entry.index].wait(entry.parity);
+        const Note note = rings.entries[entry.index];
+        take(entry.index, note);
+        const int panels = note.flags % ENDS_TILE ? schedule.offset_panels : 1;
+#pragma unroll 1
+        for (int first = 0; first < panels; first += Shape::PANELS) {
+            rings.stage_empty[stage.index].wait(stage.parity ^ 1);
+            fill(stage.index, note, first, first + Shape::PANELS >= panels);
+            stage.advance(schedule.stages);
+        }
+        if (note.flags & ENDS_WORK)
+            return;
+    }
+}
+
 template <class Shape>
-class Gatherer
+__device__ void gather_rows(const voxen_gather_job &job, const Schedule &schedule, Rings &rings)
+{
+    using Layout = typename Shape::Layout;
+    constexpr int PASS_ROWS = WARPGROUP / Layout::CHUNKS, STRIP_PASSES = STRIP / PASS_ROWS;
+    constexpr int PASSES = Shape::STRIPS * STRIP_PASSES;
+    const int first_row = threadIdx.x % WARPGROUP / Layout::CHUNKS;
+    const int chunk = threadIdx.x % Layout::CHUNKS;
+    const uint32_t first_stage = aligned_shared_memory() + Layout::offset(first_row, chunk);
+    const char *column = static_cast<const char *>(job.in) + chunk * VECTOR_BYTES;
+    const int32_t pitch = (int32_t)job.in_stride * 2;
+    const int own_panels = ceil_div(job.in_channels - chunk * CHUNK, Shape::WIDTH);
+
+    int32_t sources[PASSES];
+    const auto take = [&](int entry, const Note &) {
+#pragma unroll
+        for (int pass = 0; pass < PASSES; pass++)
+            sources[pass] = rings.sources[entry][first_row + pass * PASS_ROWS];
+        __syncwarp();
+        if (lane_index() == 0)
+            rings.entry_empty[entry].arrive();
+    };
+    const auto fill = [&](int stage, const Note &note, int first_panel, bool) {
+        const uint32_t to = first_stage + stage * Shape::STAGE_BYTES;
+        const char *slice = column + first_panel * Layout::ROW_BYTES;
+#pragma unroll
+        for (int strip = 0; strip < Shape::STRIPS; strip++) {
+            if (!(note.flags >> strip & 1))
+                continue;
+#pragma unroll
+            for (int i = 0; i < STRIP_PASSES * Shape::PANELS; i++) {
+                const int pass = strip * STRIP_PASSES + i / Shape::PANELS,
+                          panel = i % Shape::PANELS;
+                copy_chunk(to + panel * Shape::SLICE_BYTES + pass * PASS_ROWS * Layout::ROW_BYTES,
+                           slice + (int64_t)sources[pass] * pitch + panel * Layout::ROW_BYTES,
+                           sources[pass] >= 0 && first_panel + panel < own_panels);
+            }
+        }
+        rings.stage_full[stage].arrive_after_copies();
+    };
+    for_each_step<Shape>(schedule, rings, take, fill);
+    commit_copies();
+    await_copies<0>();
+}
+
+/* For a single thread, which also tells the multipliers what each step is. */
+template <class Shape>
+__device__ void fetch_weights(const voxen_gather_job &job, const Schedule &schedule, Rings &rings)
+{
+    constexpr int ROW_BYTES = Shape::Layout::ROW_BYTES;
+    const uint32_t first_stage = aligned_shared_memory() + Shape::WEIGHTS_AT;
+    const int64_t panel_bytes = (int64_t)job.layout.columns * ROW_BYTES;
+    const char *from = nullptr;
+    uint32_t bytes = 0;
+    const auto take = [&](int entry, const Note &note) {
+        rings.entry_empty[entry].arrive();
+        from = static_cast<const char *>(job.weights) +
+               note.offset * (schedule.offset_panels * panel_bytes) + note.first_col * ROW_BYTES;
+        bytes = min(Shape::COLUMNS, job.layout.columns - note.first_col) * ROW_BYTES;
+    };
+    const auto fill = [&](int stage, Note note, int, bool last) {
+        Barrier &full = rings.stage_full[stage];
+        note.flags = last ? note.flags : note.flags & ~ENDS_TILE;
+        rings.steps[stage] = note;
+        full.arrive_expecting(Shape::PANELS * bytes);
+#pragma unroll
+        for (int i = 0; i < Shape::PANELS; i++, from += panel_bytes)
+            full.copy_bulk(first_stage + stage * Shape::STAGE_BYTES + i * Shape::SLICE_BYTES, from,
+                           bytes);
+    };
+    for_each_step<Shape>(schedule, rings, take, fill);
+}
+
+/* One step's products run while the next is prepared. */
+template <class T, class Shape>
+class Multiplier
 {
 public:
-    __device__ Gatherer(const voxen_gather_job &job, const Schedule &schedule, Rings &rings)
-        : job_(job), schedule_(schedule), rings_(rings),
-          offset_panels_(job.layout.offset_depth / Shape::WIDTH)
+    __device__ Multiplier(const Schedule &schedule, Rings &rings, int strip)
+        : stages_(schedule.stages), rings_(rings), strip_(strip),
+          weights_(describe_panel<Shape::WIDTH>(aligned_shared_memory() + Shape::WEIGHTS_AT)),
+          rows_(describe_panel<Shape::WIDTH>(aligned_shared_memory() + strip * Shape::STRIP_BYTES))
     {
     }
 
-    __device__ void run()
+    __device__ __forceinline__ void run(const voxen_gather_job &job)
     {
-        for (RingPlace entry;; entry.advance(ENTRIES)) {
-            const Note note = take_entry(entry);
-            const int panels = note.flags & LIVE_STRIPS ? offset_panels_ : 0;
-            int first = 0;
-            do {
-                const int count = min(schedule_.panels_per_step, panels - first);
-                fill_stage(note, first, count, first + count == panels);
-                first += count;
-            } while (first < panels);
-            if (note.flags & ENDS_WORK)
-                break;
+        const int place = threadIdx.x % WARPGROUP / WARP * MMA_ROWS + lane_index() / QUAD;
+        for (;;) {
+            rings_.stage_full[stage_.index].wait(stage_.parity);
+            const Note tile = rings_.steps[stage_.index];
+            if (uniform(tile.flags) & ENDS_WORK)
+                return;
+            const int strip = tile.first_strip + strip_;
+            const RowPair rows = {{result_row(job.table, strip, place),
+                                   result_row(job.table, strip, place + MMA_ROWS / 2)}};
+            float sums[Shape::COLUMNS / 2] = {};
+            pin_sums(sums);
+            add_steps(sums);
+            prefetch_residual<T>(job, rows, tile.first_col, Shape::COLUMNS);
+            await_wgmma<0>();
+            pin_sums(sums);
+            release();
+            store_fragment<T, Shape::COLUMNS / GROUP>(job, sums, rows, tile.first_col);
         }
-        commit_copies();
-        await_copies<0>();
     }
 
 private:
-    using Layout = Panel<Shape::WIDTH>;
-    static constexpr int PASS_ROWS = WARPGROUP / Layout::CHUNKS, PASSES = STRIP / PASS_ROWS;
-
-    __device__ static int first_row() { return threadIdx.x % WARPGROUP / Layout::CHUNKS; }
-    __device__ static int chunk() { return threadIdx.x % Layout::CHUNKS; }
-
-    __device__ Note take_entry(RingPlace entry)
+    __device__ void release()
     {
-        rings_.entry_full[entry.index].wait(entry.parity);
-        const Note note = rings_.entries[entry.index];
-#pragma unroll
-        for (int strip = 0; strip < Shape::STRIPS; strip++) {
-#pragma unroll
-            for (int pass = 0; pass < PASSES; pass++) {
-                const int place = first_row() + pass * PASS_ROWS;
-                sources_[strip][pass] = job_.table.sources
-                                            ? rings_.sources[entry.index][strip][place]
-                                            : own_row(job_.table, note.first_strip + strip, place);
+        if (held_ >= 0 && lane_index() == 0)
+            rings_.stage_empty[held_].arrive();
+        held_ = -1;
+    }
+
+    /* Returns with the tile's last step under way. */
+    __device__ __forceinline__ void add_steps(float (&sums)[Shape::COLUMNS / 2])
+    {
+        for (;;) {
+            const uint32_t flags = uniform(rings_.steps[stage_.index].flags);
+            if (flags >> strip_ & 1) {
+                start_step(sums);
+                await_wgmma<1>();
+            } else {
+                await_wgmma<0>();
+            }
+            release();
+            held_ = stage_.index;
+            stage_.advance(stages_);
+            if (flags & ENDS_TILE)
+                return;
+            /* If the loads lag, they need the held stage more than the tensor cores need overlap.
+             */
+            Barrier &full = rings_.stage_full[stage_.index];
+            if (!__all_sync(ALL_LANES, full.has_ended(stage_.parity))) {
+                await_wgmma<0>();
+                release();
+                full.wait(stage_.parity);
             }
         }
-        __syncwarp();
-        if (lane_index() == 0)
-            rings_.entry_empty[entry.index].arrive();
-        return note;
     }
 
-    /* The multipliers read the number of panels from the note's `offset`. */
-    __device__ void fetch_weights(uint32_t stage, Note note, int first_panel, int panels, bool last)
+    __device__ __forceinline__ void start_step(float (&sums)[Shape::COLUMNS / 2])
     {
-        const int columns = job_.layout.columns;
-        const uint32_t bytes = min(Shape::COLUMNS, columns - note.first_col) * Layout::ROW_BYTES;
-        const int64_t panel = (int64_t)note.offset * offset_panels_ + first_panel;
-        const char *from = static_cast<const char *>(job_.weights) +
-                           (panel * columns + note.first_col) * Layout::ROW_BYTES;
-        Barrier &full = rings_.stage_full[place_.index];
-        rings_.steps[place_.index] = {last ? note.flags : note.flags & ~ENDS_TILE, note.first_strip,
-                                      note.first_col, panels};
-        full.arrive_expecting(panels * bytes);
-        for (int i = 0; i < panels; i++)
-            full.copy_bulk(stage + i * Shape::SLICE_BYTES + Shape::WEIGHTS_AT,
-                           from + (int64_t)i * columns * Layout::ROW_BYTES, bytes);
-    }
-
-    __device__ void fill_stage(const Note &note, int first_panel, int panels, bool last)
-    {
-        const uint32_t stage =
-            aligned_shared_memory() + place_.index * schedule_.panels_per_step * Shape::SLICE_BYTES;
-        rings_.stage_empty[place_.index].wait(place_.parity ^ 1);
-        if (threadIdx.x % WARPGROUP == 0)
-            fetch_weights(stage, note, first_panel, panels, last);
-
-        for (int i = 0; i < panels; i++) {
-            const int channel = (first_panel + i) * Shape::WIDTH + chunk() * CHUNK;
-            const bool has_channel = channel < job_.in_channels;
-            const uint16_t *column = static_cast<const uint16_t *>(job_.in) + channel;
-            const uint32_t to =
-                stage + i * Shape::SLICE_BYTES + Layout::offset(first_row(), chunk());
-#pragma unroll
-            for (int strip = 0; strip < Shape::STRIPS; strip++) {
-                if (!(note.flags >> strip & 1))
-                    continue;
-#pragma unroll
-                for (int pass = 0; pass < PASSES; pass++) {
-                    const int32_t row = sources_[strip][pass];
-                    copy_chunk(to + (strip * STRIP + pass * PASS_ROWS) * Layout::ROW_BYTES,
-                               column + max(row, 0) * job_.in_stride, has_channel && row >= 0);
-                }
-            }
-        }
-        rings_.stage_full[place_.index].arrive_after_copies();
-        place_.advance(schedule_.stages);
-    }
-
-    const voxen_gather_job &job_;
-    const Schedule &schedule_;
-    Rings &rings_;
-    const int offset_panels_;
-    RingPlace place_;
-    int32_t sources_[Shape::STRIPS][PASSES];
-};
-
-template <class T, class Shape>
-__device__ __forceinline__ void multiply_stage(float (&sums)[Shape::COLUMNS / 2], uint32_t stage,
-                                               int strip, int panels)
-{
-    fence_async_proxy();
-#pragma unroll 1
-    for (int i = 0; i < panels; i++) {
-        const uint32_t slice = stage + i * Shape::SLICE_BYTES;
-        const uint64_t rows = describe_panel<Shape::WIDTH>(slice + strip * Shape::STRIP_BYTES);
-        const uint64_t weights = describe_panel<Shape::WIDTH>(slice + Shape::WEIGHTS_AT);
+        const uint32_t stage = stage_.index * (Shape::STAGE_BYTES / VECTOR_BYTES);
+        fence_async_proxy();
         begin_wgmma();
 #pragma unroll
-        for (int chunk = 0; chunk < Panel<Shape::WIDTH>::CHUNKS; chunk += MMA_DEPTH / CHUNK)
-            wgmma<T, false>(sums, rows + chunk, weights + chunk);
+        for (int i = 0; i < Shape::PANELS; i++) {
+#pragma unroll
+            for (int chunk = 0; chunk < Shape::Layout::CHUNKS; chunk += MMA_DEPTH / CHUNK) {
+                const uint32_t at = stage + i * (Shape::SLICE_BYTES / VECTOR_BYTES) + chunk;
+                wgmma<T, false>(sums, moved_by(rows_, at), moved_by(weights_, at));
+            }
+        }
         commit_wgmma();
     }
-    await_wgmma(sums);
-}
 
-template <class T, class Shape>
-__device__ __forceinline__ void multiply(const voxen_gather_job &job, const Schedule &schedule,
-                                         Rings &rings, int strip)
-{
-    const int place_in_strip = threadIdx.x % WARPGROUP / WARP * MMA_ROWS + lane_index() / QUAD;
-    const uint32_t stage_bytes = schedule.panels_per_step * Shape::SLICE_BYTES;
-    for (RingPlace place;;) {
-        rings.stage_full[place.index].wait(place.parity);
-        const Note tile = rings.steps[place.index];
-        if (uniform(tile.flags) & ENDS_WORK)
-            return;
-        const RowPair rows = {
-            {result_row(job.table, tile.first_strip + strip, place_in_strip),
-             result_row(job.table, tile.first_strip + strip, place_in_strip + MMA_ROWS / 2)}};
-        float sums[Shape::COLUMNS / 2] = {};
-        pin_sums(sums);
-        for (;;) {
-            const uint32_t flags = uniform(rings.steps[place.index].flags);
-            const int panels = uniform(rings.steps[place.index].offset);
-            if (flags & ENDS_TILE)
-                prefetch_residual<T>(job, rows, tile.first_col, Shape::COLUMNS);
-            if (flags >> strip & 1)
-                multiply_stage<T, Shape>(sums, aligned_shared_memory() + place.index * stage_bytes,
-                                         strip, panels);
-            if (lane_index() == 0)
-                rings.stage_empty[place.index].arrive();
-            place.advance(schedule.stages);
-            if (flags & ENDS_TILE)
-                break;
-            rings.stage_full[place.index].wait(place.parity);
-        }
-        store_fragment<T, Shape::COLUMNS / GROUP>(job, sums, rows, tile.first_col);
-    }
-}
+    const int stages_;
+    Rings &rings_;
+    const int strip_;
+    const uint64_t weights_, rows_; /* Descriptions of the first stage. */
+    RingPlace stage_;
+    int held_ = -1; /* The stage that the latest products read. */
+};
 
 template <class T, class Shape>
 __global__ void __launch_bounds__(Shape::THREADS, IN_SM90A_CODE ? Shape::MAX_BLOCKS : 1)
@@ -302,26 +347,26 @@ __global__ void __launch_bounds__(Shape::THREADS, IN_SM90A_CODE ? Shape::MAX_BLO
                  const __grid_constant__ Schedule schedule)
 {
     if constexpr (IN_SM90A_CODE) {
-        constexpr int GROUP_WARPS = WARPGROUP / WARP;
         __shared__ Rings rings;
         if (threadIdx.x < ENTRIES) {
-            rings.entry_full[threadIdx.x].initialize(1);
-            rings.entry_empty[threadIdx.x].initialize(GROUP_WARPS);
-        }
-        if (threadIdx.x < MAX_STAGES) {
-            rings.stage_full[threadIdx.x].initialize(WARPGROUP + 1);
-            rings.stage_empty[threadIdx.x].initialize(Shape::STRIPS * GROUP_WARPS);
+            rings.entry_full[threadIdx.x].initialize(WARP + 1);
+            rings.entry_empty[threadIdx.x].initialize(GROUP_WARPS + 1);
+        } else if (const unsigned stage = threadIdx.x - WARP; stage < MAX_STAGES) {
+            rings.stage_full[stage].initialize(WARPGROUP + 1);
+            rings.stage_empty[stage].initialize(Shape::STRIPS * GROUP_WARPS);
             fence_async_proxy();
         }
         __syncthreads();
 
-        const int warpgroup = uniform((int)threadIdx.x / WARPGROUP);
+        const int warp = uniform((int)threadIdx.x / WARP), warpgroup = warp / GROUP_WARPS;
         if (warpgroup < Shape::STRIPS)
-            multiply<T, Shape>(job, schedule, rings, warpgroup);
+            Multiplier<T, Shape>(schedule, rings, warpgroup).run(job);
         else if (warpgroup == Shape::STRIPS)
-            Gatherer<Shape>(job, schedule, rings).run();
-        else if (lane_index() == 0)
+            gather_rows<Shape>(job, schedule, rings);
+        else if (warp % GROUP_WARPS == 0)
             Scheduler<Shape>(job.table, rings).run(schedule);
+        else if (lane_index() == 0)
+            fetch_weights<Shape>(job, schedule, rings);
     }
 }
 
@@ -333,55 +378,61 @@ voxen_status launch_shape(voxen_context *ctx, const voxen_gather_job &job,
     constexpr int SYSTEM_BYTES = 1024, OVERHEAD = SYSTEM_BYTES + sizeof(Rings) + PANEL_ALIGNMENT;
     const voxen_cuda_device *device = voxen_cuda(ctx);
     const int resident = std::min<int>(tiling.blocks_per_multiprocessor, Shape::MAX_BLOCKS);
-    const int stage_bytes = tiling.panels_per_step * Shape::SLICE_BYTES;
     const int room = (device->shared_bytes + SYSTEM_BYTES) / resident - OVERHEAD;
 
     Schedule schedule{};
     schedule.column_blocks = ceil_div(job.layout.columns, Shape::COLUMNS);
     schedule.items = job.table.strips / Shape::STRIPS * schedule.column_blocks;
-    schedule.stages = std::clamp(room / stage_bytes, 2, MAX_STAGES);
-    schedule.panels_per_step = tiling.panels_per_step;
+    schedule.stages = std::clamp(room / Shape::STAGE_BYTES, 2, MAX_STAGES);
+    schedule.offset_panels = job.layout.offset_depth / Shape::WIDTH;
     const uint32_t blocks = std::min<uint32_t>(schedule.items, device->multiprocessors * resident);
     if (job.table.sources && blocks < schedule.items)
         VOXEN_TRY(voxen_cuda_work_counter(ctx, &schedule.counter));
     const voxen_cuda_grid grid = {blocks, Shape::THREADS,
-                                  (size_t)schedule.stages * stage_bytes + PANEL_ALIGNMENT};
+                                  (size_t)schedule.stages * Shape::STAGE_BYTES + PANEL_ALIGNMENT};
     return with_16_bit_type(job.dtype, [&](auto element) {
         return launch(ctx, "convolve", gather_wgmma<decltype(element), Shape>, grid, job, schedule);
     });
 }
 
-template <int STRIPS, int WIDTH>
+template <int STRIPS, int DEPTH>
 voxen_status launch_columns(voxen_context *ctx, const voxen_gather_job &job,
                             const voxen_gather_tiling &tiling)
 {
     switch (tiling.columns) {
-    case 32:
-        return launch_shape<Tile<STRIPS, 32, WIDTH>>(ctx, job, tiling);
     case 64:
-        return launch_shape<Tile<STRIPS, 64, WIDTH>>(ctx, job, tiling);
+        return launch_shape<Tile<STRIPS, 64, DEPTH>>(ctx, job, tiling);
     case 96:
-        return launch_shape<Tile<STRIPS, 96, WIDTH>>(ctx, job, tiling);
+        return launch_shape<Tile<STRIPS, 96, DEPTH>>(ctx, job, tiling);
     default:
-        return launch_shape<Tile<STRIPS, 128, WIDTH>>(ctx, job, tiling);
+        return launch_shape<Tile<STRIPS, 128, DEPTH>>(ctx, job, tiling);
     }
 }
 
-template <int WIDTH>
+template <int DEPTH>
 voxen_status launch_strips(voxen_context *ctx, const voxen_gather_job &job,
                            const voxen_gather_tiling &tiling)
 {
-    return tiling.strips == 1 ? launch_columns<1, WIDTH>(ctx, job, tiling)
-                              : launch_columns<2, WIDTH>(ctx, job, tiling);
+    return tiling.strips == 1 ? launch_columns<1, DEPTH>(ctx, job, tiling)
+                              : launch_columns<2, DEPTH>(ctx, job, tiling);
 }
 
 } // namespace
 } // namespace voxen
 
+using namespace voxen;
+
 voxen_status voxen_gather_wgmma(voxen_context *ctx, const voxen_gather_job *job,
                                 const voxen_gather_tiling *tiling)
 {
-    return job->layout.panel_width == VOXEN_WIDE_PANEL
-               ? voxen::launch_strips<VOXEN_WIDE_PANEL>(ctx, *job, *tiling)
-               : voxen::launch_strips<VOXEN_NARROW_PANEL>(ctx, *job, *tiling);
+    switch (tiling->depth) {
+    case 32:
+        return launch_strips<32>(ctx, *job, *tiling);
+    case 64:
+        return launch_strips<64>(ctx, *job, *tiling);
+    case 96:
+        return launch_strips<96>(ctx, *job, *tiling);
+    default:
+        return launch_strips<128>(ctx, *job, *tiling);
+    }
 }

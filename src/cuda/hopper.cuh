@@ -61,6 +61,18 @@ public:
                   : "memory");
     }
 
+    __device__ bool has_ended(uint32_t parity)
+    {
+        uint32_t ended = 0;
+        SM90A_ASM("{ .reg .pred ended;\n"
+                  "mbarrier.test_wait.parity.shared.b64 ended, [%1], %2;\n"
+                  "selp.u32 %0, 1, 0, ended; }"
+                  : "=r"(ended)
+                  : "r"(address()), "r"(parity)
+                  : "memory");
+        return ended;
+    }
+
 private:
     __device__ uint32_t address() const { return shared_address(this); }
 
@@ -85,6 +97,12 @@ __device__ uint64_t describe_panel(uint32_t address, uint32_t panel_bytes = VECT
            (panel_bytes / VECTOR_BYTES << 16 | (address & ADDRESS_MASK) / VECTOR_BYTES);
 }
 
+/* The description of the same panels, so many chunks further on. */
+__device__ inline uint64_t moved_by(uint64_t description, uint32_t chunks)
+{
+    return (description >> 32 << 32) | ((uint32_t)description + chunks);
+}
+
 __device__ inline void begin_wgmma()
 {
     SM90A_ASM("wgmma.fence.sync.aligned;" ::: "memory");
@@ -104,11 +122,11 @@ __device__ void pin_sums(float (&sums)[COUNT])
         asm volatile("" : "+f"(sums[i])::"memory");
 }
 
-template <int COUNT>
-__device__ void await_wgmma(float (&sums)[COUNT])
+/* Waits until at most PENDING of the committed groups are unfinished. */
+template <int PENDING>
+__device__ void await_wgmma()
 {
-    SM90A_ASM("wgmma.wait_group.sync.aligned 0;" ::: "memory");
-    pin_sums(sums);
+    SM90A_ASM("wgmma.wait_group.sync.aligned %0;" ::"n"(PENDING) : "memory");
 }
 
 /* Inline PTX names every register. The two descriptors come first, so sum i is always %(i + 2). */
@@ -162,8 +180,7 @@ __device__ void await_wgmma(float (&sums)[COUNT])
 template <class T, bool TRANSPOSED, int COUNT>
 __device__ __forceinline__ void wgmma(float (&sums)[COUNT], uint64_t a, uint64_t b)
 {
-    static_assert(COUNT == 16 || COUNT == 32 || COUNT == 48 || COUNT == 64 || COUNT == 128);
-    WGMMA_IF_COLUMNS(32, 16);
+    static_assert(COUNT == 32 || COUNT == 48 || COUNT == 64 || COUNT == 128);
     WGMMA_IF_COLUMNS(64, 32);
     WGMMA_IF_COLUMNS(96, 48);
     WGMMA_IF_COLUMNS(128, 64);

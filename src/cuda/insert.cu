@@ -28,7 +28,7 @@ struct Insertion {
     int32_t capacity;
     uint32_t table_slots; /* Per level. */
     uint32_t *table;
-    int32_t *slots; /* Of each candidate, or -1. */
+    int32_t *slots; /* Of each candidate and one more. Those without a coordinate have slot 0. */
     int32_t *ranks;
     int32_t *unique; /* These two may be null, and go with a single level. */
     int32_t *inverse;
@@ -137,6 +137,8 @@ __global__ void clear_table(const __grid_constant__ Insertion job)
         job.table[blockIdx.y * job.table_slots + slot] = EMPTY_SLOT;
     if (slot == 0)
         *job.levels[blockIdx.y].summary = {0, UINT32_MAX, 0};
+    if (slot == 0 && blockIdx.y == 0)
+        job.slots[gridDim.y * job.capacity] = 0;
 }
 
 template <int WIDTH, class Source>
@@ -153,7 +155,7 @@ __global__ void claim_slots(const __grid_constant__ Insertion job,
     if (site != Site::FOUND) {
         if (site == Site::BEYOND_INT32)
             atomicMin(&level.summary->first_bad_row, candidate / source.per_row);
-        job.slots[number] = -1;
+        job.slots[number] = 0;
         return;
     }
 
@@ -184,7 +186,7 @@ __global__ void write_winners(const __grid_constant__ Insertion job,
     const int32_t *ranks = job.ranks + blockIdx.y * job.capacity;
     if (candidate == 0)
         level.summary->rows = ranks[job.capacity] - ranks[0];
-    if (job.inverse && job.slots[candidate] >= 0)
+    if (job.inverse && job.table[job.slots[candidate]] != EMPTY_SLOT)
         job.inverse[candidate] = ranks[job.table[job.slots[candidate]]];
     if (ranks[candidate + 1] == ranks[candidate])
         return;
@@ -228,10 +230,10 @@ voxen_status insert(voxen_context *ctx, voxen_coord_set *const *sets, int levels
     job.inverse = inverse;
     const int64_t candidates = (int64_t)levels * job.capacity;
     const int64_t slots = (int64_t)levels * job.table_slots;
-    job.slots = scratch<int32_t>(ctx, 2 * candidates + 1 + slots, "inserting coordinates");
+    job.slots = scratch<int32_t>(ctx, 2 * (candidates + 1) + slots, "inserting coordinates");
     if (!job.slots)
         return VOXEN_ERR_MEMORY;
-    job.ranks = job.slots + candidates;
+    job.ranks = job.slots + candidates + 1;
     job.table = reinterpret_cast<uint32_t *>(job.ranks + candidates + 1);
     return job.dims == VOXEN_BLOCK_DIMS ? run_insertion<SPATIAL_WIDTH>(ctx, job, levels, source)
                                         : run_insertion<ANY_WIDTH>(ctx, job, levels, source);

@@ -130,6 +130,25 @@ __device__ inline Prefix block_prefix(int value)
     return {through - value + warp_sum(lane < warp ? sum : 0), warp_sum(sum)};
 }
 
+/* Predicated loads. The compiler may make a branch of `?:`, and wait for the load inside it. */
+__device__ inline int32_t load_if(bool wanted, const int32_t *from, int32_t otherwise)
+{
+    asm("{ .reg .pred wanted; setp.ne.u32 wanted, %2, 0; @wanted ld.global.nc.s32 %0, [%1]; }"
+        : "+r"(otherwise)
+        : "l"(from), "r"((uint32_t)wanted));
+    return otherwise;
+}
+
+__device__ inline uint4 load_vector_if(bool wanted, const void *from, uint32_t otherwise)
+{
+    uint4 four = {otherwise, otherwise, otherwise, otherwise};
+    asm volatile("{ .reg .pred wanted; setp.ne.u32 wanted, %5, 0;\n"
+                 "@wanted ld.global.nc.v4.u32 {%0, %1, %2, %3}, [%4]; }"
+                 : "+r"(four.x), "+r"(four.y), "+r"(four.z), "+r"(four.w)
+                 : "l"(from), "r"((uint32_t)wanted));
+    return four;
+}
+
 /* Removes the lowest set bit and returns its position. */
 __device__ inline int pop_lowest(uint32_t &bits)
 {

@@ -4,8 +4,6 @@
 #include "core/dtype.h"
 #include "cuda/primitives.h"
 
-#include <stdlib.h>
-
 enum {
     PARTIAL_ALIGNMENT = 8,
     SMALL_SIDE = 32,
@@ -63,9 +61,7 @@ static pair_plan plan_for(const voxen_context *ctx, const voxen_gemm_shape *shap
         choose_tile(choose_route(ctx, shape), shape->target_channels, shape->query_channels);
     const int64_t tiles = voxen_ceil_div(shape->target_channels, plan.tile_rows) *
                           voxen_ceil_div(shape->query_channels, plan.tile_columns);
-    int64_t room = (int64_t)voxen_cuda(ctx)->multiprocessors * plan.resident;
-    if (getenv("VOXEN_TUNE_PAIR"))
-        room = room * atoi(getenv("VOXEN_TUNE_PAIR")) / 100;
+    const int64_t room = (int64_t)voxen_cuda(ctx)->multiprocessors * plan.resident;
     while (plan.budget + 1 < VOXEN_PAIR_BUDGETS &&
            voxen_pair_budget(ctx, plan.budget, 1) * tiles > room)
         plan.budget++;

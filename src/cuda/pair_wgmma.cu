@@ -41,7 +41,8 @@ __global__ void __launch_bounds__(Shape::THREADS)
                 wgmma<T, true>(sums, target + i * DEPTH_CHUNKS, query + i * DEPTH_CHUNKS);
             commit_wgmma();
             loader.load_next();
-            await_wgmma(sums);
+            await_wgmma<0>();
+            pin_sums(sums);
         }
         share.store_fragment<Shape::COLUMNS>(job, sums, threadIdx.x / WARP * MMA_ROWS, 0);
     }

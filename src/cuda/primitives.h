@@ -19,8 +19,7 @@ voxen_status voxen_cuda_post_summaries(voxen_context *ctx, voxen_coord_set *cons
 
 /* thrust.cu */
 
-/* ranks[i], for i up to and including `count`, is how many j < i have table[slots[j]] == j. A
- * negative slot counts as no match. */
+/* ranks[i] is how many j < i have table[slots[j]] == j. It and `slots` have `count` + 1 values. */
 voxen_status voxen_cuda_rank_winners(voxen_context *ctx, int32_t *ranks, const uint32_t *table,
                                      const int32_t *slots, int32_t count);
 voxen_status voxen_cuda_build_segments(voxen_context *ctx, const voxen_segments *segments);
@@ -84,8 +83,8 @@ voxen_status voxen_cuda_affine(voxen_context *ctx, const voxen_matrix *out, cons
                                const voxen_epilogue *epilogue);
 voxen_status voxen_cuda_relu_gradient(voxen_context *ctx, const voxen_matrix *grad_in,
                                       const voxen_matrix *grad_out, const voxen_matrix *out);
-/* A 16-bit matrix as tensor-core kernels need it: itself if its rows are whole vectors, or else a
- * copy in scratch, widened with zeros. */
+/* A 16-bit matrix as tensor-core kernels need it: itself if its rows are whole vectors less than 2
+ * GiB apart, or else a copy in scratch, widened with zeros. */
 voxen_status voxen_cuda_pad(voxen_context *ctx, voxen_matrix *padded, const voxen_matrix *matrix);
 size_t voxen_cuda_pad_scratch(voxen_dtype dtype, int64_t rows, int64_t cols);
 voxen_status voxen_cuda_column_sum(voxen_context *ctx, void *sums, const voxen_matrix *in,

@@ -148,7 +148,7 @@ voxen_status voxen_cuda_relu_gradient(voxen_context *ctx, const voxen_matrix *gr
 voxen_status voxen_cuda_pad(voxen_context *ctx, voxen_matrix *padded, const voxen_matrix *matrix)
 {
     *padded = *matrix;
-    if (voxen_cuda_in_vectors(matrix))
+    if (voxen_cuda_in_vectors(matrix) && matrix->stride <= INT32_MAX / (int)sizeof(f16))
         return VOXEN_OK;
     const int64_t chunks = voxen_ceil_div(matrix->cols, PaddedChunk::COUNT);
     VOXEN_TRY(voxen_scratch_matrix(ctx, padded, matrix->rows, chunks * PaddedChunk::COUNT,

@@ -20,18 +20,21 @@ using Batch = voxen_table_batch;
 class HashNeighbours
 {
 public:
+    static constexpr int AT_ONCE = 1;
+
     __device__ HashNeighbours(const voxen_table_job &job, int32_t row)
         : search_(*job.hash), coord_(Coord<ANY_WIDTH>::load(job.coords, row, search_.dims))
     {
     }
 
     __device__ uint32_t key_bits(int offset) const { return search_.key_bits[offset]; }
-    __device__ bool has(int offset) const { return source(offset) != VOXEN_NO_ROW; }
+    __device__ bool has(int offset) const { return source(offset, true) != VOXEN_NO_ROW; }
 
-    __device__ int32_t source(int offset) const
+    __device__ int32_t source(int offset, bool wanted) const
     {
         Coord<ANY_WIDTH> site;
-        if (find_site(site, coord_, search_.dims, search_.stencil, offset, nullptr) != Site::FOUND)
+        if (!wanted ||
+            find_site(site, coord_, search_.dims, search_.stencil, offset, nullptr) != Site::FOUND)
             return VOXEN_NO_ROW;
         return find_row(search_.index, search_.coords, search_.rows, search_.dims, site);
     }
@@ -78,29 +81,61 @@ __device__ uint32_t mark_neighbours(const voxen_table_view &view, int32_t row,
     for (int word = 0; word < view.words; word++) {
         const int first = word * VOXEN_MASK_BITS, count = min(VOXEN_MASK_BITS, view.volume - first);
         uint32_t mask = 0;
+#pragma unroll Neighbours::AT_ONCE
         for (int bit = 0; bit < count; bit++) {
-            if (neighbours.has(first + bit)) {
-                mask |= 1U << bit;
-                key |= neighbours.key_bits(first + bit);
-            }
+            const uint32_t present = neighbours.has(first + bit);
+            mask |= present << bit;
+            key |= present * neighbours.key_bits(first + bit);
         }
         view.row_masks[(int64_t)word * view.rows + row] = mask;
     }
     return gray_rank(key);
 }
 
-/* The lanes that share a key take their ranks with one atomic addition. */
-__device__ int32_t rank_in_bin(int32_t *histogram, uint32_t key, uint32_t lanes)
+/* A few keys are very common, and atomic additions to one address queue up. So a block's rows first
+ * meet in a hash table in shared memory, and each key then takes its ranks with one addition. */
+class BinRanker
 {
-    const uint32_t peers = __match_any_sync(lanes, key);
-    const int leader = __ffs(peers) - 1;
-    const int32_t first = lane_index() == leader ? atomicAdd(&histogram[key], __popc(peers)) : 0;
-    return __shfl_sync(lanes, first, leader) + __popc(peers & ((1U << lane_index()) - 1));
-}
+public:
+    __device__ void clear()
+    {
+        for (int slot = threadIdx.x; slot < SLOTS; slot += BLOCK) {
+            keys_[slot] = EMPTY_SLOT;
+            counts_[slot] = 0;
+        }
+        __syncthreads();
+    }
+
+    /* For the whole block. A thread without a row passes EMPTY_SLOT. */
+    __device__ int32_t rank(int32_t *histogram, uint32_t key)
+    {
+        uint32_t slot = home_slot(scramble(key), SLOTS);
+        int32_t rank = -1;
+        if (key != EMPTY_SLOT) {
+            for (;; slot = next_slot(slot, SLOTS)) {
+                const uint32_t holder = atomicCAS(&keys_[slot], EMPTY_SLOT, key);
+                if (holder == EMPTY_SLOT || holder == key)
+                    break;
+            }
+            rank = atomicAdd(&counts_[slot], 1);
+        }
+        __syncthreads();
+        if (rank == 0)
+            counts_[slot] = atomicAdd(&histogram[key], counts_[slot]);
+        __syncthreads();
+        return counts_[slot] + rank;
+    }
+
+private:
+    static constexpr int SLOTS = 2 * BLOCK;
+    uint32_t keys_[SLOTS];
+    int32_t counts_[SLOTS];
+};
 
 template <bool ANY_HASH>
 __global__ void __launch_bounds__(BLOCK) mark_rows(const __grid_constant__ Batch batch)
 {
+    __shared__ BinRanker ranker;
     __shared__ NearbyBlocks nearby;
     const int32_t row = (int32_t)thread_index();
     if (blockIdx.y >= batch.table_count) {
@@ -110,15 +145,19 @@ __global__ void __launch_bounds__(BLOCK) mark_rows(const __grid_constant__ Batch
         return;
     }
     const voxen_table_job &job = batch.tables[blockIdx.y];
-    const uint32_t lanes = __ballot_sync(ALL_LANES, row < job.view.rows);
-    if (row >= job.view.rows)
+    if (row - (int)threadIdx.x >= job.view.rows)
         return;
-    const uint32_t key =
-        ANY_HASH && job.hash
-            ? mark_neighbours(job.view, row, HashNeighbours(job, row))
-            : mark_neighbours(job.view, row, BlockNeighbours<false>(batch, job, nearby, row));
-    job.keys[row] = (uint16_t)key;
-    job.view.places[row] = rank_in_bin(job.histogram, key, lanes);
+    ranker.clear();
+    uint32_t key = EMPTY_SLOT;
+    if (row < job.view.rows)
+        key = ANY_HASH && job.hash
+                  ? mark_neighbours(job.view, row, HashNeighbours(job, row))
+                  : mark_neighbours(job.view, row, BlockNeighbours<false>(batch, job, nearby, row));
+    const int32_t rank = ranker.rank(job.histogram, key);
+    if (row < job.view.rows) {
+        job.keys[row] = (uint16_t)key;
+        job.view.places[row] = rank;
+    }
 }
 
 /* Turns each chunk of bins into its prefix sums, and notes its total. */
@@ -180,11 +219,11 @@ __device__ uint32_t strip_or(uint32_t mask)
     return mask | warp_masks[warp ^ 1];
 }
 
-/* `AT_ONCE` look-ups are in flight together. */
-template <int AT_ONCE, class Neighbours>
+template <class Neighbours>
 __device__ void write_strip(const voxen_table_view &view, int32_t place, int32_t row,
                             const Neighbours &neighbours)
 {
+    constexpr int AT_ONCE = Neighbours::AT_ONCE;
     const int64_t strip = place / VOXEN_STRIP_ROWS;
     for (int word = 0; word < view.words; word++) {
         const uint32_t own = row >= 0 ? view.row_masks[(int64_t)word * view.rows + row] : 0;
@@ -201,7 +240,7 @@ __device__ void write_strip(const voxen_table_view &view, int32_t place, int32_t
             for (int i = 0; i < AT_ONCE; i++) {
                 bits[i] = pop_lowest(left);
                 const bool present = bits[i] >= 0 && (own >> bits[i] & 1);
-                sources[i] = present ? neighbours.source(first + bits[i]) : VOXEN_NO_ROW;
+                sources[i] = neighbours.source(first + max(bits[i], 0), present);
             }
 #pragma unroll
             for (int i = 0; i < AT_ONCE; i++)
@@ -214,7 +253,6 @@ __device__ void write_strip(const voxen_table_view &view, int32_t place, int32_t
 template <bool ANY_HASH>
 __global__ void __launch_bounds__(BLOCK) write_sources(const __grid_constant__ Batch batch)
 {
-    constexpr int BLOCK_LOOK_UPS = 8;
     __shared__ NearbyBlocks nearby;
     const voxen_table_job &job = batch.tables[blockIdx.y];
     const voxen_table_view &view = job.view;
@@ -223,10 +261,9 @@ __global__ void __launch_bounds__(BLOCK) write_sources(const __grid_constant__ B
         return;
     const int32_t row = place < view.rows ? view.sorted_rows[place] : VOXEN_NO_ROW;
     if (ANY_HASH && job.hash)
-        write_strip<1>(view, place, row, HashNeighbours(job, max(row, 0)));
+        write_strip(view, place, row, HashNeighbours(job, max(row, 0)));
     else
-        write_strip<BLOCK_LOOK_UPS>(view, place, row,
-                                    BlockNeighbours<true>(batch, job, nearby, max(row, 0)));
+        write_strip(view, place, row, BlockNeighbours<true>(batch, job, nearby, max(row, 0)));
 }
 
 constexpr int TILE_SORT_THREADS = 1024;

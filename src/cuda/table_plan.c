@@ -61,12 +61,12 @@ static int32_t find_steps(const voxen_table_batch *batch, const voxen_step *step
 
 static voxen_block_index block_index_of(const voxen_coord_set *set)
 {
-    return (voxen_block_index){set->block_index.data, voxen_hash_slots(set->host.rows)};
+    return (voxen_block_index){set->block_index.data, voxen_block_slots(set->host.rows)};
 }
 
 static voxen_status add_index_job(planner *plan, voxen_coord_set *set)
 {
-    const size_t rows = (size_t)set->host.rows, slots = voxen_hash_slots(set->host.rows);
+    const size_t rows = (size_t)set->host.rows, slots = voxen_block_slots(set->host.rows);
     VOXEN_TRY(voxen_buffer_allocate(
         plan->ctx, &set->block_index,
         slots * sizeof(voxen_block_slot) + (slots + rows) * sizeof(int32_t), "a block hash"));

@@ -55,11 +55,10 @@ voxen_status with_thrust(voxen_context *ctx, const char *action, Work work)
 struct IsWinner {
     const uint32_t *table;
     const int32_t *slots;
-    int32_t count;
 
     __host__ __device__ int32_t operator()(int32_t i) const
     {
-        return i < count && slots[i] >= 0 && table[slots[i]] == (uint32_t)i;
+        return table[slots[i]] == (uint32_t)i;
     }
 };
 
@@ -88,7 +87,7 @@ voxen_status voxen_cuda_rank_winners(voxen_context *ctx, int32_t *ranks, const u
                                      const int32_t *slots, int32_t count)
 {
     const auto winners = thrust::make_transform_iterator(thrust::counting_iterator<int32_t>(0),
-                                                         IsWinner{table, slots, count});
+                                                         IsWinner{table, slots});
     return with_thrust(ctx, "number distinct coordinates", [&](auto policy) {
         thrust::exclusive_scan(policy, winners, winners + count + 1, ranks);
     });

@@ -13,7 +13,7 @@
 #include "progress.h"
 #include "step.h"
 
-enum { MAX_FEEDER_THREADS = 8, GPU_STEPS_PER_LOSS = 10, REMARK_SIZE = 32 };
+enum { MAX_FEEDER_THREADS = 8, GPU_STEPS_PER_LOSS = 10, MIN_WARMUP_STEPS = 10, REMARK_SIZE = 32 };
 static const double checkpoint_seconds = 120;
 static const double clip_norm = 2;
 static const double norm_momentum = 0.1; /* As voxen_net_batch_norm() sets it. */
@@ -102,6 +102,13 @@ static cli_status set_parameters(trainer *run)
         ctx, voxen_net_initialize(ctx, run->learn.net, VOXEN_F32, (uint64_t)run->job->plan->seed));
 }
 
+/* Adam's first steps are erratic however short the run is. */
+static int64_t warmup_steps(const recipe *plan)
+{
+    double steps = (double)plan->steps;
+    return (int64_t)fmax(plan->warmup * steps, fmin(MIN_WARMUP_STEPS, steps / 4));
+}
+
 static cli_status create_optimizer(trainer *run)
 {
     const recipe *plan = run->job->plan;
@@ -110,7 +117,7 @@ static cli_status create_optimizer(trainer *run)
         .struct_size = sizeof options,
         .learning_rate = plan->learning_rate,
         .weight_decay = plan->weight_decay,
-        .warmup_steps = (int64_t)(plan->warmup * (double)plan->steps),
+        .warmup_steps = warmup_steps(plan),
         .total_steps = plan->steps,
         .clip_norm = clip_norm,
     };
