@@ -136,15 +136,13 @@ private:
 #pragma unroll
             for (int i = 0; i < LANE_ROWS; i++)
                 rows[i] = own_row(table_, note.first_strip + own_strip(), own_place() + i);
-            __syncwarp();
         } else if (note.flags >> own_strip() & 1) {
             copy_chunk(shared_address(rows), sources + note.offset * STRIP);
         }
         rings_.entry_full[place_.index].arrive_after_copies();
-        if (lane_index() == 0) {
+        if (lane_index() == 0)
             rings_.entries[place_.index] = note;
-            rings_.entry_full[place_.index].arrive();
-        }
+        rings_.entry_full[place_.index].arrive();
         place_.advance(ENTRIES);
     }
 
@@ -193,9 +191,7 @@ __device__ void gather_rows(const voxen_gather_job &job, const Schedule &schedul
 #pragma unroll
         for (int pass = 0; pass < PASSES; pass++)
             sources[pass] = rings.sources[entry][first_row + pass * PASS_ROWS];
-        __syncwarp();
-        if (lane_index() == 0)
-            rings.entry_empty[entry].arrive();
+        rings.entry_empty[entry].arrive();
     };
     const auto fill = [&](int stage, const Note &note, int first_panel, bool) {
         const uint32_t to = first_stage + stage * Shape::STAGE_BYTES;
@@ -285,7 +281,7 @@ public:
 private:
     __device__ void release()
     {
-        if (held_ >= 0 && lane_index() == 0)
+        if (held_ >= 0)
             rings_.stage_empty[held_].arrive();
         held_ = -1;
     }
@@ -349,11 +345,11 @@ __global__ void __launch_bounds__(Shape::THREADS, IN_SM90A_CODE ? Shape::MAX_BLO
     if constexpr (IN_SM90A_CODE) {
         __shared__ Rings rings;
         if (threadIdx.x < ENTRIES) {
-            rings.entry_full[threadIdx.x].initialize(WARP + 1);
-            rings.entry_empty[threadIdx.x].initialize(GROUP_WARPS + 1);
+            rings.entry_full[threadIdx.x].initialize(2 * WARP);
+            rings.entry_empty[threadIdx.x].initialize(WARPGROUP + 1);
         } else if (const unsigned stage = threadIdx.x - WARP; stage < MAX_STAGES) {
             rings.stage_full[stage].initialize(WARPGROUP + 1);
-            rings.stage_empty[stage].initialize(Shape::STRIPS * GROUP_WARPS);
+            rings.stage_empty[stage].initialize(Shape::STRIPS * WARPGROUP);
             fence_async_proxy();
         }
         __syncthreads();
