@@ -11,8 +11,12 @@ constexpr bool IN_SM80_CODE = true;
 constexpr bool IN_SM80_CODE = false;
 #endif
 
-namespace voxen
-{
+/* Kernels are empty in code for GPUs that lack their instructions, so their helpers go unused. */
+#if defined(__CUDA_ARCH__) && !defined(__CUDA_ARCH_FEAT_SM90_ALL)
+#pragma nv_diag_suppress declared_but_not_referenced
+#endif
+
+namespace voxen {
 
 /* Starts copying a chunk to shared memory, or zeros if it is not `present`. */
 __device__ inline void copy_chunk(uint32_t to, const void *from, bool present = true)

@@ -4,8 +4,7 @@
 #include "cuda/coords.cuh"
 #include "cuda/table_build.h"
 
-namespace voxen
-{
+namespace voxen {
 
 constexpr int BLOCK_BIAS = 1 << (VOXEN_KEY_AXIS_BITS - 1);
 constexpr int NEARBY_BLOCKS = 1 << VOXEN_BLOCK_DIMS;
@@ -104,8 +103,7 @@ struct NearbyBlocks {
 
 /* The neighbours of one row. source() needs all three steps done, and WITH_SOURCES. */
 template <bool WITH_SOURCES>
-class BlockNeighbours
-{
+class BlockNeighbours {
 public:
     static constexpr int AT_ONCE = 4; /* Look-ups that are worth having in flight together. */
 

@@ -2,10 +2,8 @@
  * kernel adds the chunks in double, in a fixed order. */
 #include "cuda/sweep.cuh"
 
-namespace voxen
-{
-namespace
-{
+namespace voxen {
+namespace {
 
 constexpr int ROWS_PER_THREAD = 8, CHUNKS_PER_MULTIPROCESSOR = 4;
 constexpr int FINISH_COLUMNS = 4, FINISH_THREADS = 512;

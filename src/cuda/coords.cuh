@@ -4,8 +4,7 @@
 #include "cuda/coords.h"
 #include "cuda/launch.cuh"
 
-namespace voxen
-{
+namespace voxen {
 
 constexpr int SPATIAL_WIDTH = 1 + VOXEN_BLOCK_DIMS;
 constexpr int ANY_WIDTH = 1 + VOXEN_MAX_DIMS;

@@ -4,8 +4,7 @@
 #include "cuda/ampere.cuh"
 #include "cuda/gather.h"
 
-namespace voxen
-{
+namespace voxen {
 
 constexpr int GROUP = VOXEN_COLUMN_GROUP;
 constexpr int GROUP_SUMS = GROUP / MMA_COLUMNS * MMA_SUMS; /* A lane's, for 16 rows. */

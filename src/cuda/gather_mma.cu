@@ -3,10 +3,8 @@
 #include "cuda/epilogue.cuh"
 #include "cuda/table.cuh"
 
-namespace voxen
-{
-namespace
-{
+namespace voxen {
+namespace {
 
 constexpr int WARPS = 4, THREADS = WARPS * WARP, STAGES = 3;
 
@@ -23,8 +21,7 @@ struct Tile {
 
 /* Copies the steps of a tile in turn. The source rows are read one offset ahead. */
 template <class Shape>
-class StepLoader
-{
+class StepLoader {
 public:
     __device__ StepLoader(const voxen_gather_job &job, const voxen_tile &tile, int first_col)
         : job_(job), offsets_(job.table, tile), strip_(tile.first_strip), first_col_(first_col)

@@ -3,10 +3,8 @@
 #include "cuda/plain_tile.cuh"
 #include "cuda/table.cuh"
 
-namespace voxen
-{
-namespace
-{
+namespace voxen {
+namespace {
 
 static_assert(PLAIN_SIDE == STRIP);
 

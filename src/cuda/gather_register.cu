@@ -8,10 +8,8 @@
 #include "cuda/epilogue.cuh"
 #include "cuda/table.cuh"
 
-namespace voxen
-{
-namespace
-{
+namespace voxen {
+namespace {
 
 constexpr int WARPS = STRIP / WARP, THREADS = WARPS * WARP;
 constexpr int LANE_ROWS = 4, FRAGMENTS = LANE_ROWS / 2;
@@ -30,8 +28,7 @@ struct Operands {
 
 /* A lane's share of a warp's work. */
 template <class T, int FOLD>
-class RegisterTile
-{
+class RegisterTile {
 public:
     float sums[FRAGMENTS][GROUP_SUMS] = {};
 

@@ -17,10 +17,8 @@
 #include "cuda/hopper.cuh"
 #include "cuda/table.cuh"
 
-namespace voxen
-{
-namespace
-{
+namespace voxen {
+namespace {
 
 constexpr int ENTRIES = 4, MAX_STAGES = 8, GROUP_WARPS = WARPGROUP / WARP;
 
@@ -42,6 +40,8 @@ struct Schedule {
     int32_t offset_panels;
 };
 
+/* Every thread that touches a slot arrives on its barriers. One per warp would be no faster, and
+ * the race checker could not follow it. */
 struct Rings {
     int32_t sources[ENTRIES][VOXEN_MAX_TILE_STRIPS * STRIP];
     Note entries[ENTRIES];
@@ -79,8 +79,7 @@ struct Tile {
 
 /* Each lane brings four source rows of an entry. */
 template <class Shape>
-class Scheduler
-{
+class Scheduler {
 public:
     __device__ Scheduler(const voxen_table_view &table, Rings &rings) : table_(table), rings_(rings)
     {
@@ -246,8 +245,7 @@ __device__ void fetch_weights(const voxen_gather_job &job, const Schedule &sched
 
 /* One step's products run while the next is prepared. */
 template <class T, class Shape>
-class Multiplier
-{
+class Multiplier {
 public:
     __device__ Multiplier(const Schedule &schedule, Rings &rings, int strip)
         : stages_(schedule.stages), rings_(rings), strip_(strip),

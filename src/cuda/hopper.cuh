@@ -11,14 +11,12 @@ constexpr bool IN_SM90A_CODE = true;
 constexpr bool IN_SM90A_CODE = false;
 #endif
 
-namespace voxen
-{
+namespace voxen {
 
 constexpr int WARPGROUP = 4 * WARP;
 
 /* In shared memory. A phase ends when it has had its arrivals and the bytes that they announced. */
-class Barrier
-{
+class Barrier {
 public:
     __device__ void initialize(int arrivals)
     {

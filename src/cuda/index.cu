@@ -2,10 +2,8 @@
 #include "cuda/coords.cuh"
 #include "cuda/numbers.cuh"
 
-namespace voxen
-{
-namespace
-{
+namespace voxen {
+namespace {
 
 /* The rows are distinct, so any empty slot on the way will do. */
 __global__ void index_rows(uint32_t *index, const int32_t *coords, int32_t rows, int dims)

@@ -8,10 +8,8 @@
 #include "cuda/coords.cuh"
 #include "cuda/numbers.cuh"
 
-namespace voxen
-{
-namespace
-{
+namespace voxen {
+namespace {
 
 constexpr int MAX_LEVELS = 8;
 

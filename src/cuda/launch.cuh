@@ -3,8 +3,7 @@
 
 #include "cuda/primitives.h"
 
-namespace voxen
-{
+namespace voxen {
 
 constexpr int WARP = 32;
 constexpr unsigned ALL_LANES = 0xffffffffU;

@@ -3,10 +3,8 @@
 
 #include "cuda/numbers.cuh"
 
-namespace voxen
-{
-namespace
-{
+namespace voxen {
+namespace {
 
 constexpr int ROW_LANES = 4, BLOCK_ROWS = BLOCK / ROW_LANES, MAX_BLOCKS = 1024;
 

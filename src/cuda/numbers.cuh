@@ -7,8 +7,7 @@
 
 #include "cuda/launch.cuh"
 
-namespace voxen
-{
+namespace voxen {
 
 using f16 = __half;
 using bf16 = __nv_bfloat16;

@@ -3,10 +3,8 @@
 
 #include "cuda/numbers.cuh"
 
-namespace voxen
-{
-namespace
-{
+namespace voxen {
+namespace {
 
 constexpr int MAX_BLOCKS = 1024;
 

@@ -2,10 +2,8 @@
 #include "cuda/gather.h"
 #include "cuda/panel.cuh"
 
-namespace voxen
-{
-namespace
-{
+namespace voxen {
+namespace {
 
 template <class T, class From>
 __device__ T weight_at(const voxen_filter &filter, int64_t offset, int in, int out)

@@ -4,10 +4,8 @@
 #include "cuda/numbers.cuh"
 #include "cuda/table.cuh"
 
-namespace voxen
-{
-namespace
-{
+namespace voxen {
+namespace {
 
 constexpr int MAX_JOBS = 16;
 constexpr int ROWS_PER_THREAD = 8;

@@ -2,10 +2,8 @@
  */
 #include "cuda/pair_share.cuh"
 
-namespace voxen
-{
-namespace
-{
+namespace voxen {
+namespace {
 
 constexpr int WARP_COLUMNS = 32, STAGES = 3;
 

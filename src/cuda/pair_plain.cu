@@ -2,10 +2,8 @@
 #include "cuda/pair_share.cuh"
 #include "cuda/plain_tile.cuh"
 
-namespace voxen
-{
-namespace
-{
+namespace voxen {
+namespace {
 
 template <class T>
 __device__ Wide<T> element_of(const voxen_pair_side &side, int32_t row, int channel)

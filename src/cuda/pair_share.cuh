@@ -4,8 +4,7 @@
 #include "cuda/ampere.cuh"
 #include "cuda/pair.h"
 
-namespace voxen
-{
+namespace voxen {
 
 inline dim3 pair_blocks(const voxen_pair_job &job)
 {
@@ -15,8 +14,7 @@ inline dim3 pair_blocks(const voxen_pair_job &job)
 
 /* Block b of an offset's g takes steps b, b + g, ... of its list, so that all blocks sweep the rows
  * together and find them in the L2 cache. */
-class PairShare
-{
+class PairShare {
 public:
     int first_row, first_col; /* Of its tile. */
 
@@ -136,8 +134,7 @@ struct PairTile {
 /* Copies a block's steps in turn, reading their pairs one step ahead. Channels past the end of a
  * side are left as they are, since they only reach sums that are not used. */
 template <class Shape>
-class PairLoader
-{
+class PairLoader {
 public:
     const int steps;
 

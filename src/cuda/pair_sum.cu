@@ -2,10 +2,8 @@
 #include "cuda/numbers.cuh"
 #include "cuda/pair.h"
 
-namespace voxen
-{
-namespace
-{
+namespace voxen {
+namespace {
 
 constexpr int MAX_ADDERS = 32;
 

@@ -2,10 +2,8 @@
 #include "cuda/hopper.cuh"
 #include "cuda/pair_share.cuh"
 
-namespace voxen
-{
-namespace
-{
+namespace voxen {
+namespace {
 
 constexpr int GROUP_ROWS = 64;
 

@@ -7,8 +7,7 @@
 
 #include "cuda/numbers.cuh"
 
-namespace voxen
-{
+namespace voxen {
 
 constexpr int CHUNK = VECTOR_BYTES / 2; /* Elements. */
 constexpr int MMA_DEPTH = 16;

@@ -3,8 +3,7 @@
 
 #include "cuda/numbers.cuh"
 
-namespace voxen
-{
+namespace voxen {
 
 constexpr int PLAIN_SIDE = 64, PLAIN_DEPTH = 16;
 constexpr int THREAD_SIDE = 4; /* A thread keeps this many rows by this many columns. */

@@ -1,10 +1,8 @@
 /* Row-wise maps: the epilogue on its own, conversions, ReLU's gradient and padding. */
 #include "cuda/sweep.cuh"
 
-namespace voxen
-{
-namespace
-{
+namespace voxen {
+namespace {
 
 constexpr int ROWS_PER_THREAD = 4;
 

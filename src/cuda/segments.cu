@@ -2,10 +2,8 @@
 #include "core/dtype.h"
 #include "cuda/sweep.cuh"
 
-namespace voxen
-{
-namespace
-{
+namespace voxen {
+namespace {
 
 struct SegmentJob {
     Rows out, in;

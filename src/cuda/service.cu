@@ -1,10 +1,8 @@
 /* Kernels that serve the runtime: the probe, the idler and the post to the mailbox. */
 #include "cuda/launch.cuh"
 
-namespace voxen
-{
-namespace
-{
+namespace voxen {
+namespace {
 
 __global__ void report_code(voxen_cuda_code *code)
 {

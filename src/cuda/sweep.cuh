@@ -5,8 +5,7 @@
 
 #include "cuda/numbers.cuh"
 
-namespace voxen
-{
+namespace voxen {
 
 /* `rows_per_thread` is an aim. Fewer are taken to fill the GPU, and more to stay in `max_blocks`.
  */

@@ -4,8 +4,7 @@
 #include "cuda/launch.cuh"
 #include "cuda/table.h"
 
-namespace voxen
-{
+namespace voxen {
 
 constexpr int STRIP = VOXEN_STRIP_ROWS;
 
@@ -51,8 +50,7 @@ __device__ inline int32_t source_row(const voxen_table_view &table, int strip, i
 }
 
 /* Yields the offsets in a single strip's mask, in ascending order, and then -1. */
-class OffsetWalk
-{
+class OffsetWalk {
 public:
     __device__ OffsetWalk(const voxen_table_view &table, const voxen_tile &tile)
         : table_(table), strip_(tile.first_strip), left_(tile.masks[0])

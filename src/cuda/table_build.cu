@@ -7,18 +7,15 @@
 
 #include "cuda/blocks.cuh"
 
-namespace voxen
-{
-namespace
-{
+namespace voxen {
+namespace {
 
 static_assert(sizeof(voxen_table_batch) <= 4096);
 
 using Batch = voxen_table_batch;
 
 /* The same interface as BlockNeighbours, over the general hash table. */
-class HashNeighbours
-{
+class HashNeighbours {
 public:
     static constexpr int AT_ONCE = 1;
 
@@ -94,8 +91,7 @@ __device__ uint32_t mark_neighbours(const voxen_table_view &view, int32_t row,
 
 /* A few keys are very common, and atomic additions to one address queue up. So a block's rows first
  * meet in a hash table in shared memory, and each key then takes its ranks with one addition. */
-class BinRanker
-{
+class BinRanker {
 public:
     __device__ void clear()
     {

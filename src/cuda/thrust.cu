@@ -12,13 +12,10 @@
 
 namespace thrust = voxen_cccl::thrust;
 
-namespace voxen
-{
-namespace
-{
+namespace voxen {
+namespace {
 
-struct NoScratch {
-};
+struct NoScratch {};
 
 /* Scratch goes back when the call ends. */
 struct ScratchAllocator {
