@@ -39,6 +39,7 @@ typedef struct voxen_insert_options {
     double voxel_size[VOXEN_MAX_DIMS];     /**< For floating-point points. Default 1. */
     bool snap;      /**< Move each coordinate down to a multiple of the tensor stride. */
     const char *id; /**< Default empty. If the key is taken, the map gets a generated id. */
+    bool corners;   /**< Insert each point's corners, for splatting: see voxen_placement. */
 } voxen_insert_options;
 
 /** Makes a new map from `points`, which is [N, 1 + dims]. Rows follow first occurrence.
@@ -91,13 +92,5 @@ VOXEN_API voxen_status voxen_map_coordinates(voxen_context *ctx, voxen_map *map,
  * The query may repeat coordinates. */
 VOXEN_API voxen_status voxen_map_find(voxen_context *ctx, voxen_map *map, const voxen_matrix *rows,
                                       const voxen_matrix *query);
-
-/** Read-only i32 views, valid while the point map lives. `unique`, [rows, 1], holds the first
- * point of each row and ascends. `inverse`, [N, 1], holds the row of each point. Either may be
- * null. */
-VOXEN_API voxen_status voxen_point_map_indices(voxen_context *ctx, voxen_point_map *point_map,
-                                               voxen_matrix *unique, voxen_matrix *inverse);
-
-VOXEN_API void voxen_point_map_release(voxen_point_map *point_map);
 
 #endif

@@ -31,12 +31,13 @@ typedef struct voxen_window {
     bool transposed;
     int32_t offset_count;   /**< For VOXEN_REGION_CUSTOM. */
     const int32_t *offsets; /**< [offset_count][dims], in host memory. Copied. */
+    bool expand;            /**< Write to a new map of every site that the input reaches. */
 } voxen_window;
 
 /** A cube with the same size and stride on every axis. */
 static inline voxen_window voxen_window_cube(int32_t size, int32_t stride)
 {
-    voxen_window window = {sizeof window, {0}, {0}, {0}, VOXEN_REGION_CUBE, false, 0, NULL};
+    voxen_window window = {sizeof window, {0}, {0}, {0}, VOXEN_REGION_CUBE, false, 0, NULL, false};
     for (int axis = 0; axis < VOXEN_MAX_DIMS; axis++) {
         window.size[axis] = size;
         window.stride[axis] = stride;
@@ -50,6 +51,10 @@ static inline voxen_window voxen_window_cube(int32_t size, int32_t stride)
  * If `out` is null, a plain layer writes to voxen_map_stride() of `in`. A transposed one writes to
  * the map with the empty id and the tensor stride of `in` divided by the window's; if there is
  * none, it is made from all v + offset[j], ordered by input row and then by offset.
+ *
+ * With `expand`, the output map is always made, in that order, and gets a generated id if the empty
+ * one is taken. A transposed layer is then generative. A plain one writes to those x - offset[j]
+ * that are multiples of its output's tensor stride.
  */
 VOXEN_API voxen_status voxen_kernel_map_from_window(voxen_context *ctx,
                                                     voxen_kernel_map **kernel_map, voxen_map *in,

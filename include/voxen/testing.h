@@ -12,9 +12,11 @@ typedef enum voxen_route {
     VOXEN_ROUTE_GATHER_WGMMA,    /**< Gather-GEMM, 16-bit types, Hopper. */
     VOXEN_ROUTE_GATHER_MMA,      /**< Gather-GEMM, 16-bit types, from sm_80. */
     VOXEN_ROUTE_GATHER_REGISTER, /**< Likewise, for few channels; rows go straight to registers. */
+    VOXEN_ROUTE_GATHER_CUBLAS,   /**< Rows are unfolded, and multiplied densely. */
     VOXEN_ROUTE_GATHER_PLAIN,    /**< Gather-GEMM without tensor cores. */
     VOXEN_ROUTE_PAIR_WGMMA,      /**< Pair-GEMM, likewise. */
     VOXEN_ROUTE_PAIR_MMA,
+    VOXEN_ROUTE_PAIR_CUBLAS,
     VOXEN_ROUTE_PAIR_PLAIN,
     VOXEN_ROUTE_TABLE_BLOCKS, /**< Neighbour tables from the 3-D block hash. */
     VOXEN_ROUTE_TABLE_HASH,   /**< Neighbour tables from the general hash table. */

@@ -3,12 +3,17 @@
 #define VOXEN_VOXEN_H
 
 #include "voxen/base.h"
+#include "voxen/broadcast.h"
 #include "voxen/context.h"
 #include "voxen/conv.h"
 #include "voxen/coords.h"
 #include "voxen/kernel_map.h"
 #include "voxen/net.h"
+#include "voxen/norm.h"
+#include "voxen/point_map.h"
+#include "voxen/pool.h"
 #include "voxen/quantize.h"
+#include "voxen/structure.h"
 #include "voxen/train.h"
 
 #endif

@@ -1,4 +1,6 @@
 /* Making a map from points. */
+#include "coords/insert.h"
+
 #include "coords/point_map.h"
 #include "coords/stride.h"
 
@@ -9,8 +11,9 @@
 #include <inttypes.h>
 #include <math.h>
 #include <stdio.h>
+#include <string.h>
 
-static voxen_status check_points(voxen_context *ctx, const voxen_matrix *points, int32_t dims)
+voxen_status voxen_check_points(voxen_context *ctx, const voxen_matrix *points, int32_t dims)
 {
     VOXEN_CHECK_NOT_NULL(ctx, points);
     if (points->dtype != VOXEN_I32 && points->dtype != VOXEN_F32 && points->dtype != VOXEN_F64)
@@ -29,13 +32,12 @@ static voxen_status check_points(voxen_context *ctx, const voxen_matrix *points,
     return VOXEN_OK;
 }
 
-static voxen_status read_voxelizer(voxen_context *ctx, voxen_voxelizer *voxelizer,
-                                   const voxen_insert_options *options, voxen_dtype dtype,
-                                   int32_t dims)
+voxen_status voxen_read_voxel_size(voxen_context *ctx, voxen_voxelizer *voxelizer,
+                                   const double *voxel_size, const voxen_matrix *points)
 {
-    voxelizer->snap = options->snap;
+    const voxen_dtype dtype = points->dtype;
     for (int axis = 0; axis < VOXEN_MAX_DIMS; axis++) {
-        const double given = axis < dims ? options->voxel_size[axis] : 0;
+        const double given = axis < points->cols - 1 ? voxel_size[axis] : 0;
         const double size = given == 0 ? 1 : given;
         const double rounded = dtype == VOXEN_F32 ? (float)size : size;
         if (!(rounded > 0 && isfinite(rounded)))
@@ -52,7 +54,7 @@ static voxen_status read_voxelizer(voxen_context *ctx, voxen_voxelizer *voxelize
     return VOXEN_OK;
 }
 
-static voxen_status report_bad_point(voxen_context *ctx, const voxen_matrix *points, int64_t row)
+voxen_status voxen_report_bad_point(voxen_context *ctx, const voxen_matrix *points, int64_t row)
 {
     union {
         double reals[1 + VOXEN_MAX_DIMS];
@@ -83,16 +85,67 @@ static voxen_status fill_map(voxen_context *ctx, voxen_map *map, const voxen_poi
     if (points->rows == 0)
         return VOXEN_OK;
     voxen_coord_set *set = &map->set;
-    VOXEN_TRY(ctx->primitives->insert_points(
-        ctx, set, point_map ? point_map->unique : NULL,
-        point_map ? (int32_t *)point_map->segments.owner : NULL, points, voxelizer));
+    VOXEN_TRY(ctx->primitives->insert_points(ctx, set, point_map ? point_map->unique.data : NULL,
+                                             point_map ? point_map->links.entry_voxels : NULL, points,
+                                             voxelizer));
     voxen_manager_mark_built(ctx, map->manager);
     if (points->dtype == VOXEN_I32 && !(voxelizer->snap && voxen_snap_can_overflow(set)))
         return VOXEN_OK;
     VOXEN_TRY(voxen_map_fetch(ctx, map));
     if (set->host.first_bad_row != UINT32_MAX)
-        return report_bad_point(ctx, points, set->host.first_bad_row);
+        return voxen_report_bad_point(ctx, points, set->host.first_bad_row);
     return VOXEN_OK;
+}
+
+static voxen_status publish_points(voxen_context *ctx, voxen_manager *manager, voxen_map **map,
+                                   voxen_point_map *point_map, const voxen_site_job *job,
+                                   const char *id)
+{
+    voxen_map *draft;
+    VOXEN_TRY(voxen_map_draft(ctx, manager, &draft, job->tensor_stride,
+                              voxen_manager_free_id(manager, job->tensor_stride, id),
+                              job->points->rows));
+    const voxen_status status = fill_map(ctx, draft, point_map, job->points, &job->voxelizer);
+    if (status != VOXEN_OK) {
+        voxen_map_discard(draft);
+        return status;
+    }
+    voxen_map_publish(draft, NULL);
+    *map = draft;
+    if (point_map)
+        point_map->map = voxen_map_retain(draft);
+    return VOXEN_OK;
+}
+
+voxen_status voxen_insert_sites(voxen_context *ctx, voxen_manager *manager, voxen_map **map,
+                                const int32_t *sites, int64_t count, const int32_t *tensor_stride,
+                                const char *id)
+{
+    const voxen_matrix points = voxen_device_matrix(ctx, sites, count, 1 + manager->dims, VOXEN_I32);
+    voxen_site_job job = {.points = &points};
+    memcpy(job.tensor_stride, tensor_stride, sizeof job.tensor_stride);
+    return publish_points(ctx, manager, map, NULL, &job, id);
+}
+
+static voxen_status insert_linked(voxen_context *ctx, voxen_map **map, voxen_point_map *point_map,
+                                  voxen_site_job job, const char *id)
+{
+    voxen_links *links = &point_map->links;
+    const int32_t width = job.corners ? 1 << point_map->manager->dims : 1;
+    *links = (voxen_links){job.count, 0, job.count * width, width, .complete = true};
+    VOXEN_TRY(voxen_links_allocate(ctx, links,
+                                   job.corners ? voxen_wide_dtype(job.points->dtype) : VOXEN_I32));
+    VOXEN_TRY(voxen_buffer_allocate(ctx, &point_map->unique, (size_t)links->size * sizeof(int32_t),
+                                    "a point map"));
+    voxen_matrix corners;
+    if (job.corners) {
+        job.weights = links->weights;
+        VOXEN_TRY(voxen_make_sites(ctx, &job));
+        corners = voxen_device_matrix(ctx, job.sites, links->size, job.points->cols, VOXEN_I32);
+        job.points = &corners;
+        job.voxelizer.snap = false;
+    }
+    return publish_points(ctx, point_map->manager, map, point_map, &job, id);
 }
 
 static voxen_status insert(voxen_context *ctx, voxen_manager *manager, voxen_map **map,
@@ -105,40 +158,26 @@ static voxen_status insert(voxen_context *ctx, voxen_manager *manager, voxen_map
     *map = NULL;
     VOXEN_CHECK_NOT_NULL(ctx, manager);
     VOXEN_TRY(voxen_manager_enter(ctx, manager, "manager"));
-    VOXEN_TRY(check_points(ctx, points, manager->dims));
+    VOXEN_TRY(voxen_check_points(ctx, points, manager->dims));
     voxen_insert_options options;
-    voxen_voxelizer voxelizer;
     VOXEN_TRY(voxen_read_options(ctx, "options", &options, sizeof options, given));
     VOXEN_TRY(voxen_read_axes(ctx, "tensor_stride", options.tensor_stride, manager->dims));
-    VOXEN_TRY(read_voxelizer(ctx, &voxelizer, &options, points->dtype, manager->dims));
+    voxen_site_job job = {points, .count = points->rows,
+                          .voxelizer.snap = options.snap || options.corners,
+                          .corners = options.corners};
+    memcpy(job.tensor_stride, options.tensor_stride, sizeof job.tensor_stride);
+    VOXEN_TRY(voxen_read_voxel_size(ctx, &job.voxelizer, options.voxel_size, points));
     const char *id = options.id ? options.id : "";
     if (id[0] == VOXEN_GENERATED_ID_MARK)
         return voxen_fail(ctx, VOXEN_ERR_ARGUMENT,
                           "the id \"%.100s\" starts with '%c', which marks generated ids", id,
                           VOXEN_GENERATED_ID_MARK);
 
-    voxen_map *holder = voxen_manager_look_up(manager, options.tensor_stride, id), *draft;
-    if (holder)
-        id = NULL;
-    voxen_map_release(holder);
-    VOXEN_TRY(voxen_map_draft(ctx, manager, &draft, options.tensor_stride, id, points->rows));
-    voxen_point_map *indices = NULL;
-    voxen_status status =
-        point_map ? voxen_point_map_create(ctx, &indices, points->rows) : VOXEN_OK;
-    if (status == VOXEN_OK)
-        status = fill_map(ctx, draft, indices, points, &voxelizer);
-    if (status != VOXEN_OK) {
-        voxen_point_map_release(indices);
-        voxen_map_discard(draft);
-        return status;
-    }
-    voxen_map_publish(draft, NULL);
-    *map = draft;
-    if (indices) {
-        indices->map = voxen_map_retain(draft);
-        *point_map = indices;
-    }
-    return VOXEN_OK;
+    if (!point_map && !job.corners)
+        return publish_points(ctx, manager, map, NULL, &job, id);
+    voxen_point_map *made;
+    VOXEN_TRY(voxen_point_map_create(ctx, &made, manager));
+    return voxen_point_map_deliver(ctx, point_map, made, insert_linked(ctx, map, made, job, id));
 }
 
 voxen_status voxen_map_insert(voxen_context *ctx, voxen_manager *manager, voxen_map **map,

@@ -152,6 +152,30 @@ static voxen_status finer_stride(voxen_context *ctx, int32_t *finer, const voxen
     return VOXEN_OK;
 }
 
+/* The sites are first found in units of the output's tensor stride, which drops the others. */
+static voxen_status expand_forward(voxen_context *ctx, voxen_map **out, voxen_map *in,
+                                   const voxen_window *window, voxen_stencil stencil)
+{
+    static const int32_t no_offset[VOXEN_MAX_DIMS] = {0};
+    for (int axis = 0; axis < in->set.dims; axis++) {
+        const int64_t coarser = (int64_t)in->set.tensor_stride[axis] * window->stride[axis];
+        if (coarser < 1 || coarser > INT32_MAX)
+            return voxen_fail(ctx, VOXEN_ERR_RANGE, "cannot expand to a tensor stride of %" PRId64,
+                              coarser);
+        stencil.scale[axis] = (int32_t)coarser;
+    }
+    voxen_map *units;
+    stencil.inverse = true;
+    VOXEN_TRY(generate(ctx, &units, in, &stencil, &(voxen_bounds){0}, stencil.scale, NULL));
+    stencil.inverse = false;
+    stencil.volume = 1;
+    stencil.offsets = no_offset;
+    const voxen_status status = generate(ctx, out, units, &stencil, &(voxen_bounds){0}, stencil.scale,
+                                         voxen_manager_free_id(in->manager, stencil.scale, ""));
+    voxen_map_release(units);
+    return status;
+}
+
 static voxen_status relate_by_window(voxen_context *ctx, voxen_kernel_map **kernel_map,
                                      voxen_map *in, voxen_map *out, const voxen_window *window,
                                      int32_t *offsets)
@@ -166,11 +190,13 @@ static voxen_status relate_by_window(voxen_context *ctx, voxen_kernel_map **kern
     if (out) {
         voxen_map_retain(out);
     } else if (!window->transposed) {
-        VOXEN_TRY(voxen_map_stride(ctx, &out, in, window->stride));
+        VOXEN_TRY(window->expand ? expand_forward(ctx, &out, in, window, stencil)
+                                 : voxen_map_stride(ctx, &out, in, window->stride));
     } else {
-        out = voxen_manager_look_up(in->manager, finer, "");
+        out = window->expand ? NULL : voxen_manager_look_up(in->manager, finer, "");
         if (!out)
-            VOXEN_TRY(generate(ctx, &out, in, &stencil, &(voxen_bounds){0}, finer, ""));
+            VOXEN_TRY(generate(ctx, &out, in, &stencil, &(voxen_bounds){0}, finer,
+                               voxen_manager_free_id(in->manager, finer, "")));
     }
     const voxen_status status = relate(ctx, kernel_map, in, out, &stencil, window->transposed);
     voxen_map_release(out);

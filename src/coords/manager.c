@@ -36,6 +36,7 @@ void voxen_map_discard(voxen_map *map)
     voxen_manager_free_buffer(map->manager, &map->set.block_index);
     voxen_manager_free_buffer(map->manager, &map->set.index);
     voxen_manager_free_buffer(map->manager, &map->set.storage);
+    free(map->origin_rows);
     free(map);
 }
 
@@ -53,6 +54,9 @@ static void free_remains(voxen_manager *manager, remains dead)
         voxen_manager_free_buffer(manager, &relation->direct.neighbours);
         voxen_manager_free_buffer(manager, &relation->direct.pairs);
         voxen_manager_free_buffer(manager, &relation->reverse.neighbours);
+        voxen_manager_free_buffer(manager, &relation->query_windows);
+        voxen_manager_free_buffer(manager, &relation->target_windows);
+        voxen_links_free(manager, &relation->cells);
         free(relation);
     }
     while (dead.maps) {
@@ -60,6 +64,14 @@ static void free_remains(voxen_manager *manager, remains dead)
         dead.maps = map->next;
         voxen_map_discard(map);
     }
+}
+
+voxen_manager *voxen_manager_retain(voxen_manager *manager)
+{
+    pthread_mutex_lock(&manager->lock);
+    manager->references++;
+    pthread_mutex_unlock(&manager->lock);
+    return manager;
 }
 
 void voxen_manager_release(voxen_manager *manager)
@@ -183,6 +195,29 @@ voxen_map *voxen_manager_look_up(voxen_manager *manager, const int32_t *tensor_s
     pthread_mutex_lock(&manager->lock);
     voxen_map *map = manager->maps;
     while (map && (map->hidden || !has_stride(map, tensor_stride) || strcmp(map->id, id) != 0))
+        map = map->next;
+    retain_locked(map);
+    pthread_mutex_unlock(&manager->lock);
+    return map;
+}
+
+const char *voxen_manager_free_id(voxen_manager *manager, const int32_t *tensor_stride,
+                                  const char *id)
+{
+    voxen_map *holder = id ? voxen_manager_look_up(manager, tensor_stride, id) : NULL;
+    if (holder)
+        id = NULL;
+    voxen_map_release(holder);
+    return id;
+}
+
+voxen_map *voxen_manager_look_up_origin(voxen_manager *manager, const int32_t *rows, int64_t count)
+{
+    const size_t bytes = (size_t)count * (size_t)(1 + manager->dims) * sizeof *rows;
+    pthread_mutex_lock(&manager->lock);
+    voxen_map *map = manager->maps;
+    while (map && !(map->origin_rows && map->origin_count == count &&
+                    memcmp(map->origin_rows, rows, bytes) == 0))
         map = map->next;
     retain_locked(map);
     pthread_mutex_unlock(&manager->lock);

@@ -2,7 +2,7 @@
 #ifndef VOXEN_COORDS_MANAGER_H
 #define VOXEN_COORDS_MANAGER_H
 
-#include "core/context.h"
+#include "coords/links.h"
 #include "voxen/kernel_map.h"
 
 #include <pthread.h>
@@ -16,6 +16,8 @@ struct voxen_map {
     bool hidden;       /* Built ahead. It can be reached only from `source`, and dies with it. */
     voxen_map *source; /* Null unless hidden. */
     voxen_coord_set set;
+    int32_t *origin_rows; /* Of a map from voxen_map_batches(): a copy on the host. */
+    int64_t origin_count;
     char id[];
 };
 
@@ -39,6 +41,9 @@ struct voxen_relation {
     voxen_table reverse; /* One row per target row. */
     bool identity;       /* Row r meets row r under a single offset, so no table is needed. */
     bool symmetric;      /* `reverse` equals `direct` with the offsets in reverse order. */
+    voxen_buffer query_windows; /* The two tables as plain matrices, and the query's cell of each */
+    voxen_buffer target_windows; /* target row: see window_lists.c. Built on first use. */
+    voxen_links cells;
     int32_t offsets[];   /* Those of `direct`, then room for those of `reverse`. */
 };
 
@@ -62,6 +67,13 @@ struct voxen_manager {
     int32_t stream_count;
 };
 
+static inline bool voxen_is_origin(const voxen_map *map)
+{
+    return map->set.tensor_stride[0] == 0;
+}
+
+voxen_manager *voxen_manager_retain(voxen_manager *manager);
+
 /* Checks that `ctx` may use the manager, and makes its stream follow what others have built. */
 voxen_status voxen_manager_enter(voxen_context *ctx, voxen_manager *manager, const char *name);
 
@@ -74,6 +86,13 @@ void voxen_manager_free_buffer(voxen_manager *manager, voxen_buffer *buffer);
 /* A new reference to the visible map with this key, or null. */
 voxen_map *voxen_manager_look_up(voxen_manager *manager, const int32_t *tensor_stride,
                                  const char *id);
+
+/* A new reference to the origin map with these rows, or null. */
+voxen_map *voxen_manager_look_up_origin(voxen_manager *manager, const int32_t *rows, int64_t count);
+
+/* `id` if no map has it with this tensor stride, and else null. */
+const char *voxen_manager_free_id(voxen_manager *manager, const int32_t *tensor_stride,
+                                  const char *id);
 
 /* A new reference to the map built ahead from `source` with this tensor stride, or null. */
 voxen_map *voxen_manager_look_ahead(voxen_map *source, const int32_t *tensor_stride);

@@ -1,11 +1,17 @@
 engine_sources += files(
+  'batches.c',
+  'grid.c',
   'insert.c',
   'kernel_map.c',
+  'links.c',
+  'locate.c',
   'manager.c',
   'map.c',
   'point_map.c',
   'streams.c',
   'stride.c',
+  'subsets.c',
   'tables.c',
   'window.c',
+  'window_lists.c',
 )

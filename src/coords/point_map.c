@@ -1,27 +1,31 @@
+/* A point map's life, and its views. */
 #include "coords/point_map.h"
 
 #include "core/check.h"
+#include "core/dtype.h"
+#include "core/matrix.h"
 
 #include <stdlib.h>
 
-voxen_status voxen_point_map_create(voxen_context *ctx, voxen_point_map **point_map, int64_t points)
+voxen_status voxen_point_map_create(voxen_context *ctx, voxen_point_map **point_map,
+                                    voxen_manager *manager)
 {
-    voxen_point_map *created = voxen_host_allocate(ctx, 1, sizeof *created, "a point map");
-    if (!created)
+    *point_map = voxen_host_allocate(ctx, 1, sizeof **point_map, "a point map");
+    if (!*point_map)
         return VOXEN_ERR_MEMORY;
-    const size_t half = voxen_aligned((size_t)points * sizeof(int32_t));
-    const voxen_status status =
-        voxen_buffer_allocate(ctx, &created->indices, 2 * half, "the indices of a point map");
-    if (status != VOXEN_OK) {
-        free(created);
+    (*point_map)->manager = voxen_manager_retain(manager);
+    return VOXEN_OK;
+}
+
+voxen_status voxen_point_map_deliver(voxen_context *ctx, voxen_point_map **point_map,
+                                     voxen_point_map *made, voxen_status status)
+{
+    if (status != VOXEN_OK || !point_map) {
+        voxen_point_map_release(made);
         return status;
     }
-    created->segments.size = points;
-    if (points > 0) {
-        created->unique = created->indices.data;
-        created->segments.owner = created->unique + half / sizeof(int32_t);
-    }
-    *point_map = created;
+    voxen_manager_mark_built(ctx, made->manager);
+    *point_map = made;
     return VOXEN_OK;
 }
 
@@ -29,49 +33,42 @@ void voxen_point_map_release(voxen_point_map *point_map)
 {
     if (!point_map)
         return;
-    if (point_map->map) {
-        voxen_manager_free_buffer(point_map->map->manager, &point_map->lists);
-        voxen_manager_free_buffer(point_map->map->manager, &point_map->indices);
-        voxen_map_release(point_map->map);
-    }
-    voxen_buffer_free(&point_map->indices);
+    voxen_links_free(point_map->manager, &point_map->links);
+    voxen_manager_free_buffer(point_map->manager, &point_map->unique);
+    voxen_map_release(point_map->map);
+    voxen_manager_release(point_map->manager);
     free(point_map);
 }
 
 voxen_status voxen_point_map_open(voxen_context *ctx, voxen_point_map *point_map)
 {
     VOXEN_CHECK_NOT_NULL(ctx, point_map);
+    VOXEN_TRY(voxen_manager_enter(ctx, point_map->manager, "point_map"));
     voxen_map *map = point_map->map;
-    VOXEN_TRY(voxen_manager_enter(ctx, map->manager, "point_map"));
+    if (!map)
+        return VOXEN_OK;
     VOXEN_TRY(voxen_map_fetch(ctx, map));
-    if (point_map->segments.count != map->set.host.rows) /* Prepared maps are only read. */
-        point_map->segments.count = map->set.host.rows;
+    if (point_map->links.voxels != map->set.host.rows) /* Prepared maps are only read. */
+        point_map->links.voxels = map->set.host.rows;
     return VOXEN_OK;
 }
 
-voxen_status voxen_point_map_build_lists(voxen_context *ctx, voxen_point_map *point_map)
+voxen_status voxen_point_map_open_simple(voxen_context *ctx, voxen_point_map *point_map)
 {
-    voxen_segments *segments = &point_map->segments;
-    if (point_map->lists.data || segments->size == 0)
-        return VOXEN_OK;
-    const size_t starts_bytes = voxen_aligned((size_t)(segments->count + 1) * sizeof(int32_t));
-    VOXEN_TRY(voxen_buffer_allocate(ctx, &point_map->lists,
-                                    starts_bytes + (size_t)segments->size * sizeof(int32_t),
-                                    "the lists of a point map"));
-    segments->starts = point_map->lists.data;
-    segments->members = segments->starts + starts_bytes / sizeof(int32_t);
-    const voxen_status status = VOXEN_CALL(ctx, ctx->primitives->build_segments(ctx, segments));
-    if (status != VOXEN_OK)
-        voxen_buffer_free(&point_map->lists);
-    voxen_manager_mark_built(ctx, point_map->map->manager);
-    return status;
+    VOXEN_TRY(voxen_point_map_open(ctx, point_map));
+    if (point_map->links.width != 1)
+        return voxen_fail(ctx, VOXEN_ERR_ARGUMENT,
+                          "the point map was made from corners or entries, but this needs one that "
+                          "gives each point at most one voxel");
+    return VOXEN_OK;
 }
 
 static voxen_status prepare(voxen_context *ctx, voxen_point_map *point_map)
 {
+    voxen_lists lists;
     VOXEN_TRY(voxen_point_map_open(ctx, point_map));
-    VOXEN_TRY(voxen_point_map_build_lists(ctx, point_map));
-    return ctx->primitives->open_libraries ? ctx->primitives->open_libraries(ctx) : VOXEN_OK;
+    VOXEN_TRY(voxen_lists_by_voxel(ctx, &lists, point_map));
+    return voxen_lists_by_point(ctx, &lists, point_map);
 }
 
 voxen_status voxen_point_map_prepare(voxen_context *ctx, voxen_point_map *point_map)
@@ -79,15 +76,23 @@ voxen_status voxen_point_map_prepare(voxen_context *ctx, voxen_point_map *point_
     return VOXEN_CALL(ctx, prepare(ctx, point_map));
 }
 
+static voxen_matrix per_entry(const voxen_context *ctx, const voxen_links *links, const void *data,
+                              voxen_dtype dtype)
+{
+    return links->width ? voxen_device_matrix(ctx, data, links->points, links->width, dtype)
+                        : voxen_device_matrix(ctx, data, links->size, 1, dtype);
+}
+
 static voxen_status view_indices(voxen_context *ctx, voxen_point_map *point_map,
                                  voxen_matrix *unique, voxen_matrix *inverse)
 {
     VOXEN_TRY(voxen_point_map_open(ctx, point_map));
-    const voxen_segments *segments = &point_map->segments;
+    const voxen_links *links = &point_map->links;
     if (unique)
-        *unique = voxen_device_matrix(ctx, point_map->unique, segments->count, 1, VOXEN_I32);
+        *unique = voxen_device_matrix(ctx, point_map->unique.data,
+                                      point_map->map ? links->voxels : 0, 1, VOXEN_I32);
     if (inverse)
-        *inverse = voxen_device_matrix(ctx, segments->owner, segments->size, 1, VOXEN_I32);
+        *inverse = per_entry(ctx, links, links->entry_voxels, VOXEN_I32);
     return VOXEN_OK;
 }
 
@@ -95,4 +100,45 @@ voxen_status voxen_point_map_indices(voxen_context *ctx, voxen_point_map *point_
                                      voxen_matrix *unique, voxen_matrix *inverse)
 {
     return VOXEN_CALL(ctx, view_indices(ctx, point_map, unique, inverse));
+}
+
+static voxen_status view_weights(voxen_context *ctx, voxen_point_map *point_map,
+                                 voxen_matrix *weights)
+{
+    VOXEN_TRY(voxen_point_map_open(ctx, point_map));
+    const voxen_links *links = &point_map->links;
+    if (weights)
+        *weights = voxen_is_float(links->weight_dtype)
+                       ? per_entry(ctx, links, links->weights, links->weight_dtype)
+                       : voxen_device_matrix(ctx, NULL, 0, 1, VOXEN_F32);
+    return VOXEN_OK;
+}
+
+voxen_status voxen_point_map_weights(voxen_context *ctx, voxen_point_map *point_map,
+                                     voxen_matrix *weights)
+{
+    return VOXEN_CALL(ctx, view_weights(ctx, point_map, weights));
+}
+
+static voxen_status view_members(voxen_context *ctx, voxen_point_map *point_map,
+                                 voxen_matrix *starts, voxen_matrix *members)
+{
+    voxen_lists lists;
+    VOXEN_TRY(voxen_point_map_open(ctx, point_map));
+    VOXEN_TRY(voxen_lists_by_voxel(ctx, &lists, point_map));
+    int32_t listed = (int32_t)lists.size;
+    if (!lists.complete)
+        VOXEN_TRY(voxen_copy_bytes(ctx, VOXEN_COPY_TO_HOST, &listed, lists.starts + lists.count,
+                                   sizeof listed));
+    if (starts)
+        *starts = voxen_device_matrix(ctx, lists.starts, lists.count + 1, 1, VOXEN_I32);
+    if (members)
+        *members = voxen_device_matrix(ctx, lists.members, listed, 1, VOXEN_I32);
+    return VOXEN_OK;
+}
+
+voxen_status voxen_point_map_members(voxen_context *ctx, voxen_point_map *point_map,
+                                     voxen_matrix *starts, voxen_matrix *members)
+{
+    return VOXEN_CALL(ctx, view_members(ctx, point_map, starts, members));
 }

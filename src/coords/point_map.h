@@ -5,21 +5,36 @@
 #include "coords/manager.h"
 
 struct voxen_point_map {
-    voxen_map *map; /* A reference. */
-    int32_t *unique;
-    voxen_segments segments; /* `owner` is the inverse index; `count` is set by opening. */
-    voxen_buffer indices;    /* Holds `unique` and `owner`. */
-    voxen_buffer lists;      /* Holds `starts` and `members`, once they are built. */
+    voxen_manager *manager; /* A reference. It orders the streams. */
+    voxen_map *map;         /* Of an insertion, a reference: its rows are the voxels. */
+    voxen_buffer unique;    /* Likewise. */
+    voxen_links links;
 };
 
-/* Makes a point map for `points` points, as yet without a map. */
+/* Makes a point map without links. */
 voxen_status voxen_point_map_create(voxen_context *ctx, voxen_point_map **point_map,
-                                    int64_t points);
+                                    voxen_manager *manager);
 
-/* Checks the handle and fetches its row count. */
+/* Hands `made` to the caller if `status` is VOXEN_OK and it is wanted, and else releases it. */
+voxen_status voxen_point_map_deliver(voxen_context *ctx, voxen_point_map **point_map,
+                                     voxen_point_map *made, voxen_status status);
+
+/* Checks the handle and completes its counts. */
 voxen_status voxen_point_map_open(voxen_context *ctx, voxen_point_map *point_map);
 
-/* Builds the lists of an open point map, unless it has them. */
-voxen_status voxen_point_map_build_lists(voxen_context *ctx, voxen_point_map *point_map);
+/* Likewise, and checks that no point has several voxels. */
+voxen_status voxen_point_map_open_simple(voxen_context *ctx, voxen_point_map *point_map);
+
+static inline voxen_status voxen_lists_by_voxel(voxen_context *ctx, voxen_lists *lists,
+                                                voxen_point_map *point_map)
+{
+    return voxen_links_by_voxel(ctx, point_map->manager, lists, &point_map->links);
+}
+
+static inline voxen_status voxen_lists_by_point(voxen_context *ctx, voxen_lists *lists,
+                                                voxen_point_map *point_map)
+{
+    return voxen_links_by_point(ctx, point_map->manager, lists, &point_map->links);
+}
 
 #endif

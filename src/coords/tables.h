@@ -25,4 +25,11 @@ bool voxen_kernel_map_is_transposed(const voxen_kernel_map *kernel_map);
 
 voxen_status voxen_check_passes(voxen_context *ctx, uint32_t passes);
 
+/* For each row of an open kernel map's output, or of its input, the rows of the other side: under
+ * each offset, or as VOXEN_POOL_CELL pairs them. */
+voxen_status voxen_window_lists(voxen_context *ctx, voxen_lists *lists,
+                                voxen_kernel_map *kernel_map, bool by_output);
+voxen_status voxen_cell_lists(voxen_context *ctx, voxen_lists *lists, voxen_kernel_map *kernel_map,
+                              bool by_output);
+
 #endif

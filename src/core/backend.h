@@ -8,19 +8,12 @@
 #ifndef VOXEN_CORE_BACKEND_H
 #define VOXEN_CORE_BACKEND_H
 
-#include "core/maps.h"
-#include "voxen/quantize.h"
+#include "core/lists.h"
 #include "voxen/testing.h"
 
 #ifdef __cplusplus
 extern "C" {
 #endif
-
-/* How points become coordinates: see voxen_map_insert(). */
-typedef struct voxen_voxelizer {
-    double voxel_size[VOXEN_MAX_DIMS]; /* Rounded to the points' type before dividing. */
-    bool snap;                         /* To the set's tensor stride. Leaving int32 is a bad row. */
-} voxen_voxelizer;
 
 /* One group's weights. Element (j, i, o) is at data + j * offset_stride + i * in_stride +
  * o * out_stride; a stride may be negative. */
@@ -181,8 +174,6 @@ typedef struct voxen_primitives {
     void (*destroy)(voxen_context *ctx);
     /* Fails with VOXEN_ERR_UNSUPPORTED if the route cannot run. Optional: without it none can. */
     voxen_status (*check_route)(voxen_context *ctx, voxen_route route);
-    /* Creates the vendor handles that the current routes would create on first use. Optional. */
-    voxen_status (*open_libraries)(voxen_context *ctx);
 
     /* Coordinate sets. Each insertion keeps first occurrences in order, and writes `coords` and the
      * whole `summary` of a set whose capacity is the number of candidates, at least 1. If there is
@@ -232,21 +223,32 @@ typedef struct voxen_primitives {
     size_t (*gather_gemm_scratch)(voxen_context *ctx, const voxen_gemm_shape *shape);
     size_t (*pair_gemm_scratch)(voxen_context *ctx, const voxen_gemm_shape *shape);
 
-    /* Segments. */
+    /* Lists of rows. */
 
     /* Fills `starts` and `members` from `owner`. */
     voxen_status (*build_segments)(voxen_context *ctx, const voxen_segments *segments);
-    /* out[s] = the reduction of in[m] over the members m of s; 0 for an empty segment. */
-    voxen_status (*segment_reduce)(voxen_context *ctx, const voxen_matrix *out,
-                                   const voxen_matrix *in, const voxen_segments *segments,
-                                   voxen_reduction reduction);
-    /* The adjoint: out[m] from in[owner[m]]. For a sum it reads neither `starts` nor `members`. */
-    voxen_status (*segment_spread)(voxen_context *ctx, const voxen_matrix *out,
-                                   const voxen_matrix *in, const voxen_segments *segments,
-                                   voxen_reduction reduction);
+    voxen_status (*reduce_lists)(voxen_context *ctx, const voxen_list_job *job);
+    /* Writes how many entries of each list have a row, or the tag of the first that has, or -1. */
+    voxen_status (*survey_lists)(voxen_context *ctx, int32_t *marks, const voxen_lists *lists,
+                                 bool first_tags);
+    /* See voxen_quantize_labels(). The lists are sorted, and their members are rows of `in`, which
+     * may have none. */
+    voxen_status (*agree_labels)(voxen_context *ctx, const voxen_matrix *out, const voxen_matrix *in,
+                                 const voxen_lists *lists, int32_t otherwise);
+
+    /* Sites and grids. After a bad row, nothing else that they wrote is used. */
+
+    voxen_status (*make_sites)(voxen_context *ctx, const voxen_site_job *job);
+    voxen_status (*find_cells)(voxen_context *ctx, const voxen_grid_job *job);
+    voxen_status (*locate_cells)(voxen_context *ctx, const voxen_grid_job *job);
 
     /* Row-wise maps and column statistics. */
 
+    voxen_status (*combine)(voxen_context *ctx, const voxen_combine_job *job);
+    /* Writes 1 for each row with an element other than zero, and else 0. `in` may have no columns;
+     * if it is null, every row gets 1. */
+    voxen_status (*mark_nonzero)(voxen_context *ctx, int32_t *mask, int64_t rows,
+                                 const voxen_matrix *in);
     /* out = epilogue(in). The two may differ in type, or be the same matrix. */
     voxen_status (*affine)(voxen_context *ctx, const voxen_matrix *out, const voxen_matrix *in,
                            const voxen_epilogue *epilogue);

@@ -64,7 +64,7 @@ typedef struct voxen_table {
 typedef struct voxen_segments {
     int64_t count;
     int64_t size;
-    const int32_t *owner; /* [size]: the segment of each row. */
+    const int32_t *owner; /* [size]: each row's segment. One out of range means none. */
     int32_t *starts;      /* [count + 1] */
     int32_t *members;     /* [size]: the rows of segment 0 in ascending order, then of 1, ... */
 } voxen_segments;

@@ -15,7 +15,7 @@
 enum { VOXEN_CPU_MAX_BLOCK = 2048 };
 
 typedef struct voxen_cpu {
-    voxen_pool pool;
+    voxen_thread_pool pool;
     voxen_route best_route;
     int32_t counting[VOXEN_CPU_MAX_BLOCK]; /* 0, 1, 2, ...: the list of consecutive rows. */
 } voxen_cpu;
@@ -112,14 +112,18 @@ size_t voxen_cpu_pair_gemm_scratch(voxen_context *ctx, const voxen_gemm_shape *s
 
 /* segments.c */
 voxen_status voxen_cpu_build_segments(voxen_context *ctx, const voxen_segments *segments);
-voxen_status voxen_cpu_segment_reduce(voxen_context *ctx, const voxen_matrix *out,
-                                      const voxen_matrix *in, const voxen_segments *segments,
-                                      voxen_reduction reduction);
-voxen_status voxen_cpu_segment_spread(voxen_context *ctx, const voxen_matrix *out,
-                                      const voxen_matrix *in, const voxen_segments *segments,
-                                      voxen_reduction reduction);
+voxen_status voxen_cpu_reduce_lists(voxen_context *ctx, const voxen_list_job *job);
+voxen_status voxen_cpu_survey_lists(voxen_context *ctx, int32_t *marks, const voxen_lists *lists, bool first_tags);
+voxen_status voxen_cpu_agree_labels(voxen_context *ctx, const voxen_matrix *out, const voxen_matrix *in, const voxen_lists *lists, int32_t otherwise);
+
+/* sites.c */
+voxen_status voxen_cpu_make_sites(voxen_context *ctx, const voxen_site_job *job);
+voxen_status voxen_cpu_find_cells(voxen_context *ctx, const voxen_grid_job *job);
+voxen_status voxen_cpu_locate_cells(voxen_context *ctx, const voxen_grid_job *job);
 
 /* rows.c */
+voxen_status voxen_cpu_combine(voxen_context *ctx, const voxen_combine_job *job);
+voxen_status voxen_cpu_mark_nonzero(voxen_context *ctx, int32_t *mask, int64_t rows, const voxen_matrix *in);
 voxen_status voxen_cpu_affine(voxen_context *ctx, const voxen_matrix *out, const voxen_matrix *in,
                               const voxen_epilogue *epilogue);
 voxen_status voxen_cpu_relu_gradient(voxen_context *ctx, const voxen_matrix *grad_in,

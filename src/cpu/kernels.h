@@ -98,12 +98,8 @@ typedef struct voxen_cpu_kernels {
     void (*affine)(const voxen_matrix *out, const voxen_matrix *in, const voxen_epilogue *epilogue);
     void (*relu_gradient)(const voxen_matrix *grad_in, const voxen_matrix *grad_out,
                           const voxen_matrix *out, voxen_span rows);
-    void (*segment_reduce)(const voxen_matrix *out, const voxen_matrix *in,
-                           const voxen_segments *segments, voxen_reduction reduction,
-                           voxen_span rows);
-    void (*segment_spread)(const voxen_matrix *out, const voxen_matrix *in,
-                           const voxen_segments *segments, voxen_reduction reduction,
-                           voxen_span rows);
+    void (*reduce_lists)(const voxen_list_job *job, voxen_span lists);
+    void (*combine)(const voxen_combine_job *job, voxen_span rows);
     void (*adamw)(const voxen_adamw *step, voxen_span elements);
 
     /* Adds to `first` and `second`, which are reals padded to whole vectors. */

@@ -10,6 +10,7 @@ engine_sources += files(
   'rows.c',
   'segments.c',
   'sets.c',
+  'sites.c',
   'tables.c',
   'train.c',
 )

@@ -90,7 +90,7 @@ static void *help(void *argument)
 }
 
 /* A forked child has none of the helpers, and the lock may be held for ever. */
-static void forget_inherited_crew(voxen_pool *pool)
+static void forget_inherited_crew(voxen_thread_pool *pool)
 {
     if (pool->crew && pool->crew->process != getpid()) {
         free(pool->crew);
@@ -123,7 +123,7 @@ static void start_helpers(voxen_crew *crew, int32_t size)
 }
 
 /* Null if there is no memory for one. */
-static voxen_crew *require_crew(voxen_pool *pool, int32_t size)
+static voxen_crew *require_crew(voxen_thread_pool *pool, int32_t size)
 {
     forget_inherited_crew(pool);
     if (!pool->crew)
@@ -133,7 +133,7 @@ static voxen_crew *require_crew(voxen_pool *pool, int32_t size)
     return pool->crew;
 }
 
-void voxen_pool_run(voxen_pool *pool, voxen_task *run, const void *job, int64_t tasks)
+void voxen_pool_run(voxen_thread_pool *pool, voxen_task *run, const void *job, int64_t tasks)
 {
     batch work = {.run = run, .job = job, .tasks = tasks};
     work.seats = voxen_pool_workers(pool, tasks) - 1;
@@ -159,7 +159,7 @@ void voxen_pool_run(voxen_pool *pool, voxen_task *run, const void *job, int64_t 
     pthread_mutex_unlock(&crew->lock);
 }
 
-void voxen_pool_stop(voxen_pool *pool)
+void voxen_pool_stop(voxen_thread_pool *pool)
 {
     forget_inherited_crew(pool);
     voxen_crew *crew = pool->crew;

@@ -4,25 +4,25 @@
 
 #include <stdint.h>
 
-typedef struct voxen_pool {
+typedef struct voxen_thread_pool {
     int32_t threads;         /* The caller's included. */
     struct voxen_crew *crew; /* The others, started on first use. */
-} voxen_pool;
+} voxen_thread_pool;
 
 /* No two tasks run at the same time with the same `worker`. */
 typedef void voxen_task(const void *job, int64_t task, int32_t worker);
 
 /* Workers are numbered below this. */
-static inline int32_t voxen_pool_workers(const voxen_pool *pool, int64_t tasks)
+static inline int32_t voxen_pool_workers(const voxen_thread_pool *pool, int64_t tasks)
 {
     return tasks < pool->threads ? (int32_t)tasks : pool->threads;
 }
 
 /* Runs tasks 0 to `tasks` - 1, each once, and waits for them. If the system refuses threads, those
  * that exist do the work. */
-void voxen_pool_run(voxen_pool *pool, voxen_task *run, const void *job, int64_t tasks);
+void voxen_pool_run(voxen_thread_pool *pool, voxen_task *run, const void *job, int64_t tasks);
 
-void voxen_pool_stop(voxen_pool *pool);
+void voxen_pool_stop(voxen_thread_pool *pool);
 
 /* The cores that the affinity mask and the cgroup's quota leave to this process; at least 1. */
 int32_t voxen_usable_cores(void);

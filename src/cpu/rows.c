@@ -84,3 +84,35 @@ voxen_status voxen_cpu_relu_gradient(voxen_context *ctx, const voxen_matrix *gra
     voxen_cpu_run_chunks(ctx, relu_chunk, &job, out->rows, out->cols);
     return VOXEN_OK;
 }
+
+typedef struct combine_task {
+    const voxen_cpu_kernels *kernels;
+    const voxen_combine_job *job;
+} combine_task;
+
+static void combine_chunk(const void *argument, voxen_span rows, int64_t chunk)
+{
+    (void)chunk;
+    const combine_task *task = argument;
+    task->kernels->combine(task->job, rows);
+}
+
+voxen_status voxen_cpu_combine(voxen_context *ctx, const voxen_combine_job *job)
+{
+    const combine_task task = {voxen_cpu_kernels_for(ctx, job->out->dtype), job};
+    voxen_cpu_run_chunks(ctx, combine_chunk, &task, job->out->rows, job->out->cols);
+    return VOXEN_OK;
+}
+
+voxen_status voxen_cpu_mark_nonzero(voxen_context *ctx, int32_t *mask, int64_t rows,
+                                    const voxen_matrix *in)
+{
+    (void)ctx;
+    for (int64_t row = 0; row < rows; row++) {
+        int64_t col = 0;
+        while (in && col < in->cols && voxen_load(in->data, in->dtype, row * in->stride + col) == 0)
+            col++;
+        mask[row] = !in || col < in->cols;
+    }
+    return VOXEN_OK;
+}

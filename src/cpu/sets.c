@@ -1,8 +1,7 @@
 /* Building coordinate sets. Candidates are written to the set's own rows, and then thinned out in
  * place. Thinning is sequential, because the first occurrence must win. */
+#include "cpu/sites.h"
 #include "cpu/stencil.h"
-
-#include <math.h>
 
 static const uint32_t NO_BAD_ROW = UINT32_MAX;
 
@@ -39,71 +38,6 @@ static void keep_first_occurrences(voxen_coord_set *set, int32_t *unique, int32_
     *set->summary = (voxen_set_summary){.rows = rows, .first_bad_row = NO_BAD_ROW};
 }
 
-/* Rounds down to the set's tensor stride. False if that is below int32. */
-static bool snap_to_stride(int32_t *snapped, const int32_t *coord, const voxen_coord_set *set)
-{
-    int64_t site[VOXEN_MAX_DIMS];
-    const int32_t dims = set->dims;
-    for (int32_t axis = 0; axis < dims; axis++) {
-        const int32_t x = coord[1 + axis];
-        const int32_t step = set->tensor_stride[axis];
-        const bool is_power_of_two = (step & (step - 1)) == 0;
-        const int32_t rest = is_power_of_two ? x & (step - 1) : x % step;
-        site[axis] = (int64_t)x - (rest < 0 ? rest + step : rest);
-    }
-    return voxen_narrow(snapped, coord[0], site, dims);
-}
-
-/* False if the floor is no int32. */
-static bool floor_to_int32(int32_t *result, double value)
-{
-    if (!(value >= INT32_MIN && value < INT32_MAX + 1.0))
-        return false;
-    const int32_t truncated = (int32_t)value;
-    *result = truncated - (truncated > value);
-    return true;
-}
-
-typedef struct points_job {
-    voxen_coord_set *set;
-    const voxen_matrix *points;
-    const voxen_voxelizer *voxelizer;
-    uint32_t *first_bad_rows; /* One per chunk. */
-} points_job;
-
-static bool voxelize(int32_t *coord, const points_job *job, int64_t row)
-{
-    const voxen_matrix *points = job->points;
-    const void *point = voxen_element(points->data, points->dtype, row * points->stride);
-    if (points->dtype == VOXEN_I32) {
-        memcpy(coord, point, (size_t)points->cols * sizeof *coord);
-        return true;
-    }
-    const bool f64 = points->dtype == VOXEN_F64;
-    const double *doubles = point;
-    const float *floats = point;
-    const double *size = job->voxelizer->voxel_size;
-    bool fits = floor_to_int32(coord, rint(f64 ? doubles[0] : floats[0]));
-    for (int64_t col = 1; col < points->cols; col++)
-        fits &= floor_to_int32(coord + col, f64 ? doubles[col] / size[col - 1]
-                                                : floats[col] / (float)size[col - 1]);
-    return fits;
-}
-
-static void voxelize_chunk(const void *argument, voxen_span rows, int64_t chunk)
-{
-    const points_job *job = argument;
-    job->first_bad_rows[chunk] = NO_BAD_ROW;
-    for (int64_t row = rows.begin; row < rows.end; row++) {
-        int32_t *coord = job->set->coords + row * job->points->cols;
-        if (!voxelize(coord, job, row) ||
-            (job->voxelizer->snap && !snap_to_stride(coord, coord, job->set))) {
-            job->first_bad_rows[chunk] = (uint32_t)row;
-            return;
-        }
-    }
-}
-
 voxen_status voxen_cpu_insert_points(voxen_context *ctx, voxen_coord_set *set, int32_t *unique,
                                      int32_t *inverse, const voxen_matrix *points,
                                      const voxen_voxelizer *voxelizer)
@@ -111,14 +45,14 @@ voxen_status voxen_cpu_insert_points(voxen_context *ctx, voxen_coord_set *set, i
     void *slots = allocate_slots(ctx, points->rows, 1);
     if (!slots)
         return VOXEN_ERR_MEMORY;
-    uint32_t first_bad_rows[VOXEN_CPU_MAX_CHUNKS];
-    const points_job job = {set, points, voxelizer, first_bad_rows};
-    voxen_cpu_run_chunks(ctx, voxelize_chunk, &job, points->rows, points->cols);
-    for (int64_t chunk = 0; chunk < voxen_cpu_chunks(points->rows, points->cols); chunk++) {
-        if (first_bad_rows[chunk] != NO_BAD_ROW) {
-            reject(set, first_bad_rows[chunk]);
-            return VOXEN_OK;
-        }
+    uint32_t bad_row = NO_BAD_ROW;
+    voxen_site_job job = {points, .count = points->rows, .voxelizer = *voxelizer,
+                          .sites = set->coords, .first_bad_row = &bad_row};
+    memcpy(job.tensor_stride, set->tensor_stride, sizeof job.tensor_stride);
+    VOXEN_TRY(voxen_cpu_make_sites(ctx, &job));
+    if (bad_row != NO_BAD_ROW) {
+        reject(set, bad_row);
+        return VOXEN_OK;
     }
     keep_first_occurrences(set, unique, inverse, points->rows, slots);
     return VOXEN_OK;
@@ -137,8 +71,7 @@ static void build_level(const void *argument, int64_t task, int32_t worker)
     const int64_t rows = job->source->summary->rows;
     const int64_t width = 1 + level->dims;
     for (int64_t row = 0; row < rows; row++) {
-        if (!snap_to_stride(level->coords + row * width, job->source->coords + row * width,
-                            level)) {
+        if (!voxen_snap(level->coords + row * width, job->source->coords + row * width, level->tensor_stride, level->dims)) {
             reject(level, row);
             return;
         }

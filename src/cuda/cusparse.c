@@ -1,5 +1,5 @@
-/* The cuSPARSE route of the segment primitive. The library is opened on first use, never linked. */
-#include "cuda/primitives.h"
+/* Opening cuSPARSE, and its product of a sparse and a dense matrix. */
+#include "cuda/vendor.h"
 
 #if __has_include(<cusparse.h>)
 
@@ -89,57 +89,42 @@ typedef struct operands {
     cusparseDnMatDescr_t in, sums;
 } operands;
 
-static cudaDataType data_type(voxen_dtype dtype)
-{
-    static const cudaDataType types[] = {[VOXEN_F32] = CUDA_R_32F,
-                                         [VOXEN_F16] = CUDA_R_16F,
-                                         [VOXEN_BF16] = CUDA_R_16BF,
-                                         [VOXEN_F64] = CUDA_R_64F};
-    return types[dtype];
-}
-
 static voxen_status describe(voxen_context *ctx, cusparseDnMatDescr_t *description,
                              const voxen_matrix *matrix)
 {
     const voxen_cusparse *library = voxen_cuda(ctx)->cusparse;
     TRY_CUSPARSE(cusparseCreateDnMat, description, matrix->rows, matrix->cols, matrix->stride,
-                 matrix->data, data_type(matrix->dtype), CUSPARSE_ORDER_ROW);
+                 matrix->data, voxen_cuda_data_type(matrix->dtype), CUSPARSE_ORDER_ROW);
     return VOXEN_OK;
 }
 
 /* Of the CSR algorithms, only the third gives the same bits every time. */
 static voxen_status multiply(voxen_context *ctx, const operands *all, voxen_dtype wide)
 {
-    static const float single[] = {1, 0};
-    static const double twice[] = {1, 0};
-    const void *one = wide == VOXEN_F64 ? (const void *)&twice[0] : &single[0];
-    const void *zero = wide == VOXEN_F64 ? (const void *)&twice[1] : &single[1];
+    const void *one = voxen_cuda_scalar(wide, true), *zero = voxen_cuda_scalar(wide, false);
     const voxen_cusparse *library = voxen_cuda(ctx)->cusparse;
     const cusparseOperation_t plain = CUSPARSE_OPERATION_NON_TRANSPOSE;
     size_t bytes;
     TRY_CUSPARSE(cusparseSetStream, library->handle, voxen_cuda_stream(ctx));
     TRY_CUSPARSE(cusparseSpMM_bufferSize, library->handle, plain, plain, one, all->members, all->in,
-                 zero, all->sums, data_type(wide), CUSPARSE_SPMM_CSR_ALG3, &bytes);
+                 zero, all->sums, voxen_cuda_data_type(wide), CUSPARSE_SPMM_CSR_ALG3, &bytes);
     void *workspace = voxen_scratch(ctx, bytes + VOXEN_ALIGNMENT, "cuSPARSE's workspace");
     if (!workspace)
         return VOXEN_ERR_MEMORY;
     workspace = (char *)workspace + -(uintptr_t)workspace % VOXEN_ALIGNMENT;
     ctx->counters.launches++;
     TRY_CUSPARSE(cusparseSpMM, library->handle, plain, plain, one, all->members, all->in, zero,
-                 all->sums, data_type(wide), CUSPARSE_SPMM_CSR_ALG3, workspace);
+                 all->sums, voxen_cuda_data_type(wide), CUSPARSE_SPMM_CSR_ALG3, workspace);
     return VOXEN_OK;
 }
 
-voxen_status voxen_cusparse_sum(voxen_context *ctx, const voxen_matrix *sums,
-                                const voxen_matrix *in, const voxen_segments *segments,
-                                const void *values)
+voxen_status voxen_cusparse_multiply(voxen_context *ctx, const voxen_matrix *sums, const voxen_csr *matrix, const voxen_matrix *in)
 {
     VOXEN_TRY(voxen_cusparse_open(ctx));
     const voxen_cusparse *library = voxen_cuda(ctx)->cusparse;
     operands all = {0};
-    TRY_CUSPARSE(cusparseCreateCsr, &all.members, segments->count, in->rows, segments->size,
-                 segments->starts, segments->members, (void *)values, CUSPARSE_INDEX_32I,
-                 CUSPARSE_INDEX_32I, CUSPARSE_INDEX_BASE_ZERO, data_type(in->dtype));
+    TRY_CUSPARSE(cusparseCreateCsr, &all.members, matrix->rows, in->rows, matrix->entries, (void *)matrix->starts, matrix->columns, matrix->values, CUSPARSE_INDEX_32I,
+                 CUSPARSE_INDEX_32I, CUSPARSE_INDEX_BASE_ZERO, voxen_cuda_data_type(in->dtype));
     voxen_status status = describe(ctx, &all.in, in);
     if (status == VOXEN_OK)
         status = describe(ctx, &all.sums, sums);
@@ -165,11 +150,9 @@ void voxen_cusparse_close(voxen_context *ctx)
     (void)ctx;
 }
 
-voxen_status voxen_cusparse_sum(voxen_context *ctx, const voxen_matrix *sums,
-                                const voxen_matrix *in, const voxen_segments *segments,
-                                const void *values)
+voxen_status voxen_cusparse_multiply(voxen_context *ctx, const voxen_matrix *sums, const voxen_csr *matrix, const voxen_matrix *in)
 {
-    (void)sums, (void)in, (void)segments, (void)values;
+    (void)sums, (void)matrix, (void)in;
     return voxen_cusparse_open(ctx);
 }
 

@@ -56,6 +56,7 @@ typedef struct voxen_cuda_device {
     int32_t big_kernel_count;
 
     struct voxen_cusparse *cusparse; /* Null until first used. */
+    struct voxen_cublas *cublas;
 } voxen_cuda_device;
 
 static inline voxen_cuda_device *voxen_cuda(const voxen_context *ctx)

@@ -2,6 +2,7 @@
 #include "cuda/gather.h"
 
 #include "cuda/primitives.h"
+#include "cuda/vendor.h"
 
 enum { CHUNK_CHANNELS = 8, MAX_TILE_COLUMNS = 128 };
 
@@ -9,7 +10,7 @@ static voxen_route choose_route(const voxen_context *ctx, const voxen_packed *pa
 {
     const voxen_cuda_code code = voxen_cuda(ctx)->code;
     if (voxen_dtype_size(packed->dtype) != 2 || !voxen_has_mma(code) ||
-        ctx->forced[VOXEN_ROUTE_GATHER_PLAIN])
+        ctx->forced[VOXEN_ROUTE_GATHER_PLAIN] || ctx->forced[VOXEN_ROUTE_GATHER_CUBLAS])
         return VOXEN_ROUTE_GATHER_PLAIN;
     if (ctx->forced[VOXEN_ROUTE_GATHER_WGMMA])
         return VOXEN_ROUTE_GATHER_WGMMA;
@@ -108,6 +109,8 @@ voxen_status voxen_cuda_gather_gemm(voxen_context *ctx, const voxen_matrix *out,
                                     const voxen_matrix *in, const voxen_table *table,
                                     const voxen_packed *packed, const voxen_epilogue *epilogue)
 {
+    if (packed->route == VOXEN_ROUTE_GATHER_PLAIN && ctx->forced[VOXEN_ROUTE_GATHER_CUBLAS])
+        return voxen_explicit_gather(ctx, out, in, table, packed, epilogue);
     voxen_matrix rows = *in;
     if (packed->route != VOXEN_ROUTE_GATHER_PLAIN)
         VOXEN_TRY(voxen_cuda_pad(ctx, &rows, in));
@@ -138,7 +141,8 @@ voxen_status voxen_cuda_gather_gemm(voxen_context *ctx, const voxen_matrix *out,
 
 size_t voxen_cuda_gather_gemm_scratch(voxen_context *ctx, const voxen_gemm_shape *shape)
 {
-    (void)ctx;
+    if (ctx->forced[VOXEN_ROUTE_GATHER_CUBLAS])
+        return voxen_explicit_scratch(shape);
     return VOXEN_ALIGNMENT +
            voxen_cuda_pad_scratch(shape->dtype, shape->target_rows, shape->target_channels);
 }

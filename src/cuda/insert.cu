@@ -5,8 +5,7 @@
  */
 #include <algorithm>
 
-#include "cuda/coords.cuh"
-#include "cuda/numbers.cuh"
+#include "cuda/points.cuh"
 
 namespace voxen {
 namespace {
@@ -32,58 +31,7 @@ struct Insertion {
     int32_t *inverse;
 };
 
-template <int WIDTH>
-__device__ Site snap(Coord<WIDTH> &coord, const Level &level)
-{
-    bool beyond = false;
-#pragma unroll
-    for (int axis = 0; axis < WIDTH - 1; axis++) {
-        const int32_t step = level.tensor_stride[axis], x = coord.at[1 + axis];
-        const int32_t rest = (step & (step - 1)) == 0 ? x & (step - 1) : x % step;
-        const int64_t snapped = (int64_t)x - (rest < 0 ? rest + step : rest);
-        beyond |= snapped < INT32_MIN;
-        coord.at[1 + axis] = (int32_t)snapped;
-    }
-    return beyond ? Site::BEYOND_INT32 : Site::FOUND;
-}
-
-/* The three sources of candidates. `per_row` of them come from each source row. */
-
-struct Points {
-    Rows points;
-    voxen_dtype dtype;
-    voxen_voxelizer voxelizer;
-    static constexpr int per_row = 1;
-
-    template <class T>
-    __device__ bool voxelize(int32_t &cell, int32_t row, int col) const
-    {
-        const T value = *points.at<T>(row, col);
-        const T whole = col == 0 ? rint(value) : floor(value / T(voxelizer.voxel_size[col - 1]));
-        cell = (int32_t)whole;
-        return whole >= T(INT32_MIN) && whole < -T(INT32_MIN);
-    }
-
-    template <int WIDTH>
-    __device__ Site get(Coord<WIDTH> &coord, const Level &level, int dims, int32_t row) const
-    {
-        bool fits = true;
-#pragma unroll
-        for (int col = 0; col < WIDTH; col++) {
-            if (col > dims)
-                coord.at[col] = 0;
-            else if (dtype == VOXEN_I32)
-                coord.at[col] = *points.at<int32_t>(row, col);
-            else if (dtype == VOXEN_F32)
-                fits &= voxelize<float>(coord.at[col], row, col);
-            else
-                fits &= voxelize<double>(coord.at[col], row, col);
-        }
-        if (!fits)
-            return Site::BEYOND_INT32;
-        return voxelizer.snap ? snap(coord, level) : Site::FOUND;
-    }
-};
+/* Points and these two are the sources of candidates. `per_row` of them come from each row. */
 
 struct FinerRows {
     const int32_t *coords;
@@ -91,12 +39,12 @@ struct FinerRows {
     static constexpr int per_row = 1;
 
     template <int WIDTH>
-    __device__ Site get(Coord<WIDTH> &coord, const Level &level, int dims, int32_t row) const
+    __device__ Site get(Coord<WIDTH> &coord, const int32_t *tensor_stride, int dims, int32_t row) const
     {
         if (row >= summary->rows)
             return Site::ABSENT;
         coord = Coord<WIDTH>::load(coords, row, dims);
-        return snap(coord, level);
+        return snap(coord, tensor_stride);
     }
 };
 
@@ -107,7 +55,7 @@ struct StencilSites {
     int per_row;
 
     template <int WIDTH>
-    __device__ Site get(Coord<WIDTH> &coord, const Level &, int dims, int32_t candidate) const
+    __device__ Site get(Coord<WIDTH> &coord, const int32_t *, int dims, int32_t candidate) const
     {
         return find_site(coord, Coord<WIDTH>::load(coords, candidate / per_row, dims), dims,
                          stencil, candidate % per_row, &bounds);
@@ -121,8 +69,8 @@ __device__ bool fits_blocks(const Coord<WIDTH> &coord, const Level &level)
 #pragma unroll
     for (int axis = 0; axis < VOXEN_BLOCK_DIMS; axis++) {
         const int32_t step = level.tensor_stride[axis], x = coord.at[1 + axis];
-        const int32_t cell = x >> (__ffs(step) - 1);
-        fits &= ((step | x) & (step - 1)) == 0;
+        const int32_t cell = x >> max(__ffs(step) - 1, 0);
+        fits &= step > 0 && ((step | x) & (step - 1)) == 0;
         fits &= cell > -VOXEN_CELL_LIMIT && cell < VOXEN_CELL_LIMIT;
     }
     return fits;
@@ -149,7 +97,7 @@ __global__ void claim_slots(const __grid_constant__ Insertion job,
     const int32_t candidate = (int32_t)thread_index();
     const uint32_t first = blockIdx.y * job.capacity, number = first + candidate;
     Coord<WIDTH> coord, other;
-    const Site site = source.get(coord, level, job.dims, candidate);
+    const Site site = source.get(coord, level.tensor_stride, job.dims, candidate);
     if (site != Site::FOUND) {
         if (site == Site::BEYOND_INT32)
             atomicMin(&level.summary->first_bad_row, candidate / source.per_row);
@@ -163,7 +111,7 @@ __global__ void claim_slots(const __grid_constant__ Insertion job,
         const uint32_t holder = atomicCAS(&table[slot], EMPTY_SLOT, number);
         if (holder == EMPTY_SLOT)
             break;
-        source.get(other, level, job.dims, holder - first);
+        source.get(other, level.tensor_stride, job.dims, holder - first);
         if (other == coord) {
             if (number < holder)
                 atomicMin(&table[slot], number);
@@ -191,7 +139,7 @@ __global__ void write_winners(const __grid_constant__ Insertion job,
 
     const int32_t row = ranks[candidate] - ranks[0];
     Coord<WIDTH> coord;
-    source.get(coord, level, job.dims, candidate);
+    source.get(coord, level.tensor_stride, job.dims, candidate);
     coord.store(level.coords, row, job.dims);
     if (job.unique)
         job.unique[row] = candidate;

@@ -8,6 +8,7 @@ namespace voxen {
 constexpr int WARP = 32;
 constexpr unsigned ALL_LANES = 0xffffffffU;
 constexpr int BLOCK = 256; /* Threads of a kernel that has no reason for another size. */
+constexpr int MAX_BLOCK = 1024;
 
 template <class T>
 struct Exactly {

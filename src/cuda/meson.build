@@ -81,6 +81,8 @@ kernel_files = [
   'gather_register',
   'index',
   'insert',
+  'list_facts',
+  'list_reduce',
   'loss',
   'optimizer',
   'pack',
@@ -90,9 +92,10 @@ kernel_files = [
   'pair_sum',
   'pair_wgmma',
   'rows',
-  'segments',
   'service',
+  'sites',
   'table_build',
+  'vendor_operands',
 ]
 compile_kernels = find_program('compile')
 foreach name : kernel_files
@@ -105,8 +108,10 @@ foreach name : kernel_files
 endforeach
 
 engine_sources += files(
+  'cublas.c',
   'cusparse.c',
   'device.c',
+  'explicit_gemm.c',
   'gather.c',
   'open.c',
   'pair.c',

@@ -1,5 +1,6 @@
 /* Opening a GPU, or saying why that is impossible, and the table of primitives. */
 #include "cuda/primitives.h"
+#include "cuda/vendor.h"
 
 #include <dlfcn.h>
 #include <stdio.h>
@@ -11,6 +12,7 @@ static void destroy(voxen_context *ctx)
     if (device->primary_context) {
         voxen_cuda_runtime.enter(ctx);
         voxen_cusparse_close(ctx);
+        voxen_cublas_close(ctx);
         cudaFree(device->counters); /* This waits for the kernels that use them. */
         cudaFreeHost(device->mailbox);
         for (int i = 0; i < 2; i++)
@@ -41,6 +43,9 @@ static voxen_status check_route(voxen_context *ctx, voxen_route route)
         break;
     case VOXEN_ROUTE_SEGMENT_CUSPARSE:
         return voxen_cusparse_open(ctx);
+    case VOXEN_ROUTE_GATHER_CUBLAS:
+    case VOXEN_ROUTE_PAIR_CUBLAS:
+        return voxen_cublas_open(ctx);
     case VOXEN_ROUTE_CPU_AVX512:
     case VOXEN_ROUTE_CPU_AVX2:
     case VOXEN_ROUTE_CPU_PORTABLE:
@@ -74,8 +79,14 @@ static const voxen_primitives primitives = {
     .gather_gemm_scratch = voxen_cuda_gather_gemm_scratch,
     .pair_gemm_scratch = voxen_cuda_pair_gemm_scratch,
     .build_segments = voxen_cuda_build_segments,
-    .segment_reduce = voxen_cuda_segment_reduce,
-    .segment_spread = voxen_cuda_segment_spread,
+    .reduce_lists = voxen_cuda_reduce_lists,
+    .survey_lists = voxen_cuda_survey_lists,
+    .agree_labels = voxen_cuda_agree_labels,
+    .make_sites = voxen_cuda_make_sites,
+    .find_cells = voxen_cuda_find_cells,
+    .locate_cells = voxen_cuda_locate_cells,
+    .combine = voxen_cuda_combine,
+    .mark_nonzero = voxen_cuda_mark_nonzero,
     .affine = voxen_cuda_affine,
     .relu_gradient = voxen_cuda_relu_gradient,
     .column_sum = voxen_cuda_column_sum,

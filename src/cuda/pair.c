@@ -3,9 +3,10 @@
 
 #include "core/dtype.h"
 #include "cuda/primitives.h"
+#include "cuda/vendor.h"
 
 enum {
-    PARTIAL_ALIGNMENT = 8,
+    
     SMALL_SIDE = 32,
     MEDIUM_SIDE = 64,
     LARGE_SIDE = 128,
@@ -70,7 +71,7 @@ static pair_plan plan_for(const voxen_context *ctx, const voxen_gemm_shape *shap
     plan.blocks = voxen_pair_budget(ctx, plan.budget, shape->volume);
     if (useful < plan.blocks)
         plan.blocks = (int32_t)useful;
-    plan.partial_columns = (int32_t)voxen_round_up(shape->query_channels, PARTIAL_ALIGNMENT);
+    plan.partial_columns = (int32_t)voxen_round_up(shape->query_channels, VOXEN_PARTIAL_ALIGNMENT);
     plan.partial_bytes = (size_t)plan.blocks * (size_t)shape->target_channels *
                          (size_t)plan.partial_columns *
                          voxen_dtype_size(voxen_wide_dtype(shape->dtype));
@@ -91,6 +92,8 @@ voxen_status voxen_cuda_pair_gemm(voxen_context *ctx, const voxen_filter *result
                                   const voxen_matrix *target, const voxen_matrix *query,
                                   const voxen_table *table, bool accumulate)
 {
+    if (ctx->forced[VOXEN_ROUTE_PAIR_CUBLAS])
+        return voxen_explicit_pair(ctx, result, target, query, table, accumulate);
     const voxen_gemm_shape shape = {target->dtype, result->volume,      target->rows,
                                     query->rows,   result->in_channels, result->out_channels};
     const pair_plan plan = plan_for(ctx, &shape);
@@ -121,6 +124,8 @@ voxen_status voxen_cuda_pair_gemm(voxen_context *ctx, const voxen_filter *result
 
 size_t voxen_cuda_pair_gemm_scratch(voxen_context *ctx, const voxen_gemm_shape *shape)
 {
+    if (ctx->forced[VOXEN_ROUTE_PAIR_CUBLAS])
+        return voxen_explicit_scratch(shape);
     return voxen_aligned(plan_for(ctx, shape).partial_bytes) +
            voxen_cuda_pad_scratch(shape->dtype, shape->target_rows, shape->target_channels) +
            voxen_cuda_pad_scratch(shape->dtype, shape->query_rows, shape->query_channels);

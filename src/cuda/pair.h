@@ -12,6 +12,8 @@
 extern "C" {
 #endif
 
+enum { VOXEN_PARTIAL_ALIGNMENT = 8 };
+
 typedef struct voxen_pair_side {
     const void *data;
     int64_t stride;
@@ -23,12 +25,12 @@ typedef struct voxen_pair_job {
     voxen_pair_side target;
     voxen_pair_side query;
     voxen_pairs_view lists; /* Without `pairs`: one list of `capacity` rows, each with itself. */
-    const int32_t *first_blocks; /* [volume + 1], for this job's budget. */
+    const int32_t *first_blocks; /* [volume + 1], for this job's budget. Null: `blocks` for each. */
     int32_t blocks;              /* Per tile of the result. Some may find nothing to do. */
     int32_t tile_rows;           /* Of target channels, */
     int32_t tile_columns;        /* and of query channels. */
     int32_t partial_rows;
-    int32_t partial_columns; /* A multiple of 8. */
+    int32_t partial_columns; /* A multiple of VOXEN_PARTIAL_ALIGNMENT. */
     void *partials;          /* Wide values, [blocks][partial_rows][partial_columns]. */
 } voxen_pair_job;
 

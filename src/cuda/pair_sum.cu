@@ -42,8 +42,8 @@ __global__ void add_partials(const __grid_constant__ voxen_filter result,
     __shared__ V shared[BLOCK];
     const int64_t size = (int64_t)job.partial_rows * job.partial_columns;
     const int64_t element = thread_index() * V::COUNT;
-    const int first = job.first_blocks ? job.first_blocks[blockIdx.y] : 0;
-    const int end = job.first_blocks ? job.first_blocks[blockIdx.y + 1] : job.blocks;
+    const int first = job.first_blocks ? job.first_blocks[blockIdx.y] : blockIdx.y * job.blocks;
+    const int end = job.first_blocks ? job.first_blocks[blockIdx.y + 1] : first + job.blocks;
 
     V sums{};
     const auto add = [&](const V &more) {

@@ -61,26 +61,21 @@ voxen_status voxen_cuda_pair_gemm(voxen_context *ctx, const voxen_filter *result
                                   const voxen_table *table, bool accumulate);
 size_t voxen_cuda_pair_gemm_scratch(voxen_context *ctx, const voxen_gemm_shape *shape);
 
-/* segments.cu, cusparse.c */
+/* list_reduce.cu, list_facts.cu, sites.cu */
 
-voxen_status voxen_cuda_segment_reduce(voxen_context *ctx, const voxen_matrix *out,
-                                       const voxen_matrix *in, const voxen_segments *segments,
-                                       voxen_reduction reduction);
-voxen_status voxen_cuda_segment_spread(voxen_context *ctx, const voxen_matrix *out,
-                                       const voxen_matrix *in, const voxen_segments *segments,
-                                       voxen_reduction reduction);
-/* Fails with VOXEN_ERR_UNSUPPORTED and the reason, the same each time, if cuSPARSE is unusable. */
-voxen_status voxen_cusparse_open(voxen_context *ctx);
-void voxen_cusparse_close(voxen_context *ctx);
-/* Sums the members' rows, each times its value. `sums` has the wide type, `values` that of `in`. */
-voxen_status voxen_cusparse_sum(voxen_context *ctx, const voxen_matrix *sums,
-                                const voxen_matrix *in, const voxen_segments *segments,
-                                const void *values);
+voxen_status voxen_cuda_reduce_lists(voxen_context *ctx, const voxen_list_job *job);
+voxen_status voxen_cuda_survey_lists(voxen_context *ctx, int32_t *marks, const voxen_lists *lists, bool first_tags);
+voxen_status voxen_cuda_agree_labels(voxen_context *ctx, const voxen_matrix *out, const voxen_matrix *in, const voxen_lists *lists, int32_t otherwise);
+voxen_status voxen_cuda_make_sites(voxen_context *ctx, const voxen_site_job *job);
+voxen_status voxen_cuda_find_cells(voxen_context *ctx, const voxen_grid_job *job);
+voxen_status voxen_cuda_locate_cells(voxen_context *ctx, const voxen_grid_job *job);
 
 /* rows.cu, columns.cu, loss.cu, optimizer.cu */
 
 voxen_status voxen_cuda_affine(voxen_context *ctx, const voxen_matrix *out, const voxen_matrix *in,
                                const voxen_epilogue *epilogue);
+voxen_status voxen_cuda_combine(voxen_context *ctx, const voxen_combine_job *job);
+voxen_status voxen_cuda_mark_nonzero(voxen_context *ctx, int32_t *mask, int64_t rows, const voxen_matrix *in);
 voxen_status voxen_cuda_relu_gradient(voxen_context *ctx, const voxen_matrix *grad_in,
                                       const voxen_matrix *grad_out, const voxen_matrix *out);
 /* A 16-bit matrix as tensor-core kernels need it: itself if its rows are whole vectors less than 2

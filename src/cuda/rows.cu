@@ -1,4 +1,4 @@
-/* Row-wise maps: the epilogue on its own, conversions, ReLU's gradient and padding. */
+/* Row-wise maps: the epilogue on its own, conversions, ReLU's gradient, arithmetic and padding. */
 #include "cuda/sweep.cuh"
 
 namespace voxen {
@@ -77,6 +77,62 @@ __global__ void __launch_bounds__(BLOCK)
         });
 }
 
+template <class W>
+__device__ W calculate(voxen_arithmetic arithmetic, W left, W right, W epsilon)
+{
+    switch (arithmetic) {
+    case VOXEN_ADD:
+        return left + right;
+    case VOXEN_SUBTRACT:
+        return left - right;
+    case VOXEN_MULTIPLY:
+        return left * right;
+    case VOXEN_DIVIDE:
+        return left / right;
+    case VOXEN_DIVIDE_BY_ROOT:
+        return left / sqrt(right + epsilon);
+    default:
+        return -left / right / right;
+    }
+}
+
+template <class V>
+__global__ void __launch_bounds__(BLOCK)
+    combine_rows(Rows out, Rows left, Rows right, int64_t rows, int64_t cols,
+                 const __grid_constant__ voxen_combine_job job)
+{
+    struct Read {
+        Fetched<V, 1> own;
+        int64_t other;
+    };
+    const int64_t col = sweep_column<V>();
+    if (col >= cols)
+        return;
+    const auto epsilon = Wide<typename V::Element>(job.epsilon);
+    sweep_rows<2>(
+        rows, [&](int64_t row) { return Read{fetch<V>(row, col, left), job.rows ? job.rows[row] : row}; },
+        [&](int64_t row, const Read &read) {
+            V result = read.other < 0 ? V{} : right.load<V>(read.other, col);
+#pragma unroll
+            for (int i = 0; i < V::COUNT; i++)
+                result.at[i] = read.other < 0 ? read.own.value(0, i)
+                                              : calculate(job.arithmetic, read.own.value(0, i),
+                                                          result.at[i], epsilon);
+            out.store(row, col, result);
+        });
+}
+
+__global__ void mark_rows(int32_t *mask, int64_t rows, Rows in, int64_t cols, voxen_dtype dtype,
+                          bool all)
+{
+    const int64_t row = thread_index();
+    bool marked = all;
+    for (int64_t col = 0; row < rows && col < cols && !marked; col++)
+        marked = load_as<double>(in.data, dtype, row * in.stride + col) != 0;
+    if (row < rows)
+        mask[row] = marked;
+}
+
 using PaddedChunk = Values<f16, VECTOR_BYTES / sizeof(f16)>;
 
 /* Copies bits, so it serves both 16-bit types. */
@@ -141,6 +197,26 @@ voxen_status voxen_cuda_relu_gradient(voxen_context *ctx, const voxen_matrix *gr
                       sweep_grid(ctx, out->rows, out->cols / V::COUNT, ROWS_PER_THREAD), grad_in,
                       grad_out, out, out->rows, out->cols);
     });
+}
+
+voxen_status voxen_cuda_combine(voxen_context *ctx, const voxen_combine_job *job)
+{
+    const voxen_matrix *out = job->out;
+    const bool in_vectors = voxen_cuda_in_vectors(out) && voxen_cuda_in_vectors(job->left) &&
+                            voxen_cuda_in_vectors(job->right);
+    return with_values(out->dtype, in_vectors, [&](auto values) {
+        using V = decltype(values);
+        return launch(ctx, "combine rows", combine_rows<V>,
+                      sweep_grid(ctx, out->rows, out->cols / V::COUNT, 2), out, job->left, job->right,
+                      out->rows, out->cols, *job);
+    });
+}
+
+voxen_status voxen_cuda_mark_nonzero(voxen_context *ctx, int32_t *mask, int64_t rows,
+                                     const voxen_matrix *in)
+{
+    return launch(ctx, "find occupied cells", mark_rows, threads_for(rows), mask, rows, in,
+                  in ? in->cols : 0, in ? in->dtype : VOXEN_F32, !in);
 }
 
 voxen_status voxen_cuda_pad(voxen_context *ctx, voxen_matrix *padded, const voxen_matrix *matrix)

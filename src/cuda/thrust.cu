@@ -59,11 +59,12 @@ struct IsWinner {
     }
 };
 
-__global__ void list_rows(int32_t *owners, int32_t *rows, const int32_t *owner, int64_t size)
+/* Rows without a segment sort to the end. */
+__global__ void list_rows(int32_t *owners, int32_t *rows, const voxen_segments segments)
 {
     const int64_t row = thread_index();
-    if (row < size) {
-        owners[row] = owner[row];
+    if (row < segments.size) {
+        owners[row] = (int32_t)min((int64_t)(uint32_t)segments.owner[row], segments.count);
         rows[row] = (int32_t)row;
     }
 }
@@ -98,7 +99,7 @@ voxen_status voxen_cuda_build_segments(voxen_context *ctx, const voxen_segments 
     if (!owners)
         return VOXEN_ERR_MEMORY;
     VOXEN_TRY(launch(ctx, action, list_rows, threads_for(size), owners, segments->members,
-                     segments->owner, size));
+                     *segments));
     VOXEN_TRY(with_thrust(ctx, action, [&](auto policy) {
         thrust::stable_sort_by_key(policy, owners, owners + size, segments->members);
     }));

@@ -62,7 +62,7 @@ static voxen_run *create_run(voxen_context *ctx, voxen_net *net, const voxen_ten
     run->frozen = mode == VOXEN_RUN_INFERENCE && net->frozen && net->frozen_dtype == run->dtype;
     run->updates = net->updates;
     for (size_t value = 0; value < count; value++) {
-        const voxen_placement *placement = &run->plan->placements[value];
+        const voxen_residence *placement = &run->plan->placements[value];
         run->slots[value].reads_left =
             placement->forward_reads + (run->can_go_backward ? placement->backward_reads : 0);
     }
@@ -117,7 +117,7 @@ voxen_status voxen_take_like(voxen_context *ctx, voxen_run *run, voxen_held *hel
 /* Gives a value its memory. The first part of a concatenation brings that of the whole. */
 static voxen_status place(voxen_context *ctx, voxen_run *run, voxen_value value)
 {
-    const voxen_placement *placement = &run->plan->placements[value];
+    const voxen_residence *placement = &run->plan->placements[value];
     voxen_slot *home = &run->slots[placement->home];
     if (!home->value.present)
         VOXEN_TRY(voxen_take_like(ctx, run, &home->value, home));

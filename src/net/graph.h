@@ -64,17 +64,17 @@ typedef struct voxen_step {
 } voxen_step;
 
 /* Where a value is stored, and for how long. */
-typedef struct voxen_placement {
+typedef struct voxen_residence {
     voxen_value home; /* Itself, or the outermost concatenation that it is a part of. */
     int32_t first_column;
     int32_t forward_reads; /* An output has one more, which is never made. */
     int32_t backward_reads;
-} voxen_placement;
+} voxen_residence;
 
 typedef struct voxen_plan {
     voxen_step *steps;
     int32_t step_count;
-    voxen_placement *placements; /* One per node. */
+    voxen_residence *placements; /* One per node. */
 } voxen_plan;
 
 enum { VOXEN_MAX_LEVELS_AHEAD = 8 };

@@ -68,10 +68,10 @@ static void form_step(node_facts *facts, const voxen_layer *layer, bool fold_nor
     facts[layer->value].stage = stage;
 }
 
-static void count_reads(voxen_placement *placements, const voxen_step *step)
+static void count_reads(voxen_residence *placements, const voxen_step *step)
 {
     for (int32_t i = 0; i < step->input_count; i++) {
-        voxen_placement *input = &placements[step->head->node.inputs[i]];
+        voxen_residence *input = &placements[step->head->node.inputs[i]];
         input->forward_reads++;
         input->backward_reads += step->head->op->backward_reads_inputs;
     }
@@ -82,7 +82,7 @@ static void count_reads(voxen_placement *placements, const voxen_step *step)
 
 /* Has the parts of a concatenation written straight into it. Inputs are the caller's memory,
  * outputs stay dense, and a value has only one home: those parts are copied. */
-static void house_parts(const voxen_net *net, const node_facts *facts, voxen_placement *placements,
+static void house_parts(const voxen_net *net, const node_facts *facts, voxen_residence *placements,
                         const voxen_layer *whole)
 {
     int32_t column = placements[whole->value].first_column;

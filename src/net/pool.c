@@ -5,7 +5,7 @@
 #include <stdlib.h>
 
 /* Unlinks the smallest idle block that is large enough. */
-static voxen_block *take_idle(voxen_pool *pool, size_t bytes)
+static voxen_block *take_idle(voxen_block_pool *pool, size_t bytes)
 {
     voxen_block **best = NULL;
     for (voxen_block **link = &pool->idle; *link; link = &(*link)->next) {
@@ -20,7 +20,7 @@ static voxen_block *take_idle(voxen_pool *pool, size_t bytes)
     return block;
 }
 
-static voxen_status take_block(voxen_context *ctx, voxen_pool *pool, voxen_block **block,
+static voxen_status take_block(voxen_context *ctx, voxen_block_pool *pool, voxen_block **block,
                                size_t bytes)
 {
     *block = take_idle(pool, bytes);
@@ -41,7 +41,7 @@ static voxen_status take_block(voxen_context *ctx, voxen_pool *pool, voxen_block
     return VOXEN_OK;
 }
 
-voxen_status voxen_pool_take(voxen_context *ctx, voxen_pool *pool, voxen_held *held, int64_t rows,
+voxen_status voxen_pool_take(voxen_context *ctx, voxen_block_pool *pool, voxen_held *held, int64_t rows,
                              int64_t cols, voxen_dtype dtype)
 {
     const size_t bytes = (size_t)rows * (size_t)cols * voxen_dtype_size(dtype);
@@ -55,7 +55,7 @@ voxen_status voxen_pool_take(voxen_context *ctx, voxen_pool *pool, voxen_held *h
     return VOXEN_OK;
 }
 
-void voxen_pool_drop(voxen_pool *pool, voxen_held *held)
+void voxen_pool_drop(voxen_block_pool *pool, voxen_held *held)
 {
     voxen_block *block = held->block;
     if (block && --block->holders == 0) {
@@ -65,7 +65,7 @@ void voxen_pool_drop(voxen_pool *pool, voxen_held *held)
     *held = (voxen_held){0};
 }
 
-void voxen_pool_trim(voxen_pool *pool)
+void voxen_pool_trim(voxen_block_pool *pool)
 {
     while (pool->idle) {
         voxen_block *block = pool->idle;

@@ -10,10 +10,10 @@ typedef struct voxen_block {
     struct voxen_block *next; /* While it is idle. */
 } voxen_block;
 
-typedef struct voxen_pool {
+typedef struct voxen_block_pool {
     const voxen_net *net;
     voxen_block *idle;
-} voxen_pool;
+} voxen_block_pool;
 
 /* A matrix and a hold on its block. All zeros is "none". */
 typedef struct voxen_held {
@@ -23,14 +23,14 @@ typedef struct voxen_held {
 } voxen_held;
 
 /* A dense, uninitialised matrix. */
-voxen_status voxen_pool_take(voxen_context *ctx, voxen_pool *pool, voxen_held *held, int64_t rows,
+voxen_status voxen_pool_take(voxen_context *ctx, voxen_block_pool *pool, voxen_held *held, int64_t rows,
                              int64_t cols, voxen_dtype dtype);
 
 /* Leaves "none", which it also accepts. */
-void voxen_pool_drop(voxen_pool *pool, voxen_held *held);
+void voxen_pool_drop(voxen_block_pool *pool, voxen_held *held);
 
 /* Returns the idle blocks to the allocator. */
-void voxen_pool_trim(voxen_pool *pool);
+void voxen_pool_trim(voxen_block_pool *pool);
 
 /* A further hold, on some of the columns. */
 voxen_held voxen_hold_columns(const voxen_held *whole, int64_t first, int64_t count);

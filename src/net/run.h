@@ -32,7 +32,7 @@ struct voxen_run {
     voxen_kernel_map **kernel_maps;  /* One reference to each, */
     const voxen_layer **first_users; /* and the layer that asked for it. */
     int32_t kernel_map_count;
-    voxen_pool pool;
+    voxen_block_pool pool;
     voxen_buffer statistics;
 };
 

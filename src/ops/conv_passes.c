@@ -4,6 +4,7 @@
 #include "coords/tables.h"
 #include "core/dtype.h"
 #include "core/matrix.h"
+#include "ops/reduce.h"
 #include "ops/weights.h"
 
 static const void *wide_columns(const void *values, int64_t first, voxen_dtype dtype)
@@ -89,21 +90,6 @@ voxen_status voxen_convolve_input_gradient(voxen_context *ctx, voxen_kernel_map 
     return gather(ctx, grad_in, grad_out, plan.table, &packed, &epilogue);
 }
 
-static voxen_status bias_gradient(voxen_context *ctx, const voxen_matrix *grad_bias,
-                                  const voxen_matrix *grad_out, bool accumulate)
-{
-    if (grad_out->rows == 0)
-        return accumulate ? VOXEN_OK : voxen_zero(ctx, grad_bias);
-    const voxen_dtype wide = voxen_wide_dtype(grad_out->dtype);
-    if (grad_bias->dtype == wide)
-        return ctx->primitives->column_sum(ctx, grad_bias->data, grad_out, accumulate);
-    voxen_matrix sums;
-    VOXEN_TRY(voxen_scratch_matrix(ctx, &sums, 1, grad_out->cols, wide, "a bias gradient"));
-    VOXEN_TRY(ctx->primitives->column_sum(ctx, sums.data, grad_out, false));
-    const voxen_epilogue epilogue = {.residual = accumulate ? grad_bias : NULL};
-    return voxen_affine(ctx, grad_bias, &sums, &epilogue);
-}
-
 /* A layer without pairs has zero gradients. Weights with gaps between them are zeroed
  * one input channel at a time. */
 static voxen_status zero_filter(voxen_context *ctx, const voxen_filter *filter)
@@ -148,7 +134,7 @@ voxen_status voxen_convolve_weight_gradient(voxen_context *ctx, voxen_kernel_map
     voxen_pass_plan plan;
     VOXEN_TRY(voxen_plan_pass(ctx, &plan, kernel_map, VOXEN_PASS_WEIGHT_GRADIENT));
     if (grad_bias)
-        VOXEN_TRY(VOXEN_CALL(ctx, bias_gradient(ctx, grad_bias, grad_out, accumulate)));
+        VOXEN_TRY(VOXEN_CALL(ctx, voxen_sum_columns(ctx, grad_bias, grad_out, accumulate)));
     if (in->rows == 0 || grad_out->rows == 0)
         return accumulate ? VOXEN_OK : zero_weights(ctx, grad_weights);
 

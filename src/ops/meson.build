@@ -1,1 +1,11 @@
-engine_sources += files('conv.c', 'conv_passes.c', 'quantize.c', 'weights.c')
+engine_sources += files(
+  'broadcast.c',
+  'channelwise.c',
+  'conv.c',
+  'conv_passes.c',
+  'instance_norm.c',
+  'pool.c',
+  'quantize.c',
+  'reduce.c',
+  'weights.c',
+)

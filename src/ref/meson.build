@@ -5,5 +5,6 @@ engine_sources += files(
   'ref.c',
   'rows.c',
   'segments.c',
+  'sites.c',
   'train.c',
 )

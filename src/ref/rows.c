@@ -1,6 +1,8 @@
 /* Row-wise maps and column sums. */
 #include "ref/ref.h"
 
+#include <math.h>
+
 void voxen_ref_finish(const voxen_matrix *out, int64_t row, int64_t col, double value,
                       const voxen_epilogue *epilogue)
 {
@@ -50,6 +52,50 @@ voxen_status voxen_ref_column_sum(voxen_context *ctx, void *sums, const voxen_ma
         for (int64_t row = 0; row < in->rows; row++)
             sum += voxen_ref_get(in, row, col);
         voxen_ref_put(sums, voxen_wide_dtype(in->dtype), col, sum, accumulate);
+    }
+    return VOXEN_OK;
+}
+
+static double calculate(const voxen_combine_job *job, double left, double right)
+{
+    switch (job->arithmetic) {
+    case VOXEN_ADD:
+        return left + right;
+    case VOXEN_SUBTRACT:
+        return left - right;
+    case VOXEN_MULTIPLY:
+        return left * right;
+    case VOXEN_DIVIDE:
+        return left / right;
+    case VOXEN_DIVIDE_BY_ROOT:
+        return left / sqrt(right + job->epsilon);
+    default:
+        return -left / right / right;
+    }
+}
+
+voxen_status voxen_ref_combine(voxen_context *ctx, const voxen_combine_job *job)
+{
+    (void)ctx;
+    for (int64_t row = 0; row < job->out->rows; row++) {
+        const int64_t other = job->rows ? job->rows[row] : row;
+        for (int64_t col = 0; col < job->out->cols; col++) {
+            const double left = voxen_ref_get(job->left, row, col);
+            voxen_ref_set(job->out, row, col,
+                          other < 0 ? left : calculate(job, left, voxen_ref_get(job->right, other, col)));
+        }
+    }
+    return VOXEN_OK;
+}
+
+voxen_status voxen_ref_mark_nonzero(voxen_context *ctx, int32_t *mask, int64_t rows,
+                                    const voxen_matrix *in)
+{
+    (void)ctx;
+    for (int64_t row = 0; row < rows; row++) {
+        mask[row] = !in;
+        for (int64_t col = 0; in && col < in->cols; col++)
+            mask[row] |= voxen_ref_get(in, row, col) != 0;
     }
     return VOXEN_OK;
 }

@@ -104,7 +104,7 @@ static void average(voxen_context *ctx, test_values made[2], test_values feature
     const voxen_matrix voxels = test_output(ctx, rows, features.cols, dtype, TEST_MISALIGNED);
     const voxen_matrix grad_points = test_output(ctx, POINTS, features.cols, dtype, TEST_PADDED);
     REQUIRE_OK(ctx, voxen_quantize(ctx, point_map, &voxels, &points, VOXEN_REDUCE_MEAN));
-    REQUIRE_OK(ctx, voxen_quantize_gradient(ctx, point_map, &grad_points, &grad_voxels,
+    REQUIRE_OK(ctx, voxen_quantize_gradient(ctx, point_map, &grad_points, &grad_voxels, NULL,
                                             VOXEN_REDUCE_MEAN));
     made[0] = test_download(ctx, &voxels);
     made[1] = test_download(ctx, &grad_points);

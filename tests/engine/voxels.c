@@ -27,7 +27,7 @@ test_values voxels_run(voxen_context *ctx, const voxels *grid, voxel_operator jo
     if (job == QUANTIZE)
         EXPECT_OK(ctx, voxen_quantize(ctx, grid->point_map, &out, in, reduction));
     else if (job == QUANTIZE_GRADIENT)
-        EXPECT_OK(ctx, voxen_quantize_gradient(ctx, grid->point_map, &out, in, reduction));
+        EXPECT_OK(ctx, voxen_quantize_gradient(ctx, grid->point_map, &out, in, NULL, reduction));
     else if (job == SLICE)
         EXPECT_OK(ctx, voxen_slice(ctx, grid->point_map, &out, in));
     else

@@ -1,5 +1,6 @@
 /* One table of kernels. The build names it (KERNELS_TABLE) and sets its precision (KERNELS_BITS)
  * and instruction set (KERNELS_AVX512, KERNELS_AVX2 or neither). */
+#include "cpu/kernels/lists.h"
 #include "cpu/kernels/products.h"
 #include "cpu/kernels/rows.h"
 #include "cpu/kernels/train.h"
@@ -13,8 +14,8 @@ const voxen_cpu_kernels KERNELS_TABLE = {
     .collect_rows = collect_rows,
     .affine = affine,
     .relu_gradient = relu_gradient,
-    .segment_reduce = segment_reduce,
-    .segment_spread = segment_spread,
+    .reduce_lists = reduce_lists,
+    .combine = combine,
     .adamw = adamw,
     .add_moments = add_moments,
     .norm_backward = norm_backward,

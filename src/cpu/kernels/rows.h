@@ -1,4 +1,4 @@
-/* Row-wise maps, column sums and segments. */
+/* Row-wise maps and column sums. */
 #ifndef VOXEN_CPU_KERNELS_ROWS_H
 #define VOXEN_CPU_KERNELS_ROWS_H
 
@@ -88,45 +88,6 @@ static void norm_backward(const voxen_norm_backward *backward, voxen_span rows)
             if (job.batch_statistics)
                 g -= multiply_add(get(in, col) - get(mean, col), get(slope, col), get(offset, col));
             put(grad_in, col, get(scale, col) * g);
-        }
-    }
-}
-
-static void segment_reduce(const voxen_matrix *out, const voxen_matrix *in,
-                           const voxen_segments *segments, voxen_reduction reduction,
-                           voxen_span rows)
-{
-    for (int64_t segment = rows.begin; segment < rows.end; segment++) {
-        const int32_t *members = segments->members + segments->starts[segment];
-        const int64_t size = segments->starts[segment + 1] - segments->starts[segment];
-        const int64_t count = reduction == VOXEN_REDUCE_FIRST ? voxen_min(size, 1) : size;
-        const bool divides = reduction == VOXEN_REDUCE_MEAN && count > 1;
-        const run to = row_of(out, segment);
-        for (int64_t col = 0; col < to.length; col += LANES) {
-            vec sum = count > 0 ? get(row_of(in, members[0]), col) : splat(0);
-            for (int64_t i = 1; i < count; i++)
-                sum += get(row_of(in, members[i]), col);
-            put(to, col, divides ? sum / (real)count : sum);
-        }
-    }
-}
-
-static void segment_spread(const voxen_matrix *out, const voxen_matrix *in,
-                           const voxen_segments *segments, voxen_reduction reduction,
-                           voxen_span rows)
-{
-    for (int64_t row = rows.begin; row < rows.end; row++) {
-        const int32_t segment = segments->owner[row];
-        const int32_t shares = reduction == VOXEN_REDUCE_MEAN
-                                   ? segments->starts[segment + 1] - segments->starts[segment]
-                                   : 1;
-        const bool receives =
-            reduction != VOXEN_REDUCE_FIRST || segments->members[segments->starts[segment]] == row;
-        const run to = row_of(out, row);
-        const run from = row_of(in, segment);
-        for (int64_t col = 0; col < to.length; col += LANES) {
-            const vec value = receives ? get(from, col) : splat(0);
-            put(to, col, shares > 1 ? value / (real)shares : value);
         }
     }
 }
