@@ -48,6 +48,7 @@ if has_io
       stb_dep.partial_dependency(compile_args: true, includes: true), # Only its font, a header.
       math_dep,
       threads_dep,
+      cc.find_library('dl', required: false),
     ],
     install: true,
     install_rpath: '$ORIGIN/..' / get_option('libdir'),

@@ -1,4 +1,5 @@
 example_programs = [
+  executable('classifier', 'classifier.c', dependencies: [voxen_dep, math_dep]),
   executable('convolution', 'convolution.c', dependencies: voxen_dep),
   executable(
     'training_loop',

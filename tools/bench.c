@@ -19,7 +19,10 @@ typedef struct bench_request {
 static const struct {
     const char *name;
     cli_status (*run)(bench *run, const workload *load);
-} parts[] = {{"layers", bench_layers}, {"maps", bench_maps}, {"network", bench_network}};
+} parts[] = {{"layers", bench_layers},
+             {"maps", bench_maps},
+             {"operators", bench_operators},
+             {"network", bench_network}};
 
 static bool is_chosen(const char *choice, const char *name)
 {
@@ -31,7 +34,7 @@ static cli_status parse(bench_request *request, voxen_dtype *dtype, int argc, ch
     const cli_option options[] = {
         {"--data", "DIR", "the folder of real scans (default: simulate some)",
          .text = &request->folder},
-        {"--only", "PART", "layers, maps, network or stream", .text = &request->part},
+        {"--only", "PART", "layers, maps, operators, network or stream", .text = &request->part},
         {"--workload", "NAME", "kitti, street or room4, with --data", .text = &request->workload},
         {"--dtype", "TYPE", "f16, bf16 or f32 (default: f16 on a GPU, else f32)",
          .text = &request->dtype},
@@ -41,7 +44,7 @@ static cli_status parse(bench_request *request, voxen_dtype *dtype, int argc, ch
          .number = &request->terabytes, .min = 1e-6, .max = 1e6},
     };
     cli_syntax syntax = {
-        "Times single layers, map building and MinkUNet34C, each beside its floor: the\n"
+        "Times layers, maps, other operators and MinkUNet34C, each beside its floor: the\n"
         "time that its useful arithmetic or its memory traffic alone would take. The\n"
         "rates default to an H100's on a GPU, and are measured on a CPU.",
         options, COUNT_OF(options), &request->json, &request->device};
@@ -51,7 +54,8 @@ static cli_status parse(bench_request *request, voxen_dtype *dtype, int argc, ch
     for (int i = 0; i < COUNT_OF(parts); i++)
         known |= is_chosen(request->part, parts[i].name);
     if (!known)
-        return cli_misuse("--only takes layers, maps, network or stream, not '%s'", request->part);
+        return cli_misuse("--only takes layers, maps, operators, network or stream, not '%s'",
+                          request->part);
     for (*dtype = VOXEN_F32; *dtype <= VOXEN_BF16; (*dtype)++)
         if (is_chosen(request->dtype, voxen_dtype_name(*dtype)))
             return CLI_OK;

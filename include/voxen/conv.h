@@ -81,10 +81,10 @@ VOXEN_API voxen_status voxen_conv_forward_packed(voxen_context *ctx, voxen_kerne
                                                  const voxen_packed_weights *packed,
                                                  const voxen_matrix *bias);
 
-/** Channelwise convolution: out[u] = bias + the sum over j of in[u + offset[j]] * kernel[j], element
- * by element. It equals one group per channel, and is far faster. `kernel` is [volume, channels]
- * and `bias` [1, channels] or null, of any floating-point type. The first call on a kernel map
- * builds lists, and cannot be captured in a graph. */
+/** Channelwise convolution: out[u] = bias + the sum over j of in[u + offset[j]] * kernel[j],
+ * element by element. It equals one group per channel, and is far faster. `kernel` is [volume,
+ * channels] and `bias` [1, channels] or null, of any floating-point type. The first call on a
+ * kernel map builds lists, and cannot be captured in a graph. */
 VOXEN_API voxen_status voxen_channelwise_forward(voxen_context *ctx, voxen_kernel_map *kernel_map,
                                                  const voxen_matrix *out, const voxen_matrix *in,
                                                  const voxen_matrix *kernel,

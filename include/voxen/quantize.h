@@ -25,7 +25,8 @@ VOXEN_API voxen_status voxen_quantize(voxen_context *ctx, voxen_point_map *point
                                       const voxen_matrix *voxels, const voxen_matrix *points,
                                       voxen_reduction reduction);
 
-/** `points` are those of the forward call. Only the maxima read them; otherwise they may be null. */
+/** `points` are those of the forward call. Only the maxima read them; otherwise they may be null.
+ */
 VOXEN_API voxen_status voxen_quantize_gradient(voxen_context *ctx, voxen_point_map *point_map,
                                                const voxen_matrix *grad_points,
                                                const voxen_matrix *grad_voxels,

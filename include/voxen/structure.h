@@ -26,8 +26,9 @@ VOXEN_API voxen_status voxen_map_union(voxen_context *ctx, voxen_map **united,
                                        int32_t count);
 
 /** Gives the origin map of `points`, which are as voxen_map_insert() takes them, or a map's
- * coordinates: one row (b, 0, ..., 0) per batch index that occurs, in ascending order, with a tensor
- * stride of 0. Equal sets of batch indices share one map. The manager's first has the empty id.
+ * coordinates: one row (b, 0, ..., 0) per batch index that occurs, in ascending order, with a
+ * tensor stride of 0. Equal sets of batch indices share one map. The manager's first has the empty
+ * id.
  *
  * The batch items are the voxels: voxen_quantize() is global pooling, voxen_broadcast() and
  * voxen_slice() broadcast, and voxen_point_map_members() lists the rows of each item.
@@ -46,8 +47,8 @@ typedef struct voxen_grid {
     int32_t step[VOXEN_MAX_DIMS];   /**< From cell to cell. Default 1. */
 } voxen_grid;
 
-/** Links each row of `map`, as a point, to the cell floor((x - origin) / step), as a voxel: a sum by
- * voxen_quantize() makes the dense matrix. A row outside the grid fails with VOXEN_ERR_RANGE. */
+/** Links each row of `map`, as a point, to the cell floor((x - origin) / step), as a voxel: a sum
+ * by voxen_quantize() makes the dense matrix. A row outside the grid fails with VOXEN_ERR_RANGE. */
 VOXEN_API voxen_status voxen_point_map_to_grid(voxen_context *ctx, voxen_point_map **point_map,
                                                voxen_map *map, const voxen_grid *grid);
 

@@ -70,8 +70,10 @@ static voxen_status fill_batches(voxen_context *ctx, voxen_manager *manager, vox
 
     *links = (voxen_links){job.count, count, job.count, .width = 1, .complete = true};
     VOXEN_TRY(voxen_links_allocate(ctx, links, VOXEN_I32));
-    const voxen_matrix sites = voxen_device_matrix(ctx, job.sites, job.count, points->cols, VOXEN_I32);
-    const voxen_matrix items = voxen_device_matrix(ctx, links->entry_voxels, job.count, 1, VOXEN_I32);
+    const voxen_matrix sites =
+        voxen_device_matrix(ctx, job.sites, job.count, points->cols, VOXEN_I32);
+    const voxen_matrix items =
+        voxen_device_matrix(ctx, links->entry_voxels, job.count, 1, VOXEN_I32);
     return voxen_map_find(ctx, *origin, &items, &sites);
 }
 

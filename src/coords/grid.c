@@ -20,7 +20,8 @@ static voxen_status read_grid(voxen_context *ctx, voxen_grid_job *job, int64_t *
         count *= read->size[axis];
         negative |= read->size[axis] < 0;
         if (read->origin[axis] + (read->size[axis] - INT64_C(1)) * read->step[axis] > INT32_MAX)
-            return voxen_fail(ctx, VOXEN_ERR_RANGE, "the grid reaches beyond int32 on axis %d", axis);
+            return voxen_fail(ctx, VOXEN_ERR_RANGE, "the grid reaches beyond int32 on axis %d",
+                              axis);
     }
     if (negative || count > VOXEN_MAX_ROWS)
         return voxen_fail(ctx, negative ? VOXEN_ERR_ARGUMENT : VOXEN_ERR_RANGE,
@@ -72,11 +73,12 @@ static voxen_status to_grid(voxen_context *ctx, voxen_point_map **point_map, vox
     VOXEN_CHECK_NOT_NULL(ctx, map);
     voxen_point_map *made;
     VOXEN_TRY(voxen_point_map_create(ctx, &made, map->manager));
-    return voxen_point_map_deliver(ctx, point_map, made, link_to_cells(ctx, &made->links, map, grid));
+    return voxen_point_map_deliver(ctx, point_map, made,
+                                   link_to_cells(ctx, &made->links, map, grid));
 }
 
-voxen_status voxen_point_map_to_grid(voxen_context *ctx, voxen_point_map **point_map, voxen_map *map,
-                                     const voxen_grid *grid)
+voxen_status voxen_point_map_to_grid(voxen_context *ctx, voxen_point_map **point_map,
+                                     voxen_map *map, const voxen_grid *grid)
 {
     return VOXEN_CALL(ctx, to_grid(ctx, point_map, map, grid));
 }

@@ -86,8 +86,8 @@ static voxen_status fill_map(voxen_context *ctx, voxen_map *map, const voxen_poi
         return VOXEN_OK;
     voxen_coord_set *set = &map->set;
     VOXEN_TRY(ctx->primitives->insert_points(ctx, set, point_map ? point_map->unique.data : NULL,
-                                             point_map ? point_map->links.entry_voxels : NULL, points,
-                                             voxelizer));
+                                             point_map ? point_map->links.entry_voxels : NULL,
+                                             points, voxelizer));
     voxen_manager_mark_built(ctx, map->manager);
     if (points->dtype == VOXEN_I32 && !(voxelizer->snap && voxen_snap_can_overflow(set)))
         return VOXEN_OK;
@@ -121,7 +121,8 @@ voxen_status voxen_insert_sites(voxen_context *ctx, voxen_manager *manager, voxe
                                 const int32_t *sites, int64_t count, const int32_t *tensor_stride,
                                 const char *id)
 {
-    const voxen_matrix points = voxen_device_matrix(ctx, sites, count, 1 + manager->dims, VOXEN_I32);
+    const voxen_matrix points =
+        voxen_device_matrix(ctx, sites, count, 1 + manager->dims, VOXEN_I32);
     voxen_site_job job = {.points = &points};
     memcpy(job.tensor_stride, tensor_stride, sizeof job.tensor_stride);
     return publish_points(ctx, manager, map, NULL, &job, id);

@@ -170,8 +170,9 @@ static voxen_status expand_forward(voxen_context *ctx, voxen_map **out, voxen_ma
     stencil.inverse = false;
     stencil.volume = 1;
     stencil.offsets = no_offset;
-    const voxen_status status = generate(ctx, out, units, &stencil, &(voxen_bounds){0}, stencil.scale,
-                                         voxen_manager_free_id(in->manager, stencil.scale, ""));
+    const voxen_status status =
+        generate(ctx, out, units, &stencil, &(voxen_bounds){0}, stencil.scale,
+                 voxen_manager_free_id(in->manager, stencil.scale, ""));
     voxen_map_release(units);
     return status;
 }

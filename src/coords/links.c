@@ -19,7 +19,8 @@ voxen_status voxen_links_allocate(voxen_context *ctx, voxen_links *links, voxen_
     const size_t weight_bytes =
         voxen_is_float(weight_dtype) ? size * voxen_dtype_size(weight_dtype) : 0;
     links->weight_dtype = weight_dtype;
-    VOXEN_TRY(voxen_buffer_allocate(ctx, &links->entries, weights_at + weight_bytes, "a point map"));
+    VOXEN_TRY(
+        voxen_buffer_allocate(ctx, &links->entries, weights_at + weight_bytes, "a point map"));
     char *memory = links->entries.data;
     links->entry_voxels = (int32_t *)memory;
     links->entry_points = memory && !links->width ? (int32_t *)(memory + column) : NULL;
@@ -52,10 +53,12 @@ static voxen_status sort_entries(voxen_context *ctx, voxen_manager *manager, vox
     lists->members = segments.members;
     if (built)
         return VOXEN_OK;
-    const voxen_matrix all_starts = voxen_device_matrix(ctx, starts, lists->count + 1, 1, VOXEN_I32);
-    const voxen_status status = lists->size > 0 && lists->count > 0
-                                    ? VOXEN_CALL(ctx, ctx->primitives->build_segments(ctx, &segments))
-                                    : voxen_zero(ctx, &all_starts);
+    const voxen_matrix all_starts =
+        voxen_device_matrix(ctx, starts, lists->count + 1, 1, VOXEN_I32);
+    const voxen_status status =
+        lists->size > 0 && lists->count > 0
+            ? VOXEN_CALL(ctx, ctx->primitives->build_segments(ctx, &segments))
+            : voxen_zero(ctx, &all_starts);
     if (status != VOXEN_OK)
         voxen_buffer_free(buffer);
     voxen_manager_mark_built(ctx, manager);
@@ -116,8 +119,9 @@ voxen_status voxen_make_sites(voxen_context *ctx, voxen_site_job *job)
 {
     const int64_t cols = job->points->cols;
     voxen_matrix sites;
-    VOXEN_TRY(voxen_scratch_matrix(ctx, &sites, job->corners ? job->count << (cols - 1) : job->count,
-                                   cols, VOXEN_I32, "the sites of points"));
+    VOXEN_TRY(voxen_scratch_matrix(ctx, &sites,
+                                   job->corners ? job->count << (cols - 1) : job->count, cols,
+                                   VOXEN_I32, "the sites of points"));
     job->sites = sites.data;
     if (job->count == 0)
         return VOXEN_OK;
@@ -142,7 +146,8 @@ voxen_status voxen_links_locate(voxen_context *ctx, voxen_links *links, voxen_ma
     VOXEN_TRY(voxen_make_sites(ctx, &job));
     const voxen_matrix sites =
         voxen_device_matrix(ctx, job.sites, links->size, job.points->cols, VOXEN_I32);
-    const voxen_matrix found = voxen_device_matrix(ctx, links->entry_voxels, links->size, 1, VOXEN_I32);
+    const voxen_matrix found =
+        voxen_device_matrix(ctx, links->entry_voxels, links->size, 1, VOXEN_I32);
     const voxen_status status = voxen_map_find(ctx, map, &found, &sites);
     voxen_manager_mark_built(ctx, map->manager);
     return status;
@@ -160,9 +165,10 @@ voxen_status voxen_report_bad_index(voxen_context *ctx, const char *name, const 
     while (row + 1 < size && host[row] >= 0 && host[row] < count)
         row++;
     if (status == VOXEN_OK)
-        status = voxen_fail(ctx, VOXEN_ERR_RANGE,
-                            "row %" PRId64 " of %s is %d, but must be at least 0 and below %" PRId64,
-                            row, name, host[row], count);
+        status =
+            voxen_fail(ctx, VOXEN_ERR_RANGE,
+                       "row %" PRId64 " of %s is %d, but must be at least 0 and below %" PRId64,
+                       row, name, host[row], count);
     free(host);
     return status;
 }
@@ -172,7 +178,8 @@ voxen_status voxen_links_select(voxen_context *ctx, voxen_links *links, const in
 {
     enum { DROPPED, KEPT, KINDS };
     int32_t starts[KINDS + 1] = {0};
-    int32_t *memory = voxen_scratch(ctx, (size_t)(KINDS + 1 + rows) * sizeof *memory, "selecting rows");
+    int32_t *memory =
+        voxen_scratch(ctx, (size_t)(KINDS + 1 + rows) * sizeof *memory, "selecting rows");
     if (!memory)
         return VOXEN_ERR_MEMORY;
     const voxen_segments kinds = {KINDS, rows, mask, memory, memory + KINDS + 1};

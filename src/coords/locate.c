@@ -18,7 +18,8 @@ static voxen_status locate(voxen_context *ctx, voxen_point_map **point_map, voxe
     voxen_locate_options options;
     VOXEN_TRY(voxen_read_options(ctx, "options", &options, sizeof options, given));
     if ((unsigned)options.placement > VOXEN_PLACE_AT_CORNERS)
-        return voxen_fail(ctx, VOXEN_ERR_ARGUMENT, "placement is %d, which is not a voxen_placement",
+        return voxen_fail(ctx, VOXEN_ERR_ARGUMENT,
+                          "placement is %d, which is not a voxen_placement",
                           (int)options.placement);
     voxen_site_job job = {points, .count = points->rows,
                           .voxelizer.snap = options.placement != VOXEN_PLACE_EXACTLY,
@@ -46,8 +47,9 @@ static voxen_status check_all_listed(voxen_context *ctx, const char *name, const
     int32_t listed;
     VOXEN_TRY(voxen_copy_bytes(ctx, VOXEN_COPY_TO_HOST, &listed, lists->starts + lists->count,
                                sizeof listed));
-    return listed == lists->size ? VOXEN_OK
-                                 : voxen_report_bad_index(ctx, name, indices, lists->size, lists->count);
+    return listed == lists->size
+               ? VOXEN_OK
+               : voxen_report_bad_index(ctx, name, indices, lists->size, lists->count);
 }
 
 static voxen_status copy_entries(voxen_context *ctx, void *to, voxen_dtype dtype,
@@ -63,7 +65,8 @@ static voxen_status fill_entries(voxen_context *ctx, voxen_point_map *made,
 {
     voxen_links *links = &made->links;
     VOXEN_TRY(voxen_manager_enter(ctx, made->manager, "point_map"));
-    VOXEN_TRY(voxen_links_allocate(ctx, links, weights ? voxen_wide_dtype(weights->dtype) : VOXEN_I32));
+    VOXEN_TRY(
+        voxen_links_allocate(ctx, links, weights ? voxen_wide_dtype(weights->dtype) : VOXEN_I32));
     VOXEN_TRY(copy_entries(ctx, links->entry_voxels, VOXEN_I32, voxels));
     VOXEN_TRY(copy_entries(ctx, links->entry_points, VOXEN_I32, points));
     if (weights)
@@ -76,8 +79,9 @@ static voxen_status fill_entries(voxen_context *ctx, voxen_point_map *made,
 }
 
 static voxen_status from_entries(voxen_context *ctx, voxen_point_map **point_map,
-                                 int64_t voxel_count, int64_t point_count, const voxen_matrix *voxels,
-                                 const voxen_matrix *points, const voxen_matrix *weights)
+                                 int64_t voxel_count, int64_t point_count,
+                                 const voxen_matrix *voxels, const voxen_matrix *points,
+                                 const voxen_matrix *weights)
 {
     VOXEN_CHECK_NOT_NULL(ctx, point_map);
     *point_map = NULL;

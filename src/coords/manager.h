@@ -44,7 +44,7 @@ struct voxen_relation {
     voxen_buffer query_windows; /* The two tables as plain matrices, and the query's cell of each */
     voxen_buffer target_windows; /* target row: see window_lists.c. Built on first use. */
     voxen_links cells;
-    int32_t offsets[];   /* Those of `direct`, then room for those of `reverse`. */
+    int32_t offsets[]; /* Those of `direct`, then room for those of `reverse`. */
 };
 
 /* What one stream has contributed to the manager and seen of it, in build numbers. */

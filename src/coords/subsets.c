@@ -64,8 +64,8 @@ static voxen_status measure_operands(voxen_context *ctx, int64_t *rows, int32_t 
     }
     if (*rows > VOXEN_MAX_ROWS)
         return voxen_fail(ctx, VOXEN_ERR_RANGE,
-                          "the maps have %" PRId64 " rows, more than the %d of one insertion", *rows,
-                          VOXEN_MAX_ROWS);
+                          "the maps have %" PRId64 " rows, more than the %d of one insertion",
+                          *rows, VOXEN_MAX_ROWS);
     return VOXEN_OK;
 }
 

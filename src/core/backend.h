@@ -233,8 +233,9 @@ typedef struct voxen_primitives {
                                  bool first_tags);
     /* See voxen_quantize_labels(). The lists are sorted, and their members are rows of `in`, which
      * may have none. */
-    voxen_status (*agree_labels)(voxen_context *ctx, const voxen_matrix *out, const voxen_matrix *in,
-                                 const voxen_lists *lists, int32_t otherwise);
+    voxen_status (*agree_labels)(voxen_context *ctx, const voxen_matrix *out,
+                                 const voxen_matrix *in, const voxen_lists *lists,
+                                 int32_t otherwise);
 
     /* Sites and grids. After a bad row, nothing else that they wrote is used. */
 

@@ -7,8 +7,8 @@
 #include "voxen/structure.h"
 
 typedef enum voxen_list_form {
-    VOXEN_LISTS_SORTED, /* List s has the entries members[starts[s]] and on; all have a row. */
-    VOXEN_LISTS_ROWS,   /* Entries form a matrix of `width` columns, and a list is a row of it, */
+    VOXEN_LISTS_SORTED,  /* List s has the entries members[starts[s]] and on; all have a row. */
+    VOXEN_LISTS_ROWS,    /* Entries form a matrix of `width` columns, and a list is a row of it, */
     VOXEN_LISTS_COLUMNS, /* or a column. */
 } voxen_list_form;
 

@@ -113,8 +113,11 @@ size_t voxen_cpu_pair_gemm_scratch(voxen_context *ctx, const voxen_gemm_shape *s
 /* segments.c */
 voxen_status voxen_cpu_build_segments(voxen_context *ctx, const voxen_segments *segments);
 voxen_status voxen_cpu_reduce_lists(voxen_context *ctx, const voxen_list_job *job);
-voxen_status voxen_cpu_survey_lists(voxen_context *ctx, int32_t *marks, const voxen_lists *lists, bool first_tags);
-voxen_status voxen_cpu_agree_labels(voxen_context *ctx, const voxen_matrix *out, const voxen_matrix *in, const voxen_lists *lists, int32_t otherwise);
+voxen_status voxen_cpu_survey_lists(voxen_context *ctx, int32_t *marks, const voxen_lists *lists,
+                                    bool first_tags);
+voxen_status voxen_cpu_agree_labels(voxen_context *ctx, const voxen_matrix *out,
+                                    const voxen_matrix *in, const voxen_lists *lists,
+                                    int32_t otherwise);
 
 /* sites.c */
 voxen_status voxen_cpu_make_sites(voxen_context *ctx, const voxen_site_job *job);
@@ -123,7 +126,8 @@ voxen_status voxen_cpu_locate_cells(voxen_context *ctx, const voxen_grid_job *jo
 
 /* rows.c */
 voxen_status voxen_cpu_combine(voxen_context *ctx, const voxen_combine_job *job);
-voxen_status voxen_cpu_mark_nonzero(voxen_context *ctx, int32_t *mask, int64_t rows, const voxen_matrix *in);
+voxen_status voxen_cpu_mark_nonzero(voxen_context *ctx, int32_t *mask, int64_t rows,
+                                    const voxen_matrix *in);
 voxen_status voxen_cpu_affine(voxen_context *ctx, const voxen_matrix *out, const voxen_matrix *in,
                               const voxen_epilogue *epilogue);
 voxen_status voxen_cpu_relu_gradient(voxen_context *ctx, const voxen_matrix *grad_in,

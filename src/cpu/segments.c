@@ -39,7 +39,8 @@ voxen_status voxen_cpu_reduce_lists(voxen_context *ctx, const voxen_list_job *jo
     /* A list can hold millions of rows, too many for a running sum in f32. */
     const voxen_lists *lists = job->lists;
     const bool can_be_long = lists->form != VOXEN_LISTS_ROWS;
-    const list_task task = {voxen_cpu_kernels_for(ctx, can_be_long ? VOXEN_F64 : job->in->dtype), job};
+    const list_task task = {voxen_cpu_kernels_for(ctx, can_be_long ? VOXEN_F64 : job->in->dtype),
+                            job};
     const int64_t rows_read = 1 + lists->size / lists->count;
     voxen_cpu_run_chunks(ctx, reduce_chunk, &task, lists->count, rows_read * job->out->cols);
     return VOXEN_OK;

@@ -71,7 +71,8 @@ static void build_level(const void *argument, int64_t task, int32_t worker)
     const int64_t rows = job->source->summary->rows;
     const int64_t width = 1 + level->dims;
     for (int64_t row = 0; row < rows; row++) {
-        if (!voxen_snap(level->coords + row * width, job->source->coords + row * width, level->tensor_stride, level->dims)) {
+        if (!voxen_snap(level->coords + row * width, job->source->coords + row * width,
+                        level->tensor_stride, level->dims)) {
             reject(level, row);
             return;
         }

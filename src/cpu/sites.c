@@ -16,7 +16,7 @@ static bool floor_to_int32(int32_t *result, double value)
 
 /* `positions` gets the point in voxels, before rounding down. */
 static bool voxelize(int32_t *coord, double *positions, const voxen_matrix *points, int64_t row,
-                    const voxen_voxelizer *voxelizer)
+                     const voxen_voxelizer *voxelizer)
 {
     const void *point = voxen_element(points->data, points->dtype, row * points->stride);
     if (points->dtype == VOXEN_I32) {
@@ -123,7 +123,8 @@ voxen_status voxen_cpu_find_cells(voxen_context *ctx, const voxen_grid_job *job)
 {
     (void)ctx;
     for (int64_t row = 0; row < job->count; row++) {
-        job->cells[row] = (int32_t)cell_of(&job->grid, job->coords + row * (1 + job->dims), job->dims);
+        job->cells[row] =
+            (int32_t)cell_of(&job->grid, job->coords + row * (1 + job->dims), job->dims);
         if (job->cells[row] < 0) {
             *job->first_bad_row = (uint32_t)row;
             break;

@@ -4,7 +4,8 @@
 
 #include "cpu/cpu.h"
 
-/* Rounds down to a tensor stride. The two coordinates may be the same. False if the result is no int32. */
+/* Rounds down to a tensor stride. The two coordinates may be the same. False if the result is no
+ * int32. */
 bool voxen_snap(int32_t *snapped, const int32_t *coord, const int32_t *tensor_stride, int32_t dims);
 
 #endif

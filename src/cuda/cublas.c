@@ -93,14 +93,16 @@ voxen_status voxen_cublas_multiply(voxen_context *ctx, const voxen_matrix *sums,
     const cudaDataType type = voxen_cuda_data_type(left->dtype);
     TRY_CUBLAS(cublasSetStream_v2, library->handle, voxen_cuda_stream(ctx));
     TRY_CUBLAS(cublasSetWorkspace_v2, library->handle, workspace, VOXEN_CUBLAS_WORKSPACE);
-    TRY_CUBLAS(cublasSetMathMode, library->handle, CUBLAS_MATH_DISALLOW_REDUCED_PRECISION_REDUCTION);
+    TRY_CUBLAS(cublasSetMathMode, library->handle,
+               CUBLAS_MATH_DISALLOW_REDUCED_PRECISION_REDUCTION);
     ctx->counters.launches++;
-    TRY_CUBLAS(cublasGemmEx_64, library->handle, CUBLAS_OP_N, transposed ? CUBLAS_OP_T : CUBLAS_OP_N,
-               sums->cols, sums->rows, right->rows, voxen_cuda_scalar(sums->dtype, true), right->data,
-               type, right->stride, left->data, type, left->stride,
-               voxen_cuda_scalar(sums->dtype, accumulate), sums->data,
+    TRY_CUBLAS(cublasGemmEx_64, library->handle, CUBLAS_OP_N,
+               transposed ? CUBLAS_OP_T : CUBLAS_OP_N, sums->cols, sums->rows, right->rows,
+               voxen_cuda_scalar(sums->dtype, true), right->data, type, right->stride, left->data,
+               type, left->stride, voxen_cuda_scalar(sums->dtype, accumulate), sums->data,
                voxen_cuda_data_type(sums->dtype), sums->stride,
-               sums->dtype == VOXEN_F64 ? CUBLAS_COMPUTE_64F : CUBLAS_COMPUTE_32F, CUBLAS_GEMM_DEFAULT);
+               sums->dtype == VOXEN_F64 ? CUBLAS_COMPUTE_64F : CUBLAS_COMPUTE_32F,
+               CUBLAS_GEMM_DEFAULT);
     return VOXEN_OK;
 }
 

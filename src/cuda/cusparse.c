@@ -118,12 +118,14 @@ static voxen_status multiply(voxen_context *ctx, const operands *all, voxen_dtyp
     return VOXEN_OK;
 }
 
-voxen_status voxen_cusparse_multiply(voxen_context *ctx, const voxen_matrix *sums, const voxen_csr *matrix, const voxen_matrix *in)
+voxen_status voxen_cusparse_multiply(voxen_context *ctx, const voxen_matrix *sums,
+                                     const voxen_csr *matrix, const voxen_matrix *in)
 {
     VOXEN_TRY(voxen_cusparse_open(ctx));
     const voxen_cusparse *library = voxen_cuda(ctx)->cusparse;
     operands all = {0};
-    TRY_CUSPARSE(cusparseCreateCsr, &all.members, matrix->rows, in->rows, matrix->entries, (void *)matrix->starts, matrix->columns, matrix->values, CUSPARSE_INDEX_32I,
+    TRY_CUSPARSE(cusparseCreateCsr, &all.members, matrix->rows, in->rows, matrix->entries,
+                 (void *)matrix->starts, matrix->columns, matrix->values, CUSPARSE_INDEX_32I,
                  CUSPARSE_INDEX_32I, CUSPARSE_INDEX_BASE_ZERO, voxen_cuda_data_type(in->dtype));
     voxen_status status = describe(ctx, &all.in, in);
     if (status == VOXEN_OK)
@@ -150,7 +152,8 @@ void voxen_cusparse_close(voxen_context *ctx)
     (void)ctx;
 }
 
-voxen_status voxen_cusparse_multiply(voxen_context *ctx, const voxen_matrix *sums, const voxen_csr *matrix, const voxen_matrix *in)
+voxen_status voxen_cusparse_multiply(voxen_context *ctx, const voxen_matrix *sums,
+                                     const voxen_csr *matrix, const voxen_matrix *in)
 {
     (void)sums, (void)matrix, (void)in;
     return voxen_cusparse_open(ctx);

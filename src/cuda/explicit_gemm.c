@@ -35,7 +35,8 @@ static voxen_status start(voxen_context *ctx, unfolder *rows, const voxen_matrix
                           const voxen_table *table, const voxen_gemm_shape *shape)
 {
     *rows = (unfolder){in, .rows = shape->query_rows, .chunk_rows = chunk_rows_of(shape)};
-    char *memory = voxen_scratch(ctx, VOXEN_CUBLAS_WORKSPACE + VOXEN_ALIGNMENT, "cuBLAS's workspace");
+    char *memory =
+        voxen_scratch(ctx, VOXEN_CUBLAS_WORKSPACE + VOXEN_ALIGNMENT, "cuBLAS's workspace");
     if (!memory)
         return VOXEN_ERR_MEMORY;
     rows->workspace = memory + -(uintptr_t)memory % VOXEN_ALIGNMENT;
@@ -49,7 +50,8 @@ static voxen_status start(voxen_context *ctx, unfolder *rows, const voxen_matrix
 static voxen_status take_chunk(voxen_context *ctx, voxen_matrix *chunk, const unfolder *rows,
                                int64_t first)
 {
-    const int64_t left = rows->rows - first, count = left < rows->chunk_rows ? left : rows->chunk_rows;
+    const int64_t left = rows->rows - first,
+                  count = left < rows->chunk_rows ? left : rows->chunk_rows;
     if (!rows->table.sources) {
         *chunk = row_range(rows->in, first, count);
         return VOXEN_OK;
@@ -58,9 +60,9 @@ static voxen_status take_chunk(voxen_context *ctx, voxen_matrix *chunk, const un
     return voxen_cuda_unfold(ctx, chunk, rows->in, &rows->table, first);
 }
 
-voxen_status voxen_explicit_gather(voxen_context *ctx, const voxen_matrix *out, const voxen_matrix *in,
-                                   const voxen_table *table, const voxen_packed *packed,
-                                   const voxen_epilogue *epilogue)
+voxen_status voxen_explicit_gather(voxen_context *ctx, const voxen_matrix *out,
+                                   const voxen_matrix *in, const voxen_table *table,
+                                   const voxen_packed *packed, const voxen_epilogue *epilogue)
 {
     const voxen_gemm_shape shape = {in->dtype, packed->volume,      in->rows,
                                     out->rows, packed->in_channels, packed->out_channels};
@@ -72,13 +74,15 @@ voxen_status voxen_explicit_gather(voxen_context *ctx, const voxen_matrix *out, 
     unfolder rows;
     voxen_matrix sums, chunk;
     VOXEN_TRY(start(ctx, &rows, in, table, &shape));
-    VOXEN_TRY(voxen_scratch_matrix(ctx, &sums, direct ? 0 : rows.chunk_rows, out->cols, wide, "sums"));
+    VOXEN_TRY(
+        voxen_scratch_matrix(ctx, &sums, direct ? 0 : rows.chunk_rows, out->cols, wide, "sums"));
     voxen_count_route(ctx, VOXEN_ROUTE_GATHER_CUBLAS);
     for (int64_t first = 0; first < out->rows; first += rows.chunk_rows) {
         VOXEN_TRY(take_chunk(ctx, &chunk, &rows, first));
         const voxen_matrix results = row_range(out, first, chunk.rows);
         const voxen_matrix product = direct ? results : row_range(&sums, 0, chunk.rows);
-        VOXEN_TRY(voxen_cublas_multiply(ctx, &product, &chunk, false, &weights, false, rows.workspace));
+        VOXEN_TRY(
+            voxen_cublas_multiply(ctx, &product, &chunk, false, &weights, false, rows.workspace));
         const voxen_matrix residual =
             row_range(epilogue->residual ? epilogue->residual : out, first, chunk.rows);
         voxen_epilogue finish = *epilogue;
@@ -105,13 +109,15 @@ voxen_status voxen_explicit_pair(voxen_context *ctx, const voxen_filter *result,
     voxen_matrix sums, chunk;
     VOXEN_TRY(start(ctx, &rows, target, table, &shape));
     VOXEN_TRY(voxen_scratch_matrix(ctx, &sums, result->volume * target->cols,
-                                   padded_columns(query->cols), voxen_wide_dtype(shape.dtype), "sums"));
+                                   padded_columns(query->cols), voxen_wide_dtype(shape.dtype),
+                                   "sums"));
     sums.cols = query->cols;
     voxen_count_route(ctx, VOXEN_ROUTE_PAIR_CUBLAS);
     for (int64_t first = 0; first < query->rows; first += rows.chunk_rows) {
         VOXEN_TRY(take_chunk(ctx, &chunk, &rows, first));
         const voxen_matrix right = row_range(query, first, chunk.rows);
-        VOXEN_TRY(voxen_cublas_multiply(ctx, &sums, &chunk, true, &right, first > 0, rows.workspace));
+        VOXEN_TRY(
+            voxen_cublas_multiply(ctx, &sums, &chunk, true, &right, first > 0, rows.workspace));
     }
     const voxen_pair_job job = {shape.dtype, .blocks = 1, .partial_rows = shape.target_channels,
                                 .partial_columns = (int32_t)sums.stride, .partials = sums.data};
@@ -120,7 +126,8 @@ voxen_status voxen_explicit_pair(voxen_context *ctx, const voxen_filter *result,
 
 size_t voxen_explicit_scratch(const voxen_gemm_shape *shape)
 {
-    const int64_t rows = chunk_rows_of(shape), depth = (int64_t)shape->volume * shape->target_channels;
+    const int64_t rows = chunk_rows_of(shape),
+                  depth = (int64_t)shape->volume * shape->target_channels;
     const int64_t sums = (rows > depth ? rows : depth) * padded_columns(shape->query_channels);
     return VOXEN_CUBLAS_WORKSPACE + VOXEN_ALIGNMENT +
            voxen_aligned((size_t)(rows * depth) * voxen_dtype_size(shape->dtype)) +

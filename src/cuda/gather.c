@@ -76,7 +76,7 @@ static voxen_gather_tiling choose_tiling(const voxen_context *ctx, const voxen_g
     const voxen_weight_layout *layout = &job->layout;
     const int32_t columns = layout->columns < 64 ? 64 : tile_columns(layout->columns);
     const int64_t tiles = job->table.strips * voxen_ceil_div(layout->columns, columns);
-    const int32_t multiprocessors = voxen_cuda(ctx)->multiprocessors;
+    const int64_t multiprocessors = voxen_cuda(ctx)->multiprocessors;
     /* With few rows, a tile with every offset outlasts all the rest: so tiles get smaller. */
     const int64_t narrow_tiles = job->table.strips * voxen_ceil_div(layout->columns, 64);
     const int32_t depth = step_depth(layout, 128);

@@ -39,7 +39,8 @@ struct FinerRows {
     static constexpr int per_row = 1;
 
     template <int WIDTH>
-    __device__ Site get(Coord<WIDTH> &coord, const int32_t *tensor_stride, int dims, int32_t row) const
+    __device__ Site get(Coord<WIDTH> &coord, const int32_t *tensor_stride, int dims,
+                        int32_t row) const
     {
         if (row >= summary->rows)
             return Site::ABSENT;

@@ -19,7 +19,8 @@ __global__ void survey(int32_t *marks, const __grid_constant__ voxen_lists lists
     marks[thread_index()] = first_tags ? first_tag : present;
 }
 
-__global__ void agree(Rows out, Rows in, const __grid_constant__ voxen_lists lists, int32_t otherwise)
+__global__ void agree(Rows out, Rows in, const __grid_constant__ voxen_lists lists,
+                      int32_t otherwise)
 {
     if (thread_index() >= lists.count)
         return;
@@ -41,7 +42,8 @@ using namespace voxen;
 voxen_status voxen_cuda_survey_lists(voxen_context *ctx, int32_t *marks, const voxen_lists *lists,
                                      bool first_tags)
 {
-    return launch(ctx, "measure lists", survey, threads_for(lists->count), marks, *lists, first_tags);
+    return launch(ctx, "measure lists", survey, threads_for(lists->count), marks, *lists,
+                  first_tags);
 }
 
 voxen_status voxen_cuda_agree_labels(voxen_context *ctx, const voxen_matrix *out,

@@ -54,8 +54,8 @@ struct Reduction {
         }
     }
 
-    __device__ void adjust(V &term, const ListJob &job, int64_t list, Entry entry,
-                           int32_t tag, int64_t col) const
+    __device__ void adjust(V &term, const ListJob &job, int64_t list, Entry entry, int32_t tag,
+                           int64_t col) const
     {
         const voxen_lists &lists = job.lists;
         if (lists.weights) {
@@ -75,7 +75,8 @@ struct Reduction {
                 term.at[i] = chosen[job.chosen_cols == 1 ? 0 : col + i] == tag ? term.at[i] : 0;
         }
         if (job.peaks.data) {
-            const V own = job.candidates.load<V>(list, col), peak = job.peaks.load<V>(entry.row, col);
+            const V own = job.candidates.load<V>(list, col),
+                    peak = job.peaks.load<V>(entry.row, col);
 #pragma unroll
             for (int i = 0; i < V::COUNT; i++)
                 term.at[i] = own.at[i] == peak.at[i] ? term.at[i] : 0;
@@ -130,8 +131,9 @@ __device__ __forceinline__ void reduce_places(Reduction<V, KIND> &result, const 
             const int32_t row = entries[k].row;
             rows[k] = load_row_if<V>(row >= 0, job.in, row, col);
             if (KIND == Kind::SUM)
-                factors[k] = load_row_if<V>(row >= 0 && job.factors.data, job.factors,
-                                            job.lists.form == VOXEN_LISTS_SORTED ? row : first + k, col);
+                factors[k] =
+                    load_row_if<V>(row >= 0 && job.factors.data, job.factors,
+                                   job.lists.form == VOXEN_LISTS_SORTED ? row : first + k, col);
         }
 #pragma unroll
         for (int k = 0; k < AT_ONCE; k++) {
@@ -225,8 +227,9 @@ __global__ void join_parts(const __grid_constant__ ListJob job)
 #pragma unroll 8
         for (int part = threadIdx.y; part < job.parts; part += blockDim.y) {
             const int64_t at = (index * job.parts + part) * job.cols + col;
-            own.join({static_cast<const W *>(job.partials)[at], is_max ? job.partial_winners[at] : 0},
-                     is_max);
+            own.join(
+                {static_cast<const W *>(job.partials)[at], is_max ? job.partial_winners[at] : 0},
+                is_max);
         }
     }
     for (int half = blockDim.y / 2; half > 0; half /= 2) {
@@ -290,7 +293,8 @@ voxen_status run(voxen_context *ctx, ListJob job, const voxen_list_job &given)
         height *= 2;
     const dim3 threads(std::max<unsigned>(JOIN_COLUMNS, BLOCK / height), height);
     return launch(ctx, action, join_parts<W>,
-                  {(unsigned)voxen_ceil_div(job.lists.count * job.cols, threads.x), threads, 0}, job);
+                  {(unsigned)voxen_ceil_div(job.lists.count * job.cols, threads.x), threads, 0},
+                  job);
 }
 
 } // namespace
@@ -303,10 +307,23 @@ voxen_status voxen_cuda_reduce_lists(voxen_context *ctx, const voxen_list_job *g
     if (ctx->forced[VOXEN_ROUTE_SEGMENT_CUSPARSE] && voxen_cusparse_serves(given))
         return voxen_cusparse_reduce(ctx, given);
     voxen_count_route(ctx, VOXEN_ROUTE_SEGMENT_KERNEL);
-    const ListJob job = {*given->lists,    given->out,         given->in,      given->factors,
-                         given->candidates, given->peaks,      given->in->cols, given->reduction,
-                         given->out->dtype, given->winners,    given->divisors, given->chosen,
-                         given->chosen_cols, given->shift,     count_parts(*given), nullptr, nullptr};
+    const ListJob job = {*given->lists,
+                         given->out,
+                         given->in,
+                         given->factors,
+                         given->candidates,
+                         given->peaks,
+                         given->in->cols,
+                         given->reduction,
+                         given->out->dtype,
+                         given->winners,
+                         given->divisors,
+                         given->chosen,
+                         given->chosen_cols,
+                         given->shift,
+                         count_parts(*given),
+                         nullptr,
+                         nullptr};
     bool in_vectors = true;
     for (const voxen_matrix *matrix :
          {given->out, given->in, given->factors, given->candidates, given->peaks})

@@ -6,7 +6,7 @@
 #include "cuda/vendor.h"
 
 enum {
-    
+
     SMALL_SIDE = 32,
     MEDIUM_SIDE = 64,
     LARGE_SIDE = 128,

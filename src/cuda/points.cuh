@@ -52,7 +52,8 @@ struct Points {
     }
 
     template <int WIDTH>
-    __device__ Site get(Coord<WIDTH> &coord, const int32_t *tensor_stride, int dims, int32_t row) const
+    __device__ Site get(Coord<WIDTH> &coord, const int32_t *tensor_stride, int dims,
+                        int32_t row) const
     {
         bool fits = true;
 #pragma unroll

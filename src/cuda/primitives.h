@@ -64,8 +64,11 @@ size_t voxen_cuda_pair_gemm_scratch(voxen_context *ctx, const voxen_gemm_shape *
 /* list_reduce.cu, list_facts.cu, sites.cu */
 
 voxen_status voxen_cuda_reduce_lists(voxen_context *ctx, const voxen_list_job *job);
-voxen_status voxen_cuda_survey_lists(voxen_context *ctx, int32_t *marks, const voxen_lists *lists, bool first_tags);
-voxen_status voxen_cuda_agree_labels(voxen_context *ctx, const voxen_matrix *out, const voxen_matrix *in, const voxen_lists *lists, int32_t otherwise);
+voxen_status voxen_cuda_survey_lists(voxen_context *ctx, int32_t *marks, const voxen_lists *lists,
+                                     bool first_tags);
+voxen_status voxen_cuda_agree_labels(voxen_context *ctx, const voxen_matrix *out,
+                                     const voxen_matrix *in, const voxen_lists *lists,
+                                     int32_t otherwise);
 voxen_status voxen_cuda_make_sites(voxen_context *ctx, const voxen_site_job *job);
 voxen_status voxen_cuda_find_cells(voxen_context *ctx, const voxen_grid_job *job);
 voxen_status voxen_cuda_locate_cells(voxen_context *ctx, const voxen_grid_job *job);
@@ -75,7 +78,8 @@ voxen_status voxen_cuda_locate_cells(voxen_context *ctx, const voxen_grid_job *j
 voxen_status voxen_cuda_affine(voxen_context *ctx, const voxen_matrix *out, const voxen_matrix *in,
                                const voxen_epilogue *epilogue);
 voxen_status voxen_cuda_combine(voxen_context *ctx, const voxen_combine_job *job);
-voxen_status voxen_cuda_mark_nonzero(voxen_context *ctx, int32_t *mask, int64_t rows, const voxen_matrix *in);
+voxen_status voxen_cuda_mark_nonzero(voxen_context *ctx, int32_t *mask, int64_t rows,
+                                     const voxen_matrix *in);
 voxen_status voxen_cuda_relu_gradient(voxen_context *ctx, const voxen_matrix *grad_in,
                                       const voxen_matrix *grad_out, const voxen_matrix *out);
 /* A 16-bit matrix as tensor-core kernels need it: itself if its rows are whole vectors less than 2

@@ -110,7 +110,10 @@ __global__ void __launch_bounds__(BLOCK)
         return;
     const auto epsilon = Wide<typename V::Element>(job.epsilon);
     sweep_rows<2>(
-        rows, [&](int64_t row) { return Read{fetch<V>(row, col, left), job.rows ? job.rows[row] : row}; },
+        rows,
+        [&](int64_t row) {
+            return Read{fetch<V>(row, col, left), job.rows ? job.rows[row] : row};
+        },
         [&](int64_t row, const Read &read) {
             V result = read.other < 0 ? V{} : right.load<V>(read.other, col);
 #pragma unroll
@@ -207,8 +210,8 @@ voxen_status voxen_cuda_combine(voxen_context *ctx, const voxen_combine_job *job
     return with_values(out->dtype, in_vectors, [&](auto values) {
         using V = decltype(values);
         return launch(ctx, "combine rows", combine_rows<V>,
-                      sweep_grid(ctx, out->rows, out->cols / V::COUNT, 2), out, job->left, job->right,
-                      out->rows, out->cols, *job);
+                      sweep_grid(ctx, out->rows, out->cols / V::COUNT, 2), out, job->left,
+                      job->right, out->rows, out->cols, *job);
     });
 }
 

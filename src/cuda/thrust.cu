@@ -98,8 +98,8 @@ voxen_status voxen_cuda_build_segments(voxen_context *ctx, const voxen_segments 
     int32_t *owners = scratch<int32_t>(ctx, size, "sorting segments");
     if (!owners)
         return VOXEN_ERR_MEMORY;
-    VOXEN_TRY(launch(ctx, action, list_rows, threads_for(size), owners, segments->members,
-                     *segments));
+    VOXEN_TRY(
+        launch(ctx, action, list_rows, threads_for(size), owners, segments->members, *segments));
     VOXEN_TRY(with_thrust(ctx, action, [&](auto policy) {
         thrust::stable_sort_by_key(policy, owners, owners + size, segments->members);
     }));

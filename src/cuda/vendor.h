@@ -41,13 +41,14 @@ voxen_status voxen_cusparse_reduce(voxen_context *ctx, const voxen_list_job *job
 
 /* Row r of `unfolded` gets the neighbours of row first + r side by side, with zeros for none. */
 voxen_status voxen_cuda_unfold(voxen_context *ctx, const voxen_matrix *unfolded,
-                               const voxen_matrix *in, const voxen_table_view *table, int64_t first);
+                               const voxen_matrix *in, const voxen_table_view *table,
+                               int64_t first);
 
 /* explicit_gemm.c: the two products through cuBLAS. The weights have the plain kernel's layout. */
 
-voxen_status voxen_explicit_gather(voxen_context *ctx, const voxen_matrix *out, const voxen_matrix *in,
-                                   const voxen_table *table, const voxen_packed *packed,
-                                   const voxen_epilogue *epilogue);
+voxen_status voxen_explicit_gather(voxen_context *ctx, const voxen_matrix *out,
+                                   const voxen_matrix *in, const voxen_table *table,
+                                   const voxen_packed *packed, const voxen_epilogue *epilogue);
 voxen_status voxen_explicit_pair(voxen_context *ctx, const voxen_filter *result,
                                  const voxen_matrix *target, const voxen_matrix *query,
                                  const voxen_table *table, bool accumulate);

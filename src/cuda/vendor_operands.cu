@@ -51,8 +51,8 @@ voxen_status reduce_as_product(voxen_context *ctx, const voxen_list_job &job)
         return VOXEN_ERR_MEMORY;
     VOXEN_TRY(launch(ctx, action, write_csr<T>, threads_for(lists.size), matrix, lists));
     VOXEN_TRY(voxen_cusparse_multiply(ctx, &sums, &matrix, job.in));
-    return launch(ctx, action, finish_sums<T>, sweep_grid(ctx, lists.count, cols, 4), job.out, &sums,
-                  cols, lists, job.reduction == VOXEN_REDUCE_MEAN);
+    return launch(ctx, action, finish_sums<T>, sweep_grid(ctx, lists.count, cols, 4), job.out,
+                  &sums, cols, lists, job.reduction == VOXEN_REDUCE_MEAN);
 }
 
 template <class V>
@@ -85,9 +85,9 @@ bool voxen_cusparse_serves(const voxen_list_job *job)
     return (job->reduction == VOXEN_REDUCE_SUM || job->reduction == VOXEN_REDUCE_MEAN) &&
            lists->form == VOXEN_LISTS_SORTED && lists->complete && lists->size > 0 &&
            lists->size <= lists->count * in->rows &&
-           (!lists->weights || lists->weight_dtype == in->dtype) && !job->factors && !job->divisors &&
-           !job->chosen && !job->peaks && !job->shift && job->out->dtype == in->dtype &&
-           (uintptr_t)in->data % VECTOR_BYTES == 0;
+           (!lists->weights || lists->weight_dtype == in->dtype) && !job->factors &&
+           !job->divisors && !job->chosen && !job->peaks && !job->shift &&
+           job->out->dtype == in->dtype && (uintptr_t)in->data % VECTOR_BYTES == 0;
 }
 
 voxen_status voxen_cusparse_reduce(voxen_context *ctx, const voxen_list_job *job)

@@ -41,8 +41,8 @@ static voxen_status take_block(voxen_context *ctx, voxen_block_pool *pool, voxen
     return VOXEN_OK;
 }
 
-voxen_status voxen_pool_take(voxen_context *ctx, voxen_block_pool *pool, voxen_held *held, int64_t rows,
-                             int64_t cols, voxen_dtype dtype)
+voxen_status voxen_pool_take(voxen_context *ctx, voxen_block_pool *pool, voxen_held *held,
+                             int64_t rows, int64_t cols, voxen_dtype dtype)
 {
     const size_t bytes = (size_t)rows * (size_t)cols * voxen_dtype_size(dtype);
     voxen_block *block = NULL;

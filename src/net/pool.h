@@ -23,8 +23,8 @@ typedef struct voxen_held {
 } voxen_held;
 
 /* A dense, uninitialised matrix. */
-voxen_status voxen_pool_take(voxen_context *ctx, voxen_block_pool *pool, voxen_held *held, int64_t rows,
-                             int64_t cols, voxen_dtype dtype);
+voxen_status voxen_pool_take(voxen_context *ctx, voxen_block_pool *pool, voxen_held *held,
+                             int64_t rows, int64_t cols, voxen_dtype dtype);
 
 /* Leaves "none", which it also accepts. */
 void voxen_pool_drop(voxen_block_pool *pool, voxen_held *held);

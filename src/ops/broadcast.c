@@ -26,7 +26,8 @@ static voxen_status check(voxen_context *ctx, broadcast job, const char *name,
     VOXEN_TRY(voxen_point_map_open_simple(ctx, job.point_map));
     if ((unsigned)job.combination > VOXEN_COMBINE_CONCATENATE)
         return voxen_fail(ctx, VOXEN_ERR_ARGUMENT,
-                          "combination is %d, which is not a voxen_combination", (int)job.combination);
+                          "combination is %d, which is not a voxen_combination",
+                          (int)job.combination);
     const bool joins = job.combination == VOXEN_COMBINE_CONCATENATE;
     const voxen_links *links = &job.point_map->links;
     VOXEN_TRY(voxen_check_float_matrix(ctx, "points", job.points, links->points, VOXEN_ANY));
@@ -60,9 +61,9 @@ static voxen_status forward(voxen_context *ctx, broadcast job, const voxen_matri
     return voxen_slice(ctx, job.point_map, &appended, job.voxels);
 }
 
-voxen_status voxen_broadcast(voxen_context *ctx, voxen_point_map *point_map, const voxen_matrix *out,
-                             const voxen_matrix *points, const voxen_matrix *voxels,
-                             voxen_combination combination)
+voxen_status voxen_broadcast(voxen_context *ctx, voxen_point_map *point_map,
+                             const voxen_matrix *out, const voxen_matrix *points,
+                             const voxen_matrix *voxels, voxen_combination combination)
 {
     const broadcast job = {point_map, points, voxels, combination};
     return VOXEN_CALL(ctx, forward(ctx, job, out));
@@ -108,7 +109,8 @@ static voxen_status backward(voxen_context *ctx, broadcast job, const voxen_matr
     VOXEN_TRY(check_gradient(ctx, job, "grad_points", grad_points, job.points, grad_out));
     VOXEN_TRY(check_gradient(ctx, job, "grad_voxels", grad_voxels, job.voxels, grad_out));
     if (grad_points && grad_voxels)
-        VOXEN_TRY(voxen_check_disjoint(ctx, "grad_points", grad_points, "grad_voxels", grad_voxels));
+        VOXEN_TRY(
+            voxen_check_disjoint(ctx, "grad_points", grad_points, "grad_voxels", grad_voxels));
     const bool divides = job.combination == VOXEN_COMBINE_DIVIDE;
     const bool scales = divides || job.combination == VOXEN_COMBINE_MULTIPLY;
 

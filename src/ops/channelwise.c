@@ -29,7 +29,8 @@ static voxen_status convolve(voxen_context *ctx, voxen_kernel_map *kernel_map, v
     VOXEN_TRY(voxen_window_lists(ctx, &lists, kernel_map, forward));
     VOXEN_TRY(voxen_widen_row(ctx, &job.shift, bias, voxen_wide_dtype(in->dtype)));
     if (kernel->dtype != in->dtype) {
-        VOXEN_TRY(voxen_scratch_matrix(ctx, &rounded, kernel->rows, in->cols, in->dtype, "a kernel"));
+        VOXEN_TRY(
+            voxen_scratch_matrix(ctx, &rounded, kernel->rows, in->cols, in->dtype, "a kernel"));
         VOXEN_TRY(voxen_affine(ctx, &rounded, kernel, NULL));
     }
     return voxen_run_lists(ctx, &job);
@@ -52,10 +53,11 @@ voxen_status voxen_channelwise_input_gradient(voxen_context *ctx, voxen_kernel_m
     return VOXEN_CALL(ctx, convolve(ctx, kernel_map, to, from, kernel, NULL, false));
 }
 
-static voxen_status check_gradient(voxen_context *ctx, voxen_operand gradient, const voxen_matrix *in,
-                                   const voxen_matrix *grad_out)
+static voxen_status check_gradient(voxen_context *ctx, voxen_operand gradient,
+                                   const voxen_matrix *in, const voxen_matrix *grad_out)
 {
-    VOXEN_TRY(voxen_check_float_matrix(ctx, gradient.name, gradient.matrix, gradient.rows, in->cols));
+    VOXEN_TRY(
+        voxen_check_float_matrix(ctx, gradient.name, gradient.matrix, gradient.rows, in->cols));
     VOXEN_TRY(voxen_check_disjoint(ctx, gradient.name, gradient.matrix, "in", in));
     return voxen_check_disjoint(ctx, gradient.name, gradient.matrix, "grad_out", grad_out);
 }
@@ -69,7 +71,8 @@ static voxen_status kernel_gradient(voxen_context *ctx, voxen_kernel_map *kernel
     const int32_t volume = voxen_kernel_map_volume(kernel_map);
     VOXEN_TRY(voxen_check_float_matrix(ctx, "in", in, in_rows, VOXEN_ANY));
     VOXEN_TRY(voxen_check_matrix(ctx, "grad_out", grad_out, out_rows, in->cols, in->dtype));
-    VOXEN_TRY(check_gradient(ctx, (voxen_operand){"grad_kernel", grad_kernel, volume}, in, grad_out));
+    VOXEN_TRY(
+        check_gradient(ctx, (voxen_operand){"grad_kernel", grad_kernel, volume}, in, grad_out));
     if (grad_bias) {
         VOXEN_TRY(check_gradient(ctx, (voxen_operand){"grad_bias", grad_bias, 1}, in, grad_out));
         VOXEN_TRY(voxen_check_disjoint(ctx, "grad_bias", grad_bias, "grad_kernel", grad_kernel));
@@ -85,8 +88,8 @@ static voxen_status kernel_gradient(voxen_context *ctx, voxen_kernel_map *kernel
 
 voxen_status voxen_channelwise_kernel_gradient(voxen_context *ctx, voxen_kernel_map *kernel_map,
                                                const voxen_matrix *grad_kernel,
-                                               const voxen_matrix *grad_bias, const voxen_matrix *in,
-                                               const voxen_matrix *grad_out)
+                                               const voxen_matrix *grad_bias,
+                                               const voxen_matrix *in, const voxen_matrix *grad_out)
 {
     return VOXEN_CALL(ctx, kernel_gradient(ctx, kernel_map, grad_kernel, grad_bias, in, grad_out));
 }

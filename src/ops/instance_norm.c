@@ -18,8 +18,9 @@ typedef struct instance_norm {
 } instance_norm;
 
 /* Of `rows` times `factors`, which may be null. */
-static voxen_status take_mean(voxen_context *ctx, const instance_norm *norm, const voxen_matrix *out,
-                              const voxen_matrix *rows, const voxen_matrix *factors)
+static voxen_status take_mean(voxen_context *ctx, const instance_norm *norm,
+                              const voxen_matrix *out, const voxen_matrix *rows,
+                              const voxen_matrix *factors)
 {
     return voxen_run_lists(
         ctx, &(voxen_list_job){out, rows, &norm->items, VOXEN_REDUCE_MEAN, .factors = factors});
@@ -50,7 +51,8 @@ static voxen_status normalize(voxen_context *ctx, instance_norm *norm, voxen_poi
                               const voxen_matrix *in, double epsilon)
 {
     if (!(epsilon >= 0 && isfinite(epsilon)))
-        return voxen_fail(ctx, VOXEN_ERR_ARGUMENT, "epsilon is %g; it must not be negative", epsilon);
+        return voxen_fail(ctx, VOXEN_ERR_ARGUMENT, "epsilon is %g; it must not be negative",
+                          epsilon);
     if (!batches->links.complete)
         return voxen_fail(ctx, VOXEN_ERR_ARGUMENT,
                           "batches may leave rows without an item; use voxen_map_batches()");
@@ -119,7 +121,8 @@ static voxen_status differentiate(voxen_context *ctx, const instance_norm *norm,
         VOXEN_TRY(voxen_sum_columns(ctx, grad.bias, grad.out, false));
     if (grad.weight) {
         VOXEN_TRY(voxen_affine(ctx, &g, grad.out, NULL));
-        VOXEN_TRY(voxen_combine(ctx, &(voxen_combine_job){&g, &g, x, .arithmetic = VOXEN_MULTIPLY}));
+        VOXEN_TRY(
+            voxen_combine(ctx, &(voxen_combine_job){&g, &g, x, .arithmetic = VOXEN_MULTIPLY}));
         VOXEN_TRY(voxen_sum_columns(ctx, grad.weight, &g, false));
     }
     VOXEN_TRY(voxen_affine(ctx, &g, grad.out, NULL));
@@ -156,9 +159,9 @@ static voxen_status backward(voxen_context *ctx, voxen_point_map *batches, gradi
 voxen_status voxen_instance_norm_gradient(voxen_context *ctx, voxen_point_map *batches,
                                           const voxen_matrix *grad_in,
                                           const voxen_matrix *grad_weight,
-                                          const voxen_matrix *grad_bias, const voxen_matrix *grad_out,
-                                          const voxen_matrix *in, const voxen_matrix *weight,
-                                          double epsilon)
+                                          const voxen_matrix *grad_bias,
+                                          const voxen_matrix *grad_out, const voxen_matrix *in,
+                                          const voxen_matrix *weight, double epsilon)
 {
     const gradients grad = {grad_in, grad_weight, grad_bias, grad_out};
     return VOXEN_CALL(ctx, backward(ctx, batches, grad, in, weight, epsilon));

@@ -17,7 +17,8 @@ static voxen_status read_lists(voxen_context *ctx, voxen_lists *lists, voxen_ker
 }
 
 static voxen_status pool(voxen_context *ctx, voxen_kernel_map *kernel_map, const voxen_matrix *out,
-                         const voxen_matrix *in, voxen_reduction reduction, voxen_pool_extent extent)
+                         const voxen_matrix *in, voxen_reduction reduction,
+                         voxen_pool_extent extent)
 {
     int64_t in_rows, out_rows;
     voxen_lists lists;
@@ -59,5 +60,6 @@ voxen_status voxen_pool_gradient(voxen_context *ctx, voxen_kernel_map *kernel_ma
                                  const voxen_matrix *in, voxen_reduction reduction,
                                  voxen_pool_extent extent)
 {
-    return VOXEN_CALL(ctx, differentiate(ctx, kernel_map, grad_in, grad_out, in, reduction, extent));
+    return VOXEN_CALL(ctx,
+                      differentiate(ctx, kernel_map, grad_in, grad_out, in, reduction, extent));
 }

@@ -15,8 +15,8 @@ voxen_status voxen_check_operands(voxen_context *ctx, voxen_operand out, voxen_o
 voxen_status voxen_check_reduction(voxen_context *ctx, voxen_reduction reduction)
 {
     if ((unsigned)reduction > VOXEN_REDUCE_MAX_TIES)
-        return voxen_fail(ctx, VOXEN_ERR_ARGUMENT, "reduction is %d, which is not a voxen_reduction",
-                          (int)reduction);
+        return voxen_fail(ctx, VOXEN_ERR_ARGUMENT,
+                          "reduction is %d, which is not a voxen_reduction", (int)reduction);
     return VOXEN_OK;
 }
 
@@ -43,8 +43,8 @@ voxen_status voxen_reduce(voxen_context *ctx, const voxen_matrix *out, const vox
                           const voxen_lists *by_output, voxen_reduction reduction)
 {
     const voxen_lists lists = weighted_for(by_output, reduction);
-    const voxen_list_job job = {out, in, &lists,
-                                .reduction = voxen_is_max(reduction) ? VOXEN_REDUCE_MAX : reduction};
+    const voxen_list_job job = {
+        out, in, &lists, .reduction = voxen_is_max(reduction) ? VOXEN_REDUCE_MAX : reduction};
     return voxen_run_lists(ctx, &job);
 }
 
@@ -95,7 +95,8 @@ voxen_status voxen_widen(voxen_context *ctx, voxen_matrix *wide, const voxen_mat
     *wide = *matrix;
     if (matrix->dtype == voxen_wide_dtype(matrix->dtype))
         return VOXEN_OK;
-    VOXEN_TRY(voxen_scratch_matrix(ctx, wide, matrix->rows, matrix->cols, VOXEN_F32, "a copy in f32"));
+    VOXEN_TRY(
+        voxen_scratch_matrix(ctx, wide, matrix->rows, matrix->cols, VOXEN_F32, "a copy in f32"));
     return voxen_affine(ctx, wide, matrix, NULL);
 }
 

@@ -82,7 +82,8 @@ voxen_status voxen_ref_combine(voxen_context *ctx, const voxen_combine_job *job)
         for (int64_t col = 0; col < job->out->cols; col++) {
             const double left = voxen_ref_get(job->left, row, col);
             voxen_ref_set(job->out, row, col,
-                          other < 0 ? left : calculate(job, left, voxen_ref_get(job->right, other, col)));
+                          other < 0 ? left
+                                    : calculate(job, left, voxen_ref_get(job->right, other, col)));
         }
     }
     return VOXEN_OK;

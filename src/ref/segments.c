@@ -18,7 +18,8 @@ voxen_status voxen_ref_build_segments(voxen_context *ctx, const voxen_segments *
     if (!keys)
         return VOXEN_ERR_MEMORY;
     for (int64_t row = 0; row < size; row++)
-        keys[row] = (segments->owner[row] < 0 ? segments->count : segments->owner[row]) * size + row;
+        keys[row] =
+            (segments->owner[row] < 0 ? segments->count : segments->owner[row]) * size + row;
     qsort(keys, (size_t)size, sizeof *keys, compare_keys);
 
     int32_t next = 0;
@@ -46,7 +47,7 @@ static int64_t length_of(const voxen_lists *lists, int64_t list)
 static entry entry_of(const voxen_lists *lists, int64_t list, int64_t place)
 {
     const bool sorted = lists->form == VOXEN_LISTS_SORTED;
-    const int64_t number = sorted                            ? lists->members[lists->starts[list] + place]
+    const int64_t number = sorted ? lists->members[lists->starts[list] + place]
                            : lists->form == VOXEN_LISTS_ROWS ? list * lists->width + place
                                                              : place * lists->width + list;
     const int64_t row = lists->rows ? lists->rows[number] : number / lists->width;
@@ -131,7 +132,8 @@ voxen_status voxen_ref_agree_labels(voxen_context *ctx, const voxen_matrix *out,
     for (int64_t list = 0; list < lists->count; list++) {
         int32_t lowest = INT32_MAX, highest = INT32_MIN;
         for (int64_t place = 0; place < length_of(lists, list); place++) {
-            const int32_t label = ((const int32_t *)in->data)[entry_of(lists, list, place).row * in->stride];
+            const int32_t label =
+                ((const int32_t *)in->data)[entry_of(lists, list, place).row * in->stride];
             lowest = label < lowest ? label : lowest;
             highest = label > highest ? label : highest;
         }

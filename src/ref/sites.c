@@ -68,7 +68,8 @@ voxen_status voxen_ref_find_cells(voxen_context *ctx, const voxen_grid_job *job)
         double cell = coord[0];
         bool inside = cell >= 0 && cell < grid->batches;
         for (int32_t axis = 0; axis < job->dims; axis++) {
-            const double index = floor(((double)coord[1 + axis] - grid->origin[axis]) / grid->step[axis]);
+            const double index =
+                floor(((double)coord[1 + axis] - grid->origin[axis]) / grid->step[axis]);
             inside = inside && index >= 0 && index < grid->size[axis];
             cell = cell * grid->size[axis] + index;
         }
@@ -93,8 +94,9 @@ voxen_status voxen_ref_locate_cells(voxen_context *ctx, const voxen_grid_job *jo
         coord[0] = (int32_t)(job->cells[row] / pitch);
         for (int32_t axis = 0; axis < job->dims; axis++) {
             pitch /= grid->size[axis];
-            coord[1 + axis] = (int32_t)(grid->origin[axis] +
-                                        job->cells[row] / pitch % grid->size[axis] * grid->step[axis]);
+            coord[1 + axis] =
+                (int32_t)(grid->origin[axis] +
+                          job->cells[row] / pitch % grid->size[axis] * grid->step[axis]);
         }
     }
     return VOXEN_OK;

@@ -2,6 +2,8 @@
 #include "engine/layer.h"
 #include "harness/allocator.h"
 
+#include <math.h>
+
 #define EXPECT_REFUSED(call, words) EXPECT_ERROR(ctx, call, VOXEN_ERR_ARGUMENT, words)
 
 BACKEND_TEST(bad_input_to_a_convolution)
@@ -134,4 +136,37 @@ BACKEND_TEST(maps_survive_every_failed_allocation)
         EXPECT_INT(allocator->blocks, 0);
     }
     EXPECT(refused > 8, "there were only %d allocations", refused);
+}
+
+BACKEND_TEST(bad_input_to_point_maps)
+{
+    voxen_manager *manager = test_manager(ctx, 1);
+    voxen_map *map = test_insert(ctx, manager, VALUES(2, 0, 0, 0, 1), NULL), *made;
+    voxen_point_map *links;
+    const voxen_matrix indices = test_upload(ctx, VALUES(1, 0, 2), VOXEN_I32, TEST_DENSE);
+    const voxen_matrix nan = test_upload(ctx, VALUES(2, 0, 0, 0, NAN), VOXEN_F32, TEST_DENSE);
+    EXPECT_ERROR(ctx, voxen_map_prune(ctx, &made, &links, map, &indices), VOXEN_ERR_RANGE,
+                 "row 1 of mask is 2");
+    EXPECT_ERROR(ctx, voxen_point_map_from_entries(ctx, &links, 3, 2, &indices, &indices, NULL),
+                 VOXEN_ERR_RANGE, "row 1 of points is 2");
+    EXPECT_ERROR(ctx, voxen_point_map_locate(ctx, &links, map, &nan, NULL), VOXEN_ERR_RANGE,
+                 "row 1");
+    EXPECT_ERROR(ctx, voxen_map_batches(ctx, manager, &made, &links, &nan), VOXEN_ERR_RANGE,
+                 "row 1");
+    EXPECT_ERROR(ctx,
+                 voxen_map_from_grid(ctx, manager, &made, &links,
+                                     &(voxen_grid){sizeof(voxen_grid), 4, .size = {1 << 30}}, NULL),
+                 VOXEN_ERR_RANGE, "cells");
+    voxen_map *const strangers[] = {map, test_map(ctx, test_zeros(1, 2))};
+    EXPECT_REFUSED(voxen_map_union(ctx, &made, NULL, strangers, 2), "another manager");
+    EXPECT(!made && !links, "a failed call returned a handle");
+
+    REQUIRE_OK(ctx, voxen_point_map_from_entries(ctx, &links, 3, 3, &indices, &indices, NULL));
+    test_own_point_map(links);
+    const voxen_matrix a = test_output(ctx, 3, 2, VOXEN_F32, TEST_DENSE);
+    const voxen_matrix b = test_output(ctx, 3, 2, VOXEN_F32, TEST_DENSE);
+    EXPECT_REFUSED(voxen_quantize(ctx, links, &a, &b, (voxen_reduction)9), "voxen_reduction");
+    EXPECT_REFUSED(voxen_quantize(ctx, links, &a, &a, VOXEN_REDUCE_SUM), "overlap");
+    EXPECT_REFUSED(voxen_quantize_gradient(ctx, links, &a, &b, NULL, VOXEN_REDUCE_MAX), "points");
+    EXPECT_REFUSED(voxen_broadcast(ctx, links, &a, &a, &b, VOXEN_COMBINE_ADD), "at most one voxel");
 }

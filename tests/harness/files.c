@@ -69,9 +69,10 @@ int test_count_files(void)
 
 test_outcome test_run(const char *program, const char *arguments)
 {
-    char *words[MAX_ARGUMENTS + 1] = {(char *)test_build_path(program)};
+    char *path = test_format("%s", test_build_path(program));
+    char *words[MAX_ARGUMENTS + 1] = {path};
     char *rest = test_format("%s", arguments);
-    for (int i = 1; i < MAX_ARGUMENTS && words[i - 1]; i++)
+    for (int i = 1; i < MAX_ARGUMENTS; i++)
         words[i] = strtok_r(rest, " ", &rest);
 
     static const char *const logs[] = {[STDOUT_FILENO] = ".out", [STDERR_FILENO] = ".err"};
@@ -81,9 +82,9 @@ test_outcome test_run(const char *program, const char *arguments)
         posix_spawn_file_actions_addopen(&actions, stream, logs[stream],
                                          O_WRONLY | O_CREAT | O_TRUNC, S_IRUSR | S_IWUSR);
     pid_t child;
-    int status = posix_spawn(&child, words[0], &actions, NULL, words, environ);
+    int status = posix_spawn(&child, path, &actions, NULL, words, environ);
     posix_spawn_file_actions_destroy(&actions);
-    REQUIRE(status == 0 && waitpid(child, &status, 0) == child, "cannot run %s", words[0]);
+    REQUIRE(status == 0 && waitpid(child, &status, 0) == child, "cannot run %s", path);
 
     const test_outcome outcome = {WEXITSTATUS(status), test_read_file(logs[STDOUT_FILENO]).data,
                                   test_read_file(logs[STDERR_FILENO]).data};

@@ -190,3 +190,36 @@ FAST_BACKEND_TEST(example_training_loop)
            outcome.out);
     EXPECT(strstr(outcome.out, " 0 bytes left"), "memory was not given back: %s", outcome.out);
 }
+
+HOST_TEST(example_classifier)
+{
+    test_enter_folder();
+    const test_outcome outcome = test_run("examples/classifier", "");
+    const char *last = strstr(outcome.out, "step 200: loss ");
+    REQUIRE(outcome.status == 0 && last, "unexpected output: %s%s", outcome.out, outcome.err);
+    EXPECT(strtod(last + strlen("step 200: loss "), NULL) < 0.1, "it did not learn: %s",
+           outcome.out);
+}
+
+FAST_BACKEND_TEST(command_fuzz_passes_a_seeded_run)
+{
+    test_enter_folder();
+    const test_outcome outcome = succeed(
+        test_format("fuzz --seed 1 --cases 300 --jobs 2 --json --device %s", device_of(ctx)));
+    json_t *report = json_loads(outcome.out, 0, NULL), *runs;
+    const char *name;
+    EXPECT_INT(number_in(outcome, "cases"), 300);
+    json_object_foreach (json_object_get(report, "operators"), name, runs)
+        EXPECT(json_integer_value(runs) > 0, "%s never ran", name);
+    json_decref(report);
+}
+
+HOST_TEST(command_fuzz_replays_a_case)
+{
+    test_enter_folder();
+    test_write_file("case", TEST_LITERAL("op=pool,op2=conv,rows=50,dims=3,size=3,dtype=f16\n"));
+    EXPECT_INT(number_in(succeed("fuzz --replay case --device cpu --json"), "cases"), 1);
+    expect_failure("fuzz --replay op=conv,gather=gather-wgmma --device cpu", 1, "gather-wgmma");
+    expect_failure("fuzz --replay op=conv,dims=9 --device cpu", 2, "dims");
+    expect_failure("fuzz --op paint", 2, "channelwise");
+}

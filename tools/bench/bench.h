@@ -13,6 +13,7 @@ enum { MAX_WORKLOADS = 3, MAX_STREAM_SCANS = 16, MAX_OWNED = 64 };
 typedef struct workload {
     const char *name;
     voxen_matrix voxels;
+    voxen_matrix points; /* The voxel of each point that they came from. */
 } workload;
 
 typedef struct bench {
@@ -48,7 +49,7 @@ typedef struct deviation {
     double error_squares, squares;
 } deviation;
 void deviation_add(deviation *total, double got, double want);
-cli_status bench_check(const bench *run, const char *what, deviation total, double roundings);
+cli_status bench_check(voxen_dtype dtype, const char *what, deviation total, double roundings);
 
 typedef struct timed_work {
     cli_status (*prepare)(void *state); /* Before each round, untimed. May be null. */
@@ -84,6 +85,7 @@ cli_status bench_measure_cpu(bench *run);
 /* The parts. */
 cli_status bench_layers(bench *run, const workload *load);
 cli_status bench_maps(bench *run, const workload *load);
+cli_status bench_operators(bench *run, const workload *load);
 cli_status bench_network(bench *run, const workload *load);
 cli_status bench_stream(bench *run);
 

@@ -129,7 +129,7 @@ static cli_status check(layer_job *job, int which)
                       which == GRAD_WEIGHTS ? exact_weight(job, row, col)
                                             : exact_feature(job, which, row, col));
     }
-    return bench_check(job->run, names[which], total, 1);
+    return bench_check(job->run->dtype, names[which], total, 1);
 }
 
 static cli_status time_layer(layer_job *job)

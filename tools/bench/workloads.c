@@ -28,12 +28,21 @@ static const scan_file scan_files[MAX_WORKLOADS] = {
     {"room4", "scannet.bin", 6, 0.05, 4},
 };
 
-static cli_status keep_voxels(voxen_context *host, workload *load, voxen_map *map)
+static cli_status keep_voxels(voxen_context *host, workload *load, voxen_map *map,
+                              voxen_point_map *point_map)
 {
-    voxen_matrix voxels;
+    voxen_matrix voxels, inverse;
     CLI_TRY_ENGINE(host, voxen_map_coordinates(host, map, &voxels));
+    CLI_TRY_ENGINE(host, voxen_point_map_indices(host, point_map, NULL, &inverse));
     if (voxels.rows == 0)
         return cli_fail("the workload %s has no points", load->name);
+    CLI_TRY_ENGINE(
+        host, voxen_matrix_allocate(host, &load->points, inverse.rows, voxels.cols, VOXEN_I32));
+    for (int64_t i = 0; i < inverse.rows * voxels.cols; i++)
+        ((int32_t *)load->points.data)[i] =
+            ((const int32_t *)
+                 voxels.data)[((const int32_t *)inverse.data)[i / voxels.cols] * voxels.cols +
+                              i % voxels.cols];
     CLI_TRY_ENGINE(host,
                    voxen_matrix_allocate(host, &load->voxels, voxels.rows, voxels.cols, VOXEN_I32));
     return cli_check(host, voxen_matrix_copy(host, &load->voxels, &voxels));
@@ -60,10 +69,13 @@ static cli_status voxelize(voxen_context *host, workload *load, const voxen_clou
                                     .voxel_size = {voxel_size, voxel_size, voxel_size}};
     voxen_manager *manager = NULL;
     voxen_map *map = NULL;
+    voxen_point_map *point_map = NULL;
     voxen_status status = voxen_manager_create(host, &manager, SPACE_DIMS);
     if (status == VOXEN_OK)
-        status = voxen_map_insert(host, manager, &map, NULL, &matrix, &options);
-    cli_status kept = status == VOXEN_OK ? keep_voxels(host, load, map) : cli_check(host, status);
+        status = voxen_map_insert(host, manager, &map, &point_map, &matrix, &options);
+    cli_status kept =
+        status == VOXEN_OK ? keep_voxels(host, load, map, point_map) : cli_check(host, status);
+    voxen_point_map_release(point_map);
     voxen_map_release(map);
     voxen_manager_release(manager);
     free(points);
@@ -174,10 +186,16 @@ cli_status bench_load(bench *run, const char *folder)
     return load_stream(run, folder);
 }
 
+static void unload(voxen_context *host, workload *loads, int count)
+{
+    for (int i = 0; i < count; i++) {
+        voxen_matrix_free(host, &loads[i].voxels);
+        voxen_matrix_free(host, &loads[i].points);
+    }
+}
+
 void bench_unload(bench *run)
 {
-    for (int i = 0; i < run->workload_count; i++)
-        voxen_matrix_free(run->host, &run->workloads[i].voxels);
-    for (int i = 0; i < run->stream_count; i++)
-        voxen_matrix_free(run->host, &run->stream[i].voxels);
+    unload(run->host, run->workloads, run->workload_count);
+    unload(run->host, run->stream, run->stream_count);
 }

@@ -32,7 +32,8 @@ static void add_entry(list_strip *strip, const voxen_list_job *job, int64_t entr
     const voxen_lists *lists = job->lists;
     const run in = row_of(job->in, row);
     const run factors = row_of(job->factors, lists->form == VOXEN_LISTS_SORTED ? row : place);
-    const real weight = lists->weights ? (real)voxen_load(lists->weights, lists->weight_dtype, entry) : 1;
+    const real weight =
+        lists->weights ? (real)voxen_load(lists->weights, lists->weight_dtype, entry) : 1;
     for (int64_t i = 0; i < strip->vectors; i++) {
         const int64_t col = strip->first_col + i * LANES;
         vec term = get(in, col) * weight;
@@ -57,7 +58,8 @@ static void compare_entry(list_strip *strip, const voxen_list_job *job, int64_t 
     for (int64_t i = 0; i < strip->vectors; i++) {
         const vec value = get(in, strip->first_col + i * LANES), best = strip->values[i];
         /* Not "at most": larger, or NaN. A NaN that leads stays. */
-        const vec_bits wins = strip->terms ? ~(value <= best) & (best <= splat(INFINITY)) : ~(vec_bits){0};
+        const vec_bits wins =
+            strip->terms ? ~(value <= best) & (best <= splat(INFINITY)) : ~(vec_bits){0};
         strip->values[i] = choose(wins, value, best);
         strip->winners[i] = (wins & tag) | (~wins & strip->winners[i]);
     }
@@ -138,7 +140,8 @@ static void combine(const voxen_combine_job *job, voxen_span rows)
         const run left = row_of(job->left, row);
         const run right = row_of(other < 0 ? NULL : job->right, other);
         for (int64_t col = 0; col < out.length; col += LANES)
-            put(out, col, other < 0 ? get(left, col) : calculate(job, get(left, col), get(right, col)));
+            put(out, col,
+                other < 0 ? get(left, col) : calculate(job, get(left, col), get(right, col)));
     }
 }
 

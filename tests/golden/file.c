@@ -1,4 +1,4 @@
-#include "engine/golden.h"
+#include "golden/file.h"
 
 #include <stdarg.h>
 #include <stdio.h>
@@ -80,20 +80,43 @@ test_values golden_tensor(const golden_case *file, const char *format, ...)
         rows *= cols;
         cols = json_integer_value(json_array_get(shape, axis));
     }
-    const voxen_dtype dtype = strcmp(type, "I32") == 0 ? VOXEN_I32 : VOXEN_F64;
-    REQUIRE(dtype == VOXEN_I32 || strcmp(type, "F64") == 0, "%s has dtype %s", name, type);
-    REQUIRE(end - begin == rows * cols * (int64_t)voxen_dtype_size(dtype) &&
-                (size_t)end <= file->data_bytes,
-            "%s has the wrong size", name);
-    return test_decode(file->data + begin, rows, cols, dtype);
+    REQUIRE(begin <= end && (size_t)end <= file->data_bytes, "%s lies outside the file", name);
+    const char *data = file->data + begin;
+    const int64_t count = rows * cols, size = type[0] == 'B' ? 1 : type[1] == '3' ? 4 : 8;
+    REQUIRE(end - begin == count * size, "%s has the wrong size", name);
+    if (type[0] == 'F')
+        return test_decode(data, rows, cols, size == 4 ? VOXEN_F32 : VOXEN_F64);
+    /* The low bytes of a little-endian integer come first, and no value needs more than four. */
+    int32_t *integers = test_alloc(count, sizeof *integers);
+    for (int64_t i = 0; i < count; i++)
+        memcpy(&integers[i], data + i * size, size == 1 ? 1 : sizeof *integers);
+    return test_decode(integers, rows, cols, VOXEN_I32);
+}
+
+test_values golden_shape(const golden_case *file, const char *name)
+{
+    const json_t *shape = json_object_get(json_object_get(file->header, name), "shape");
+    const test_values axes = test_zeros(1, (int64_t)json_array_size(shape));
+    for (size_t axis = 0; axis < json_array_size(shape); axis++)
+        axes.data[axis] = json_number_value(json_array_get(shape, axis));
+    return axes;
+}
+
+bool golden_is_real(const golden_case *file, const char *name)
+{
+    const char *type =
+        json_string_value(json_object_get(json_object_get(file->header, name), "dtype"));
+    return type && type[0] == 'F';
 }
 
 int golden_expectations(const golden_case *file)
 {
     static const char prefix[] = "expect.";
     int count = 0;
-    for (void *entry = json_object_iter(file->header); entry;
-         entry = json_object_iter_next(file->header, entry))
-        count += strncmp(json_object_iter_key(entry), prefix, sizeof prefix - 1) == 0;
+    const char *name;
+    json_t *tensor;
+    json_object_foreach (file->header, name, tensor)
+        count +=
+            strncmp(name, prefix, sizeof prefix - 1) == 0 && !strstr(name, "num_batches_tracked");
     return count;
 }

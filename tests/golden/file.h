@@ -1,6 +1,6 @@
 /* Reads the cases recorded from MinkowskiEngine. Everything lasts until the scope closes. */
-#ifndef TESTS_ENGINE_GOLDEN_H
-#define TESTS_ENGINE_GOLDEN_H
+#ifndef TESTS_GOLDEN_FILE_H
+#define TESTS_GOLDEN_FILE_H
 
 #include "harness/matrix.h"
 
@@ -21,7 +21,12 @@ golden_case golden_read(const char *path);
 /* A tensor, with its last axis as the columns and the others as the rows. The name is a format. */
 test_values golden_tensor(const golden_case *file, const char *format, ...) TEST_PRINTF(2);
 
-/* How many tensors have names that start with "expect.". */
+/* One row. */
+test_values golden_shape(const golden_case *file, const char *name);
+
+bool golden_is_real(const golden_case *file, const char *name);
+
+/* How many tensors have names that start with "expect.", leaving out PyTorch's batch counters. */
 int golden_expectations(const golden_case *file);
 
 #endif
