@@ -4,6 +4,8 @@
 
 #include "cuda/table.h"
 
+#include <library_types.h>
+
 #ifdef __cplusplus
 extern "C" {
 #endif
