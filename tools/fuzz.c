@@ -126,8 +126,9 @@ static void *work(void *argument)
         random_source random = random_start((uint64_t)plan->seed, (uint64_t)number);
         fuzz_case item = fuzz_draw(&random, plan->op, self->court.device.usable, self->court.scan);
         fuzz_format(current_case, &item);
-        if (judge_passes(&self->court, &item) || atomic_exchange(&plan->stopped, true))
+        if (judge_passes(&self->court, &item))
             continue;
+        plan->stopped = true;
         self->failed = true;
         self->failure = item;
         self->failed_number = number;
@@ -136,15 +137,22 @@ static void *work(void *argument)
     return NULL;
 }
 
-static cli_status report_failure(worker *self)
+static void describe_failure(const worker *self)
 {
     const campaign *plan = self->plan;
-    char text[CASE_TEXT_SIZE];
     fuzz_format(current_case, &self->failure);
     cli_complain("case %" PRId64 " of seed %" PRId64 " failed after %.1f s: %s\n  %s",
                  self->failed_number, plan->seed, self->failed_after, self->court.reason,
                  current_case);
-    judge_shrink(&self->court, &self->failure);
+}
+
+static cli_status save_failure(worker *self)
+{
+    const campaign *plan = self->plan;
+    char text[CASE_TEXT_SIZE];
+    /* A GPU that has faulted fails every case, so nothing could be learnt from smaller ones. */
+    if (voxen_context_synchronize(self->court.device.source) == VOXEN_OK)
+        judge_shrink(&self->court, &self->failure);
     fuzz_format(text, &self->failure);
     fprintf(stderr, "Shrunk, %s\n  %s\n", self->court.reason, text);
     FILE *file = fopen(plan->failure_path, "w");
@@ -220,7 +228,7 @@ static cli_status replay(const campaign *plan, worker *self)
     return report_coverage(plan, self);
 }
 
-static cli_status open_worker(worker *self, campaign *plan)
+static cli_status open_worker(worker *self, campaign *plan, bool first)
 {
     voxen_context_options options = {sizeof options, .backend = VOXEN_BACKEND_REFERENCE};
     voxen_error error;
@@ -228,7 +236,7 @@ static cli_status open_worker(worker *self, campaign *plan)
     self->court.scan = plan->scan.data ? &plan->scan : NULL;
     if (voxen_context_create(&self->court.reference, &options, &error) != VOXEN_OK)
         return cli_fail("%s", error.message);
-    return fuzz_device_open(&self->court.device, &plan->device);
+    return fuzz_device_open(&self->court.device, &plan->device, first);
 }
 
 static cli_status run_campaign(campaign *plan, worker *workers)
@@ -236,7 +244,7 @@ static cli_status run_campaign(campaign *plan, worker *workers)
     if (plan->scan_path)
         CLI_TRY(load_scan(plan));
     for (int64_t i = 0; i < plan->jobs; i++)
-        CLI_TRY(open_worker(&workers[i], plan));
+        CLI_TRY(open_worker(&workers[i], plan, i == 0));
     fprintf(stderr, "Device: %s\n", voxen_context_description(workers->court.device.source));
     watch_for_crashes();
     plan->started = cli_seconds();
@@ -250,10 +258,15 @@ static cli_status run_campaign(campaign *plan, worker *workers)
     work(workers);
     while (--running > 0)
         pthread_join(workers[running].thread, NULL);
-    for (int64_t i = 0; i < plan->jobs; i++)
-        if (workers[i].failed)
-            return report_failure(&workers[i]);
-    return report_coverage(plan, workers);
+    worker *first = NULL;
+    for (int64_t i = 0; i < plan->jobs; i++) {
+        if (!workers[i].failed)
+            continue;
+        describe_failure(&workers[i]);
+        if (!first || workers[i].failed_after < first->failed_after)
+            first = &workers[i];
+    }
+    return first ? save_failure(first) : report_coverage(plan, workers);
 }
 
 cli_status command_fuzz(int argc, char **argv)

@@ -16,7 +16,7 @@ typedef enum voxen_route {
     VOXEN_ROUTE_GATHER_PLAIN,    /**< Gather-GEMM without tensor cores. */
     VOXEN_ROUTE_PAIR_WGMMA,      /**< Pair-GEMM, likewise. */
     VOXEN_ROUTE_PAIR_MMA,
-    VOXEN_ROUTE_PAIR_CUBLAS,
+    VOXEN_ROUTE_PAIR_CUBLAS, /**< Only where each row meets itself alone. */
     VOXEN_ROUTE_PAIR_PLAIN,
     VOXEN_ROUTE_TABLE_BLOCKS, /**< Neighbour tables from the 3-D block hash. */
     VOXEN_ROUTE_TABLE_HASH,   /**< Neighbour tables from the general hash table. */

@@ -151,6 +151,8 @@ typedef struct voxen_runtime {
     /* The default allocator. `release` may be called from any thread. */
     void *(*allocate)(voxen_context *ctx, size_t bytes, void *stream);
     void (*release)(voxen_context *ctx, void *block, void *stream);
+    /* Fails if earlier work has left the device unusable. It does not wait. Optional. */
+    voxen_status (*check_device)(voxen_context *ctx);
     voxen_status (*copy)(voxen_context *ctx, const voxen_copy *copy);
     voxen_status (*fill)(voxen_context *ctx, void *data, int byte, size_t pitch, size_t row_bytes,
                          size_t rows);

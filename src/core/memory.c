@@ -26,6 +26,8 @@ voxen_status voxen_buffer_allocate(voxen_context *ctx, voxen_buffer *buffer, siz
         data = allocator->allocate ? allocator->allocate(allocator->user, bytes, ctx->stream)
                                    : ctx->primitives->runtime->allocate(ctx, bytes, ctx->stream);
     }
+    if (!data && ctx->primitives->runtime->check_device)
+        VOXEN_TRY(ctx->primitives->runtime->check_device(ctx));
     if (!data)
         return voxen_fail(ctx, VOXEN_ERR_MEMORY,
                           "out of memory: %zu bytes for %s; free memory or use a smaller input",

@@ -54,7 +54,12 @@ static voxen_status load(voxen_context *ctx, voxen_cublas *library)
         return voxen_fail(ctx, VOXEN_ERR_UNSUPPORTED, LIBRARY_NAME " lacks " #name);
     FOR_EACH_FUNCTION(LOOK_UP)
     cublasHandle_t handle;
-    TRY_CUBLAS(cublasCreate_v2, &handle);
+    /* Creation allocates, which a capture on any stream would otherwise forbid. */
+    enum cudaStreamCaptureMode mode = cudaStreamCaptureModeRelaxed;
+    cudaThreadExchangeStreamCaptureMode(&mode);
+    const cublasStatus_t status = library->cublasCreate_v2(&handle);
+    cudaThreadExchangeStreamCaptureMode(&mode);
+    VOXEN_TRY(check(ctx, status, "cublasCreate_v2"));
     library->handle = handle;
     return VOXEN_OK;
 }

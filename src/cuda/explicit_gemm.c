@@ -8,6 +8,20 @@
 
 enum { CHUNK_ELEMENTS = 1 << 25 };
 
+/* A smaller product is not worth loading the library for. */
+enum { MIN_ROWS = 4096, MIN_CHANNELS = 64 };
+
+bool voxen_cublas_is_faster(voxen_context *ctx, const voxen_gemm_shape *shape)
+{
+    if (voxen_dtype_size(shape->dtype) == 2 || shape->volume != 1 || shape->query_rows < MIN_ROWS ||
+        shape->target_channels < MIN_CHANNELS || shape->query_channels < MIN_CHANNELS)
+        return false;
+    const voxen_error earlier = ctx->error;
+    const bool usable = voxen_cublas_open(ctx) == VOXEN_OK;
+    ctx->error = earlier;
+    return usable;
+}
+
 typedef struct unfolder {
     const voxen_matrix *in;
     voxen_table_view table; /* Without sources, rows are used where they are. */
@@ -98,16 +112,16 @@ static int64_t padded_columns(int64_t columns)
     return voxen_round_up(columns, VOXEN_PARTIAL_ALIGNMENT);
 }
 
-/* The product is laid out as one partial sum per offset, for the pair-GEMM's second stage. */
+/* The product is laid out as one partial sum, for the pair-GEMM's second stage. */
 voxen_status voxen_explicit_pair(voxen_context *ctx, const voxen_filter *result,
                                  const voxen_matrix *target, const voxen_matrix *query,
-                                 const voxen_table *table, bool accumulate)
+                                 bool accumulate)
 {
     const voxen_gemm_shape shape = {target->dtype, result->volume,      target->rows,
                                     query->rows,   result->in_channels, result->out_channels};
     unfolder rows;
     voxen_matrix sums, chunk;
-    VOXEN_TRY(start(ctx, &rows, target, table, &shape));
+    VOXEN_TRY(start(ctx, &rows, target, NULL, &shape));
     VOXEN_TRY(voxen_scratch_matrix(ctx, &sums, result->volume * target->cols,
                                    padded_columns(query->cols), voxen_wide_dtype(shape.dtype),
                                    "sums"));

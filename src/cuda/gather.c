@@ -9,8 +9,10 @@ enum { CHUNK_CHANNELS = 8, MAX_TILE_COLUMNS = 128 };
 static voxen_route choose_route(const voxen_context *ctx, const voxen_packed *packed)
 {
     const voxen_cuda_code code = voxen_cuda(ctx)->code;
+    if (ctx->forced[VOXEN_ROUTE_GATHER_CUBLAS])
+        return VOXEN_ROUTE_GATHER_CUBLAS;
     if (voxen_dtype_size(packed->dtype) != 2 || !voxen_has_mma(code) ||
-        ctx->forced[VOXEN_ROUTE_GATHER_PLAIN] || ctx->forced[VOXEN_ROUTE_GATHER_CUBLAS])
+        ctx->forced[VOXEN_ROUTE_GATHER_PLAIN])
         return VOXEN_ROUTE_GATHER_PLAIN;
     if (ctx->forced[VOXEN_ROUTE_GATHER_WGMMA])
         return VOXEN_ROUTE_GATHER_WGMMA;
@@ -23,6 +25,12 @@ static voxen_route choose_route(const voxen_context *ctx, const voxen_packed *pa
          ctx->forced[VOXEN_ROUTE_GATHER_REGISTER]))
         return VOXEN_ROUTE_GATHER_REGISTER;
     return code.has_wgmma ? VOXEN_ROUTE_GATHER_WGMMA : VOXEN_ROUTE_GATHER_MMA;
+}
+
+static bool takes_cublas(voxen_context *ctx, const voxen_gemm_shape *shape)
+{
+    return ctx->forced[VOXEN_ROUTE_GATHER_CUBLAS] ||
+           (!ctx->forced[VOXEN_ROUTE_GATHER_PLAIN] && voxen_cublas_is_faster(ctx, shape));
 }
 
 voxen_weight_layout voxen_weight_layout_of(const voxen_packed *packed)
@@ -46,7 +54,7 @@ void voxen_cuda_plan_packed(voxen_context *ctx, voxen_packed *packed)
 {
     packed->route = choose_route(ctx, packed);
     int64_t elements = (int64_t)packed->volume * packed->in_channels * packed->out_channels;
-    if (packed->route != VOXEN_ROUTE_GATHER_PLAIN) {
+    if (voxen_has_panels(packed)) {
         const voxen_weight_layout layout = voxen_weight_layout_of(packed);
         elements = layout.panels * layout.columns * layout.panel_width;
     }
@@ -109,7 +117,10 @@ voxen_status voxen_cuda_gather_gemm(voxen_context *ctx, const voxen_matrix *out,
                                     const voxen_matrix *in, const voxen_table *table,
                                     const voxen_packed *packed, const voxen_epilogue *epilogue)
 {
-    if (packed->route == VOXEN_ROUTE_GATHER_PLAIN && ctx->forced[VOXEN_ROUTE_GATHER_CUBLAS])
+    const voxen_gemm_shape shape = {in->dtype, packed->volume,      in->rows,
+                                    out->rows, packed->in_channels, packed->out_channels};
+    if (packed->route == VOXEN_ROUTE_GATHER_CUBLAS ||
+        (packed->route == VOXEN_ROUTE_GATHER_PLAIN && !table && takes_cublas(ctx, &shape)))
         return voxen_explicit_gather(ctx, out, in, table, packed, epilogue);
     voxen_matrix rows = *in;
     if (packed->route != VOXEN_ROUTE_GATHER_PLAIN)
@@ -141,7 +152,7 @@ voxen_status voxen_cuda_gather_gemm(voxen_context *ctx, const voxen_matrix *out,
 
 size_t voxen_cuda_gather_gemm_scratch(voxen_context *ctx, const voxen_gemm_shape *shape)
 {
-    if (ctx->forced[VOXEN_ROUTE_GATHER_CUBLAS])
+    if (takes_cublas(ctx, shape))
         return voxen_explicit_scratch(shape);
     return VOXEN_ALIGNMENT +
            voxen_cuda_pad_scratch(shape->dtype, shape->target_rows, shape->target_channels);

@@ -27,6 +27,12 @@ typedef struct voxen_weight_layout {
 
 voxen_weight_layout voxen_weight_layout_of(const voxen_packed *packed);
 
+/* If not, the weights are a plain [volume * in, out] matrix. */
+static inline bool voxen_has_panels(const voxen_packed *packed)
+{
+    return packed->route != VOXEN_ROUTE_GATHER_PLAIN && packed->route != VOXEN_ROUTE_GATHER_CUBLAS;
+}
+
 typedef struct voxen_gather_job {
     voxen_table_view table;
     voxen_dtype dtype;

@@ -54,6 +54,11 @@ struct Reduction {
         }
     }
 
+    __device__ bool is_complete(const ListJob &job) const
+    {
+        return KIND == Kind::SUM && job.reduction == VOXEN_REDUCE_FIRST && terms > 0;
+    }
+
     __device__ void adjust(V &term, const ListJob &job, int64_t list, Entry entry, int32_t tag,
                            int64_t col) const
     {
@@ -114,42 +119,59 @@ __device__ typename V::Stored load_row_if(bool wanted, const Rows &matrix, int64
 }
 
 template <class V, Kind KIND, int AT_ONCE>
+__device__ __forceinline__ void
+take_places(Reduction<V, KIND> &result, const ListJob &job, const List &list, int64_t index,
+            const int32_t (&places)[AT_ONCE], int32_t end, int64_t col)
+{
+    using W = Wide<typename V::Element>;
+    Entry entries[AT_ONCE];
+    typename V::Stored rows[AT_ONCE], factors[AT_ONCE];
+#pragma unroll
+    for (int k = 0; k < AT_ONCE; k++)
+        entries[k] = list.at(places[k], end);
+#pragma unroll
+    for (int k = 0; k < AT_ONCE; k++) {
+        const int32_t row = entries[k].row;
+        rows[k] = load_row_if<V>(row >= 0, job.in, row, col);
+        if (KIND == Kind::SUM)
+            factors[k] =
+                load_row_if<V>(row >= 0 && job.factors.data, job.factors,
+                               job.lists.form == VOXEN_LISTS_SORTED ? row : places[k], col);
+    }
+#pragma unroll
+    for (int k = 0; k < AT_ONCE; k++) {
+        if (entries[k].row < 0 || result.is_complete(job))
+            continue;
+        const int32_t tag = list.tag(places[k], entries[k]);
+        V term;
+#pragma unroll
+        for (int i = 0; i < V::COUNT; i++) {
+            term.at[i] = W(rows[k].at[i]);
+            if (KIND == Kind::SUM && job.factors.data)
+                term.at[i] *= W(factors[k].at[i]);
+        }
+        if constexpr (KIND == Kind::SUM)
+            result.adjust(term, job, index, entries[k], tag, col);
+        result.take(term, tag);
+    }
+}
+
+/* Most places of a window are empty, so the filled ones are found first. */
+template <class V, Kind KIND, int AT_ONCE>
 __device__ __forceinline__ void reduce_places(Reduction<V, KIND> &result, const ListJob &job,
                                               const List &list, int64_t index, int32_t begin,
                                               int32_t end, int64_t col)
 {
-    using W = Wide<typename V::Element>;
-    const bool first_only = KIND == Kind::SUM && job.reduction == VOXEN_REDUCE_FIRST;
-    for (int32_t first = begin; first < end && !(first_only && result.terms); first += AT_ONCE) {
-        Entry entries[AT_ONCE];
-        typename V::Stored rows[AT_ONCE], factors[AT_ONCE];
+    constexpr int32_t SPAN = AT_ONCE == 1 ? 1 : MASK_PLACES;
+    for (int32_t first = begin; first < end && !result.is_complete(job); first += SPAN) {
+        for (uint32_t left = AT_ONCE == 1 ? 1 : list.filled_places(first, end); left != 0;) {
+            int32_t places[AT_ONCE];
 #pragma unroll
-        for (int k = 0; k < AT_ONCE; k++)
-            entries[k] = list.at(first + k, end);
-#pragma unroll
-        for (int k = 0; k < AT_ONCE; k++) {
-            const int32_t row = entries[k].row;
-            rows[k] = load_row_if<V>(row >= 0, job.in, row, col);
-            if (KIND == Kind::SUM)
-                factors[k] =
-                    load_row_if<V>(row >= 0 && job.factors.data, job.factors,
-                                   job.lists.form == VOXEN_LISTS_SORTED ? row : first + k, col);
-        }
-#pragma unroll
-        for (int k = 0; k < AT_ONCE; k++) {
-            if (entries[k].row < 0 || (first_only && result.terms))
-                continue;
-            const int32_t tag = list.tag(first + k, entries[k]);
-            V term;
-#pragma unroll
-            for (int i = 0; i < V::COUNT; i++) {
-                term.at[i] = W(rows[k].at[i]);
-                if (KIND == Kind::SUM && job.factors.data)
-                    term.at[i] *= W(factors[k].at[i]);
+            for (int32_t &place : places) {
+                place = left != 0 ? first + __ffs(left) - 1 : end;
+                left &= left - 1;
             }
-            if constexpr (KIND == Kind::SUM)
-                result.adjust(term, job, index, entries[k], tag, col);
-            result.take(term, tag);
+            take_places<V, KIND, AT_ONCE>(result, job, list, index, places, end, col);
         }
     }
 }

@@ -10,6 +10,8 @@ struct Entry {
     int32_t row; /* Negative for none. */
 };
 
+constexpr int32_t MASK_PLACES = 32;
+
 class List {
 public:
     int32_t length;
@@ -40,6 +42,20 @@ public:
             return {number, load_if(exists, lists_.rows + number, VOXEN_NO_ROW)};
         /* Such widths are powers of two: one entry per point, or one per corner. */
         return {number, exists ? (int32_t)number >> (__ffs(lists_.width) - 1) : VOXEN_NO_ROW};
+    }
+
+    /* Bit i is set if place first + i has a row. */
+    __device__ uint32_t filled_places(int32_t first, int32_t end) const
+    {
+        const int32_t count = min(end - first, MASK_PLACES);
+        if (lists_.form == VOXEN_LISTS_SORTED || !lists_.rows)
+            return ~0U >> (MASK_PLACES - count);
+        const int32_t *rows = lists_.rows + first_ + (int64_t)first * step_;
+        uint32_t mask = 0;
+#pragma unroll 16
+        for (int i = 0; i < MASK_PLACES; i++)
+            mask |= uint32_t(load_if(i < count, rows + (int64_t)i * step_, VOXEN_NO_ROW) >= 0) << i;
+        return mask;
     }
 
     __device__ int32_t tag(int32_t place, Entry entry) const

@@ -67,7 +67,7 @@ template <class From>
 voxen_status pack_from(voxen_context *ctx, const voxen_packed *packed, const voxen_filter *filter)
 {
     const char *action = "pack weights";
-    if (packed->route == VOXEN_ROUTE_GATHER_PLAIN)
+    if (!voxen_has_panels(packed))
         return with_type(packed->dtype, [&](auto element) {
             using T = decltype(element);
             const int64_t count = (int64_t)(packed->bytes / sizeof(T));

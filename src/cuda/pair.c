@@ -5,13 +5,7 @@
 #include "cuda/primitives.h"
 #include "cuda/vendor.h"
 
-enum {
-
-    SMALL_SIDE = 32,
-    MEDIUM_SIDE = 64,
-    LARGE_SIDE = 128,
-    WIDE_SIDE = 256
-};
+enum { SMALL_SIDE = 32, MEDIUM_SIDE = 64, LARGE_SIDE = 128, WIDE_SIDE = 256 };
 
 typedef struct pair_plan {
     voxen_route route;
@@ -34,6 +28,12 @@ static voxen_route choose_route(const voxen_context *ctx, const voxen_gemm_shape
     const bool small = shape->target_channels <= SMALL_SIDE && shape->query_channels <= SMALL_SIDE;
     return small || !code.has_wgmma || ctx->forced[VOXEN_ROUTE_PAIR_MMA] ? VOXEN_ROUTE_PAIR_MMA
                                                                          : VOXEN_ROUTE_PAIR_WGMMA;
+}
+
+static bool takes_cublas(voxen_context *ctx, const voxen_gemm_shape *shape)
+{
+    return ctx->forced[VOXEN_ROUTE_PAIR_CUBLAS] ||
+           (!ctx->forced[VOXEN_ROUTE_PAIR_PLAIN] && voxen_cublas_is_faster(ctx, shape));
 }
 
 static pair_plan choose_tile(voxen_route route, int32_t rows, int32_t columns)
@@ -92,10 +92,10 @@ voxen_status voxen_cuda_pair_gemm(voxen_context *ctx, const voxen_filter *result
                                   const voxen_matrix *target, const voxen_matrix *query,
                                   const voxen_table *table, bool accumulate)
 {
-    if (ctx->forced[VOXEN_ROUTE_PAIR_CUBLAS])
-        return voxen_explicit_pair(ctx, result, target, query, table, accumulate);
     const voxen_gemm_shape shape = {target->dtype, result->volume,      target->rows,
                                     query->rows,   result->in_channels, result->out_channels};
+    if (!table && takes_cublas(ctx, &shape))
+        return voxen_explicit_pair(ctx, result, target, query, accumulate);
     const pair_plan plan = plan_for(ctx, &shape);
     voxen_pair_job job = {
         .dtype = shape.dtype,
@@ -124,9 +124,8 @@ voxen_status voxen_cuda_pair_gemm(voxen_context *ctx, const voxen_filter *result
 
 size_t voxen_cuda_pair_gemm_scratch(voxen_context *ctx, const voxen_gemm_shape *shape)
 {
-    if (ctx->forced[VOXEN_ROUTE_PAIR_CUBLAS])
-        return voxen_explicit_scratch(shape);
-    return voxen_aligned(plan_for(ctx, shape).partial_bytes) +
+    return (shape->volume == 1 && takes_cublas(ctx, shape) ? voxen_explicit_scratch(shape) : 0) +
+           voxen_aligned(plan_for(ctx, shape).partial_bytes) +
            voxen_cuda_pad_scratch(shape->dtype, shape->target_rows, shape->target_channels) +
            voxen_cuda_pad_scratch(shape->dtype, shape->query_rows, shape->query_channels);
 }

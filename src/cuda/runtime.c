@@ -90,6 +90,15 @@ static bool is_capturing(cudaStream_t stream)
     return capture != cudaStreamCaptureStatusNone;
 }
 
+static voxen_status check_device(voxen_context *ctx)
+{
+    cudaStream_t stream = voxen_cuda_stream(ctx);
+    const cudaError_t error = is_capturing(stream) ? cudaSuccess : cudaStreamQuery(stream);
+    cudaGetLastError();
+    return voxen_cuda_check(ctx, error == cudaErrorNotReady ? cudaSuccess : error,
+                            "finish earlier work");
+}
+
 /* A graph cannot depend on work outside it, so the host waits for that work instead. */
 static cudaError_t finish_outside_capture(cudaStream_t stream)
 {
@@ -183,6 +192,7 @@ const voxen_runtime voxen_cuda_runtime = {
     .leave = leave,
     .allocate = allocate,
     .release = release,
+    .check_device = check_device,
     .copy = copy_rows,
     .fill = fill_rows,
     .synchronize = synchronize,

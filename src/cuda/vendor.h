@@ -48,12 +48,16 @@ voxen_status voxen_cuda_unfold(voxen_context *ctx, const voxen_matrix *unfolded,
 
 /* explicit_gemm.c: the two products through cuBLAS. The weights have the plain kernel's layout. */
 
+/* Whether a product without a table, of this shape, is faster there, and cuBLAS can be had. */
+bool voxen_cublas_is_faster(voxen_context *ctx, const voxen_gemm_shape *shape);
+
 voxen_status voxen_explicit_gather(voxen_context *ctx, const voxen_matrix *out,
                                    const voxen_matrix *in, const voxen_table *table,
                                    const voxen_packed *packed, const voxen_epilogue *epilogue);
+/* It takes no table: the zeros of absent neighbours would spread a NaN of `query`. */
 voxen_status voxen_explicit_pair(voxen_context *ctx, const voxen_filter *result,
                                  const voxen_matrix *target, const voxen_matrix *query,
-                                 const voxen_table *table, bool accumulate);
+                                 bool accumulate);
 size_t voxen_explicit_scratch(const voxen_gemm_shape *shape);
 
 static inline cudaDataType voxen_cuda_data_type(voxen_dtype dtype)

@@ -321,6 +321,12 @@ bool layer_route_serves(voxen_route route, voxen_dtype dtype, int32_t channels)
     }
 }
 
+static bool is_pointwise(const layer *conv)
+{
+    return voxen_kernel_map_volume(conv->kernel_map) == 1 &&
+           voxen_kernel_map_input(conv->kernel_map) == voxen_kernel_map_output(conv->kernel_map);
+}
+
 static void check_pass(voxen_context *ctx, const layer *conv, const layer_operands *operands,
                        uint32_t pass)
 {
@@ -335,7 +341,8 @@ static void check_pass(voxen_context *ctx, const layer *conv, const layer_operan
     const test_routes routes = test_routes_of(ctx, family);
     for (int i = 0; i < routes.count; i++) {
         const voxen_route route = routes.items[i];
-        if (!layer_route_serves(route, dtype, gathered))
+        if (!layer_route_serves(route, dtype, gathered) ||
+            (route == VOXEN_ROUTE_PAIR_CUBLAS && !is_pointwise(conv)))
             continue;
         test_case("%s, %s, %s, %s", conv->name, voxen_dtype_name(dtype), pass_name,
                   test_route_name(route));

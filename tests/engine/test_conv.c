@@ -343,6 +343,18 @@ CUDA_TEST(conv_uses_tensor_cores_by_default)
     }
 }
 
+CUDA_TEST(conv_gives_large_wide_products_to_cublas)
+{
+    if (voxen_context_force_route(ctx, VOXEN_ROUTE_GATHER_CUBLAS) != VOXEN_OK)
+        test_skip("%s", voxen_context_error(ctx));
+    layer conv = layer_create(ctx, (layer_spec){SHAPE(5000, 1, 64, 72), .bias = true});
+    layer_solve(&conv);
+    test_use_route(ctx, TEST_DEFAULT_ROUTE);
+    layer_check(ctx, &conv, VOXEN_F64);
+    test_expect_route(ctx, TEST_GATHER_GEMM, VOXEN_ROUTE_GATHER_CUBLAS);
+    test_expect_route(ctx, TEST_PAIR_GEMM, VOXEN_ROUTE_PAIR_CUBLAS);
+}
+
 /* A column slice of `whole`, from column `*next` on, that holds `values` if they have data. */
 static voxen_matrix next_slice(voxen_context *ctx, const voxen_matrix *whole, int64_t *next,
                                test_values values)

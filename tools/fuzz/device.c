@@ -68,7 +68,7 @@ static cli_status create_poison(fuzz_device *device)
 }
 
 /* Through the driver, so that the command builds without CUDA. They last until the process ends. */
-static cli_status create_streams(fuzz_device *device, int index)
+static cli_status create_streams(fuzz_device *device, int index, int first)
 {
     void *driver = dlopen("libcuda.so.1", RTLD_NOW), *context;
     int (*retain)(void **, int) = driver ? dlsym(driver, "cuDevicePrimaryCtxRetain") : NULL;
@@ -76,12 +76,12 @@ static cli_status create_streams(fuzz_device *device, int index)
     int (*create)(void **, unsigned) = driver ? dlsym(driver, "cuStreamCreate") : NULL;
     bool created =
         retain && make_current && create && !retain(&context, index) && !make_current(context);
-    for (int i = 1; created && i < DEVICE_STREAMS; i++)
+    for (int i = first; created && i < DEVICE_STREAMS; i++)
         created = !create(&device->streams[i], NON_BLOCKING_STREAM);
     return created ? CLI_OK : cli_fail("cannot create a CUDA stream");
 }
 
-cli_status fuzz_device_open(fuzz_device *device, const cli_device *choice)
+cli_status fuzz_device_open(fuzz_device *device, const cli_device *choice, bool default_stream)
 {
     *device = (fuzz_device){0};
     voxen_context_options options = {sizeof options, choice->backend, choice->index,
@@ -96,7 +96,9 @@ cli_status fuzz_device_open(fuzz_device *device, const cli_device *choice)
         return cli_fail("%s", error.message);
     for (int route = 0; route < VOXEN_ROUTE_COUNT; route++)
         device->usable[route] = voxen_context_force_route(device->ctx, route) == VOXEN_OK;
-    return options.backend == VOXEN_BACKEND_CUDA ? create_streams(device, choice->index) : CLI_OK;
+    return options.backend == VOXEN_BACKEND_CUDA
+               ? create_streams(device, choice->index, default_stream)
+               : CLI_OK;
 }
 
 void fuzz_device_close(fuzz_device *device)

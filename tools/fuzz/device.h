@@ -11,14 +11,15 @@ typedef struct fuzz_device {
     voxen_context *ctx;
     voxen_context *source; /* Gives `ctx` its memory. */
     voxen_matrix poison;
-    void *streams[DEVICE_STREAMS]; /* The first is the default one, as are all on a CPU. */
+    void *streams[DEVICE_STREAMS]; /* Null on a CPU. */
     bool usable[VOXEN_ROUTE_COUNT];
     int64_t blocks;     /* In use. */
     int64_t bad_guards; /* Found so far. */
 } fuzz_device;
 
-/* `device` must stay where it is. The caller closes it, even after a failure. */
-cli_status fuzz_device_open(fuzz_device *device, const cli_device *choice);
+/* `device` must stay where it is. The caller closes it, even after a failure. Only one of
+ * several should use the default stream, or they would wait for each other. */
+cli_status fuzz_device_open(fuzz_device *device, const cli_device *choice, bool default_stream);
 void fuzz_device_close(fuzz_device *device);
 
 #endif
