@@ -77,17 +77,21 @@ __global__ void unfold(Rows unfolded, Rows in, int64_t rows, int64_t channels, i
 
 using namespace voxen;
 
-/* cuSPARSE needs the exact number of entries, and refuses more than a full matrix has. */
+/* cuSPARSE needs the exact number of entries, and refuses more than a full matrix has. It picks the
+ * width of its loads by the number of columns, and faults if the rows are not aligned to match. */
 bool voxen_cusparse_serves(const voxen_list_job *job)
 {
     const voxen_lists *lists = job->lists;
     const voxen_matrix *in = job->in;
+    const bool aligned =
+        (uintptr_t)in->data % VECTOR_BYTES == 0 &&
+        (in->stride == in->cols || in->stride * voxen_dtype_size(in->dtype) % VECTOR_BYTES == 0);
     return (job->reduction == VOXEN_REDUCE_SUM || job->reduction == VOXEN_REDUCE_MEAN) &&
            lists->form == VOXEN_LISTS_SORTED && lists->complete && lists->size > 0 &&
            lists->size <= lists->count * in->rows &&
            (!lists->weights || lists->weight_dtype == in->dtype) && !job->factors &&
            !job->divisors && !job->chosen && !job->peaks && !job->shift &&
-           job->out->dtype == in->dtype && (uintptr_t)in->data % VECTOR_BYTES == 0;
+           job->out->dtype == in->dtype && aligned;
 }
 
 voxen_status voxen_cusparse_reduce(voxen_context *ctx, const voxen_list_job *job)

@@ -214,6 +214,15 @@ FAST_BACKEND_TEST(command_fuzz_passes_a_seeded_run)
     json_decref(report);
 }
 
+CUDA_TEST(command_fuzz_passes_rows_that_cusparse_would_misread)
+{
+    test_enter_folder();
+    succeed(test_format(
+        "fuzz --device %s --replay op=broadcast,seed=541533393,rows=1528,dims=2,"
+        "channels=31,out_channels=96,layout=2,variant=29,integers=1,segment=segment-cusparse",
+        device_of(ctx)));
+}
+
 HOST_TEST(command_fuzz_replays_a_case)
 {
     test_enter_folder();
