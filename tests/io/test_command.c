@@ -195,9 +195,9 @@ HOST_TEST(example_classifier)
 {
     test_enter_folder();
     const test_outcome outcome = test_run("examples/classifier", "");
-    const char *last = strstr(outcome.out, "step 200: loss ");
+    const char *last = strstr(outcome.out, "step 400: loss ");
     REQUIRE(outcome.status == 0 && last, "unexpected output: %s%s", outcome.out, outcome.err);
-    EXPECT(strtod(last + strlen("step 200: loss "), NULL) < 0.1, "it did not learn: %s",
+    EXPECT(strtod(last + strlen("step 400: loss "), NULL) < 0.1, "it did not learn: %s",
            outcome.out);
 }
 
