@@ -3,14 +3,17 @@
 #   make         builds into build/ and installs nothing
 #   make demo    sets up what is missing, builds, and runs `voxen demo`
 #   make test    sets up what is missing, builds, and runs every test
-#   make lint    checks the sources with clang-format and clang-tidy
-#   make format  rewrites the sources with clang-format
+#   make lint    checks the sources with clang-format, clang-tidy, ruff and mypy
+#   make format  rewrites the sources with clang-format and ruff
 #   make clean   removes build/
 #
 # OPTIONS go to Meson: make OPTIONS=-Dcuda=disabled
+# PYTHON is the interpreter of the Python tests. If it is empty, they are left out.
 
 BUILD = build
 OPTIONS =
+PYTHON = $(CURDIR)/build-python/bin/python
+CHECKS = -Dio=enabled -Dtests=enabled -Dpython=$(PYTHON)
 
 # Reaches the packages that tools/setup unpacks when it may not install them.
 ENV = [ ! -f build-deps/env ] || . build-deps/env;
@@ -40,17 +43,20 @@ demo:
 
 test:
 	@tools/setup test
-	$(call configure,-Dio=enabled -Dtests=enabled)
+	@$(if $(filter $(CURDIR)/%,$(PYTHON)),tools/setup-python)
+	$(call configure,$(CHECKS))
 	@$(ENV) ninja -C $(BUILD)
 	@$(ENV) meson test -C $(BUILD) --no-rebuild --verbose
 
 lint:
 	@tools/setup test lint
-	$(call configure,-Dio=enabled -Dtests=enabled)
+	@tools/setup-python
+	$(call configure,$(CHECKS))
 	@$(ENV) tools/lint $(BUILD)
 
 format:
 	@tools/setup lint
+	@tools/setup-python
 	@$(ENV) tools/lint --format
 
 clean:

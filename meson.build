@@ -29,6 +29,20 @@ threads_dep = dependency('threads')
 export_map = files('src/exports.map')
 export_args = ['-Wl,--version-script=' + meson.current_source_dir() / 'src/exports.map']
 
+# A wheel has the libraries and the command inside its package, and no headers.
+is_wheel = get_option('wheel')
+if is_wheel
+  python = import('python').find_installation(pure: false)
+  package_dir = python.get_install_dir() / 'voxen'
+  library_placement = {'install_dir': package_dir, 'install_rpath': '$ORIGIN'}
+  command_placement = library_placement
+  # Unlike a RUNPATH, an RPATH serves the bundled libraries' own needs too.
+  add_project_link_arguments('-Wl,--disable-new-dtags', '-Wl,-rpath,$ORIGIN', language: 'c')
+else
+  library_placement = {'version': meson.project_version(), 'soversion': '0', 'install_rpath': '$ORIGIN'}
+  command_placement = {'install_rpath': '$ORIGIN/..' / get_option('libdir')}
+endif
+
 subdir('src')
 
 jansson_dep = dependency('jansson', required: get_option('io'))
@@ -51,8 +65,17 @@ if has_io
       cc.find_library('dl', required: false),
     ],
     install: true,
-    install_rpath: '$ORIGIN/..' / get_option('libdir'),
+    kwargs: command_placement,
   )
+elif not get_option('io').disabled()
+  warning('the voxen command needs pkg-config, libjansson-dev, libpng-dev and libstb-dev')
+endif
+
+if is_wheel or get_option('python') != ''
+  subdir('python')
+endif
+if is_wheel
+  subdir_done()
 endif
 
 subdir('examples')

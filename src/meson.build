@@ -22,9 +22,10 @@ voxen_lib = library(
   link_args: export_args,
   link_depends: export_map,
   gnu_symbol_visibility: 'hidden',
-  version: meson.project_version(),
-  soversion: '0',
   install: true,
+  kwargs: library_placement,
 )
 voxen_dep = declare_dependency(link_with: voxen_lib, include_directories: public_include)
-pkgconfig.generate(voxen_lib, description: 'Sparse tensor engine for point-cloud networks')
+if not is_wheel
+  pkgconfig.generate(voxen_lib, description: 'Sparse tensor engine for point-cloud networks')
+endif

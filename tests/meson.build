@@ -58,3 +58,15 @@ if get_option('b_sanitize') == 'none' and get_option('default_library') != 'stat
     timeout: 300,
   )
 endif
+
+if get_option('python') != ''
+  test(
+    'python',
+    interpreter,
+    args: ['-m', 'pytest', '-q', meson.current_source_dir() / 'python'],
+    env: {'PYTHONPATH': python_site.full_path()},
+    depends: python_site,
+    is_parallel: false,
+    timeout: 1800,
+  )
+endif

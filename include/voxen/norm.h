@@ -21,4 +21,36 @@ VOXEN_API voxen_status voxen_instance_norm_gradient(
     const voxen_matrix *grad_weight, const voxen_matrix *grad_bias, const voxen_matrix *grad_out,
     const voxen_matrix *in, const voxen_matrix *weight, double epsilon);
 
+/** A batch norm, as PyTorch's BatchNorm1d. Each matrix is [1, channels], and is f64 beside f64
+ * features and f32 beside all others. */
+typedef struct voxen_batch_norm_layer {
+    size_t struct_size;
+    voxen_matrix weight;
+    voxen_matrix bias;
+    voxen_matrix running_mean;
+    voxen_matrix running_var;
+    double epsilon;
+    double momentum;
+    /** Normalise by the rows' mean and biased variance, and move the running values toward their
+     * mean and unbiased variance. No rows leave both as they are, and one row the variance. */
+    bool batch_statistics;
+} voxen_batch_norm_layer;
+
+/** The rows of the matrix that carries a batch norm's statistics to its backward pass. */
+#define VOXEN_BATCH_NORM_SAVED_ROWS 4
+
+/** `saved` is [VOXEN_BATCH_NORM_SAVED_ROWS, channels] of the parameters' type, and may be null.
+ * `out` may be `in`, or null if only the running values are wanted. */
+VOXEN_API voxen_status voxen_batch_norm(voxen_context *ctx, const voxen_matrix *out,
+                                        const voxen_matrix *saved, const voxen_matrix *in,
+                                        const voxen_batch_norm_layer *layer);
+
+/** `in`, `saved` and `batch_statistics` are those of the forward call. */
+VOXEN_API voxen_status voxen_batch_norm_gradient(voxen_context *ctx, const voxen_matrix *grad_in,
+                                                 const voxen_matrix *grad_weight,
+                                                 const voxen_matrix *grad_bias,
+                                                 const voxen_matrix *grad_out,
+                                                 const voxen_matrix *in, const voxen_matrix *saved,
+                                                 bool batch_statistics);
+
 #endif

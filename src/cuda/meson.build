@@ -2,6 +2,7 @@
 # architectures from the machine that builds.
 nvcc = find_program('nvcc', '/usr/local/cuda/bin/nvcc', required: get_option('cuda'))
 cuda_summary = 'no'
+cuda_version = -1
 cudart_dep = dependency('', required: false)
 
 if nvcc.found()
@@ -47,6 +48,8 @@ if gpu_archs.length() == 0
   gpu_archs += 'ptx80'
 endif
 cuda_summary = 'nvcc @0@, for @1@'.format(nvcc_release, ', '.join(gpu_archs))
+
+cuda_version = 1000 * nvcc_release.split('.')[0].to_int() + 10 * nvcc_release.split('.')[1].to_int()
 
 nvcc_args = [
   '-std=c++17',

@@ -25,14 +25,14 @@ voxen_io_lib = library(
   link_args: export_args,
   link_depends: export_map,
   gnu_symbol_visibility: 'hidden',
-  version: meson.project_version(),
-  soversion: '0',
   install: true,
-  install_rpath: '$ORIGIN',
+  kwargs: library_placement,
 )
 voxen_io_dep = declare_dependency(link_with: voxen_io_lib, dependencies: voxen_dep)
-pkgconfig.generate(
-  voxen_io_lib,
-  description: 'Point-cloud files, model files and pictures for Voxen',
-  requires: voxen_lib,
-)
+if not is_wheel
+  pkgconfig.generate(
+    voxen_io_lib,
+    description: 'Point-cloud files, model files and pictures for Voxen',
+    requires: voxen_lib,
+  )
+endif

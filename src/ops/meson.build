@@ -1,4 +1,5 @@
 engine_sources += files(
+  'batch_norm.c',
   'broadcast.c',
   'channelwise.c',
   'conv.c',

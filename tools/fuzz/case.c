@@ -119,23 +119,30 @@ static bool has_op(const fuzz_case *item, int32_t op)
     return item->ops[0] == op || item->ops[1] == op || item->ops[2] == op;
 }
 
-/* Lowers the rows until the reference is quick. */
+static double window_volume(const fuzz_case *item)
+{
+    const bool windowed =
+        has_op(item, OP_CONV) || has_op(item, OP_POOL) || has_op(item, OP_CHANNELWISE);
+    return windowed ? pow(item->size, item->dims) : 1;
+}
+
+static double weights_per_offset(const fuzz_case *item)
+{
+    return has_op(item, OP_CONV) ? (double)item->channels * item->out_channels * item->groups : 0;
+}
+
+/* Lowers the window and the rows until the reference is quick. */
 static void fit_budget(fuzz_case *item)
 {
     while (pow(item->size, item->dims) > MAX_WINDOW)
         item->size--;
-    const bool windowed =
-        has_op(item, OP_CONV) || has_op(item, OP_POOL) || has_op(item, OP_CHANNELWISE);
-    const double volume = windowed ? pow(item->size, item->dims) : 1;
-    const double weights =
-        has_op(item, OP_CONV) ? (double)item->channels * item->out_channels * item->groups : 0;
-    if (volume * weights > product_budget / 4) {
+    while (window_volume(item) * weights_per_offset(item) > product_budget / 4) {
         item->size -= item->size > 1;
         item->groups = 1;
-        if (item->size > 1)
-            fit_budget(item);
-        return;
+        if (item->size == 1)
+            return;
     }
+    const double volume = window_volume(item), weights = weights_per_offset(item);
     const bool corners = has_op(item, OP_SPLAT) || has_op(item, OP_INTERPOLATE);
     const double growth =
         (item->expand || item->transposed ? volume : 1) * (corners ? 1 << item->dims : 1);

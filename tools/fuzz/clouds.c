@@ -83,7 +83,7 @@ tensor draw_points_near(trial *t, values coordinates, int64_t count, const int32
                         double voxel_size)
 {
     const values points = trial_values(t, coordinates.rows ? count : 0, 1 + t->item->dims);
-    for (int64_t row = 0; row < points.rows; row++) {
+    for (int64_t row = 0; row < points.rows && coordinates.rows > 0; row++) {
         const double *near = row_of(coordinates, random_below(&t->random, coordinates.rows));
         double *point = row_of(points, row);
         point[0] = near[0];

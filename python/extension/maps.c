@@ -1,0 +1,295 @@
+/* Managers, coordinate maps, point maps and kernel maps. */
+#include "extension.h"
+
+#include <string.h>
+
+#define COPY_AXES(to, from) memcpy((to), (from).axes, sizeof(to))
+
+static PyObject *wrap_pair(voxen_map *map, voxen_point_map *point_map)
+{
+    return Py_BuildValue("NN", wrap_map(map), wrap_point_map(point_map));
+}
+
+FUNCTION(manager_create)
+{
+    call c;
+    voxen_manager *manager;
+    if (!parse(&c, given, "N") ||
+        !RUN(&c, voxen_manager_create(c.ctx, &manager, (int32_t)c.at[0].integer)))
+        return NULL;
+    return wrap_manager(manager);
+}
+
+static voxen_status unless_absent(voxen_status status)
+{
+    return status == VOXEN_ERR_NOT_FOUND ? VOXEN_OK : status;
+}
+
+FUNCTION(manager_find)
+{
+    call c;
+    voxen_map *map;
+    if (!parse(&c, given, "GAS") ||
+        !RUN(&c, unless_absent(
+                     voxen_manager_find(c.ctx, c.at[0].handle, &map, c.at[1].axes, c.at[2].text))))
+        return NULL;
+    return map ? wrap_map(map) : none_if(true);
+}
+
+FUNCTION(map_key)
+{
+    call c;
+    if (!parse(&c, given, "M"))
+        return NULL;
+    const voxen_map *map = c.at[0].handle;
+    PyObject *stride = PyTuple_New(voxen_map_dims(map));
+    for (int axis = 0; stride && axis < voxen_map_dims(map); axis++) {
+        PyObject *value = PyLong_FromLong(voxen_map_tensor_stride(map)[axis]);
+        if (!value || PyTuple_SetItem(stride, axis, value) != 0)
+            Py_CLEAR(stride);
+    }
+    return Py_BuildValue("Ns", stride, voxen_map_id(map));
+}
+
+FUNCTION(map_rows)
+{
+    call c;
+    int64_t rows;
+    if (!parse(&c, given, "M") || !RUN(&c, voxen_map_rows(c.ctx, c.at[0].handle, &rows)))
+        return NULL;
+    return PyLong_FromLongLong(rows);
+}
+
+FUNCTION(map_coordinates)
+{
+    call c;
+    voxen_matrix view;
+    if (!parse(&c, given, "M") || !RUN(&c, voxen_map_coordinates(c.ctx, c.at[0].handle, &view)))
+        return NULL;
+    return copy_out(&c, &view);
+}
+
+FUNCTION(map_insert)
+{
+    call c;
+    if (!parse(&c, given, "GIASNN"))
+        return NULL;
+    voxen_insert_options options = {sizeof options, .id = c.at[3].text, .snap = c.at[4].integer,
+                                    .corners = c.at[5].integer};
+    COPY_AXES(options.tensor_stride, c.at[2]);
+    voxen_map *map;
+    voxen_point_map *point_map;
+    if (!RUN(&c,
+             voxen_map_insert(c.ctx, c.at[0].handle, &map, &point_map, c.at[1].matrix, &options)))
+        return NULL;
+    return wrap_pair(map, point_map);
+}
+
+FUNCTION(map_stride)
+{
+    call c;
+    voxen_map *map;
+    if (!parse(&c, given, "MA") ||
+        !RUN(&c, voxen_map_stride(c.ctx, &map, c.at[0].handle, c.at[1].axes)))
+        return NULL;
+    return wrap_map(map);
+}
+
+FUNCTION(map_prune)
+{
+    call c;
+    voxen_map *map;
+    voxen_point_map *point_map;
+    if (!parse(&c, given, "MI") ||
+        !RUN(&c, voxen_map_prune(c.ctx, &map, &point_map, c.at[0].handle, c.at[1].matrix)))
+        return NULL;
+    return wrap_pair(map, point_map);
+}
+
+static PyObject *unite(call *c, PyObject *capsules, voxen_map **maps, voxen_point_map **point_maps,
+                       int32_t count)
+{
+    for (int32_t i = 0; i < count; i++) {
+        maps[i] = unwrap(PyTuple_GetItem(capsules, i), 'M');
+        if (!maps[i])
+            return NULL;
+    }
+    voxen_map *united;
+    PyObject *list = PyList_New(count);
+    if (!list || !RUN(c, voxen_map_union(c->ctx, &united, point_maps, maps, count))) {
+        Py_XDECREF(list);
+        return NULL;
+    }
+    for (int32_t i = 0; i < count; i++)
+        PyList_SetItem(list, i, wrap_point_map(point_maps[i]));
+    if (PyErr_Occurred())
+        Py_CLEAR(list);
+    return Py_BuildValue("NN", wrap_map(united), list);
+}
+
+FUNCTION(map_union)
+{
+    call c;
+    const Py_ssize_t count = parse(&c, given, "X") ? PyTuple_Size(c.at[0].object) : -1;
+    if (count < 0)
+        return NULL;
+    voxen_map **maps = PyMem_Calloc((size_t)count, sizeof(voxen_map *));
+    voxen_point_map **point_maps = PyMem_Calloc((size_t)count, sizeof(voxen_point_map *));
+    PyObject *result = maps && point_maps
+                           ? unite(&c, c.at[0].object, maps, point_maps, (int32_t)count)
+                           : PyErr_NoMemory();
+    PyMem_Free(maps);
+    PyMem_Free(point_maps);
+    return result;
+}
+
+FUNCTION(map_batches)
+{
+    call c;
+    voxen_map *origin;
+    voxen_point_map *point_map;
+    if (!parse(&c, given, "GI") ||
+        !RUN(&c, voxen_map_batches(c.ctx, c.at[0].handle, &origin, &point_map, c.at[1].matrix)))
+        return NULL;
+    return wrap_pair(origin, point_map);
+}
+
+/* From four arguments: batches, size, origin and step. */
+static voxen_grid read_grid(const argument *at)
+{
+    const int64_t batches = at[0].integer;
+    voxen_grid grid = {sizeof grid, .batches = batches > INT32_MAX ? INT32_MAX : (int32_t)batches};
+    COPY_AXES(grid.size, at[1]);
+    COPY_AXES(grid.origin, at[2]);
+    COPY_AXES(grid.step, at[3]);
+    return grid;
+}
+
+FUNCTION(map_from_grid)
+{
+    call c;
+    if (!parse(&c, given, "GNAAAi"))
+        return NULL;
+    const voxen_grid grid = read_grid(&c.at[1]);
+    voxen_map *map;
+    voxen_point_map *point_map;
+    if (!RUN(&c,
+             voxen_map_from_grid(c.ctx, c.at[0].handle, &map, &point_map, &grid, c.at[5].matrix)))
+        return NULL;
+    return wrap_pair(map, point_map);
+}
+
+FUNCTION(point_map_to_grid)
+{
+    call c;
+    if (!parse(&c, given, "MNAAA"))
+        return NULL;
+    const voxen_grid grid = read_grid(&c.at[1]);
+    voxen_point_map *point_map;
+    if (!RUN(&c, voxen_point_map_to_grid(c.ctx, &point_map, c.at[0].handle, &grid)))
+        return NULL;
+    return wrap_point_map(point_map);
+}
+
+FUNCTION(point_map_locate)
+{
+    call c;
+    if (!parse(&c, given, "MIN"))
+        return NULL;
+    const voxen_locate_options options = {sizeof options, .placement = c.at[2].integer};
+    voxen_point_map *point_map;
+    if (!RUN(&c,
+             voxen_point_map_locate(c.ctx, &point_map, c.at[0].handle, c.at[1].matrix, &options)))
+        return NULL;
+    return wrap_point_map(point_map);
+}
+
+FUNCTION(point_map_from_entries)
+{
+    call c;
+    voxen_point_map *point_map;
+    if (!parse(&c, given, "NNIIi") ||
+        !RUN(&c, voxen_point_map_from_entries(c.ctx, &point_map, c.at[0].integer, c.at[1].integer,
+                                              c.at[2].matrix, c.at[3].matrix, c.at[4].matrix)))
+        return NULL;
+    return wrap_point_map(point_map);
+}
+
+static voxen_status view_part(voxen_context *ctx, voxen_point_map *point_map, const char *part,
+                              voxen_matrix *view)
+{
+    if (strcmp(part, "unique") == 0)
+        return voxen_point_map_indices(ctx, point_map, view, NULL);
+    if (strcmp(part, "inverse") == 0)
+        return voxen_point_map_indices(ctx, point_map, NULL, view);
+    if (strcmp(part, "starts") == 0)
+        return voxen_point_map_members(ctx, point_map, view, NULL);
+    if (strcmp(part, "members") == 0)
+        return voxen_point_map_members(ctx, point_map, NULL, view);
+    return voxen_point_map_weights(ctx, point_map, view);
+}
+
+FUNCTION(point_map_read)
+{
+    call c;
+    voxen_matrix view;
+    if (!parse(&c, given, "PS") || !RUN(&c, view_part(c.ctx, c.at[0].handle, c.at[1].text, &view)))
+        return NULL;
+    return copy_out(&c, &view);
+}
+
+/* Returns the kernel map, and its output map or None if that is its input. */
+FUNCTION(kernel_map_from_window)
+{
+    call c;
+    if (!parse(&c, given, "MmAAANNNx"))
+        return NULL;
+    voxen_map *in = c.at[0].handle;
+    voxen_window window = {sizeof window, .region = c.at[5].integer, .transposed = c.at[6].integer,
+                           .expand = c.at[7].integer};
+    COPY_AXES(window.size, c.at[2]);
+    COPY_AXES(window.stride, c.at[3]);
+    COPY_AXES(window.dilation, c.at[4]);
+    if (c.at[8].object != Py_None) {
+        char *offsets;
+        Py_ssize_t bytes;
+        if (PyBytes_AsStringAndSize(c.at[8].object, &offsets, &bytes) != 0)
+            return NULL;
+        window.offsets = (const int32_t *)offsets;
+        window.offset_count = (int32_t)((size_t)bytes / sizeof(int32_t) / voxen_map_dims(in));
+    }
+    voxen_kernel_map *kernel_map;
+    if (!RUN(&c, voxen_kernel_map_from_window(c.ctx, &kernel_map, in, c.at[1].handle, &window)))
+        return NULL;
+    voxen_map *out = voxen_kernel_map_output(kernel_map);
+    PyObject *wrapped = out == in ? none_if(true) : wrap_map(voxen_map_retain(out));
+    return Py_BuildValue("NN", wrap_kernel_map(kernel_map), wrapped);
+}
+
+FUNCTION(kernel_map_neighbours)
+{
+    call c;
+    return none_if(parse(&c, given, "KO") &&
+                   RUN(&c, voxen_kernel_map_neighbours(c.ctx, c.at[0].handle, c.at[1].matrix)));
+}
+
+PyMethodDef map_functions[] = {
+    ENTRY(manager_create),
+    ENTRY(manager_find),
+    ENTRY(map_key),
+    ENTRY(map_rows),
+    ENTRY(map_coordinates),
+    ENTRY(map_insert),
+    ENTRY(map_stride),
+    ENTRY(map_prune),
+    ENTRY(map_union),
+    ENTRY(map_batches),
+    ENTRY(map_from_grid),
+    ENTRY(point_map_to_grid),
+    ENTRY(point_map_locate),
+    ENTRY(point_map_from_entries),
+    ENTRY(point_map_read),
+    ENTRY(kernel_map_from_window),
+    ENTRY(kernel_map_neighbours),
+    {0},
+};

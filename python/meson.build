@@ -1,0 +1,64 @@
+# The extension is a plain module with a fixed name: Meson knows the limited API only from 1.3 on.
+interpreter = is_wheel ? python : find_program(get_option('python'))
+python_include = run_command(
+  interpreter, '-c', 'import sysconfig; print(sysconfig.get_path("include"))', check: true,
+).stdout().strip()
+if not fs.exists(python_include / 'Python.h')
+  error('Python.h is missing from @0@: install python3-dev'.format(python_include))
+endif
+
+extension = shared_module(
+  '_engine',
+  files(
+    'extension/arguments.c',
+    'extension/context.c',
+    'extension/handles.c',
+    'extension/maps.c',
+    'extension/module.c',
+    'extension/operators.c',
+  ),
+  name_prefix: '',
+  name_suffix: 'abi3.so',
+  c_args: [
+    '-DPy_LIMITED_API=0x030A0000',
+    '-DVOXEN_CUDA_VERSION=@0@'.format(cuda_version),
+    '-isystem' + python_include,
+  ],
+  dependencies: [voxen_dep, threads_dep],
+  gnu_symbol_visibility: 'hidden',
+  install: is_wheel,
+  kwargs: is_wheel ? library_placement : {'build_rpath': meson.project_build_root() / 'src'},
+)
+
+if not is_wheel
+  # build/python/site holds links to the package's parts. Put it on PYTHONPATH.
+  python_site = custom_target(
+    output: 'site',
+    command: [find_program('link-site'), '@OUTPUT@', extension, has_io ? voxen_command : []],
+    build_always_stale: true,
+    build_by_default: true,
+  )
+  subdir_done()
+endif
+
+install_subdir('voxen', install_dir: python.get_install_dir(), exclude_directories: [
+  '__pycache__',
+  '_aliases/MinkowskiEngine/__pycache__',
+  '_aliases/MinkowskiEngineBackend/__pycache__',
+  '_core/__pycache__',
+  'minkowski/__pycache__',
+  'minkowski/modules/__pycache__',
+  'minkowski/utils/__pycache__',
+])
+install_data('voxen-aliases.pth', install_dir: python.get_install_dir())
+
+# The command's libraries travel with it, as do their licences. Every system has zlib.
+foreach name, found : has_io ? {'jansson': jansson_dep, 'png': png_dep} : {}
+  facts = run_command(
+    find_program('find-library'), found.get_variable('libdir') / 'lib' + name + '.so', check: true,
+  ).stdout().strip().split('\n')
+  install_data(facts[0], rename: facts[1], install_dir: package_dir)
+  if facts.length() > 2
+    install_data(facts[2], rename: 'licences' / name + '.txt', install_dir: package_dir)
+  endif
+endforeach

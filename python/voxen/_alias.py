@@ -1,0 +1,55 @@
+"""Lending another library's import names to a front end, unless that library is installed.
+
+The packages in _aliases call this. A .pth file puts their folder on sys.path.
+"""
+
+import importlib.abc
+import importlib.machinery
+import importlib.util
+import sys
+from collections.abc import Mapping, Sequence
+from importlib.machinery import ModuleSpec
+from pathlib import Path
+from types import ModuleType
+
+
+def _real_spec(name: str, alias_file: str) -> ModuleSpec | None:
+    own_folder = Path(alias_file).parents[1].name
+    others = [entry for entry in sys.path if Path(entry).parts[-2:] != ("voxen", own_folder)]
+    for finder in sys.meta_path:
+        path = others if finder is importlib.machinery.PathFinder else None
+        spec = finder.find_spec(name, path) if hasattr(finder, "find_spec") else None
+        # A bare folder of that name, such as a checkout, has no origin and is no installation.
+        if spec is not None and spec.origin is not None and spec.origin != alias_file:
+            return spec
+    return None
+
+
+def give_way(name: str, alias_file: str) -> bool:
+    """Imports the real package in place of the alias, if one lies further down the path."""
+    spec = _real_spec(name, alias_file)
+    if spec is None or spec.loader is None:
+        return False
+    module = sys.modules[name] = importlib.util.module_from_spec(spec)
+    spec.loader.exec_module(module)
+    return True
+
+
+class _LastResort(importlib.abc.MetaPathFinder, importlib.abc.Loader):
+    def __init__(self, modules: Mapping[str, ModuleType]) -> None:
+        self.modules = modules
+
+    def find_spec(
+        self, fullname: str, path: Sequence[str] | None, target: ModuleType | None = None
+    ) -> ModuleSpec | None:
+        return ModuleSpec(fullname, self) if path is None and fullname in self.modules else None
+
+    def exec_module(self, module: ModuleType) -> None:
+        for name, offered in self.modules.items():
+            if name.partition(".")[0] == module.__name__:
+                sys.modules[name] = offered
+
+
+def offer_last(modules: Mapping[str, ModuleType]) -> None:
+    """Makes modules importable under these names wherever nothing else has the name."""
+    sys.meta_path.append(_LastResort(modules))

@@ -1,0 +1,1 @@
+from voxen.minkowski.functional import *  # noqa: F403

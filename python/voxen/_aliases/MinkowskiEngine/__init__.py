@@ -1,0 +1,8 @@
+"""Becomes voxen.minkowski, or the real MinkowskiEngine if that is installed."""
+
+from voxen._alias import give_way
+
+if not give_way(__name__, __file__):
+    from voxen.minkowski._paths import register
+
+    register()

@@ -1,0 +1,1 @@
+from voxen.minkowski import *  # noqa: F403

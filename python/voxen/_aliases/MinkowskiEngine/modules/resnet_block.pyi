@@ -1,0 +1,1 @@
+from voxen.minkowski.modules.resnet_block import *  # noqa: F403

@@ -1,0 +1,1 @@
+from voxen.minkowski.modules.senet_block import *  # noqa: F403

@@ -1,0 +1,1 @@
+from voxen.minkowski.utils import *  # noqa: F403

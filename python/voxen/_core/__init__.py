@@ -1,0 +1,1 @@
+"""What the front ends share: devices, maps, and the operators as autograd functions."""

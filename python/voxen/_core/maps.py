@@ -1,0 +1,262 @@
+"""The engine's maps as Python objects.
+
+Nothing here forms a reference cycle, so memory is given back as soon as the last tensor dies.
+"""
+
+from __future__ import annotations
+
+import enum
+import weakref
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Any, NamedTuple
+
+import torch
+from torch import Tensor
+
+from voxen import _engine
+from voxen._core.runtime import context_for
+
+MAX_DIMS = 7
+GENERATED_ID_MARK = "#"
+
+Key = tuple[tuple[int, ...], str]
+
+
+class Placement(enum.IntEnum):
+    IN_CELL = 0
+    EXACTLY = 1
+    AT_CORNERS = 2
+
+
+class Grid(NamedTuple):
+    batches: int
+    size: Sequence[int]
+    origin: Sequence[int]
+    step: Sequence[int]
+
+
+class Window(NamedTuple):
+    size: Sequence[int]
+    stride: Sequence[int]
+    dilation: Sequence[int]
+    region: int = 0
+    transposed: bool = False
+    expand: bool = False
+    offsets: bytes | None = None  # int32 [count, dims]
+
+
+@dataclass(slots=True)
+class KernelMap:
+    context: object
+    handle: object
+    out_rows: int
+
+    def neighbours(self, volume: int, device: torch.device) -> Tensor:
+        """int32 [output rows, volume]: the input row under each offset, or -1."""
+        table = torch.empty((self.out_rows, volume), dtype=torch.int32, device=device)
+        _engine.kernel_map_neighbours(self.context, self.handle, table)
+        return table
+
+
+@dataclass(slots=True)
+class PointMap:
+    """Links from points to voxels."""
+
+    context: object
+    handle: object
+    voxels: int
+    points: int
+
+    @classmethod
+    def from_entries(
+        cls, shape: Sequence[int], voxels: Tensor, points: Tensor, weights: Tensor | None = None
+    ) -> PointMap:
+        context = context_for(voxels.device)
+        handle = _engine.point_map_from_entries(
+            context,
+            *shape,
+            as_int32(voxels, "the row indices").reshape(-1, 1),
+            as_int32(points, "the column indices").reshape(-1, 1),
+            None if weights is None else weights.reshape(-1, 1),
+        )
+        return cls(context, handle, *shape)
+
+    def read(self, part: str) -> Tensor:
+        """A copy of "unique", "inverse", "weights", "starts" or "members"; see point_map.h."""
+        return _engine.point_map_read(self.context, self.handle, part)
+
+    def indices(self, part: str) -> Tensor:
+        return self.read(part).flatten().long()
+
+    def pairs(self) -> tuple[Tensor, Tensor]:
+        """The voxel and the point of each link, by point."""
+        inverse = self.read("inverse")
+        points, places = (inverse >= 0).nonzero(as_tuple=True)
+        return inverse[points, places].long(), points
+
+
+@dataclass
+class StoredMap:
+    """A pickled map. Pickle keeps it shared between the tensors that shared the map."""
+
+    key: Key
+    coordinates: Tensor
+    restored: Map | None = None
+
+
+class Map:
+    """A coordinate map. A manager has one object for each."""
+
+    __slots__ = ("__weakref__", "_rows", "batches", "context", "handle", "key", "owner")
+
+    def __init__(self, manager: Manager, handle: object, key: Key) -> None:
+        self.context = manager.context
+        self.owner = manager.handle
+        self.handle = handle
+        self.key = key
+        self.batches: tuple[object, PointMap] | None = None
+        self._rows = -1
+
+    @property
+    def rows(self) -> int:
+        if self._rows < 0:
+            self._rows = _engine.map_rows(self.context, self.handle)
+        return self._rows
+
+    @property
+    def is_origin(self) -> bool:
+        return self.key[0][0] == 0
+
+    def coordinates(self) -> Tensor:
+        return _engine.map_coordinates(self.context, self.handle)
+
+    def locate(self, points: Tensor, placement: Placement) -> PointMap:
+        handle = _engine.point_map_locate(self.context, self.handle, points, placement)
+        return PointMap(self.context, handle, self.rows, len(points))
+
+    def to_grid(self, grid: Grid) -> PointMap:
+        handle = _engine.point_map_to_grid(self.context, self.handle, *grid)
+        return PointMap(self.context, handle, _cells(grid), self.rows)
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return StoredMap, (self.key, self.coordinates())
+
+
+def _cells(grid: Grid) -> int:
+    return torch.Size((grid.batches, *grid.size)).numel()
+
+
+def as_int32(values: Tensor, name: str) -> Tensor:
+    """Rounds down, and refuses what int32 cannot hold."""
+    if values.dtype is torch.int32:
+        return values
+    if values.is_floating_point():
+        values = values.detach().floor()
+    if values.numel() > 0:
+        lowest, highest = torch.stack(values.aminmax()).tolist()
+        if not -(2**31) <= lowest <= highest < 2**31:
+            raise ValueError(
+                f"{name} must be finite and within int32, but range from {lowest} to {highest}; "
+                "remove such points, move them nearer to the origin or use larger voxels"
+            )
+    return values.int()
+
+
+class Manager:
+    def __init__(self, dims: int, device: torch.device) -> None:
+        self.dims = dims
+        self.device = device
+        self.context = context_for(device)
+        self.handle = _engine.manager_create(self.context, dims)
+        self.live: weakref.WeakValueDictionary[Key, Map] = weakref.WeakValueDictionary()
+        self.lasting: list[Map] = []  # Those that the engine keeps while the manager lives.
+
+    def adopt(self, handle: object) -> Map:
+        key = _engine.map_key(self.context, handle)
+        found = self.live.get(key)
+        if found is None:
+            found = self.live[key] = Map(self, handle, key)
+            if not key[1].startswith(GENERATED_ID_MARK):
+                self.lasting.append(found)
+        return found
+
+    def find(self, key: Key) -> Map | None:
+        handle = None
+        if len(key[0]) == self.dims:
+            handle = _engine.manager_find(self.context, self.handle, *key)
+        return None if handle is None else self.adopt(handle)
+
+    def insert(
+        self,
+        points: Tensor,
+        stride: Sequence[int],
+        name: str = "",
+        snap: bool = False,
+        corners: bool = False,
+    ) -> tuple[Map, PointMap]:
+        handle, links = _engine.map_insert(
+            self.context, self.handle, points, stride, name, snap, corners
+        )
+        made = self.adopt(handle)
+        return made, PointMap(self.context, links, made.rows, len(points))
+
+    def stride(self, source: Map, stride: Sequence[int]) -> Map:
+        return self.adopt(_engine.map_stride(self.context, source.handle, stride))
+
+    def relate(self, source: Map, target: Map | None, window: Window) -> tuple[KernelMap, Map]:
+        """The kernel map of a layer, and its output map."""
+        handle, out = _engine.kernel_map_from_window(
+            self.context, source.handle, target and target.handle, *window
+        )
+        target = source if out is None else self.adopt(out)
+        return KernelMap(self.context, handle, target.rows), target
+
+    def prune(self, source: Map, mask: Tensor) -> tuple[Map, PointMap]:
+        """The kept rows are the points."""
+        handle, links = _engine.map_prune(self.context, source.handle, mask.int().reshape(-1, 1))
+        made = self.adopt(handle)
+        return made, PointMap(self.context, links, source.rows, made.rows)
+
+    def union(self, sources: Sequence[Map]) -> tuple[Map, list[PointMap]]:
+        """The union's rows are the points."""
+        handle, links = _engine.map_union(self.context, tuple(each.handle for each in sources))
+        made = self.adopt(handle)
+        return made, [
+            PointMap(self.context, link, source.rows, made.rows)
+            for link, source in zip(links, sources, strict=True)
+        ]
+
+    def batches_of(self, points: Tensor) -> tuple[Map, PointMap]:
+        """The origin map of the points' batch indices, whose rows are the voxels."""
+        handle, links = _engine.map_batches(self.context, self.handle, points)
+        origin = self.adopt(handle)
+        return origin, PointMap(self.context, links, origin.rows, len(points))
+
+    def batches(self, source: Map) -> tuple[Map, PointMap]:
+        if source.batches is None:
+            origin, links = self.batches_of(source.coordinates())
+            source.batches = origin.handle, links  # Not `origin`, which may be `source`.
+        return self.adopt(source.batches[0]), source.batches[1]
+
+    def from_grid(self, grid: Grid, dense: Tensor | None) -> tuple[Map, PointMap]:
+        """The map's rows are the points, and the cells the voxels."""
+        handle, links = _engine.map_from_grid(self.context, self.handle, *grid, dense)
+        made = self.adopt(handle)
+        return made, PointMap(self.context, links, _cells(grid), made.rows)
+
+    def restore(self, key: Key, coordinates: Tensor) -> Map:
+        """Copies in a map of another manager, once the maps with lasting ids have been."""
+        coordinates = coordinates.to(self.device)
+        if key[0][0] == 0:
+            return self.batches_of(coordinates)[0]
+        if not key[1].startswith(GENERATED_ID_MARK):
+            return self.find(key) or self.insert(coordinates, *key)[0]
+        stand_in = self.find((key[0], "")) or self.find((key[0], _RESTORING))
+        if stand_in is None:
+            stand_in = self.insert(coordinates[:0], key[0], _RESTORING)[0]
+        return self.insert(coordinates, *stand_in.key)[0]
+
+
+# An empty map under this id makes later insertions under it get generated ones.
+_RESTORING = "restored"

@@ -1,0 +1,102 @@
+"""The engine's context on each device, and what differs between versions of PyTorch."""
+
+import functools
+import os
+from collections.abc import Callable
+from typing import Any, ParamSpec, TypeVar
+
+import torch
+from torch import Tensor
+
+from voxen import _engine
+
+P = ParamSpec("P")
+R = TypeVar("R")
+
+CPU = torch.device("cpu")
+
+# In the order of voxen_dtype.
+_DTYPES = (torch.float32, torch.float16, torch.bfloat16, torch.float64, torch.int32)
+
+_contexts: dict[torch.device, object] = {}
+
+
+def _stream_reader(index: int) -> Callable[[], int]:
+    # The public call builds a Stream object, which takes as long as a kernel launch.
+    raw_stream = getattr(torch._C, "_cuda_getCurrentRawStream", None)
+    if raw_stream is not None:
+        return functools.partial(raw_stream, index)
+    return lambda: torch.cuda.current_stream(index).cuda_stream
+
+
+def _create_context(device: torch.device) -> object:
+    if device.type not in ("cpu", "cuda"):
+        raise ValueError(f"Voxen runs on cpu and cuda, not on {device}; move the input with .to()")
+    on_gpu = device.type == "cuda"
+    return _engine.context_create(
+        device.index if on_gpu else -1,
+        device,
+        _stream_reader(device.index) if on_gpu else torch.get_num_threads,
+        lambda rows, columns, dtype: torch.empty((rows, columns), dtype=dtype, device=device),
+        functools.partial(torch.empty, dtype=torch.uint8, device=device),
+        _DTYPES,
+        torch.cuda.OutOfMemoryError,
+    )
+
+
+def context_for(device: torch.device) -> object:
+    """The context of a tensor's device."""
+    return _contexts.get(device) or _contexts.setdefault(device, _create_context(device))
+
+
+def _after_fork() -> None:
+    for context in _contexts.values():
+        _engine.context_after_fork(context)
+
+
+os.register_at_fork(after_in_child=_after_fork)
+
+
+def _autocast_dtype(on_gpu: bool) -> torch.dtype | None:
+    kind = "cuda" if on_gpu else "cpu"
+    return torch.get_autocast_dtype(kind) if torch.is_autocast_enabled(kind) else None
+
+
+def _autocast_dtype_before_2_4(on_gpu: bool) -> torch.dtype | None:
+    if on_gpu:
+        return torch.get_autocast_gpu_dtype() if torch.is_autocast_enabled() else None
+    return torch.get_autocast_cpu_dtype() if torch.is_autocast_cpu_enabled() else None
+
+
+autocast_dtype = (
+    _autocast_dtype if hasattr(torch, "get_autocast_dtype") else _autocast_dtype_before_2_4
+)
+
+
+def wide_dtype(features: Tensor) -> torch.dtype:
+    """The type in which sums over these features run."""
+    return torch.float64 if features.dtype is torch.float64 else torch.float32
+
+
+def _compile_flag() -> Callable[[], bool]:
+    if hasattr(getattr(torch, "compiler", None), "is_compiling"):
+        return torch.compiler.is_compiling
+    from torch._dynamo import is_compiling
+
+    return is_compiling
+
+
+_is_compiling = _compile_flag()
+
+
+def eager(function: Callable[P, R]) -> Callable[P, R]:
+    """Makes torch.compile break its graph at `function`, without importing the compiler."""
+
+    @functools.wraps(function)
+    def call(*args: P.args, **kwargs: P.kwargs) -> R:
+        if _is_compiling():
+            untraced: Any = torch._dynamo.disable(function)
+            return untraced(*args, **kwargs)
+        return function(*args, **kwargs)
+
+    return call

@@ -1,0 +1,1 @@
+"""Residual and squeeze-and-excitation blocks."""
