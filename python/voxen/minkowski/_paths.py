@@ -7,6 +7,7 @@ from typing import Any
 
 from voxen import _alias, minkowski
 from voxen.minkowski import enums, ops, sparse_tensor, tensor
+from voxen.minkowski.utils.quantization import quantize, quantize_label
 
 _SUBMODULES = (
     "modules",
@@ -76,6 +77,8 @@ def register_backend() -> None:
     names += ["CoordinateMapKey", "cuda_version", "cudart_version"]
     names += ["get_gpu_memory_info", "is_cuda_available"]
     members = {name: getattr(minkowski, name) for name in names if hasattr(minkowski, name)}
+    members.update(quantize_np=quantize, quantize_label_np=quantize_label)
+    members.update(quantize_th=quantize, quantize_label_th=quantize_label)
     backend = sys.modules["MinkowskiEngineBackend._C"] = _module(
         "MinkowskiEngineBackend._C", members
     )

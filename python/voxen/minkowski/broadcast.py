@@ -60,19 +60,20 @@ class MinkowskiBroadcastFunction(Operation):
 
 
 class MinkowskiBroadcastBase(MinkowskiModuleBase):
-    _combination = Combination.ADD
+    operation_type = BroadcastMode.ELEMENTWISE_ADDITON
 
     def __init__(
         self, operation_type: BroadcastMode | None = None, *, dimension: int | None = None
     ) -> None:
         super().__init__()
         if operation_type is not None:
-            self._combination = _COMBINATIONS[BroadcastMode(operation_type)]
+            self.operation_type = BroadcastMode(operation_type)
 
     @eager
     def forward(self, input: SparseTensor, input_glob: SparseTensor) -> SparseTensor:
         operand = _operand(input, input_glob)
-        return input._with(functions.broadcast(input._F, *operand, self._combination))
+        how = _COMBINATIONS[self.operation_type]
+        return input._with(functions.broadcast(input._F, *operand, how))
 
 
 class MinkowskiBroadcastAddition(MinkowskiBroadcastBase):
@@ -80,7 +81,7 @@ class MinkowskiBroadcastAddition(MinkowskiBroadcastBase):
 
 
 class MinkowskiBroadcastMultiplication(MinkowskiBroadcastBase):
-    _combination = Combination.MULTIPLY
+    operation_type = BroadcastMode.ELEMENTWISE_MULTIPLICATION
 
 
 class MinkowskiBroadcast(MinkowskiBroadcastBase):

@@ -92,6 +92,7 @@ class MinkowskiConvolutionBase(MinkowskiModuleBase):
         *,
         groups: int = 1,
         has_bias: bool = False,
+        generate_new_coords: bool = False,
         region_type: RegionType = RegionType.HYPER_CUBE,
         is_transpose: bool | None = None,
     ) -> None:
@@ -104,6 +105,7 @@ class MinkowskiConvolutionBase(MinkowskiModuleBase):
                 f"in_channels ({in_channels}) and out_channels ({out_channels}) must be positive "
                 f"multiples of groups ({groups})"
             )
+        expand_coordinates = expand_coordinates or generate_new_coords
         if is_transpose is not None:
             self.is_transpose = is_transpose
         self.kernel_generator = shape = generator_for(

@@ -1,0 +1,47 @@
+import os
+from pathlib import Path
+
+import MinkowskiEngine as ME
+import pytest
+import torch
+
+ROOT = Path(__file__).resolve().parents[2]
+
+
+def skip(reason):
+    if os.environ.get("VOXEN_TEST_STRICT") == "1":
+        pytest.fail(reason)
+    pytest.skip(reason)
+
+
+@pytest.fixture
+def gpu():
+    if not ME.is_cuda_available():
+        skip("no usable GPU")
+    return torch.device("cuda", 0)
+
+
+@pytest.fixture(params=["cpu", "cuda"])
+def device(request):
+    return torch.device("cpu") if request.param == "cpu" else request.getfixturevalue("gpu")
+
+
+@pytest.fixture
+def shared():
+    folder = Path(os.environ.get("VOXEN_SHARED") or ROOT.parent / "shared")
+    if not folder.is_dir():
+        skip(f"no shared data at {folder}; set VOXEN_SHARED to its folder")
+    return folder
+
+
+@pytest.fixture
+def root():
+    return ROOT
+
+
+@pytest.fixture(autouse=True)
+def fresh_state():
+    torch.manual_seed(0)
+    yield
+    ME.set_sparse_tensor_operation_mode(ME.SparseTensorOperationMode.SEPARATE_COORDINATE_MANAGER)
+    ME.clear_global_coordinate_manager()
