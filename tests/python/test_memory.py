@@ -9,6 +9,8 @@ import pytest
 import torch
 from support import UNet, cloud, like, sites
 
+LIBC = ctypes.CDLL(None)
+
 
 class HeapFacts(ctypes.Structure):
     _fields_ = [(f"field{index}", ctypes.c_size_t) for index in range(10)]
@@ -16,11 +18,15 @@ class HeapFacts(ctypes.Structure):
 
 def bytes_in_use(device):
     """From malloc, and on the GPU."""
-    read = ctypes.CDLL(None).mallinfo2
-    read.restype = HeapFacts
-    facts = read()
+    LIBC.mallinfo2.restype = HeapFacts
+    facts = LIBC.mallinfo2()
     on_gpu = torch.cuda.memory_allocated() if device.type == "cuda" else 0
     return facts.field4 + facts.field7, on_gpu
+
+
+def live_objects():
+    sys._clear_type_cache()  # It holds up to 4,096 strings.
+    return sys.getallocatedblocks()
 
 
 def assert_flat(device, step, count):
@@ -29,13 +35,13 @@ def assert_flat(device, step, count):
     gc.collect()
     gc.disable()
     try:
-        (heap, on_gpu), objects = bytes_in_use(device), sys.getallocatedblocks()
+        (heap, on_gpu), objects = bytes_in_use(device), live_objects()
         for index in range(count):
             step(index)
         assert bytes_in_use(device)[0] - heap < 1 << 20
         assert bytes_in_use(device)[1] == on_gpu
         assert gc.collect() == 0  # No cycles. It also empties the interpreter's free lists.
-        assert sys.getallocatedblocks() - objects < count // 2
+        assert live_objects() - objects < count // 2
     finally:
         gc.enable()
 

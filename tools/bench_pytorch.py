@@ -1,6 +1,6 @@
 """Times MinkUNet34C, written in MinkowskiEngine's API, with every map rebuilt in each pass.
 
-    python minkunet.py SCAN.bin [--device cuda] [--precision f16 f32] [--profile]
+    python tools/bench_pytorch.py SCAN.bin [--device cuda] [--precision f16 f32] [--profile]
 
 SCAN.bin is a KITTI scan. docs/performance.md gives the method.
 """
