@@ -20,7 +20,9 @@ def bytes_in_use(device):
     """From malloc, and on the GPU."""
     LIBC.mallinfo2.restype = HeapFacts
     facts = LIBC.mallinfo2()
-    on_gpu = torch.cuda.memory_allocated() if device.type == "cuda" else 0
+    on_gpu = 0
+    if device.type == "cuda":  # memory_allocated() leaves cycles behind.
+        on_gpu = torch.cuda.memory_stats_as_nested_dict()["allocated_bytes"]["all"]["current"]
     return facts.field4 + facts.field7, on_gpu
 
 
