@@ -70,3 +70,7 @@ if get_option('python') != ''
     timeout: 1800,
   )
 endif
+
+if cudart_dep.found()
+  test('kernels', find_program('package/kernels'), args: [nvcc.full_path(), voxen_lib], timeout: 300)
+endif

@@ -10,7 +10,7 @@
 static const double gpu_flop_rate = 790e12, gpu_byte_rate = 3.0e12;
 
 typedef struct bench_request {
-    const char *folder, *part, *workload, *dtype;
+    const char *folder, *part, *workload, *dtype, *routes;
     double teraflops, terabytes;
     cli_device device;
     bool json;
@@ -38,6 +38,8 @@ static cli_status parse(bench_request *request, voxen_dtype *dtype, int argc, ch
         {"--workload", "NAME", "kitti, street or room4, with --data", .text = &request->workload},
         {"--dtype", "TYPE", "f16, bf16 or f32 (default: f16 on a GPU, else f32)",
          .text = &request->dtype},
+        {"--routes", "LIST", "force kernel routes, such as gather-mma,pair-mma",
+         .text = &request->routes},
         {"--tflops", "RATE", "the floors' arithmetic, in 10^12 FLOP/s",
          .number = &request->teraflops, .min = 1e-6, .max = 1e6},
         {"--tbps", "RATE", "the floors' memory traffic, in 10^12 bytes/s",
@@ -62,6 +64,22 @@ static cli_status parse(bench_request *request, voxen_dtype *dtype, int argc, ch
     return cli_misuse("--dtype takes f16, bf16 or f32, not '%s'", request->dtype);
 }
 
+static cli_status force_routes(voxen_context *ctx, const char *list)
+{
+    for (const char *name = list; name && *name;) {
+        const size_t length = strcspn(name, ",");
+        int route = 0;
+        while (route < VOXEN_ROUTE_COUNT && (strlen(voxen_route_name(route)) != length ||
+                                             strncmp(voxen_route_name(route), name, length) != 0))
+            route++;
+        if (route == VOXEN_ROUTE_COUNT)
+            return cli_misuse("there is no route '%.*s'; voxen fuzz lists them", (int)length, name);
+        CLI_TRY_ENGINE(ctx, voxen_context_force_route(ctx, route));
+        name += length + (name[length] == ',');
+    }
+    return CLI_OK;
+}
+
 static cli_status set_up(bench *run, const bench_request *request)
 {
     voxen_context_options host = {sizeof host, .threads = request->device.threads};
@@ -69,6 +87,7 @@ static cli_status set_up(bench *run, const bench_request *request)
     CLI_TRY(cli_open_device(&run->ctx, &request->device));
     if (voxen_context_create(&run->host, &host, &error) != VOXEN_OK)
         return cli_fail("%s", error.message);
+    CLI_TRY(force_routes(run->ctx, request->routes));
     CLI_TRY(bench_load(run, request->folder));
     if (voxen_context_backend(run->ctx) == VOXEN_BACKEND_CUDA) {
         run->dtype = request->dtype ? run->dtype : VOXEN_F16;

@@ -8,7 +8,7 @@ SCAN.bin is a KITTI scan. docs/performance.md gives the method.
 import argparse
 import statistics
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from typing import Any
 
 import MinkowskiEngine as ME
@@ -110,7 +110,7 @@ def gpu_figures(work: Callable[[], Any], listed: bool) -> str:
     return text
 
 
-def measure(model: nn.Module, scan: Any, precision: str, listed: bool) -> None:
+def passes(model: nn.Module, scan: Any, precision: str) -> Iterator[tuple[str, Callable[[], Any]]]:
     coordinates, features = scan
     labels = torch.randint(CLASSES, (len(features),), device=features.device)
     dtype = AUTOCAST[precision]
@@ -125,8 +125,7 @@ def measure(model: nn.Module, scan: Any, precision: str, listed: bool) -> None:
 
     for name, work in (("inference", torch.no_grad()(forward)), ("training", train)):
         model.train(work is train).zero_grad()
-        line = f"{precision} {name}: {wall_ms(work, features.is_cuda):.2f} ms"
-        print(line + (gpu_figures(work, listed) if features.is_cuda else ""), flush=True)
+        yield f"{precision} {name}", work
 
 
 def main() -> None:
@@ -140,7 +139,12 @@ def main() -> None:
     model, scan = MinkUNet34C().to(options.device), read_scan(options.scan, options.device)
     print(f"{len(scan[0])} voxels, {sum(p.numel() for p in model.parameters())} parameters")
     for precision in options.precision:
-        measure(model, scan, precision, options.profile)
+        for name, work in passes(model, scan, precision):
+            print(f"{name}: {wall_ms(work, scan[0].is_cuda):.2f} ms", flush=True)
+    # Last, because the profiler leaves launches slower.
+    for precision in options.precision if scan[0].is_cuda else ():
+        for name, work in passes(model, scan, precision):
+            print(name + gpu_figures(work, options.profile), flush=True)
 
 
 if __name__ == "__main__":

@@ -9,7 +9,7 @@
 
 /** The ways in which a back end can run a primitive. Routes that share a prefix are a family. */
 typedef enum voxen_route {
-    VOXEN_ROUTE_GATHER_WGMMA,    /**< Gather-GEMM, 16-bit types, Hopper. */
+    VOXEN_ROUTE_GATHER_WGMMA,    /**< Gather-GEMM, 16-bit types and f32, Hopper. */
     VOXEN_ROUTE_GATHER_MMA,      /**< Gather-GEMM, 16-bit types, from sm_80. */
     VOXEN_ROUTE_GATHER_REGISTER, /**< Likewise, for few channels; rows go straight to registers. */
     VOXEN_ROUTE_GATHER_CUBLAS,   /**< Rows are unfolded, and multiplied densely. */

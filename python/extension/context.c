@@ -4,6 +4,8 @@
 #include <stdlib.h>
 #include <string.h>
 
+enum { WORKSPACE_BYTES = 20 << 20 };
+
 static const char CONTEXT[] = "voxen.context";
 
 device_context *context_of(PyObject *capsule)
@@ -67,13 +69,29 @@ static void raise_status(const device_context *context, voxen_status status, con
     PyObject *type = status == VOXEN_ERR_ARGUMENT || status == VOXEN_ERR_RANGE ? PyExc_ValueError
                      : status == VOXEN_ERR_MEMORY ? context->out_of_memory
                                                   : PyExc_RuntimeError;
-    if (!refusal)
+    if (!refusal || status != VOXEN_ERR_MEMORY)
         PyErr_Format(type, "%s", message);
     else if (PyErr_GivenExceptionMatches(refusal, context->out_of_memory))
         PyErr_Format(type, "%s. %S", message, refusal);
     else
         PyErr_SetObject((PyObject *)Py_TYPE(refusal), refusal);
     Py_XDECREF(refusal);
+}
+
+/* It saves most calls a round trip to PyTorch's allocator. Only the default stream gets it: that is
+ * never captured, so no graph can come to share it. */
+static voxen_status lend_workspace(call *c)
+{
+    device_context *context = c->context;
+    if (!c->stream && !context->workspace)
+        context->workspace = allocate(context, WORKSPACE_BYTES, NULL);
+    const bool lends = !c->stream && context->workspace;
+    if (lends == context->lends_workspace)
+        return VOXEN_OK;
+    const voxen_status status = voxen_context_set_workspace(
+        c->ctx, lends ? context->workspace : NULL, lends ? WORKSPACE_BYTES : 0);
+    context->lends_workspace = lends && status == VOXEN_OK;
+    return status;
 }
 
 /* Managers that an earlier CPU context made stay valid with its successor. */
@@ -96,7 +114,8 @@ static voxen_status open_engine(call *c)
         context->threads = c->threads;
     }
     c->ctx = context->engine;
-    return voxen_context_set_stream(c->ctx, c->stream);
+    const voxen_status status = voxen_context_set_stream(c->ctx, c->stream);
+    return status == VOXEN_OK && context->gpu >= 0 ? lend_workspace(c) : status;
 }
 
 static bool read_setting(call *c)

@@ -28,6 +28,8 @@ typedef struct device_context {
     voxen_context *engine;
     int32_t gpu;     /* Negative for the CPU. */
     int32_t threads; /* Of `engine`, on the CPU. */
+    void *workspace;
+    bool lends_workspace;
     pthread_mutex_t lock;
     PyObject *device;
     PyObject *setting;       /* Returns the current stream, or the number of threads. */
@@ -40,7 +42,7 @@ typedef struct device_context {
     PyObject *attributes[ATTRIBUTE_COUNT];
 } device_context;
 
-enum { MAX_ARGUMENTS = 12 };
+enum { MAX_ARGUMENTS = 14 };
 
 typedef struct argument {
     PyObject *object;     /* Borrowed. */

@@ -61,18 +61,41 @@ OPERATOR(instance_norm_gradient, "POooIIiF",
          voxen_instance_norm_gradient(HANDLE, MATRIX(1), MATRIX(2), MATRIX(3), MATRIX(4), MATRIX(5),
                                       MATRIX(6), NUMBER(7)))
 
-static voxen_status normalize(const call *c)
+/* The last arguments of both calls that apply a batch norm. */
+#define NORM_LETTERS "IIiNOOFFN"
+
+static voxen_batch_norm_layer read_norm(const argument *at)
 {
-    const argument *at = c->at;
-    const voxen_batch_norm_layer layer = {sizeof layer, at[3].view,   at[4].view,   at[5].view,
-                                          at[6].view,   at[7].number, at[8].number, at[9].integer};
-    return voxen_batch_norm(c->ctx, at[0].matrix, at[1].matrix, at[2].matrix, &layer);
+    return (voxen_batch_norm_layer){
+        .struct_size = sizeof(voxen_batch_norm_layer),
+        .weight = at[0].view,
+        .bias = at[1].view,
+        .residual = at[2].matrix ? at[2].view : (voxen_matrix){0},
+        .relu = at[3].integer,
+        .running_mean = at[4].view,
+        .running_var = at[5].view,
+        .epsilon = at[6].number,
+        .momentum = at[7].number,
+        .batch_statistics = at[8].integer,
+    };
 }
 
-OPERATOR(batch_norm, "ooIIIOOFFN", normalize(&c))
-OPERATOR(batch_norm_gradient, "OOOIIIN",
-         voxen_batch_norm_gradient(c.ctx, MATRIX(0), MATRIX(1), MATRIX(2), MATRIX(3), MATRIX(4),
-                                   MATRIX(5), INTEGER(6)))
+#define NORM(index)                                                                                \
+    (voxen_batch_norm_layer[])                                                                     \
+    {                                                                                              \
+        read_norm(&c.at[index])                                                                    \
+    }
+
+OPERATOR(batch_norm, "ooI" NORM_LETTERS,
+         voxen_batch_norm(c.ctx, MATRIX(0), MATRIX(1), MATRIX(2), NORM(3)))
+OPERATOR(conv_batch_norm, "KOIWN" NORM_LETTERS,
+         voxen_conv_batch_norm(HANDLE, MATRIX(1), MATRIX(2), grouped(&c.at[3], INTEGER(4)),
+                               NORM(5)))
+OPERATOR(batch_norm_gradient, "OOOoIIIiN",
+         voxen_batch_norm_gradient(c.ctx, (&(voxen_batch_norm_backward){
+                                              sizeof(voxen_batch_norm_backward), MATRIX(0),
+                                              MATRIX(1), MATRIX(2), MATRIX(3), MATRIX(4), MATRIX(5),
+                                              MATRIX(6), MATRIX(7), INTEGER(8)})))
 
 PyMethodDef operator_functions[] = {
     ENTRY(conv_forward),
@@ -93,6 +116,7 @@ PyMethodDef operator_functions[] = {
     ENTRY(instance_norm),
     ENTRY(instance_norm_gradient),
     ENTRY(batch_norm),
+    ENTRY(conv_batch_norm),
     ENTRY(batch_norm_gradient),
     {0},
 };

@@ -98,10 +98,11 @@ __device__ inline void list_row(const voxen_index_job &job, int32_t row)
  * time, which registers cannot do. */
 struct NearbyBlocks {
     uint64_t cells[NEARBY_BLOCKS][BLOCK];
-    int32_t starts[NEARBY_BLOCKS][BLOCK];
+    uint32_t starts[NEARBY_BLOCKS][BLOCK]; /* During the search, the slots or EMPTY_SLOT. */
 };
 
-/* The neighbours of one row. source() needs all three steps done, and WITH_SOURCES. */
+/* The neighbours of one row. Without WITH_SOURCES it searches, after step 1, and notes its
+ * findings. With it, after step 3, it reads those, and source() works. */
 template <bool WITH_SOURCES>
 class BlockNeighbours {
 public:
@@ -111,9 +112,14 @@ public:
                                NearbyBlocks &nearby, int32_t row)
         : index_(job.blocks.index), steps_(batch.steps + job.blocks.first_step), nearby_(nearby)
     {
-        uint64_t keys[NEARBY_BLOCKS];
-        locate(keys, job.blocks, Coord<SPATIAL_WIDTH>::load(job.coords, row, VOXEN_BLOCK_DIMS));
-        look_up(keys);
+        uint4 *findings = job.findings + (int64_t)row * VOXEN_FINDING_VECTORS;
+        if constexpr (WITH_SOURCES) {
+            recall(findings);
+        } else {
+            look_up(
+                locate(job.blocks, Coord<SPATIAL_WIDTH>::load(job.coords, row, VOXEN_BLOCK_DIMS)));
+            note(findings);
+        }
     }
 
     __device__ uint32_t key_bits(int offset) const { return steps_[offset].key_bits; }
@@ -137,30 +143,45 @@ public:
 
 private:
     static constexpr int FRACTION_BITS = VOXEN_SPOT_FRACTION_BITS, AXIS_BITS = VOXEN_SPOT_AXIS_BITS;
-    static constexpr uint32_t FRACTIONS =
-        ((1 << FRACTION_BITS) - 1) * (1 | 1 << AXIS_BITS | 1 << 2 * AXIS_BITS);
+    static constexpr uint32_t EACH_AXIS = 1 | 1 << AXIS_BITS | 1 << 2 * AXIS_BITS;
+    static constexpr uint32_t FRACTIONS = ((1 << FRACTION_BITS) - 1) * EACH_AXIS;
 
-    __device__ static int cell_along(uint32_t spot, int axis)
+    /* Packs BITS bits of each axis, from bit FIRST of its part on, side by side. One multiplication
+     * moves all three, and its other terms land on bits of their own. */
+    template <int FIRST, int BITS>
+    __device__ static int gather_axes(uint32_t spot)
     {
-        return spot >> (axis * AXIS_BITS + FRACTION_BITS) & (2 * VOXEN_BLOCK_CELLS - 1);
+        constexpr int STEP = AXIS_BITS - BITS;
+        const uint32_t fields = spot & (((1 << BITS) - 1) * EACH_AXIS << FIRST);
+        return fields * (1 | 1 << STEP | 1 << 2 * STEP) >> (FIRST + 2 * STEP) &
+               ((1 << 3 * BITS) - 1);
     }
 
     __device__ static int bit_at(uint32_t spot)
     {
-        return cell_bit(cell_along(spot, 0), cell_along(spot, 1), cell_along(spot, 2));
+        return gather_axes<FRACTION_BITS, VOXEN_BLOCK_SHIFT>(spot);
     }
 
     __device__ static int block_at(uint32_t spot)
     {
-        const auto half = [&](int axis) { return cell_along(spot, axis) >> VOXEN_BLOCK_SHIFT; };
-        return half(0) | half(1) << 1 | half(2) << 2;
+        return gather_axes<FRACTION_BITS + VOXEN_BLOCK_SHIFT, 1>(spot);
     }
 
-    /* Sets the origin, and the key of each block that the stencil reaches; the others get 0. */
-    __device__ void locate(uint64_t (&keys)[NEARBY_BLOCKS], const voxen_block_search &search,
-                           const Coord<SPATIAL_WIDTH> &coord)
+    struct Reach {
+        uint64_t first_key;
+        uint32_t blocks; /* A bit for each that the stencil reaches. */
+
+        __device__ uint64_t key(int block) const
+        {
+            return first_key + block_key(0, block & 1, block >> 1 & 1, block >> 2);
+        }
+    };
+
+    /* Sets the origin. */
+    __device__ Reach locate(const voxen_block_search &search, const Coord<SPATIAL_WIDTH> &coord)
     {
         constexpr uint32_t AXIS_LIMIT = 1 << VOXEN_KEY_AXIS_BITS;
+        constexpr uint32_t FIRST_ALONG[] = {0x55, 0x33, 0x0f};
         uint32_t first[VOXEN_BLOCK_DIMS];
         bool possible = (uint32_t)coord.at[0] >> VOXEN_KEY_BATCH_BITS == 0;
 #pragma unroll
@@ -177,46 +198,77 @@ private:
             origin_ |= (uint32_t)(within >> shift) << axis * AXIS_BITS;
         }
         const int reached = block_at(origin_ + search.reach);
+        uint32_t blocks = possible ? (1 << NEARBY_BLOCKS) - 1 : 0;
+#pragma unroll
+        for (int axis = 0; axis < VOXEN_BLOCK_DIMS; axis++)
+            if (!(reached >> axis & 1) || first[axis] + 1 == AXIS_LIMIT)
+                blocks &= FIRST_ALONG[axis];
+        return {block_key(coord.at[0], first[0], first[1], first[2]), blocks};
+    }
+
+    __device__ ulonglong2 read_slot(bool wanted, uint32_t slot) const
+    {
+        const uint4 four = load_vector_if(wanted, index_.slots + slot, 0);
+        return {(uint64_t)four.y << 32 | four.x, (uint64_t)four.w << 32 | four.z};
+    }
+
+    /* Returns whether the search for that block must go on. */
+    __device__ bool record(int block, uint64_t key, uint32_t slot, ulonglong2 found)
+    {
+        const bool is_empty = found.x == 0, is_it = found.x == key;
+        nearby_.cells[block][threadIdx.x] = is_it ? found.y : 0;
+        nearby_.starts[block][threadIdx.x] = is_empty ? EMPTY_SLOT : slot;
+        return !is_empty && !is_it;
+    }
+
+    /* The first probes of all eight overlap. Few need more, and those go one by one. */
+    __device__ void look_up(const Reach &reach)
+    {
+        uint32_t slots[NEARBY_BLOCKS], unsettled = 0;
+        ulonglong2 found[NEARBY_BLOCKS];
 #pragma unroll
         for (int i = 0; i < NEARBY_BLOCKS; i++) {
-            const uint32_t x = first[0] + (i & 1), y = first[1] + (i >> 1 & 1),
-                           z = first[2] + (i >> 2);
-            const bool wanted = possible && (i & ~reached) == 0 && (x | y | z) < AXIS_LIMIT;
-            keys[i] = wanted ? block_key(coord.at[0], x, y, z) : 0;
+            slots[i] = home_slot(scramble(reach.key(i)), index_.slot_count);
+            found[i] = read_slot(reach.blocks >> i & 1, slots[i]);
+        }
+#pragma unroll
+        for (int i = 0; i < NEARBY_BLOCKS; i++)
+            unsettled |= (uint32_t)record(i, reach.key(i), slots[i], found[i]) << i;
+        while (unsettled) {
+            const int block = __ffs(unsettled) - 1;
+            const uint32_t slot = next_slot(nearby_.starts[block][threadIdx.x], index_.slot_count);
+            const uint32_t after = next_slot(slot, index_.slot_count);
+            const ulonglong2 next = read_slot(true, slot), further = read_slot(true, after);
+            if (!record(block, reach.key(block), slot, next) ||
+                !record(block, reach.key(block), after, further))
+                unsettled &= unsettled - 1;
         }
     }
 
-    /* All eight searches advance together, so that their loads overlap. */
-    __device__ void look_up(uint64_t (&keys)[NEARBY_BLOCKS])
+    __device__ void note(uint4 *findings) const
     {
-        uint32_t slots[NEARBY_BLOCKS];
+        const auto slot = [&](int block) { return nearby_.starts[block][threadIdx.x]; };
+        findings[0] = {slot(0), slot(1), slot(2), slot(3)};
+        findings[1] = {slot(4), slot(5), slot(6), slot(7)};
+        findings[2] = {origin_, 0, 0, 0};
+    }
+
+    __device__ void recall(const uint4 *findings)
+    {
+        const uint4 low = findings[0], high = findings[1];
+        const uint32_t slots[] = {low.x, low.y, low.z, low.w, high.x, high.y, high.z, high.w};
+        origin_ = findings[2].x;
+        uint64_t cells[NEARBY_BLOCKS];
+        int32_t starts[NEARBY_BLOCKS];
 #pragma unroll
         for (int i = 0; i < NEARBY_BLOCKS; i++) {
-            slots[i] = home_slot(scramble(keys[i]), index_.slot_count);
-            nearby_.cells[i][threadIdx.x] = 0;
+            cells[i] = read_slot(slots[i] != EMPTY_SLOT, slots[i]).y;
+            starts[i] = load_if(slots[i] != EMPTY_SLOT, block_starts(index_) + slots[i], 0);
         }
-        for (bool searching = true; searching;) {
-            ulonglong2 found[NEARBY_BLOCKS];
-            int32_t starts[NEARBY_BLOCKS];
 #pragma unroll
-            for (int i = 0; i < NEARBY_BLOCKS; i++) {
-                found[i] = keys[i] ? __ldg(reinterpret_cast<ulonglong2 *>(index_.slots + slots[i]))
-                                   : ulonglong2{};
-                starts[i] = WITH_SOURCES && keys[i] ? __ldg(block_starts(index_) + slots[i]) : 0;
-            }
-            searching = false;
-#pragma unroll
-            for (int i = 0; i < NEARBY_BLOCKS; i++) {
-                if (keys[i] != 0 && found[i].x == keys[i]) {
-                    nearby_.cells[i][threadIdx.x] = found[i].y;
-                    if (WITH_SOURCES)
-                        nearby_.starts[i][threadIdx.x] = starts[i];
-                }
-                if (found[i].x == 0 || found[i].x == keys[i])
-                    keys[i] = 0;
-                slots[i] = next_slot(slots[i], index_.slot_count);
-                searching |= keys[i] != 0;
-            }
+        for (int i = 0; i < NEARBY_BLOCKS; i++) {
+            nearby_.cells[i][threadIdx.x] = cells[i];
+            nearby_.starts[i][threadIdx.x] = starts[i];
         }
     }
 

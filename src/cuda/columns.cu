@@ -57,6 +57,7 @@ __device__ void write_chunk(const Partials &partials, const V &first, const V &s
 template <class V>
 __global__ void __launch_bounds__(BLOCK) sum_moments(Partials partials, Rows in, bool centred)
 {
+    await_earlier_kernels();
     const int64_t col = sweep_column<V>();
     V first{}, second{}, centre{};
     if (col < partials.cols) {
@@ -81,6 +82,7 @@ template <class W, class Finish>
 __global__ void __launch_bounds__(FINISH_THREADS)
     add_chunks(Partials partials, const __grid_constant__ Finish finish)
 {
+    await_earlier_kernels();
     __shared__ Moments shared[FINISH_THREADS / WARP][FINISH_COLUMNS];
     const int within = threadIdx.x % FINISH_COLUMNS;
     const int64_t col = (int64_t)blockIdx.x * FINISH_COLUMNS + within;
@@ -196,6 +198,7 @@ struct StoreStatistics {
 template <class W>
 __global__ void use_running_values(const __grid_constant__ voxen_norm norm)
 {
+    await_earlier_kernels();
     const int64_t col = thread_index();
     if (col < norm.channels)
         set_statistics<W>(norm, col, value_of<W>(norm.running_mean, col),
@@ -229,6 +232,7 @@ template <class V>
 __global__ void __launch_bounds__(BLOCK)
     sum_gradients(Partials partials, const __grid_constant__ NormGradient job)
 {
+    await_earlier_kernels();
     const int64_t col = sweep_column<V>();
     V first{}, second{};
     if (col < partials.cols) {
@@ -265,6 +269,7 @@ struct StoreGradients {
 template <class V>
 __global__ void __launch_bounds__(BLOCK) spread_gradients(const __grid_constant__ NormGradient job)
 {
+    await_earlier_kernels();
     const int64_t col = sweep_column<V>();
     if (col >= job.norm.channels)
         return;

@@ -3,7 +3,9 @@
 
 #include "core/matrix.h"
 
+#include <stdlib.h>
 enum { DEFAULT_SHARED_BYTES = 48 * 1024 };
+enum { EARLY_LAUNCH_ARCHITECTURE = 90 }; /* See await_earlier_kernels(). */
 
 /* After these, every CUDA call of the process fails. */
 static bool is_sticky(cudaError_t error)
@@ -52,10 +54,17 @@ voxen_status voxen_cuda_launch(voxen_context *ctx, const char *action, const voi
     if (grid->shared_bytes > DEFAULT_SHARED_BYTES / 2)
         VOXEN_TRY(allow_big_shared_memory(ctx, kernel));
     ctx->counters.launches++;
-    return voxen_cuda_check(ctx,
-                            cudaLaunchKernel(kernel, grid->blocks, grid->threads, arguments,
-                                             grid->shared_bytes, voxen_cuda_stream(ctx)),
-                            action);
+    cudaLaunchAttribute early = {.id = cudaLaunchAttributeProgrammaticStreamSerialization,
+                                 .val.programmaticStreamSerializationAllowed = 1};
+    const cudaLaunchConfig_t launch = {grid->blocks,
+                                       grid->threads,
+                                       grid->shared_bytes,
+                                       voxen_cuda_stream(ctx),
+                                       &early,
+                                       .numAttrs = voxen_cuda(ctx)->code.architecture >=
+                                                       EARLY_LAUNCH_ARCHITECTURE &&
+                                                   !getenv("NOPDL")};
+    return voxen_cuda_check(ctx, cudaLaunchKernelExC(&launch, kernel, arguments), action);
 }
 
 /* Null if the stream cannot have one. A captured kernel may be replayed on any stream. */

@@ -14,6 +14,7 @@ extern "C" {
 #endif
 
 enum {
+    VOXEN_SPLIT_PARTS = 3,        /* Of an f32 value on tensor cores: see split.cuh. */
     VOXEN_CUDA_COUNTERS = 64,     /* Streams that can have a work counter of their own. */
     VOXEN_CUDA_BIG_KERNELS = 128, /* Kernels whose shared-memory limit is remembered as raised. */
     VOXEN_CUDA_MAILBOX_SETS = 64,
@@ -62,6 +63,13 @@ typedef struct voxen_cuda_device {
 static inline voxen_cuda_device *voxen_cuda(const voxen_context *ctx)
 {
     return (voxen_cuda_device *)ctx->state;
+}
+
+/* Whether f32 goes to tensor cores. Through mma.sync, six products would be no faster than the
+ * plain kernel on most cards. */
+static inline bool voxen_splits_f32(const voxen_context *ctx, voxen_route plain)
+{
+    return voxen_cuda(ctx)->code.has_wgmma && !ctx->forced[plain];
 }
 
 static inline cudaStream_t voxen_cuda_stream(const voxen_context *ctx)

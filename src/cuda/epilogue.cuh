@@ -121,6 +121,32 @@ __device__ __forceinline__ void store_element(const voxen_gather_job &job, Wide<
     static_cast<T *>(job.out)[row * job.out_stride + col] = T(job.relu ? rectified(value) : value);
 }
 
+template <int GROUPS>
+__device__ __forceinline__ void store_wide_vectors(const voxen_gather_job &job, const float *sums,
+                                                   RowPair rows, int first_col)
+{
+#pragma unroll
+    for (int i = 0; i < 4 * GROUPS; i++) {
+        const int group = i / 4, half = i / 2 % 2, first = i % 2 * 4;
+        const int col = first_col + group * GROUP + first;
+        if (col >= job.out_channels || rows.at[half] < 0)
+            continue;
+        const float4 scale = load_factors(job.scale, col, 1),
+                     shift = load_factors(job.shift, col, 0);
+        const float *residual = residual_at<float>(job, rows.at[half], col);
+        const float4 added = residual ? *reinterpret_cast<const float4 *>(residual) : float4{};
+        const auto value = [&](int at, float times, float plus, float more) {
+            const float sum = channel_sum(sums + group * GROUP_SUMS, half, first + at);
+            const float result = fmaf(sum, times, plus) + more;
+            return job.relu ? rectified(result) : result;
+        };
+        *reinterpret_cast<float4 *>(static_cast<float *>(job.out) + rows.at[half] * job.out_stride +
+                                    col) = {
+            value(0, scale.x, shift.x, added.x), value(1, scale.y, shift.y, added.y),
+            value(2, scale.z, shift.z, added.z), value(3, scale.w, shift.w, added.w)};
+    }
+}
+
 /* A loop that shifts the sums down, since unrolling it would cost every kernel registers. */
 template <class T>
 __device__ __forceinline__ void store_elements(const voxen_gather_job &job, const float *group_sums,
@@ -146,7 +172,10 @@ __device__ __forceinline__ void store_fragment(const voxen_gather_job &job, cons
 {
     const int first_col = tile_col + lane_index() % QUAD * CHUNK;
     if (job.in_vectors) {
-        store_vectors<T, GROUPS>(job, sums, rows, first_col);
+        if constexpr (std::is_same_v<T, float>)
+            store_wide_vectors<GROUPS>(job, sums, rows, first_col);
+        else
+            store_vectors<T, GROUPS>(job, sums, rows, first_col);
         return;
     }
 #pragma unroll

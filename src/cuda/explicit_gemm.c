@@ -13,7 +13,9 @@ enum { MIN_ROWS = 4096, MIN_CHANNELS = 64 };
 
 bool voxen_cublas_is_faster(voxen_context *ctx, const voxen_gemm_shape *shape)
 {
-    if (voxen_dtype_size(shape->dtype) == 2 || shape->volume != 1 || shape->query_rows < MIN_ROWS ||
+    const bool on_tensor_cores =
+        shape->dtype == VOXEN_F32 ? voxen_cuda(ctx)->code.has_wgmma : shape->dtype != VOXEN_F64;
+    if (on_tensor_cores || shape->volume != 1 || shape->query_rows < MIN_ROWS ||
         shape->target_channels < MIN_CHANNELS || shape->query_channels < MIN_CHANNELS)
         return false;
     const voxen_error earlier = ctx->error;

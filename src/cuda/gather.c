@@ -11,6 +11,8 @@ static voxen_route choose_route(const voxen_context *ctx, const voxen_packed *pa
     const voxen_cuda_code code = voxen_cuda(ctx)->code;
     if (ctx->forced[VOXEN_ROUTE_GATHER_CUBLAS])
         return VOXEN_ROUTE_GATHER_CUBLAS;
+    if (packed->dtype == VOXEN_F32 && voxen_splits_f32(ctx, VOXEN_ROUTE_GATHER_PLAIN))
+        return VOXEN_ROUTE_GATHER_WGMMA;
     if (voxen_dtype_size(packed->dtype) != 2 || !voxen_has_mma(code) ||
         ctx->forced[VOXEN_ROUTE_GATHER_PLAIN])
         return VOXEN_ROUTE_GATHER_PLAIN;
@@ -40,8 +42,11 @@ voxen_weight_layout voxen_weight_layout_of(const voxen_packed *packed)
         .columns = (int32_t)voxen_round_up(packed->out_channels, VOXEN_COLUMN_GROUP),
         .swizzled = packed->route != VOXEN_ROUTE_GATHER_REGISTER,
     };
-    layout.panel_width =
-        layout.offset_depth % VOXEN_WIDE_PANEL == 0 ? VOXEN_WIDE_PANEL : VOXEN_NARROW_PANEL;
+    const bool is_split = packed->dtype == VOXEN_F32;
+    layout.panel_width = !is_split && layout.offset_depth % VOXEN_WIDE_PANEL == 0
+                             ? VOXEN_WIDE_PANEL
+                             : VOXEN_NARROW_PANEL;
+    layout.offset_depth *= is_split ? VOXEN_SPLIT_PARTS : 1;
     while (!layout.swizzled && layout.offset_depth > CHUNK_CHANNELS &&
            layout.offset_depth >= 2 * packed->in_channels)
         layout.offset_depth /= 2;
@@ -53,12 +58,13 @@ voxen_weight_layout voxen_weight_layout_of(const voxen_packed *packed)
 void voxen_cuda_plan_packed(voxen_context *ctx, voxen_packed *packed)
 {
     packed->route = choose_route(ctx, packed);
-    int64_t elements = (int64_t)packed->volume * packed->in_channels * packed->out_channels;
+    packed->bytes = (size_t)packed->volume * (size_t)packed->in_channels *
+                    (size_t)packed->out_channels * voxen_dtype_size(packed->dtype);
     if (voxen_has_panels(packed)) {
         const voxen_weight_layout layout = voxen_weight_layout_of(packed);
-        elements = layout.panels * layout.columns * layout.panel_width;
+        packed->bytes =
+            (size_t)(layout.panels * layout.columns * layout.panel_width) * sizeof(uint16_t);
     }
-    packed->bytes = (size_t)elements * voxen_dtype_size(packed->dtype);
 }
 
 static int32_t tile_columns(int32_t columns)
@@ -96,13 +102,27 @@ static voxen_gather_tiling choose_tiling(const voxen_context *ctx, const voxen_g
     return (voxen_gather_tiling){tiles > 2 * multiprocessors ? 2 : 1, columns, depth, 1};
 }
 
+#include <stdlib.h>
+static voxen_gather_tiling choose_split_tiling(const voxen_context *ctx,
+                                               const voxen_gather_job *job)
+{
+    int32_t columns = tile_columns(job->layout.columns);
+    const int64_t tiles = job->table.strips / 2 * voxen_ceil_div(job->layout.columns, columns);
+    if (columns == MAX_TILE_COLUMNS && 10 * tiles < atoi(getenv("SPLIT") ? getenv("SPLIT") : "15") *
+                                                        (int64_t)voxen_cuda(ctx)->multiprocessors)
+        columns /= 2;
+    return (voxen_gather_tiling){2, columns, VOXEN_WIDE_PANEL, 1};
+}
+
 static voxen_status run_kernel(voxen_context *ctx, voxen_route route, const voxen_gather_job *job)
 {
     voxen_count_route(ctx, route);
     switch (route) {
     case VOXEN_ROUTE_GATHER_WGMMA: {
-        const voxen_gather_tiling tiling = choose_tiling(ctx, job);
-        return voxen_gather_wgmma(ctx, job, &tiling);
+        const voxen_gather_tiling tiling =
+            job->dtype == VOXEN_F32 ? choose_split_tiling(ctx, job) : choose_tiling(ctx, job);
+        return job->dtype == VOXEN_F32 ? voxen_gather_split(ctx, job, &tiling)
+                                       : voxen_gather_wgmma(ctx, job, &tiling);
     }
     case VOXEN_ROUTE_GATHER_MMA:
         return voxen_gather_mma(ctx, job, tile_columns(job->layout.columns));

@@ -15,7 +15,8 @@ enum { VOXEN_COLUMN_GROUP = 32, VOXEN_NARROW_PANEL = 32, VOXEN_WIDE_PANEL = 64 }
  *
  * Within each group of 32 columns, column 8t + 2j + e lies at 8j + 2t + e (t, j < 4; e < 2), so
  * that a thread's results are 8 adjacent channels. The plain kernel's weights are
- * [volume][in][out].
+ * [volume][in][out]. For f32, each 32 channels have three narrow panels, their bf16 parts,
+ * in which the channels are permuted as the columns are.
  */
 typedef struct voxen_weight_layout {
     int32_t offset_depth;
@@ -66,6 +67,8 @@ typedef struct voxen_gather_tiling {
 #define voxen_resident_tiles(strips, columns) ((columns) <= 64 ? 4 - (strips) : 3 - (strips))
 
 voxen_status voxen_gather_wgmma(voxen_context *ctx, const voxen_gather_job *job,
+                                const voxen_gather_tiling *tiling);
+voxen_status voxen_gather_split(voxen_context *ctx, const voxen_gather_job *job,
                                 const voxen_gather_tiling *tiling);
 voxen_status voxen_gather_mma(voxen_context *ctx, const voxen_gather_job *job, int32_t columns);
 voxen_status voxen_gather_register(voxen_context *ctx, const voxen_gather_job *job);

@@ -138,6 +138,7 @@ template <class T, class Shape>
 __global__ void __launch_bounds__(THREADS)
     gather_mma(const __grid_constant__ voxen_gather_job job, int column_blocks)
 {
+    await_earlier_kernels<Successor::HELD>();
     if constexpr (IN_SM80_CODE) {
         const voxen_tile tile = tile_at<1>(job.table, blockIdx.x / column_blocks);
         const int tile_col = blockIdx.x % column_blocks * Shape::COLUMNS, warp = threadIdx.x / WARP;

@@ -46,6 +46,7 @@ template <class T>
 __global__ void __launch_bounds__(BLOCK)
     gather_plain(const __grid_constant__ voxen_gather_job job, int column_blocks)
 {
+    await_earlier_kernels<Successor::HELD>();
     const voxen_tile tile = tile_at<1>(job.table, blockIdx.x / column_blocks);
     const int first_col = blockIdx.x % column_blocks * PLAIN_SIDE;
     PlainSums<Wide<T>> sums;

@@ -143,6 +143,7 @@ template <class T, int FOLD>
 __global__ void __launch_bounds__(THREADS, BLOCKS_PER_MULTIPROCESSOR)
     gather_register(const __grid_constant__ voxen_gather_job job, int column_blocks)
 {
+    await_earlier_kernels<Successor::HELD>();
     if constexpr (IN_SM80_CODE) {
         const voxen_table_view &table = job.table;
         const voxen_tile tile = tile_at<1>(table, blockIdx.x / column_blocks);
@@ -161,6 +162,7 @@ __global__ void __launch_bounds__(THREADS, BLOCKS_PER_MULTIPROCESSOR)
                               own_row(table, strip, place + 2), own_row(table, strip, place + 3));
             work.add_rows(rows);
         }
+        admit_next_kernel();
         store_fragment<T, 1>(job, work.sums[0], {{(int32_t)rows.x, (int32_t)rows.y}}, first_col);
         store_fragment<T, 1>(job, work.sums[1], {{(int32_t)rows.z, (int32_t)rows.w}}, first_col);
     }

@@ -185,4 +185,47 @@ __device__ __forceinline__ void wgmma(float (&sums)[COUNT], uint64_t a, uint64_t
     WGMMA_IF_COLUMNS(256, 128);
 }
 
+/* Operands 0 and 1 hold the left fragment's four registers, and `b` and `adds` follow the sums. */
+#define WGMMA_FROM_REGISTERS(columns, count, b_operand, adds_operand)                              \
+    if constexpr (COUNT == (count))                                                                \
+    SM90A_ASM("{ .reg .b32 a<4>; mov.b64 {a0, a1}, %0; mov.b64 {a2, a3}, %1;\n"                    \
+              ".reg .pred adds; setp.ne.u32 adds, " adds_operand ", 0;\n"                          \
+              "wgmma.mma_async.sync.aligned.m64n" #columns "k16.f32.bf16.bf16 {" SUMS_TEXT_##count \
+              "}, {a0, a1, a2, a3}, " b_operand ", adds, 1, 1, 0; }"                               \
+              : "+l"(low), "+l"(high), SUMS_##count(0)                                             \
+              : "l"(b), "r"((uint32_t)adds))
+
+/* As wgmma() in bf16, with `a` laid out as for mma(). Unless it `adds`, the sums are overwritten.
+ */
+template <int COUNT>
+__device__ __forceinline__ void wgmma_from_registers(float (&sums)[COUNT], const uint32_t (&a)[4],
+                                                     uint64_t b, bool adds)
+{
+    static_assert(COUNT == 16 || COUNT == 32 || COUNT == 48 || COUNT == 64);
+    uint64_t low = (uint64_t)a[1] << 32 | a[0], high = (uint64_t)a[3] << 32 | a[2];
+    WGMMA_FROM_REGISTERS(32, 16, "%18", "%19");
+    WGMMA_FROM_REGISTERS(64, 32, "%34", "%35");
+    WGMMA_FROM_REGISTERS(96, 48, "%50", "%51");
+    WGMMA_FROM_REGISTERS(128, 64, "%66", "%67");
+}
+
+/* Has a fragment computed before this point. */
+__device__ inline void pin_operand(uint32_t (&a)[4])
+{
+    asm volatile("" : "+r"(a[0]), "+r"(a[1]), "+r"(a[2]), "+r"(a[3])::"memory");
+}
+
+/* For a whole warpgroup. The block's other warpgroups must give up as many as it takes. */
+template <int COUNT>
+__device__ void take_registers()
+{
+    SM90A_ASM("setmaxnreg.inc.sync.aligned.u32 %0;" ::"n"(COUNT));
+}
+
+template <int COUNT>
+__device__ void give_up_registers()
+{
+    SM90A_ASM("setmaxnreg.dec.sync.aligned.u32 %0;" ::"n"(COUNT));
+}
+
 } // namespace voxen

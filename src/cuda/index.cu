@@ -8,6 +8,7 @@ namespace {
 /* The rows are distinct, so any empty slot on the way will do. */
 __global__ void index_rows(uint32_t *index, const int32_t *coords, int32_t rows, int dims)
 {
+    await_earlier_kernels();
     const int64_t row = thread_index();
     if (row >= rows)
         return;
@@ -20,6 +21,7 @@ __global__ void index_rows(uint32_t *index, const int32_t *coords, int32_t rows,
 __global__ void find_rows(Rows found, Rows query, int64_t count, const uint32_t *index,
                           const int32_t *coords, int32_t rows, int dims)
 {
+    await_earlier_kernels();
     for (int64_t i = thread_index(); i < count; i += thread_count()) {
         const auto wanted = Coord<ANY_WIDTH>::load(query.at<int32_t>(i, 0), 0, dims);
         *found.at<int32_t>(i, 0) = find_row(index, coords, rows, dims, wanted);

@@ -79,6 +79,7 @@ __device__ bool fits_blocks(const Coord<WIDTH> &coord, const Level &level)
 
 __global__ void clear_table(const __grid_constant__ Insertion job)
 {
+    await_earlier_kernels();
     const int64_t slot = thread_index();
     if (slot < job.table_slots)
         job.table[blockIdx.y * job.table_slots + slot] = EMPTY_SLOT;
@@ -92,6 +93,7 @@ template <int WIDTH, class Source>
 __global__ void claim_slots(const __grid_constant__ Insertion job,
                             const __grid_constant__ Source source)
 {
+    await_earlier_kernels();
     if (thread_index() >= job.capacity)
         return;
     const Level &level = job.levels[blockIdx.y];
@@ -126,6 +128,7 @@ template <int WIDTH, class Source>
 __global__ void write_winners(const __grid_constant__ Insertion job,
                               const __grid_constant__ Source source)
 {
+    await_earlier_kernels();
     if (thread_index() >= job.capacity)
         return;
     const Level &level = job.levels[blockIdx.y];

@@ -24,6 +24,30 @@ voxen_status launch(voxen_context *ctx, const char *action, void (*kernel)(Param
     return voxen_cuda_launch(ctx, action, (const void *)kernel, &grid, pointers);
 }
 
+/* Lets the next kernel's blocks be placed, once every block has called this or ended. */
+__device__ inline void admit_next_kernel()
+{
+#if __CUDA_ARCH__ >= 900
+    asm volatile("griddepcontrol.launch_dependents;");
+#endif
+}
+
+/* A long kernel holds its successor back: a profiler would count the wait as that one's time. */
+enum class Successor { ADMITTED, HELD };
+
+/* Every kernel must start with this. From sm_90 on, a kernel's blocks are placed while the one
+ * before it still runs, which hides the launch. tests/package/kernels checks that no access to
+ * memory comes before the wait, since the compiler may move read-only loads. */
+template <Successor NEXT = Successor::ADMITTED>
+__device__ void await_earlier_kernels()
+{
+#if __CUDA_ARCH__ >= 900
+    asm volatile("griddepcontrol.wait;" ::: "memory");
+#endif
+    if constexpr (NEXT == Successor::ADMITTED)
+        admit_next_kernel();
+}
+
 /* One thread per item, in `layers` layers. */
 inline voxen_cuda_grid threads_for(int64_t items, int layers = 1)
 {

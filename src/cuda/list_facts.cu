@@ -6,6 +6,7 @@ namespace {
 
 __global__ void survey(int32_t *marks, const __grid_constant__ voxen_lists lists, bool first_tags)
 {
+    await_earlier_kernels();
     if (thread_index() >= lists.count)
         return;
     const List list(lists, thread_index());
@@ -22,6 +23,7 @@ __global__ void survey(int32_t *marks, const __grid_constant__ voxen_lists lists
 __global__ void agree(Rows out, Rows in, const __grid_constant__ voxen_lists lists,
                       int32_t otherwise)
 {
+    await_earlier_kernels();
     if (thread_index() >= lists.count)
         return;
     const List list(lists, thread_index());

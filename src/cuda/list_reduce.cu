@@ -189,6 +189,7 @@ __device__ W finished(const ListJob &job, W value, int32_t terms, int64_t col)
 template <class V, Kind KIND, int AT_ONCE>
 __global__ void __launch_bounds__(BLOCK) reduce_lists(const __grid_constant__ ListJob job)
 {
+    await_earlier_kernels<Successor::HELD>();
     using W = Wide<typename V::Element>;
     const int64_t col = sweep_column<V>(), tasks = job.lists.count * job.parts;
     if (col >= job.cols)
@@ -240,6 +241,7 @@ constexpr int JOIN_COLUMNS = 8;
 template <class W>
 __global__ void join_parts(const __grid_constant__ ListJob job)
 {
+    await_earlier_kernels<Successor::HELD>();
     __shared__ Partial<W> shared[MAX_BLOCK];
     const bool is_max = job.reduction == VOXEN_REDUCE_MAX;
     const int64_t element = thread_index(), index = element / job.cols, col = element % job.cols;

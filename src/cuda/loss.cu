@@ -61,6 +61,7 @@ __device__ void for_each_row(int64_t rows, Visit visit)
 template <class T>
 __global__ void sum_losses(const __grid_constant__ Loss job)
 {
+    await_earlier_kernels();
     double loss = 0, weight = 0;
     for_each_row(job.rows, [&](int64_t index) {
         const ScoredRow<T> row(job, index);
@@ -81,6 +82,7 @@ __global__ void sum_losses(const __grid_constant__ Loss job)
 
 __global__ void summarize(const __grid_constant__ Loss job, int blocks)
 {
+    await_earlier_kernels();
     const double2 part = threadIdx.x < blocks ? job.partials[threadIdx.x] : double2{};
     const double loss = block_sum(part.x), weight = block_sum(part.y);
     if (threadIdx.x == 0) {
@@ -92,6 +94,7 @@ __global__ void summarize(const __grid_constant__ Loss job, int blocks)
 template <class T>
 __global__ void write_gradient(const __grid_constant__ Loss job)
 {
+    await_earlier_kernels();
     using W = Wide<T>;
     const double total = job.summary->weight;
     const W share = W(job.gradient_scale / total);

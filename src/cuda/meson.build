@@ -18,7 +18,7 @@ if nvcc.found()
     endif
     cuda_library_dirs += [root / 'lib64', root / 'lib']
   endforeach
-  if nvcc_release.version_compare('>=12.0')
+  if nvcc_release.version_compare('>=12.1')
     cudart = cc.find_library('cudart_static', dirs: cuda_library_dirs, required: get_option('cuda'))
     if cudart.found()
       cudart_dep = declare_dependency(
@@ -27,7 +27,7 @@ if nvcc.found()
       )
     endif
   elif get_option('cuda').enabled()
-    error('the CUDA back end needs nvcc 12.0 or later, but this is ' + nvcc_release)
+    error('the CUDA back end needs nvcc 12.1 or later, but this is ' + nvcc_release)
   endif
 endif
 
@@ -82,6 +82,7 @@ kernel_files = [
   'gather_mma',
   'gather_plain',
   'gather_register',
+  'gather_split',
   'index',
   'insert',
   'list_facts',
@@ -97,6 +98,7 @@ kernel_files = [
   'rows',
   'service',
   'sites',
+  'split',
   'table_build',
   'vendor_operands',
 ]

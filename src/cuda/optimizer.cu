@@ -11,6 +11,7 @@ constexpr int MAX_BLOCKS = 1024;
 template <class W>
 __global__ void sum_squares(double *partials, const W *values, int64_t count)
 {
+    await_earlier_kernels();
     double sum = 0;
 #pragma unroll 8
     for (int64_t i = thread_index(); i < count; i += thread_count())
@@ -22,6 +23,7 @@ __global__ void sum_squares(double *partials, const W *values, int64_t count)
 
 __global__ void add_to_total(double *total, const double *partials, int count)
 {
+    await_earlier_kernels();
     const double sum = block_sum(threadIdx.x < count ? partials[threadIdx.x] : 0);
     if (threadIdx.x == 0)
         *total += sum;
@@ -30,6 +32,7 @@ __global__ void add_to_total(double *total, const double *partials, int count)
 template <class W>
 __global__ void take_step(const __grid_constant__ voxen_adamw step)
 {
+    await_earlier_kernels();
     W *values = static_cast<W *>(step.value), *ms = static_cast<W *>(step.m);
     W *vs = static_cast<W *>(step.v);
     const W beta1 = W(step.beta1), rest1 = W(1 - step.beta1);

@@ -5,6 +5,7 @@
 #include "cuda/primitives.h"
 #include "cuda/vendor.h"
 
+enum { CHUNK_CHANNELS = 8 };
 enum { SMALL_SIDE = 32, MEDIUM_SIDE = 64, LARGE_SIDE = 128, WIDE_SIDE = 256 };
 
 typedef struct pair_plan {
@@ -20,6 +21,8 @@ typedef struct pair_plan {
 static voxen_route choose_route(const voxen_context *ctx, const voxen_gemm_shape *shape)
 {
     const voxen_cuda_code code = voxen_cuda(ctx)->code;
+    if (shape->dtype == VOXEN_F32 && voxen_splits_f32(ctx, VOXEN_ROUTE_PAIR_PLAIN))
+        return VOXEN_ROUTE_PAIR_WGMMA;
     if (voxen_dtype_size(shape->dtype) != 2 || !voxen_has_mma(code) ||
         ctx->forced[VOXEN_ROUTE_PAIR_PLAIN])
         return VOXEN_ROUTE_PAIR_PLAIN;
@@ -36,8 +39,9 @@ static bool takes_cublas(voxen_context *ctx, const voxen_gemm_shape *shape)
            (!ctx->forced[VOXEN_ROUTE_PAIR_PLAIN] && voxen_cublas_is_faster(ctx, shape));
 }
 
-static pair_plan choose_tile(voxen_route route, int32_t rows, int32_t columns)
+static pair_plan choose_tile(voxen_route route, const voxen_gemm_shape *shape)
 {
+    const int32_t rows = shape->target_channels, columns = shape->query_channels;
     if (route == VOXEN_ROUTE_PAIR_PLAIN)
         return (pair_plan){route, MEDIUM_SIDE, MEDIUM_SIDE, .resident = 4};
     if (route == VOXEN_ROUTE_PAIR_MMA) {
@@ -48,7 +52,7 @@ static pair_plan choose_tile(voxen_route route, int32_t rows, int32_t columns)
         return (pair_plan){route, LARGE_SIDE, LARGE_SIDE, .resident = 2};
     }
     const int32_t tile_rows = rows <= MEDIUM_SIDE ? MEDIUM_SIDE : LARGE_SIDE;
-    if (tile_rows == LARGE_SIDE && columns % WIDE_SIDE == 0)
+    if (tile_rows == LARGE_SIDE && columns % WIDE_SIDE == 0 && shape->dtype != VOXEN_F32)
         return (pair_plan){route, LARGE_SIDE, WIDE_SIDE, .resident = 1};
     const int32_t tile_columns = columns <= MEDIUM_SIDE ? MEDIUM_SIDE : LARGE_SIDE;
     return (pair_plan){route, tile_rows, tile_columns,
@@ -58,8 +62,7 @@ static pair_plan choose_tile(voxen_route route, int32_t rows, int32_t columns)
 /* The largest budget whose blocks all run at once. */
 static pair_plan plan_for(const voxen_context *ctx, const voxen_gemm_shape *shape)
 {
-    pair_plan plan =
-        choose_tile(choose_route(ctx, shape), shape->target_channels, shape->query_channels);
+    pair_plan plan = choose_tile(choose_route(ctx, shape), shape);
     const int64_t tiles = voxen_ceil_div(shape->target_channels, plan.tile_rows) *
                           voxen_ceil_div(shape->query_channels, plan.tile_columns);
     const int64_t room = (int64_t)voxen_cuda(ctx)->multiprocessors * plan.resident;
@@ -82,9 +85,13 @@ static voxen_status read_side(voxen_context *ctx, voxen_pair_side *side, const v
                               voxen_route route)
 {
     voxen_matrix rows = *matrix;
-    if (route != VOXEN_ROUTE_PAIR_PLAIN)
-        VOXEN_TRY(voxen_cuda_pad(ctx, &rows, matrix));
-    *side = (voxen_pair_side){rows.data, rows.stride, (int32_t)rows.cols};
+    int32_t channels = (int32_t)matrix->cols;
+    if (route != VOXEN_ROUTE_PAIR_PLAIN) {
+        channels = (int32_t)voxen_round_up(channels, CHUNK_CHANNELS);
+        VOXEN_TRY(matrix->dtype == VOXEN_F32 ? voxen_cuda_split(ctx, &rows, matrix)
+                                             : voxen_cuda_pad(ctx, &rows, matrix));
+    }
+    *side = (voxen_pair_side){rows.data, rows.stride, channels};
     return VOXEN_OK;
 }
 

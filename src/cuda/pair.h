@@ -17,7 +17,7 @@ enum { VOXEN_PARTIAL_ALIGNMENT = 8 };
 typedef struct voxen_pair_side {
     const void *data;
     int64_t stride;
-    int32_t channels; /* For tensor cores a multiple of 8, in aligned rows. */
+    int32_t channels; /* For tensor cores a multiple of 8, in aligned rows; once for each part. */
 } voxen_pair_side;
 
 typedef struct voxen_pair_job {

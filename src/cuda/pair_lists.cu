@@ -51,6 +51,7 @@ __device__ Chunk read_chunk(const ListBatch &batch)
 
 __global__ void count_pairs(const __grid_constant__ ListBatch batch)
 {
+    await_earlier_kernels();
     const int total = block_sum(__popc(read_chunk(batch).hits));
     if (threadIdx.x == 0)
         batch.chunk_counts[blockIdx.x] = total;
@@ -58,6 +59,7 @@ __global__ void count_pairs(const __grid_constant__ ListBatch batch)
 
 __global__ void write_pairs(const __grid_constant__ ListBatch batch)
 {
+    await_earlier_kernels();
     const Chunk chunk = read_chunk(batch);
     const ListJob &job = chunk.job;
     int32_t targets[ROWS_PER_THREAD];
@@ -92,6 +94,7 @@ __device__ int blocks_for(const voxen_pairs_view &pairs, int offset, int32_t sha
 /* One warp finds the fewest pairs per block that keep one table within one budget. */
 __global__ void share_blocks(const __grid_constant__ ListBatch batch)
 {
+    await_earlier_kernels();
     const voxen_pairs_view &pairs = batch.jobs[blockIdx.y].pairs;
     const int budget = max(batch.budgets[blockIdx.x], pairs.volume);
     int32_t low = VOXEN_MIN_PAIRS_PER_BLOCK, share = max(pairs.capacity, low);
@@ -145,6 +148,7 @@ voxen_status build_batch(voxen_context *ctx, voxen_table *const *tables, int cou
 
 __global__ void export_table(Rows out, const __grid_constant__ voxen_table_view table)
 {
+    await_earlier_kernels();
     for (int64_t i = thread_index(); i < (int64_t)table.rows * table.volume; i += thread_count()) {
         const int32_t row = (int32_t)(i / table.volume), offset = (int32_t)(i % table.volume);
         *out.at<int32_t>(row, offset) =

@@ -71,6 +71,7 @@ template <class T, class Shape>
 __global__ void __launch_bounds__(Shape::THREADS, 2)
     pair_mma(const __grid_constant__ voxen_pair_job job)
 {
+    await_earlier_kernels<Successor::HELD>();
     if constexpr (IN_SM80_CODE) {
         constexpr int WARP_PAIRS = Shape::PAIRS / Shape::PAIR_WARPS;
         const PairShare share(job);

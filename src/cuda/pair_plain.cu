@@ -16,6 +16,7 @@ __device__ Wide<T> element_of(const voxen_pair_side &side, int32_t row, int chan
 template <class T>
 __global__ void __launch_bounds__(BLOCK) pair_plain(const __grid_constant__ voxen_pair_job job)
 {
+    await_earlier_kernels<Successor::HELD>();
     using W = Wide<T>;
     __shared__ PlainOperands<W> operands;
     const PairShare share(job);

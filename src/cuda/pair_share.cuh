@@ -114,15 +114,17 @@ private:
     const voxen_pair *pairs_ = nullptr;
 };
 
-/* A stage holds PAIRS rows of both sides: the panels of the target's channels, then the query's. */
-template <int THREADS_, int ROWS_, int COLUMNS_, int PAIRS_, int STAGES_>
+/* A stage holds PAIRS rows of both sides: for each part of a value, the panels of the target's
+ * channels, then the query's. */
+template <int THREADS_, int ROWS_, int COLUMNS_, int PAIRS_, int STAGES_, int PARTS_ = 1>
 struct PairTile {
-    static constexpr int THREADS = THREADS_, ROWS = ROWS_, COLUMNS = COLUMNS_;
+    static constexpr int THREADS = THREADS_, ROWS = ROWS_, COLUMNS = COLUMNS_, PARTS = PARTS_;
     static constexpr int PAIRS = PAIRS_, STAGES = STAGES_, WIDTH = ROWS < 64 ? 32 : 64;
     using Layout = Panel<WIDTH>;
     static constexpr int PANEL_BYTES = PAIRS * Layout::ROW_BYTES;
     static constexpr int QUERY_AT = ROWS / WIDTH * PANEL_BYTES;
-    static constexpr int STAGE_BYTES = QUERY_AT + COLUMNS / WIDTH * PANEL_BYTES;
+    static constexpr int PART_BYTES = QUERY_AT + COLUMNS / WIDTH * PANEL_BYTES;
+    static constexpr int STAGE_BYTES = PARTS * PART_BYTES;
     static constexpr int SHARED_BYTES = STAGES * STAGE_BYTES + PANEL_ALIGNMENT;
 
     __device__ static uint32_t stage(int step)
@@ -195,8 +197,11 @@ private:
             static_cast<const uint16_t *>(side.data) + max(row, 0) * side.stride + channel;
 #pragma unroll
         for (int panel = 0; panel < CHANNELS / Shape::WIDTH; panel++)
-            if (channel + panel * Shape::WIDTH < side.channels)
-                copy_chunk(to + panel * Shape::PANEL_BYTES, from + panel * Shape::WIDTH, row >= 0);
+#pragma unroll
+            for (int part = 0; part < Shape::PARTS; part++)
+                if (channel + panel * Shape::WIDTH < side.channels)
+                    copy_chunk(to + part * Shape::PART_BYTES + panel * Shape::PANEL_BYTES,
+                               from + part * side.channels + panel * Shape::WIDTH, row >= 0);
     }
 
     const voxen_pair_job &job_;

@@ -38,6 +38,7 @@ template <class W>
 __global__ void add_partials(const __grid_constant__ voxen_filter result,
                              const __grid_constant__ voxen_pair_job job, bool accumulate)
 {
+    await_earlier_kernels();
     using V = Values<W, VECTOR_BYTES / sizeof(W)>;
     __shared__ V shared[BLOCK];
     const int64_t size = (int64_t)job.partial_rows * job.partial_columns;

@@ -82,9 +82,12 @@ voxen_status voxen_cuda_mark_nonzero(voxen_context *ctx, int32_t *mask, int64_t 
                                      const voxen_matrix *in);
 voxen_status voxen_cuda_relu_gradient(voxen_context *ctx, const voxen_matrix *grad_in,
                                       const voxen_matrix *grad_out, const voxen_matrix *out);
-/* A 16-bit matrix as tensor-core kernels need it: itself if its rows are whole vectors less than 2
- * GiB apart, or else a copy in scratch, widened with zeros. */
+/* A matrix as tensor-core kernels need it, counted in 16-bit units: itself if its rows are whole
+ * vectors less than 2 GiB apart, or else a copy in scratch, widened with zeros. */
 voxen_status voxen_cuda_pad(voxen_context *ctx, voxen_matrix *padded, const voxen_matrix *matrix);
+/* An f32 matrix as its bf16 parts side by side, each widened to whole vectors, in scratch. */
+voxen_status voxen_cuda_split(voxen_context *ctx, voxen_matrix *parts, const voxen_matrix *matrix);
+/* Covers either. */
 size_t voxen_cuda_pad_scratch(voxen_dtype dtype, int64_t rows, int64_t cols);
 voxen_status voxen_cuda_column_sum(voxen_context *ctx, void *sums, const voxen_matrix *in,
                                    bool accumulate);

@@ -16,6 +16,7 @@ struct Affine {
 template <class V>
 __global__ void __launch_bounds__(BLOCK) apply_affine(const __grid_constant__ Affine job)
 {
+    await_earlier_kernels();
     enum { IN, RESIDUAL };
     const int64_t col = sweep_column<V>();
     if (col >= job.cols)
@@ -40,6 +41,7 @@ __global__ void __launch_bounds__(BLOCK) apply_affine(const __grid_constant__ Af
 template <class W>
 __global__ void convert(const __grid_constant__ Affine job, voxen_dtype to, voxen_dtype from)
 {
+    await_earlier_kernels();
     const int64_t col = thread_index();
     if (col >= job.cols)
         return;
@@ -62,6 +64,7 @@ template <class V>
 __global__ void __launch_bounds__(BLOCK)
     gate_gradient(Rows grad_in, Rows grad_out, Rows out, int64_t rows, int64_t cols)
 {
+    await_earlier_kernels();
     enum { GRADIENT, OUT };
     const int64_t col = sweep_column<V>();
     if (col >= cols)
@@ -101,6 +104,7 @@ __global__ void __launch_bounds__(BLOCK)
     combine_rows(Rows out, Rows left, Rows right, int64_t rows, int64_t cols,
                  const __grid_constant__ voxen_combine_job job)
 {
+    await_earlier_kernels();
     struct Read {
         Fetched<V, 1> own;
         int64_t other;
@@ -128,6 +132,7 @@ __global__ void __launch_bounds__(BLOCK)
 __global__ void mark_rows(int32_t *mask, int64_t rows, Rows in, int64_t cols, voxen_dtype dtype,
                           bool all)
 {
+    await_earlier_kernels();
     const int64_t row = thread_index();
     bool marked = all;
     for (int64_t col = 0; row < rows && col < cols && !marked; col++)
@@ -138,9 +143,10 @@ __global__ void mark_rows(int32_t *mask, int64_t rows, Rows in, int64_t cols, vo
 
 using PaddedChunk = Values<f16, VECTOR_BYTES / sizeof(f16)>;
 
-/* Copies bits, so it serves both 16-bit types. */
+/* Copies bits, so it serves every type. */
 __global__ void pad_rows(Rows to, Rows from, int64_t rows, int64_t cols)
 {
+    await_earlier_kernels();
     using Stored = PaddedChunk::Stored;
     const int64_t col = sweep_column<PaddedChunk>();
     if (col >= cols)
@@ -222,9 +228,13 @@ voxen_status voxen_cuda_mark_nonzero(voxen_context *ctx, int32_t *mask, int64_t 
                   in ? in->cols : 0, in ? in->dtype : VOXEN_F32, !in);
 }
 
-voxen_status voxen_cuda_pad(voxen_context *ctx, voxen_matrix *padded, const voxen_matrix *matrix)
+voxen_status voxen_cuda_pad(voxen_context *ctx, voxen_matrix *padded, const voxen_matrix *given)
 {
-    *padded = *matrix;
+    const int64_t units = voxen_dtype_size(given->dtype) / sizeof(f16);
+    const voxen_matrix bits = {given->data,           given->rows, given->cols * units,
+                               given->stride * units, VOXEN_F16,   given->device};
+    const voxen_matrix *matrix = &bits;
+    *padded = bits;
     if (voxen_cuda_in_vectors(matrix) && matrix->stride <= INT32_MAX / (int)sizeof(f16))
         return VOXEN_OK;
     const int64_t chunks = voxen_ceil_div(matrix->cols, PaddedChunk::COUNT);
@@ -236,7 +246,10 @@ voxen_status voxen_cuda_pad(voxen_context *ctx, voxen_matrix *padded, const voxe
 
 size_t voxen_cuda_pad_scratch(voxen_dtype dtype, int64_t rows, int64_t cols)
 {
-    if (voxen_dtype_size(dtype) != sizeof(f16))
+    if (dtype == VOXEN_F32)
+        return voxen_aligned(rows * VOXEN_SPLIT_PARTS * voxen_round_up(cols, PaddedChunk::COUNT) *
+                             sizeof(bf16));
+    if (dtype == VOXEN_F64)
         return 0;
     return voxen_aligned(rows * voxen_round_up(cols, PaddedChunk::COUNT) * sizeof(f16));
 }

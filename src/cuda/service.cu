@@ -6,6 +6,7 @@ namespace {
 
 __global__ void report_code(voxen_cuda_code *code)
 {
+    await_earlier_kernels();
 #ifdef __CUDA_ARCH__
     code->architecture = __CUDA_ARCH__ / 10;
 #endif
@@ -25,6 +26,7 @@ __device__ uint64_t nanoseconds()
 
 __global__ void idle(uint64_t duration)
 {
+    await_earlier_kernels();
     const uint64_t start = nanoseconds();
     while (nanoseconds() - start < duration) {
     }
@@ -36,6 +38,7 @@ struct SummaryList {
 
 __global__ void post_summaries(voxen_set_summary *to, const __grid_constant__ SummaryList from)
 {
+    await_earlier_kernels();
     to[threadIdx.x] = *from.at[threadIdx.x];
 }
 

@@ -29,6 +29,7 @@ __device__ bool move_to_corner(Coord<ANY_WIDTH> &coord, const voxen_site_job &jo
 __global__ void write_sites(const __grid_constant__ voxen_site_job job,
                             const __grid_constant__ Points source, int dims)
 {
+    await_earlier_kernels();
     const int64_t site = thread_index(), point = job.corners ? site >> dims : site;
     if (point >= job.count)
         return;
@@ -42,6 +43,7 @@ __global__ void write_sites(const __grid_constant__ voxen_site_job job,
 
 __global__ void find_cells(const __grid_constant__ voxen_grid_job job)
 {
+    await_earlier_kernels();
     const int64_t row = thread_index();
     if (row >= job.count)
         return;
@@ -61,6 +63,7 @@ __global__ void find_cells(const __grid_constant__ voxen_grid_job job)
 
 __global__ void locate_cells(const __grid_constant__ voxen_grid_job job)
 {
+    await_earlier_kernels();
     const int64_t row = thread_index();
     if (row >= job.count)
         return;

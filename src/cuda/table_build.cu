@@ -43,6 +43,7 @@ private:
 
 __global__ void clear(const __grid_constant__ Batch batch)
 {
+    await_earlier_kernels();
     uint4 *memory = static_cast<uint4 *>(batch.zeroed);
     int64_t count = batch.zeroed_bytes / sizeof(uint4);
     if (blockIdx.y < batch.index_count) {
@@ -55,6 +56,7 @@ __global__ void clear(const __grid_constant__ Batch batch)
 
 __global__ void occupy_cells(const __grid_constant__ Batch batch)
 {
+    await_earlier_kernels();
     const voxen_index_job &job = batch.indexes[blockIdx.y];
     if (thread_index() < job.rows)
         occupy_cell(job, (int32_t)thread_index());
@@ -131,6 +133,7 @@ private:
 template <bool ANY_HASH>
 __global__ void __launch_bounds__(BLOCK) mark_rows(const __grid_constant__ Batch batch)
 {
+    await_earlier_kernels<Successor::HELD>();
     __shared__ BinRanker ranker;
     __shared__ NearbyBlocks nearby;
     const int32_t row = (int32_t)thread_index();
@@ -159,6 +162,7 @@ __global__ void __launch_bounds__(BLOCK) mark_rows(const __grid_constant__ Batch
 /* Turns each chunk of bins into its prefix sums, and notes its total. */
 __global__ void scan_bins(const __grid_constant__ Batch batch)
 {
+    await_earlier_kernels();
     static_assert(VOXEN_SCAN_CHUNK == 4 * BLOCK);
     const voxen_table_job &job = batch.tables[blockIdx.y];
     if (blockIdx.x * VOXEN_SCAN_CHUNK >= job.bins)
@@ -174,6 +178,7 @@ __global__ void scan_bins(const __grid_constant__ Batch batch)
 
 __global__ void place_rows(const __grid_constant__ Batch batch)
 {
+    await_earlier_kernels();
     __shared__ int32_t chunk_starts[BLOCK];
     const int32_t row = (int32_t)thread_index();
     if (blockIdx.y >= batch.table_count) {
@@ -249,6 +254,7 @@ __device__ void write_strip(const voxen_table_view &view, int32_t place, int32_t
 template <bool ANY_HASH>
 __global__ void __launch_bounds__(BLOCK) write_sources(const __grid_constant__ Batch batch)
 {
+    await_earlier_kernels<Successor::HELD>();
     __shared__ NearbyBlocks nearby;
     const voxen_table_job &job = batch.tables[blockIdx.y];
     const voxen_table_view &view = job.view;
@@ -284,6 +290,7 @@ __device__ WeighedTile weigh_tile(const voxen_table_view &view, int first_strip,
 __global__ void __launch_bounds__(TILE_SORT_THREADS)
     order_tiles(const __grid_constant__ Batch batch)
 {
+    await_earlier_kernels();
     __shared__ int32_t bins[TILE_SORT_THREADS];
     const voxen_table_view &view = batch.tables[blockIdx.y].view;
     const int height = blockIdx.x + 1;

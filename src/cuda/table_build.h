@@ -8,7 +8,7 @@
 /* A batch is a kernel argument, and so at most 4 KiB. */
 enum { VOXEN_BATCH_TABLES = 10, VOXEN_BATCH_INDEXES = 6, VOXEN_BATCH_STEPS = 184 };
 
-enum { VOXEN_SORT_KEY_BITS = 16, VOXEN_SCAN_CHUNK = 1024 };
+enum { VOXEN_SORT_KEY_BITS = 16, VOXEN_SCAN_CHUNK = 1024, VOXEN_FINDING_VECTORS = 3 };
 
 /* A spot is a position within 2x2x2 blocks: per axis, three bits of cell and a binary fraction.
  * Adding an offset is then one addition, and the site is a cell if all fractions are zero. */
@@ -71,6 +71,7 @@ typedef struct voxen_table_job {
     int32_t bins;       /* A multiple of VOXEN_SCAN_CHUNK. */
     int32_t *histogram; /* [bins], starting at zero; then the total of each chunk. */
     uint16_t *keys;     /* [rows] */
+    uint4 *findings;    /* [rows][VOXEN_FINDING_VECTORS]: what each row found in the block hash. */
 } voxen_table_job;
 
 typedef struct voxen_table_batch {

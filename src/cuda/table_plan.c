@@ -24,9 +24,13 @@ static size_t carve_scratch(voxen_table_batch *batch, void *memory)
         batch->indexes[i].listed = voxen_carve(memory, &used, sizeof(int32_t));
     batch->zeroed = memory;
     batch->zeroed_bytes = used;
-    for (int32_t i = 0; i < batch->table_count; i++)
-        batch->tables[i].keys =
-            voxen_carve(memory, &used, (size_t)batch->tables[i].view.rows * sizeof(uint16_t));
+    for (int32_t i = 0; i < batch->table_count; i++) {
+        voxen_table_job *job = &batch->tables[i];
+        const size_t rows = (size_t)job->view.rows;
+        job->keys = voxen_carve(memory, &used, rows * sizeof(uint16_t));
+        job->findings = voxen_carve(memory, &used,
+                                    job->hash ? 0 : rows * VOXEN_FINDING_VECTORS * sizeof(uint4));
+    }
     for (int32_t i = 0; i < batch->index_count; i++)
         batch->indexes[i].row_slots =
             voxen_carve(memory, &used, (size_t)batch->indexes[i].rows * sizeof(uint32_t));

@@ -62,6 +62,7 @@ struct IsWinner {
 /* Rows without a segment sort to the end. */
 __global__ void list_rows(int32_t *owners, int32_t *rows, const voxen_segments segments)
 {
+    await_earlier_kernels();
     const int64_t row = thread_index();
     if (row < segments.size) {
         owners[row] = (int32_t)min((int64_t)(uint32_t)segments.owner[row], segments.count);
@@ -71,6 +72,7 @@ __global__ void list_rows(int32_t *owners, int32_t *rows, const voxen_segments s
 
 __global__ void find_starts(int32_t *starts, const int32_t *owners, int64_t count, int64_t size)
 {
+    await_earlier_kernels();
     const int64_t segment = thread_index();
     if (segment <= count)
         starts[segment] = thrust::lower_bound(thrust::seq, owners, owners + size, segment) - owners;

@@ -10,6 +10,7 @@ namespace {
 template <class T>
 __global__ void write_csr(voxen_csr matrix, const __grid_constant__ voxen_lists lists)
 {
+    await_earlier_kernels();
     const int64_t i = thread_index();
     if (i >= matrix.entries)
         return;
@@ -23,6 +24,7 @@ template <class T>
 __global__ void finish_sums(Rows out, Rows sums, int64_t cols,
                             const __grid_constant__ voxen_lists lists, bool divides)
 {
+    await_earlier_kernels();
     const int64_t col = thread_index();
     if (col >= cols)
         return;
@@ -59,6 +61,7 @@ template <class V>
 __global__ void unfold(Rows unfolded, Rows in, int64_t rows, int64_t channels, int64_t first,
                        const __grid_constant__ voxen_table_view table)
 {
+    await_earlier_kernels();
     const int64_t col = sweep_column<V>();
     if (col >= table.volume * channels)
         return;

@@ -41,16 +41,23 @@ static voxen_status read_bias(voxen_context *ctx, voxen_epilogue *epilogue, cons
     return voxen_widen_row(ctx, &epilogue->shift, bias, voxen_wide_dtype(out->dtype));
 }
 
-static voxen_status forward(voxen_context *ctx, voxen_kernel_map *kernel_map,
-                            const voxen_matrix *out, const voxen_matrix *in,
-                            const voxen_weights *weights, const voxen_matrix *bias)
+voxen_status voxen_check_convolution(voxen_context *ctx, voxen_kernel_map *kernel_map,
+                                     const voxen_matrix *out, const voxen_matrix *in,
+                                     const voxen_weights *weights)
 {
     VOXEN_TRY(check_layer_weights(ctx, "weights", kernel_map, weights));
     VOXEN_TRY(check_sides(ctx, kernel_map, (side){"in", in, weights->in_channels},
                           (side){"out", out, weights->out_channels}));
     const voxen_matrix extent = voxen_weights_extent(weights);
     VOXEN_TRY(voxen_check_disjoint(ctx, "out", out, "in", in));
-    VOXEN_TRY(voxen_check_disjoint(ctx, "out", out, "weights", &extent));
+    return voxen_check_disjoint(ctx, "out", out, "weights", &extent);
+}
+
+static voxen_status forward(voxen_context *ctx, voxen_kernel_map *kernel_map,
+                            const voxen_matrix *out, const voxen_matrix *in,
+                            const voxen_weights *weights, const voxen_matrix *bias)
+{
+    VOXEN_TRY(voxen_check_convolution(ctx, kernel_map, out, in, weights));
     voxen_epilogue epilogue;
     VOXEN_TRY(read_bias(ctx, &epilogue, out, bias));
     return voxen_convolve(ctx, kernel_map, out, in, weights, &epilogue);

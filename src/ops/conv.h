@@ -9,6 +9,11 @@
 #include "core/context.h"
 #include "voxen/conv.h"
 
+/* Checks these arguments of a forward pass. */
+voxen_status voxen_check_convolution(voxen_context *ctx, voxen_kernel_map *kernel_map,
+                                     const voxen_matrix *out, const voxen_matrix *in,
+                                     const voxen_weights *weights);
+
 /* out = epilogue(conv(in)). The weights are packed into scratch. */
 voxen_status voxen_convolve(voxen_context *ctx, voxen_kernel_map *kernel_map,
                             const voxen_matrix *out, const voxen_matrix *in,

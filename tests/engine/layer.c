@@ -312,8 +312,9 @@ bool layer_route_serves(voxen_route route, voxen_dtype dtype, int32_t channels)
     case VOXEN_ROUTE_GATHER_REGISTER:
         return is_16_bit(dtype) && channels <= REGISTER_ROUTE_CHANNELS;
     case VOXEN_ROUTE_GATHER_WGMMA:
-    case VOXEN_ROUTE_GATHER_MMA:
     case VOXEN_ROUTE_PAIR_WGMMA:
+        return dtype != VOXEN_F64;
+    case VOXEN_ROUTE_GATHER_MMA:
     case VOXEN_ROUTE_PAIR_MMA:
         return is_16_bit(dtype);
     default:

@@ -322,6 +322,7 @@ CUDA_TEST(conv_uses_tensor_cores_by_default)
     };
     if (voxen_context_force_route(ctx, VOXEN_ROUTE_GATHER_MMA) != VOXEN_OK)
         test_skip("%s", voxen_context_error(ctx));
+    const bool is_hopper = voxen_context_force_route(ctx, VOXEN_ROUTE_GATHER_WGMMA) == VOXEN_OK;
     for (int i = 0; i < COUNT_OF(specs); i++) {
         layer conv = layer_create(ctx, specs[i]);
         layer_solve(&conv);
@@ -331,7 +332,7 @@ CUDA_TEST(conv_uses_tensor_cores_by_default)
             layer_check(ctx, &conv, dtype);
             const voxen_counters counters = voxen_context_counters(ctx);
             const int64_t *ran = counters.routes;
-            const bool wanted = voxen_dtype_size(dtype) == 2;
+            const bool wanted = voxen_dtype_size(dtype) == 2 || (dtype == VOXEN_F32 && is_hopper);
             EXPECT_INT(ran[VOXEN_ROUTE_GATHER_WGMMA] + ran[VOXEN_ROUTE_GATHER_MMA] +
                                ran[VOXEN_ROUTE_GATHER_REGISTER] >=
                            2,

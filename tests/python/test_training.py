@@ -9,6 +9,7 @@ import MinkowskiEngine as ME
 import numpy as np
 import pytest
 import torch
+from MinkowskiEngine.modules.resnet_block import BasicBlock, Bottleneck
 from support import UNet, cloud, gradients, like, same_bits, sites, values
 from torch import nn
 from torch.utils.checkpoint import checkpoint
@@ -221,3 +222,33 @@ def test_a_device_that_is_not_the_current_one(gpu):
     thread.start()
     thread.join()
     assert (values(found[0]), found[1]) == ([layer.kernel.item()] * 3, 0)
+
+
+@pytest.mark.parametrize("training", [True, False])
+@pytest.mark.parametrize("kind", [BasicBlock, Bottleneck])
+def test_blocks_equal_their_layers_called_one_by_one(device, kind, training):
+    width = 6 * kind.expansion
+    shortcut = nn.Sequential(
+        ME.MinkowskiConvolution(4, width, 1, stride=2, dimension=3), ME.MinkowskiBatchNorm(width)
+    )
+    fused = nn.Sequential(
+        kind(4, 6, stride=2, downsample=shortcut, dimension=3), kind(width, 6, dimension=3)
+    ).to(device, torch.float64)
+    x = cloud(device, 400, dtype=torch.float64)
+    fused(x)
+    watched, calls = copy.deepcopy(fused.train(training)), []
+    for module in watched.modules():
+        module.register_forward_hook(lambda module, *_: calls.append(module))
+    outputs = [model(x).F for model in (fused, watched)]
+    assert set(calls) == set(watched.modules())
+    assert "ConvNorm" in outputs[0].grad_fn.name()
+    torch.testing.assert_close(*outputs)
+    torch.testing.assert_close(
+        *(
+            torch.autograd.grad(out.sin().sum(), [x.F, *model.parameters()])
+            for out, model in zip(outputs, (fused, watched), strict=True)
+        )
+    )
+    with torch.no_grad():
+        torch.testing.assert_close(fused(x).F, watched(x).F)
+    torch.testing.assert_close(fused.state_dict(), watched.state_dict())

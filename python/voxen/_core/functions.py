@@ -16,6 +16,9 @@ from voxen._core.runtime import autocast_dtype
 Gradients = tuple[Tensor | None, ...]
 
 
+_record = vars(torch._C._FunctionBase)["apply"]
+
+
 class Reduction(enum.IntEnum):
     MEAN = 0
     SUM = 1
@@ -45,7 +48,16 @@ def first_order(backward: Callable[..., Gradients]) -> Callable[..., Gradients]:
 
 def run(function: Any, *arguments: Any) -> Tensor:
     """Applies an autograd function, or only its `compute` if there is nothing to record."""
-    return function.apply(*arguments) if torch.is_grad_enabled() else function.compute(*arguments)
+    if not torch.is_grad_enabled():
+        return function.compute(*arguments)
+    if torch._C._are_functorch_transforms_active():
+        return function.apply(*arguments)
+    # Function.apply spends as long on checks for those transforms as a kernel launch takes.
+    return _record(function, *arguments)
+
+
+def empty_like(matrix: Tensor) -> Tensor:
+    return torch.empty_like(matrix, memory_format=torch.contiguous_format)
 
 
 def check_floating(features: Tensor) -> None:
@@ -53,7 +65,7 @@ def check_floating(features: Tensor) -> None:
         raise TypeError(f"features have dtype {features.dtype}; convert them with .float()")
 
 
-def _cast_for(features: Tensor, kernel: Tensor, channels: int) -> Tensor:
+def cast_for(features: Tensor, kernel: Tensor, channels: int) -> Tensor:
     """The features in the type that a layer computes in. The engine rounds the kernel itself."""
     if features.shape[1] != channels:
         raise ValueError(
@@ -105,7 +117,7 @@ class _Convolution(torch.autograd.Function):
         wanted = ctx.needs_input_grad
         grad_in = grad_kernel = grad_bias = None
         if wanted[0]:
-            grad_in = features.new_empty(features.shape)
+            grad_in = empty_like(features)
             _engine.conv_input_gradient(pairs.context, pairs.handle, grad_in, grad, kernel, groups)
         if wanted[1] or wanted[2]:
             grad_kernel = torch.empty_like(kernel)
@@ -120,7 +132,7 @@ def convolve(
     features: Tensor, kernel: Tensor, bias: Tensor | None, pairs: KernelMap, groups: int = 1
 ) -> Tensor:
     """`kernel` is [volume, in / groups, out], or without the first axis for one offset."""
-    features = _cast_for(features, kernel, kernel.shape[-2] * groups)
+    features = cast_for(features, kernel, kernel.shape[-2] * groups)
     if kernel.shape[-1] == groups > 1 and kernel.shape[-2] == 1:
         return run(_Channelwise, features, kernel.reshape(-1, groups), bias, pairs)
     return run(_Convolution, features, kernel, bias, pairs, groups)
@@ -162,7 +174,7 @@ class _Channelwise(torch.autograd.Function):
 def convolve_channelwise(
     features: Tensor, kernel: Tensor, bias: Tensor | None, pairs: KernelMap
 ) -> Tensor:
-    return run(_Channelwise, _cast_for(features, kernel, kernel.shape[-1]), kernel, bias, pairs)
+    return run(_Channelwise, cast_for(features, kernel, kernel.shape[-1]), kernel, bias, pairs)
 
 
 def _keep_for_maximum(ctx: Any, features: Tensor, reduction: Reduction) -> None:

@@ -1,15 +1,15 @@
 """Instance norm, batch norm, and batch norm across processes."""
 
-from typing import Any
+from typing import Any, NamedTuple
 
 import torch
 import torch.distributed as dist
 from torch import Tensor, nn
 
 from voxen import _engine
-from voxen._core.functions import Gradients, check_floating, first_order, run
+from voxen._core.functions import Gradients, check_floating, empty_like, first_order, run
 from voxen._core.maps import PointMap
-from voxen._core.runtime import context_for, wide_dtype
+from voxen._core.runtime import context_for, is_plain, wide_dtype
 
 SAVED_ROWS = 4  # VOXEN_BATCH_NORM_SAVED_ROWS
 
@@ -71,8 +71,8 @@ Settings = tuple[Tensor, Tensor, float, float, bool]
 def _normalize(
     features: Tensor, saved: Tensor | None, weight: Tensor, bias: Tensor, settings: Settings
 ) -> Tensor:
-    out = features.new_empty(features.shape)
-    _engine.batch_norm(context_for(features.device), out, saved, features, weight, bias, *settings)
+    out, context = empty_like(features), context_for(features.device)
+    _engine.batch_norm(context, out, saved, features, weight, bias, None, False, *settings)
     return out
 
 
@@ -80,9 +80,11 @@ def _differentiate(
     grad: Tensor, features: Tensor, saved: Tensor, batch_statistics: bool
 ) -> tuple[Tensor, Tensor, Tensor]:
     channels = features.shape[1]
-    grads = features.new_empty(features.shape), saved.new_empty(channels), saved.new_empty(channels)
+    grads = empty_like(features), saved.new_empty(channels), saved.new_empty(channels)
     context = context_for(features.device)
-    _engine.batch_norm_gradient(context, *grads, grad, features, saved, batch_statistics)
+    _engine.batch_norm_gradient(
+        context, *grads, None, grad, features, saved, None, batch_statistics
+    )
     return grads
 
 
@@ -107,40 +109,48 @@ class _BatchNorm(torch.autograd.Function):
         return *_differentiate(grad, features, saved, ctx.batch_statistics), None
 
 
-def _is_watched(module: nn.Module) -> bool:
-    return bool(
-        module._forward_hooks
-        or module._forward_pre_hooks
-        or module._backward_hooks
-        or module._backward_pre_hooks
-        or "forward" in module.__dict__
-    )
+class PlainNorm(NamedTuple):
+    """The parts of a BatchNorm1d that the engine can stand in for."""
+
+    weight: Tensor
+    bias: Tensor
+    settings: Settings
+    batches_tracked: Tensor
+
+    def count_batch(self) -> None:
+        if self.settings[-1]:
+            self.batches_tracked.add_(1)
 
 
-def batch_norm(features: Tensor, module: Any) -> Tensor:
-    """module(features), on the engine's kernels if it is an ordinary BatchNorm1d."""
-    if type(module) is not nn.BatchNorm1d or _is_watched(module):
-        return module(features)
-    buffers: Any = module._buffers
-    parameters, training = module._parameters, module.training
-    weight, bias = parameters.get("weight"), parameters.get("bias")
-    mean, variance = buffers["running_mean"], buffers["running_var"]
-    _check_channels(features, module.num_features)
+def plain_norm(module: Any, rows: int, like: Tensor) -> PlainNorm | None:
+    """None unless the module is ordinary, and suits so many rows of the type of `like`."""
+    if not is_plain(module, nn.BatchNorm1d):
+        return None
+    parameters, buffers, training = module._parameters, module._buffers, module.training
+    weight, bias, mean = parameters.get("weight"), parameters.get("bias"), buffers["running_mean"]
     if (
         weight is None
         or bias is None
         or mean is None
         or module.momentum is None
         or not module.track_running_stats
-        or not features.is_floating_point()
-        or weight.dtype is not wide_dtype(features)
-        or (training and features.shape[0] == 1)
+        or weight.dtype is not wide_dtype(like)
+        or (training and rows == 1)
     ):
+        return None
+    settings = mean, buffers["running_var"], module.eps, module.momentum, training
+    return PlainNorm(weight, bias, settings, buffers["num_batches_tracked"])
+
+
+def batch_norm(features: Tensor, module: Any) -> Tensor:
+    """module(features), on the engine's kernels if it is an ordinary BatchNorm1d."""
+    norm = plain_norm(module, features.shape[0], features)
+    if norm is None:
         return module(features)
-    settings = mean, variance, module.eps, module.momentum, training
-    out = run(_BatchNorm, features, weight, bias, settings)
-    if training:
-        buffers["num_batches_tracked"].add_(1)
+    check_floating(features)
+    _check_channels(features, module.num_features)
+    out = run(_BatchNorm, features, norm.weight, norm.bias, norm.settings)
+    norm.count_batch()
     return out
 
 
@@ -150,7 +160,9 @@ def _joint_statistics(features: Tensor, group: Any) -> tuple[Tensor, Tensor, Ten
     own = features.new_zeros((3, channels), dtype=wide_dtype(features))
     unused, mean, variance = own
     context = context_for(features.device)
-    _engine.batch_norm(context, None, None, features, unused, unused, mean, variance, 1, 1, True)
+    _engine.batch_norm(
+        context, None, None, features, unused, unused, None, False, mean, variance, 1, 1, True
+    )
     own = own.double()
     own[0] = rows
     own[2] *= max(rows - 1, 0)

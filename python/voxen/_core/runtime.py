@@ -18,6 +18,11 @@ CPU = torch.device("cpu")
 # In the order of voxen_dtype.
 _DTYPES = (torch.float32, torch.float16, torch.bfloat16, torch.float64, torch.int32)
 
+_GLOBAL_HOOKS = [
+    getattr(torch.nn.modules.module, f"_global_{kind}_hooks")
+    for kind in ("forward", "forward_pre", "backward", "backward_pre")
+]
+
 _contexts: dict[torch.device, object] = {}
 
 
@@ -76,6 +81,18 @@ autocast_dtype = (
 def wide_dtype(features: Tensor) -> torch.dtype:
     """The type in which sums over these features run."""
     return torch.float64 if features.dtype is torch.float64 else torch.float32
+
+
+def is_plain(module: Any, kind: type) -> bool:
+    """Whether calling the module would run that class's forward() and nothing else."""
+    return type(module) is kind and not (
+        module._forward_hooks
+        or module._forward_pre_hooks
+        or module._backward_hooks
+        or module._backward_pre_hooks
+        or "forward" in module.__dict__
+        or any(_GLOBAL_HOOKS)
+    )
 
 
 def _compile_flag() -> Callable[[], bool]:

@@ -2,6 +2,8 @@
 
 from torch import nn
 
+from voxen._core.runtime import is_plain
+from voxen.minkowski.chain import chain
 from voxen.minkowski.common import PerAxis
 from voxen.minkowski.convolution import MinkowskiConvolution
 from voxen.minkowski.normalization import MinkowskiBatchNorm
@@ -11,15 +13,14 @@ from voxen.minkowski.sparse_tensor import SparseTensor
 
 class _Residual(nn.Module):
     downsample: nn.Module | None
-    relu: nn.Module
 
-    def _branch(self, x: SparseTensor) -> SparseTensor:
-        raise NotImplementedError
-
-    def forward(self, x: SparseTensor) -> SparseTensor:
-        out = self._branch(x)
-        out += x if self.downsample is None else self.downsample(x)
-        return self.relu(out)
+    def _shortcut(self, x: SparseTensor) -> SparseTensor:
+        layers = self.downsample
+        if layers is None:
+            return x
+        if is_plain(layers, nn.Sequential) and len(layers._modules) == 2:
+            return chain(x, *layers._modules.values())
+        return layers(x)
 
 
 class BasicBlock(_Residual):
@@ -45,9 +46,10 @@ class BasicBlock(_Residual):
         self.relu = MinkowskiReLU(inplace=True)
         self.downsample = downsample
 
-    def _branch(self, x: SparseTensor) -> SparseTensor:
-        x = self.relu(self.norm1(self.conv1(x)))
-        return self.norm2(self.conv2(x))
+    def forward(self, x: SparseTensor) -> SparseTensor:
+        relu = self.relu
+        out = chain(x, self.conv1, self.norm1, relu)
+        return chain(out, self.conv2, self.norm2, relu, self._shortcut(x))
 
 
 class Bottleneck(_Residual):
@@ -73,7 +75,8 @@ class Bottleneck(_Residual):
         self.relu = MinkowskiReLU(inplace=True)
         self.downsample = downsample
 
-    def _branch(self, x: SparseTensor) -> SparseTensor:
-        x = self.relu(self.norm1(self.conv1(x)))
-        x = self.relu(self.norm2(self.conv2(x)))
-        return self.norm3(self.conv3(x))
+    def forward(self, x: SparseTensor) -> SparseTensor:
+        relu = self.relu
+        out = chain(x, self.conv1, self.norm1, relu)
+        out = chain(out, self.conv2, self.norm2, relu)
+        return chain(out, self.conv3, self.norm3, relu, self._shortcut(x))

@@ -3,6 +3,7 @@
 from torch import nn
 
 from voxen.minkowski.broadcast import MinkowskiBroadcastMultiplication
+from voxen.minkowski.chain import chain
 from voxen.minkowski.common import PerAxis
 from voxen.minkowski.modules.resnet_block import BasicBlock, Bottleneck
 from voxen.minkowski.pointwise import MinkowskiLinear, MinkowskiReLU, MinkowskiSigmoid
@@ -42,8 +43,9 @@ class SEBasicBlock(BasicBlock):
         super().__init__(inplanes, planes, stride, dilation, downsample, dimension=D)
         self.se = SELayer(planes, reduction, D)
 
-    def _branch(self, x: SparseTensor) -> SparseTensor:
-        return self.se(super()._branch(x))
+    def forward(self, x: SparseTensor) -> SparseTensor:
+        out = chain(x, self.conv1, self.norm1, self.relu)
+        return self.relu(self.se(chain(out, self.conv2, self.norm2)) + self._shortcut(x))
 
 
 class SEBottleneck(Bottleneck):
@@ -60,5 +62,7 @@ class SEBottleneck(Bottleneck):
         super().__init__(inplanes, planes, stride, dilation, downsample, dimension=D)
         self.se = SELayer(planes * self.expansion, reduction, D)
 
-    def _branch(self, x: SparseTensor) -> SparseTensor:
-        return self.se(super()._branch(x))
+    def forward(self, x: SparseTensor) -> SparseTensor:
+        out = chain(x, self.conv1, self.norm1, self.relu)
+        out = chain(out, self.conv2, self.norm2, self.relu)
+        return self.relu(self.se(chain(out, self.conv3, self.norm3)) + self._shortcut(x))
