@@ -35,7 +35,8 @@ static cli_status parse(bench_request *request, voxen_dtype *dtype, int argc, ch
         {"--data", "DIR", "the folder of real scans (default: simulate some)",
          .text = &request->folder},
         {"--only", "PART", "layers, maps, operators, network or stream", .text = &request->part},
-        {"--workload", "NAME", "kitti, street or room4, with --data", .text = &request->workload},
+        {"--workload", "NAME", "kitti, street, room4 or kitti10, with --data",
+         .text = &request->workload},
         {"--dtype", "TYPE", "f16, bf16 or f32 (default: f16 on a GPU, else f32)",
          .text = &request->dtype},
         {"--routes", "LIST", "force kernel routes, such as gather-mma,pair-mma",
@@ -88,7 +89,7 @@ static cli_status set_up(bench *run, const bench_request *request)
     if (voxen_context_create(&run->host, &host, &error) != VOXEN_OK)
         return cli_fail("%s", error.message);
     CLI_TRY(force_routes(run->ctx, request->routes));
-    CLI_TRY(bench_load(run, request->folder));
+    CLI_TRY(bench_load(run, request->folder, request->workload));
     if (voxen_context_backend(run->ctx) == VOXEN_BACKEND_CUDA) {
         run->dtype = request->dtype ? run->dtype : VOXEN_F16;
         run->flop_rate = gpu_flop_rate;

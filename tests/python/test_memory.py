@@ -13,7 +13,7 @@ LIBC = ctypes.CDLL(None)
 
 
 class HeapFacts(ctypes.Structure):
-    _fields_ = [(f"field{index}", ctypes.c_size_t) for index in range(10)]
+    _fields_ = tuple((f"field{index}", ctypes.c_size_t) for index in range(10))
 
 
 def bytes_in_use(device):

@@ -1,4 +1,4 @@
-"""Tensors, fields and managers, where the recorded cases say nothing or MinkowskiEngine is wrong."""
+"""Tensors, fields and managers, where no case was recorded or MinkowskiEngine is wrong."""
 
 import MinkowskiEngine as ME
 import numpy as np

@@ -7,7 +7,7 @@
 #include "voxen/testing.h"
 
 enum { SPACE_DIMS = 3, COORDINATE_WIDTH = 1 + SPACE_DIMS, CUBE_VOLUME = 27 };
-enum { MAX_WORKLOADS = 3, MAX_STREAM_SCANS = 16, MAX_OWNED = 64 };
+enum { MAX_WORKLOADS = 4, MAX_STREAM_SCANS = 16, MAX_OWNED = 64 };
 
 /* Distinct voxels in order of first appearance, in host memory. */
 typedef struct workload {
@@ -29,7 +29,7 @@ typedef struct bench {
 } bench;
 
 /* workloads.c. Without a folder, the scans are simulated. */
-cli_status bench_load(bench *run, const char *folder);
+cli_status bench_load(bench *run, const char *folder, const char *chosen);
 void bench_unload(bench *run);
 
 /* support.c */

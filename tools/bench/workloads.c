@@ -11,6 +11,7 @@
 #include "../simulator/street.h"
 
 enum { SIMULATED_SCANS = 5, SIMULATED_COLUMNS = 2048, NPY_PREAMBLE = 10 };
+enum { USUAL_WORKLOADS = 3 }; /* The others are timed only when they are named. */
 
 static const double street_voxel = 0.05;
 
@@ -26,6 +27,7 @@ static const scan_file scan_files[MAX_WORKLOADS] = {
     {"kitti", "kitti_000000.bin", 4, 0.05, 1},
     {"street", "street.npy", 3, 0.1, 1},
     {"room4", "scannet.bin", 6, 0.05, 4},
+    {"kitti10", "kitti_000000.bin", 4, 0.05, 10},
 };
 
 static cli_status keep_voxels(voxen_context *host, workload *load, voxen_map *map,
@@ -173,12 +175,13 @@ static cli_status simulate(bench *run)
     return CLI_OK;
 }
 
-cli_status bench_load(bench *run, const char *folder)
+cli_status bench_load(bench *run, const char *folder, const char *chosen)
 {
     if (!folder)
         return simulate(run);
     for (int i = 0; i < MAX_WORKLOADS; i++)
-        CLI_TRY(load_file(run, folder, &scan_files[i]));
+        if (i < USUAL_WORKLOADS || (chosen && strcmp(chosen, scan_files[i].workload) == 0))
+            CLI_TRY(load_file(run, folder, &scan_files[i]));
     if (run->workload_count == 0)
         return cli_fail("%s holds none of the benchmark's scans; leave out --data to use simulated "
                         "ones",

@@ -1,5 +1,7 @@
 """Residual blocks."""
 
+from typing import Any
+
 from torch import nn
 
 from voxen._core.runtime import is_plain
@@ -12,7 +14,7 @@ from voxen.minkowski.sparse_tensor import SparseTensor
 
 
 class _Residual(nn.Module):
-    downsample: nn.Module | None
+    downsample: Any
 
     def _shortcut(self, x: SparseTensor) -> SparseTensor:
         layers = self.downsample
