@@ -2,6 +2,7 @@ test_sources = files(
   'engine/layer.c',
   'engine/model.c',
   'engine/test_bad_input.c',
+  'engine/test_batch_norm.c',
   'engine/test_context.c',
   'engine/test_conv.c',
   'engine/test_conv_shapes.c',

@@ -18,6 +18,8 @@ constexpr bool IN_SM80_CODE = false;
 
 namespace voxen {
 
+constexpr int SMALLEST_SHARED_BYTES = 99 * 1024; /* Per block, on sm_86, sm_89 and sm_120. */
+
 /* Starts copying a chunk to shared memory, or zeros if it is not `present`. */
 __device__ inline void copy_chunk(uint32_t to, const void *from, bool present = true)
 {

@@ -3,7 +3,6 @@
 
 #include "core/matrix.h"
 
-#include <stdlib.h>
 enum { DEFAULT_SHARED_BYTES = 48 * 1024 };
 enum { EARLY_LAUNCH_ARCHITECTURE = 90 }; /* See await_earlier_kernels(). */
 
@@ -62,8 +61,7 @@ voxen_status voxen_cuda_launch(voxen_context *ctx, const char *action, const voi
                                        voxen_cuda_stream(ctx),
                                        &early,
                                        .numAttrs = voxen_cuda(ctx)->code.architecture >=
-                                                       EARLY_LAUNCH_ARCHITECTURE &&
-                                                   !getenv("NOPDL")};
+                                                   EARLY_LAUNCH_ARCHITECTURE};
     return voxen_cuda_check(ctx, cudaLaunchKernelExC(&launch, kernel, arguments), action);
 }
 

@@ -102,27 +102,15 @@ static voxen_gather_tiling choose_tiling(const voxen_context *ctx, const voxen_g
     return (voxen_gather_tiling){tiles > 2 * multiprocessors ? 2 : 1, columns, depth, 1};
 }
 
-#include <stdlib.h>
+/* Wide tiles split each row less often, but too few of them leave multiprocessors idle. */
 static voxen_gather_tiling choose_split_tiling(const voxen_context *ctx,
                                                const voxen_gather_job *job)
 {
     int32_t columns = tile_columns(job->layout.columns);
     const int64_t tiles = job->table.strips / 2 * voxen_ceil_div(job->layout.columns, columns);
-    if (columns == MAX_TILE_COLUMNS && 10 * tiles < atoi(getenv("SPLIT") ? getenv("SPLIT") : "15") *
-                                                        (int64_t)voxen_cuda(ctx)->multiprocessors)
+    if (columns == MAX_TILE_COLUMNS && 2 * tiles < 3 * (int64_t)voxen_cuda(ctx)->multiprocessors)
         columns /= 2;
     return (voxen_gather_tiling){2, columns, VOXEN_WIDE_PANEL, 1};
-}
-
-static voxen_gather_tiling choose_mma_tiling(const voxen_context *ctx, const voxen_gather_job *job)
-{
-    int32_t columns = tile_columns(job->layout.columns);
-    const int64_t tiles = job->table.strips * voxen_ceil_div(job->layout.columns, columns);
-    int mode = atoi(getenv("MMA") ? getenv("MMA") : "0");
-    const bool is_few = tiles < (mode >> 2) * (int64_t)voxen_cuda(ctx)->multiprocessors;
-    if (is_few && columns == MAX_TILE_COLUMNS && (mode & 1))
-        columns /= 2;
-    return (voxen_gather_tiling){.strips = is_few && (mode & 2) ? 1 : 2, .columns = columns};
 }
 
 static voxen_status run_kernel(voxen_context *ctx, voxen_route route, const voxen_gather_job *job)
@@ -135,10 +123,8 @@ static voxen_status run_kernel(voxen_context *ctx, voxen_route route, const voxe
         return job->dtype == VOXEN_F32 ? voxen_gather_split(ctx, job, &tiling)
                                        : voxen_gather_wgmma(ctx, job, &tiling);
     }
-    case VOXEN_ROUTE_GATHER_MMA: {
-        const voxen_gather_tiling tiling = choose_mma_tiling(ctx, job);
-        return voxen_gather_mma(ctx, job, &tiling);
-    }
+    case VOXEN_ROUTE_GATHER_MMA:
+        return voxen_gather_mma(ctx, job, tile_columns(job->layout.columns));
     case VOXEN_ROUTE_GATHER_REGISTER:
         return voxen_gather_register(ctx, job);
     default:

@@ -54,10 +54,10 @@ typedef struct voxen_gather_job {
     bool in_vectors; /* Whether all of this paragraph can be accessed 16 bytes at a time. */
 } voxen_gather_job;
 
-/* A kernel's tile. The last two fields describe the ring of the wgmma kernels. */
+/* The tile of the wgmma kernel, and its ring in shared memory. */
 typedef struct voxen_gather_tiling {
     int32_t strips;  /* 1 or 2. */
-    int32_t columns; /* 32, 64, 96 or 128. */
+    int32_t columns; /* 64, 96 or 128; for f32 also 32. */
     int32_t
         depth; /* Channels per step: 32 to 128, in whole panels, and a divisor of the offset's. */
     int32_t blocks_per_multiprocessor; /* The ring gets as many stages as then fit. */
@@ -70,8 +70,7 @@ voxen_status voxen_gather_wgmma(voxen_context *ctx, const voxen_gather_job *job,
                                 const voxen_gather_tiling *tiling);
 voxen_status voxen_gather_split(voxen_context *ctx, const voxen_gather_job *job,
                                 const voxen_gather_tiling *tiling);
-voxen_status voxen_gather_mma(voxen_context *ctx, const voxen_gather_job *job,
-                              const voxen_gather_tiling *tiling);
+voxen_status voxen_gather_mma(voxen_context *ctx, const voxen_gather_job *job, int32_t columns);
 voxen_status voxen_gather_register(voxen_context *ctx, const voxen_gather_job *job);
 voxen_status voxen_gather_plain(voxen_context *ctx, const voxen_gather_job *job);
 

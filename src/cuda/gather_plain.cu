@@ -50,7 +50,7 @@ __global__ void __launch_bounds__(BLOCK)
     const voxen_tile tile = tile_at<1>(job.table, blockIdx.x / column_blocks);
     const int first_col = blockIdx.x % column_blocks * PLAIN_SIDE;
     PlainSums<Wide<T>> sums;
-    OffsetWalk<1> offsets(job.table, tile, 0);
+    OffsetWalk offsets(job.table, tile);
     for (int offset = offsets.next(); offset >= 0; offset = offsets.next())
         add_offset<T>(sums, job, tile.first_strip, offset, first_col);
 #pragma unroll

@@ -49,51 +49,29 @@ __device__ inline int32_t source_row(const voxen_table_view &table, int strip, i
                          : own_row(table, strip, place);
 }
 
-/* Yields the offsets of a tile in ascending order, and then -1. */
-template <int HEIGHT>
+/* Yields the offsets in a single strip's mask, in ascending order, and then -1. */
 class OffsetWalk {
 public:
-    __device__ OffsetWalk(const voxen_table_view &table, const voxen_tile &tile, int strip_in_tile)
-        : table_(table), tile_(tile), strip_in_tile_(strip_in_tile)
+    __device__ OffsetWalk(const voxen_table_view &table, const voxen_tile &tile)
+        : table_(table), strip_(tile.first_strip), left_(tile.masks[0])
     {
-        read_word();
-    }
-
-    /* `is_own` says whether the strip given above has the offset. */
-    __device__ int next(bool &is_own)
-    {
-        is_own = false;
-        while (left_ == 0) {
-            if (word_ + 1 == table_.words)
-                return -1;
-            word_++;
-            read_word();
-        }
-        const int bit = pop_lowest(left_);
-        is_own = own_ >> bit & 1;
-        return word_ * VOXEN_MASK_BITS + bit;
     }
 
     __device__ int next()
     {
-        bool is_own;
-        return next(is_own);
+        while (left_ == 0) {
+            if (word_ + 1 == table_.words)
+                return -1;
+            left_ = table_.strip_masks[(int64_t)strip_ * table_.words + ++word_];
+        }
+        return word_ * VOXEN_MASK_BITS + pop_lowest(left_);
     }
 
 private:
-    __device__ void read_word()
-    {
-        const uint32_t first = mask_word(table_, tile_, 0, word_);
-        const uint32_t last = mask_word(table_, tile_, HEIGHT - 1, word_);
-        left_ = first | last;
-        own_ = strip_in_tile_ == 0 ? first : last;
-    }
-
     const voxen_table_view &table_;
-    const voxen_tile tile_;
-    const int strip_in_tile_;
+    int strip_;
     int word_ = 0;
-    uint32_t left_, own_;
+    uint32_t left_;
 };
 
 /* These two go by the caller's rows. */

@@ -136,6 +136,15 @@ def report_layer(title: str, coordinates: Tensor, channels: int, dtype: torch.dt
     print(f"{title}, {channels} channels, us on the GPU: {', '.join(times)}", flush=True)
 
 
+def report_table(title: str, coordinates: Tensor) -> None:
+    """The kernels that hash distinct coordinates, find their neighbours and sort the rows."""
+    conv = ME.MinkowskiConvolution(1, 1, 3, dimension=3).cuda()
+    features = workloads.random_features(coordinates, 1)
+    kernels = gpu_us(lambda: conv(ME.SparseTensor(features, coordinates)), 8)
+    time = sum(time for name, time in kernels.items() if "voxen_table_batch" in name)
+    print(f"{title}, 3x3x3 table, us on the GPU: voxen {time:.0f}")
+
+
 def main() -> None:
     parts = ["network", "beyond", "layers"]
     parser = argparse.ArgumentParser(description="Times Voxen in PyTorch, beside other engines.")
@@ -164,6 +173,7 @@ def main() -> None:
         (workloads.kitti, workloads.street, workloads.room4) if "layers" in options.only else ()
     ):
         coordinates = load(options.data).cuda()
+        report_table(load.__name__, coordinates)
         for channels in (32, 64, 128, 256):
             report_layer(load.__name__, coordinates, channels, DTYPES[options.precision[0]])
 

@@ -83,7 +83,7 @@ def wide_dtype(features: Tensor) -> torch.dtype:
     return torch.float64 if features.dtype is torch.float64 else torch.float32
 
 
-def is_plain(module: Any, kind: type) -> bool:
+def is_plain(module: Any, kind: type[Any]) -> bool:
     """Whether calling the module would run that class's forward() and nothing else."""
     return type(module) is kind and not (
         module._forward_hooks
