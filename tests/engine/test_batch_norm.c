@@ -20,16 +20,16 @@ static voxen_batch_norm_layer example_layer(voxen_context *ctx, voxen_dtype dtyp
 
 static void check_training(voxen_context *ctx, voxen_dtype dtype)
 {
-    voxen_batch_norm_layer layer = example_layer(ctx, dtype);
-    layer.batch_statistics = true;
-    const voxen_dtype wide = layer.weight.dtype;
+    voxen_batch_norm_layer norm = example_layer(ctx, dtype);
+    norm.batch_statistics = true;
+    const voxen_dtype wide = norm.weight.dtype;
     const voxen_matrix in = test_upload(ctx, VALUES(1, 1, 1, 5, 5), dtype, TEST_MISALIGNED);
     const voxen_matrix out = test_output(ctx, 4, 1, dtype, TEST_DENSE);
     const voxen_matrix saved = test_output(ctx, VOXEN_BATCH_NORM_SAVED_ROWS, 1, wide, TEST_PADDED);
-    REQUIRE_OK(ctx, voxen_batch_norm(ctx, &out, &saved, &in, &layer));
+    REQUIRE_OK(ctx, voxen_batch_norm(ctx, &out, &saved, &in, &norm));
     EXPECT_WITHIN("out", test_download(ctx, &out), VALUES(1, 1, 0, 0, 4), tolerance);
-    EXPECT_WITHIN("mean", test_download(ctx, &layer.running_mean), VALUES(1, 2), tolerance);
-    EXPECT_WITHIN("variance", test_download(ctx, &layer.running_var), VALUES(1, 32.0 / 3),
+    EXPECT_WITHIN("mean", test_download(ctx, &norm.running_mean), VALUES(1, 2), tolerance);
+    EXPECT_WITHIN("variance", test_download(ctx, &norm.running_var), VALUES(1, 32.0 / 3),
                   tolerance);
 
     const voxen_matrix grad_out = test_upload(ctx, VALUES(1, 2, 7, 7, 6), dtype, TEST_DENSE);
@@ -49,17 +49,17 @@ static void check_training(voxen_context *ctx, voxen_dtype dtype)
 
 static void check_after_convolution(voxen_context *ctx, voxen_dtype dtype)
 {
-    voxen_batch_norm_layer layer = example_layer(ctx, dtype);
+    voxen_batch_norm_layer norm = example_layer(ctx, dtype);
     voxen_map *line = test_map(ctx, VALUES(2, 0, 0, 0, 1, 0, 2, 0, 3));
     voxen_kernel_map *kernel_map = test_kernel_map(ctx, line, NULL, voxen_window_cube(2, 1));
     const voxen_matrix kernel = test_upload(ctx, VALUES(1, 1, 2), dtype, TEST_DENSE);
     const voxen_weights weights = voxen_weights_from_matrix(&kernel, 2);
     const voxen_matrix in = test_upload(ctx, VALUES(1, 1, 1, -1, 3), dtype, TEST_DENSE);
     const voxen_matrix out = test_output(ctx, 4, 1, dtype, TEST_DENSE);
-    REQUIRE_OK(ctx, voxen_conv_batch_norm(ctx, kernel_map, &out, &in, &weights, &layer));
+    REQUIRE_OK(ctx, voxen_conv_batch_norm(ctx, kernel_map, &out, &in, &weights, &norm));
     EXPECT_WITHIN("out", test_download(ctx, &out), VALUES(1, 4, 0, 0, 3), tolerance);
-    layer.batch_statistics = true;
-    EXPECT_ERROR(ctx, voxen_conv_batch_norm(ctx, kernel_map, &out, &in, &weights, &layer),
+    norm.batch_statistics = true;
+    EXPECT_ERROR(ctx, voxen_conv_batch_norm(ctx, kernel_map, &out, &in, &weights, &norm),
                  VOXEN_ERR_ARGUMENT, "batch statistics");
 }
 
