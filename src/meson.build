@@ -12,6 +12,8 @@ subdir('cpu')
 subdir('cuda')
 subdir('net')
 
+engine_args += '-DVOXEN_BUILD="@0@"'.format(cuda_summary)
+
 voxen_lib = library(
   'voxen',
   engine_sources,

@@ -1,3 +1,5 @@
+subdir('standins')
+
 test_sources = files(
   'engine/layer.c',
   'engine/model.c',
@@ -10,6 +12,7 @@ test_sources = files(
   'engine/test_cpu_rows.c',
   'engine/test_insert.c',
   'engine/test_kernel_map.c',
+  'engine/test_limits.c',
   'engine/test_maps.c',
   'engine/test_quantize.c',
   'engine/test_reports.c',
@@ -30,8 +33,10 @@ test_sources = files(
   'harness/matrix.c',
   'harness/routes.c',
   'harness/self_test.c',
+  'io/command.c',
   'io/test_clouds.c',
   'io/test_command.c',
+  'io/test_failures.c',
   'io/test_models.c',
   'net/graphs.c',
   'net/interpreter.c',
@@ -48,7 +53,7 @@ test_program = executable(
   c_args: '-DTEST_DEFAULT_SHARED="@0@"'.format(meson.project_source_root() / '..' / 'shared'),
   dependencies: [voxen_io_dep, criterion_dep, jansson_dep, math_dep, threads_dep, cc.find_library('dl')],
 )
-test('criterion', test_program, depends: [voxen_command, example_programs], is_parallel: false, timeout: 3600)
+test('criterion', test_program, depends: [voxen_command, example_programs, standins], is_parallel: false, timeout: 3600)
 
 # A sanitized library needs more than the C runtime, and cannot be linked by a plain program.
 if get_option('b_sanitize') == 'none' and get_option('default_library') != 'static'

@@ -9,6 +9,7 @@ cli_status command_train(int argc, char **argv);
 cli_status command_segment(int argc, char **argv);
 cli_status command_eval(int argc, char **argv);
 cli_status command_info(int argc, char **argv);
+cli_status command_doctor(int argc, char **argv);
 cli_status command_fuzz(int argc, char **argv);
 cli_status command_bench(int argc, char **argv);
 

@@ -22,7 +22,7 @@ typedef struct campaign {
     fuzz_op op;
     const char *replay, *scan_path, *failure_path;
     cli_device device;
-    bool json;
+    bool json, faults;
     voxen_matrix scan;
     atomic_int_fast64_t next_case;
     atomic_bool stopped;
@@ -70,7 +70,10 @@ static cli_status parse(campaign *plan, int argc, char **argv)
          .number = &plan->seconds, .min = 0.001, .max = 1e9},
         {"--cases", "N", "stop after this many", .integer = &plan->cases, .min = 1, .max = 1e15},
         {"--op", "NAME", "only this operator", .text = &op},
-        {"--replay", "CASE", "run one saved case: its file, or its text", .text = &plan->replay},
+        {"--replay", "CASE", "run a case's text, or a file with one case a line",
+         .text = &plan->replay},
+        {"--faults", NULL, "fail every allocation once, in all cases and not just a few",
+         .flag = &plan->faults},
         {"--data", "FILE", "a real cloud to take coordinates from as well",
          .text = &plan->scan_path},
         {"--jobs", "N", "cases at a time (default: 1)", .integer = &plan->jobs, .min = 1,
@@ -125,6 +128,7 @@ static void *work(void *argument)
             break;
         random_source random = random_start((uint64_t)plan->seed, (uint64_t)number);
         fuzz_case item = fuzz_draw(&random, plan->op, self->court.device.usable, self->court.scan);
+        item.faults |= plan->faults;
         fuzz_format(current_case, &item);
         if (judge_passes(&self->court, &item))
             continue;
@@ -184,15 +188,18 @@ static cli_status report_coverage(const campaign *plan, const worker *workers)
 {
     const coverage all = add_up(workers, plan->jobs);
     json_t *ops = json_object(), *routes = json_object();
+    json_int_t refusals = 0;
+    for (int64_t i = 0; i < plan->jobs; i++)
+        refusals += workers[i].court.device.refusals;
     for (int op = OP_NONE + 1; op < OP_COUNT; op++)
         json_object_set_new(ops, fuzz_op_names[op], json_integer(all.ops[op]));
     for (int route = 0; route < VOXEN_ROUTE_COUNT; route++)
         if (workers->court.device.usable[route])
             json_object_set_new(routes, voxen_route_name(route), json_integer(all.routes[route]));
-    json_t *report =
-        json_pack("{sI sI sI sI so so}", "cases", (json_int_t)all.cases, "refused",
-                  (json_int_t)all.refused, "large", (json_int_t)all.large, "independent_checks",
-                  (json_int_t)all.independent_checks, "operators", ops, "routes", routes);
+    json_t *report = json_pack(
+        "{sI sI sI sI sI so so}", "failed_allocations", refusals, "cases", (json_int_t)all.cases,
+        "refused", (json_int_t)all.refused, "large", (json_int_t)all.large, "independent_checks",
+        (json_int_t)all.independent_checks, "operators", ops, "routes", routes);
     if (plan->json || !report)
         return cli_print_json(report);
 
@@ -206,26 +213,35 @@ static cli_status report_coverage(const campaign *plan, const worker *workers)
         printf("%-18s %10lld\n", name, json_integer_value(runs));
     printf("\n%" PRId64 " cases passed in %.0f s. %" PRId64 " were large, and %" PRId64
            " were refused alike by both sides.\nThe reference passed %" PRId64
-           " independent checks.\n",
-           all.cases, cli_seconds() - plan->started, all.large, all.refused,
-           all.independent_checks);
+           " independent checks, and %lld allocations were made to fail.\n",
+           all.cases, cli_seconds() - plan->started, all.large, all.refused, all.independent_checks,
+           refusals);
     json_decref(report);
     return CLI_OK;
+}
+
+static cli_status replay_case(worker *self, const char *text)
+{
+    fuzz_case item;
+    CLI_TRY(fuzz_parse(&item, text));
+    fuzz_format(current_case, &item);
+    return judge_passes(&self->court, &item)
+               ? CLI_OK
+               : cli_fail("%s\n  %s", self->court.reason, current_case);
 }
 
 static cli_status replay(const campaign *plan, worker *self)
 {
     FILE *file = fopen(plan->replay, "r");
-    if (file) {
-        current_case[fread(current_case, 1, sizeof current_case - 1, file)] = '\0';
+    cli_status status = file ? CLI_OK : replay_case(self, plan->replay);
+    for (char line[CASE_TEXT_SIZE]; file && status == CLI_OK && fgets(line, sizeof line, file);)
+        if (line[strspn(line, " \r\n")])
+            status = replay_case(self, line);
+    if (file)
         fclose(file);
-    }
-    fuzz_case item;
-    CLI_TRY(fuzz_parse(&item, file ? current_case : plan->replay));
-    fuzz_format(current_case, &item);
-    if (!judge_passes(&self->court, &item))
-        return cli_fail("%s", self->court.reason);
-    return report_coverage(plan, self);
+    CLI_TRY(status);
+    return self->court.covered.cases ? report_coverage(plan, self)
+                                     : cli_fail("%s holds no case", plan->replay);
 }
 
 static cli_status open_worker(worker *self, campaign *plan, bool first)

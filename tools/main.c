@@ -17,6 +17,7 @@ static const subcommand subcommands[] = {
     {"segment", command_segment, "label every point of a cloud"},
     {"eval", command_eval, "score a model on labelled clouds"},
     {"info", command_info, "describe a cloud"},
+    {"doctor", command_doctor, "check this machine and build"},
     {"fuzz", command_fuzz, "compare a back end with the reference"},
     {"bench", command_bench, "time layers, maps and a network"},
     {NULL, NULL, NULL},

@@ -9,6 +9,8 @@ command_sources = files(
   'bench/workloads.c',
   'cli.c',
   'demo.c',
+  'doctor.c',
+  'doctor/self_test.c',
   'eval.c',
   'fuzz.c',
   'fuzz/case.c',

@@ -68,6 +68,9 @@ typedef struct voxen_matrix {
 /** The library's version, as "major.minor.patch". */
 VOXEN_API const char *voxen_version(void);
 
+/** One line for people: the CUDA toolkit and the GPU architectures of this build. */
+VOXEN_API const char *voxen_build_description(void);
+
 /** A few fixed words for a status. The context's or the voxen_error's message says more. */
 VOXEN_API const char *voxen_status_name(voxen_status status);
 

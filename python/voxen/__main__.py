@@ -14,6 +14,10 @@ def main() -> None:
             "libjansson-dev, libpng-dev and libstb-dev (those are Debian's names), and then "
             "Voxen again, with pip's --force-reinstall --no-deps --no-cache-dir."
         )
+    if sys.argv[1:2] == ["doctor"]:
+        from voxen import _doctor
+
+        sys.exit(_doctor.main(program, sys.argv[2:]))
     # Python ignores these two, which the program would inherit.
     signal.signal(signal.SIGPIPE, signal.SIG_DFL)
     signal.signal(signal.SIGXFSZ, signal.SIG_DFL)

@@ -13,21 +13,25 @@ from pathlib import Path
 from types import ModuleType
 
 
-def _real_spec(name: str, alias_file: str) -> ModuleSpec | None:
-    own_folder = Path(alias_file).parents[1].name
-    others = [entry for entry in sys.path if Path(entry).parts[-2:] != ("voxen", own_folder)]
+def _is_alias(path: str) -> bool:
+    return "voxen/_aliases" in Path(path).as_posix()
+
+
+def real_spec(name: str) -> ModuleSpec | None:
+    """The package of that name that is not one of ours."""
+    others = [entry for entry in sys.path if not _is_alias(entry)]
     for finder in sys.meta_path:
         path = others if finder is importlib.machinery.PathFinder else None
         spec = finder.find_spec(name, path) if hasattr(finder, "find_spec") else None
         # A bare folder of that name, such as a checkout, has no origin and is no installation.
-        if spec is not None and spec.origin is not None and spec.origin != alias_file:
+        if spec is not None and spec.origin is not None and not _is_alias(spec.origin):
             return spec
     return None
 
 
-def give_way(name: str, alias_file: str) -> bool:
+def give_way(name: str) -> bool:
     """Imports the real package in place of the alias, if one lies further down the path."""
-    spec = _real_spec(name, alias_file)
+    spec = real_spec(name)
     if spec is None or spec.loader is None:
         return False
     module = sys.modules[name] = importlib.util.module_from_spec(spec)

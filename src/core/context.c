@@ -5,6 +5,7 @@
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
+#include <sys/sysinfo.h>
 
 enum { MAX_THREADS = 4096 };
 
@@ -31,6 +32,10 @@ static voxen_status open_host(voxen_context *ctx, voxen_backend backend, int32_t
     ctx->backend = backend;
     ctx->device = (voxen_device){VOXEN_DEVICE_CPU, 0};
     ctx->stream = NULL;
+    struct sysinfo machine;
+    ctx->memory_bytes = sysinfo(&machine) == 0
+                            ? (machine.totalram + machine.totalswap) * machine.mem_unit
+                            : SIZE_MAX;
     return backend == VOXEN_BACKEND_CPU ? voxen_cpu_open(ctx, threads) : voxen_ref_open(ctx);
 }
 

@@ -23,6 +23,7 @@ struct voxen_context {
     voxen_device device;
     void *stream;
     voxen_allocator allocator; /* All zeros for the back end's default. */
+    size_t memory_bytes;       /* All that the device has. */
     int64_t references;        /* Atomic, as are the byte counts in `counters`. */
 
     char *workspace;

@@ -21,7 +21,7 @@ voxen_status voxen_buffer_allocate(voxen_context *ctx, voxen_buffer *buffer, siz
         return VOXEN_OK;
     const voxen_allocator *allocator = &ctx->allocator;
     void *data = NULL;
-    if (bytes <= MAX_BYTES) {
+    if (bytes <= MAX_BYTES && bytes <= ctx->memory_bytes) {
         ctx->counters.allocations++;
         data = allocator->allocate ? allocator->allocate(allocator->user, bytes, ctx->stream)
                                    : ctx->primitives->runtime->allocate(ctx, bytes, ctx->stream);

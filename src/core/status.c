@@ -1,6 +1,11 @@
 /* Names for the values of the public enums, and the version. */
 #include "voxen/base.h"
 
+const char *voxen_build_description(void)
+{
+    return VOXEN_BUILD;
+}
+
 const char *voxen_version(void)
 {
     return VOXEN_VERSION;

@@ -66,13 +66,19 @@ __device__ inline uint32_t home_slot(uint64_t hash, uint32_t slots)
 }
 
 template <int WIDTH>
-__device__ uint32_t home_slot(const Coord<WIDTH> &coord, uint32_t slots)
+__device__ uint64_t hash_of(const Coord<WIDTH> &coord)
 {
     uint64_t hash = 0;
 #pragma unroll
     for (int i = 0; i < WIDTH; i += 2)
         hash = scramble(hash ^ ((uint64_t)(uint32_t)coord.at[i] << 32 | (uint32_t)coord.at[i + 1]));
-    return home_slot(hash, slots);
+    return hash;
+}
+
+template <int WIDTH>
+__device__ uint32_t home_slot(const Coord<WIDTH> &coord, uint32_t slots)
+{
+    return home_slot(hash_of(coord), slots);
 }
 
 __device__ inline uint32_t next_slot(uint32_t slot, uint32_t slots)
@@ -80,16 +86,24 @@ __device__ inline uint32_t next_slot(uint32_t slot, uint32_t slots)
     return slot + 1 == slots ? 0 : slot + 1;
 }
 
-/* The general hash table holds row numbers only; their coordinates are the keys. */
+/* The general hash table holds row numbers, whose coordinates are the keys. The bits above a number
+ * repeat part of its hash, so that most misses read no coordinates. */
+__device__ inline uint32_t hash_bits(int32_t rows)
+{
+    return ~(UINT32_MAX >> __clz(rows));
+}
+
 __device__ inline int32_t find_row(const uint32_t *index, const int32_t *coords, int32_t rows,
                                    int dims, const Coord<ANY_WIDTH> &wanted)
 {
-    const uint32_t slots = voxen_hash_slots(rows);
-    for (uint32_t slot = home_slot(wanted, slots);; slot = next_slot(slot, slots)) {
-        const uint32_t row = index[slot];
-        if (row == EMPTY_SLOT)
+    const uint64_t hash = hash_of(wanted);
+    const uint32_t slots = voxen_index_slots(rows), marks = hash_bits(rows);
+    for (uint32_t slot = home_slot(hash, slots);; slot = next_slot(slot, slots)) {
+        const uint32_t entry = index[slot], row = entry & ~marks;
+        if (entry == EMPTY_SLOT)
             return VOXEN_NO_ROW;
-        if (Coord<ANY_WIDTH>::load(coords, row, dims) == wanted)
+        if (((entry ^ (uint32_t)hash) & marks) == 0 &&
+            Coord<ANY_WIDTH>::load(coords, row, dims) == wanted)
             return (int32_t)row;
     }
 }

@@ -26,6 +26,7 @@ typedef struct voxen_cublas {
     FOR_EACH_FUNCTION(DECLARE)
     cublasHandle_t handle; /* Null if the library is unusable, */
     voxen_error refusal;   /* for this reason. */
+    bool has_worked;
 } voxen_cublas;
 
 static voxen_status check(voxen_context *ctx, cublasStatus_t status, const char *function)
@@ -79,6 +80,17 @@ voxen_status voxen_cublas_open(voxen_context *ctx)
     return voxen_fail(ctx, VOXEN_ERR_UNSUPPORTED, "%s", device->cublas->refusal.message);
 }
 
+bool voxen_cublas_give_up(voxen_context *ctx, voxen_status status)
+{
+    voxen_cublas *library = voxen_cuda(ctx)->cublas;
+    if (status != VOXEN_ERR_DEVICE || !library || !library->handle || library->has_worked)
+        return false;
+    library->cublasDestroy_v2(library->handle);
+    library->handle = NULL;
+    library->refusal = ctx->error;
+    return true;
+}
+
 void voxen_cublas_close(voxen_context *ctx)
 {
     voxen_cublas *library = voxen_cuda(ctx)->cublas;
@@ -108,6 +120,7 @@ voxen_status voxen_cublas_multiply(voxen_context *ctx, const voxen_matrix *sums,
                voxen_cuda_data_type(sums->dtype), sums->stride,
                sums->dtype == VOXEN_F64 ? CUBLAS_COMPUTE_64F : CUBLAS_COMPUTE_32F,
                CUBLAS_GEMM_DEFAULT);
+    voxen_cuda(ctx)->cublas->has_worked = true;
     return VOXEN_OK;
 }
 
@@ -116,6 +129,12 @@ voxen_status voxen_cublas_multiply(voxen_context *ctx, const voxen_matrix *sums,
 voxen_status voxen_cublas_open(voxen_context *ctx)
 {
     return voxen_fail(ctx, VOXEN_ERR_UNSUPPORTED, "this build's CUDA toolkit lacked cublas_api.h");
+}
+
+bool voxen_cublas_give_up(voxen_context *ctx, voxen_status status)
+{
+    (void)ctx, (void)status;
+    return false;
 }
 
 void voxen_cublas_close(voxen_context *ctx)

@@ -139,8 +139,11 @@ voxen_status voxen_cuda_gather_gemm(voxen_context *ctx, const voxen_matrix *out,
     const voxen_gemm_shape shape = {in->dtype, packed->volume,      in->rows,
                                     out->rows, packed->in_channels, packed->out_channels};
     if (packed->route == VOXEN_ROUTE_GATHER_CUBLAS ||
-        (packed->route == VOXEN_ROUTE_GATHER_PLAIN && !table && takes_cublas(ctx, &shape)))
-        return voxen_explicit_gather(ctx, out, in, table, packed, epilogue);
+        (packed->route == VOXEN_ROUTE_GATHER_PLAIN && !table && takes_cublas(ctx, &shape))) {
+        const voxen_status status = voxen_explicit_gather(ctx, out, in, table, packed, epilogue);
+        if (packed->route == VOXEN_ROUTE_GATHER_CUBLAS || !voxen_cublas_give_up(ctx, status))
+            return status;
+    }
     voxen_matrix rows = *in;
     if (packed->route != VOXEN_ROUTE_GATHER_PLAIN)
         VOXEN_TRY(voxen_cuda_pad(ctx, &rows, in));

@@ -12,9 +12,11 @@ __global__ void index_rows(uint32_t *index, const int32_t *coords, int32_t rows,
     const int64_t row = thread_index();
     if (row >= rows)
         return;
-    const uint32_t slots = voxen_hash_slots(rows);
-    uint32_t slot = home_slot(Coord<ANY_WIDTH>::load(coords, row, dims), slots);
-    while (atomicCAS(&index[slot], EMPTY_SLOT, (uint32_t)row) != EMPTY_SLOT)
+    const uint32_t slots = voxen_index_slots(rows);
+    const uint64_t hash = hash_of(Coord<ANY_WIDTH>::load(coords, row, dims));
+    const uint32_t entry = ((uint32_t)hash & hash_bits(rows)) | (uint32_t)row;
+    uint32_t slot = home_slot(hash, slots);
+    while (atomicCAS(&index[slot], EMPTY_SLOT, entry) != EMPTY_SLOT)
         slot = next_slot(slot, slots);
 }
 
@@ -38,7 +40,7 @@ voxen_status voxen_cuda_require_index(voxen_context *ctx, voxen_coord_set *set)
     if (set->index.data)
         return VOXEN_OK;
     const int32_t rows = set->host.rows;
-    const size_t bytes = voxen_hash_slots(rows) * sizeof(uint32_t);
+    const size_t bytes = voxen_index_slots(rows) * sizeof(uint32_t);
     VOXEN_TRY(voxen_buffer_allocate(ctx, &set->index, bytes, "a coordinate index"));
     voxen_status status = voxen_cuda_runtime.fill(ctx, set->index.data, 0xff, bytes, bytes, 1);
     if (status == VOXEN_OK)

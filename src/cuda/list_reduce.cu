@@ -328,8 +328,11 @@ using namespace voxen;
 
 voxen_status voxen_cuda_reduce_lists(voxen_context *ctx, const voxen_list_job *given)
 {
-    if (ctx->forced[VOXEN_ROUTE_SEGMENT_CUSPARSE] && voxen_cusparse_serves(given))
-        return voxen_cusparse_reduce(ctx, given);
+    bool served = false;
+    if (ctx->forced[VOXEN_ROUTE_SEGMENT_CUSPARSE])
+        VOXEN_TRY(voxen_cusparse_reduce(ctx, given, &served));
+    if (served)
+        return VOXEN_OK;
     voxen_count_route(ctx, VOXEN_ROUTE_SEGMENT_KERNEL);
     const ListJob job = {*given->lists,
                          given->out,

@@ -1,7 +1,8 @@
 # nvcc runs as a custom command. Meson's own CUDA support would link the shared runtime, and pick
 # architectures from the machine that builds.
-nvcc = find_program('nvcc', '/usr/local/cuda/bin/nvcc', required: get_option('cuda'))
-cuda_summary = 'no'
+nvcc_names = get_option('nvcc') == '' ? ['nvcc', '/usr/local/cuda/bin/nvcc'] : [get_option('nvcc')]
+nvcc = find_program(nvcc_names, required: get_option('cuda'))
+cuda_summary = 'no CUDA'
 cuda_version = -1
 cudart_dep = dependency('', required: false)
 
@@ -47,7 +48,7 @@ if gpu_archs.length() == 0
   endforeach
   gpu_archs += 'ptx80'
 endif
-cuda_summary = 'nvcc @0@, for @1@'.format(nvcc_release, ', '.join(gpu_archs))
+cuda_summary = 'CUDA @0@, code for @1@'.format(nvcc_release, ', '.join(gpu_archs))
 
 cuda_version = 1000 * nvcc_release.split('.')[0].to_int() + 10 * nvcc_release.split('.')[1].to_int()
 
@@ -102,6 +103,7 @@ kernel_files = [
   'table_build',
   'vendor_operands',
 ]
+other_cub_source = files('other_cub.cu') # Built by tests/standins.
 compile_kernels = find_program('compile')
 foreach name : kernel_files
   engine_sources += custom_target(

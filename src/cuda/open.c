@@ -98,19 +98,36 @@ static const voxen_primitives primitives = {
     .adamw = voxen_cuda_adamw,
 };
 
-static voxen_status find_device(voxen_context *ctx)
+/* Asks the driver itself, since the runtime takes one that is too old for none at all. */
+static voxen_status check_driver(voxen_context *ctx)
 {
-    int driver = 0, count = 0;
-    cudaDriverGetVersion(&driver);
-    if (driver == 0)
+    void *driver = dlopen("libcuda.so.1", RTLD_NOW);
+    int (*get_version)(int *version) = driver ? dlsym(driver, "cuDriverGetVersion") : NULL;
+    int version = 0;
+    if (!get_version)
         return voxen_fail(ctx, VOXEN_ERR_DEVICE, "no NVIDIA driver is installed");
-    const cudaError_t error = cudaGetDeviceCount(&count);
-    cudaGetLastError();
-    if (error == cudaErrorInsufficientDriver)
+    if (get_version(&version) == cudaErrorStubLibrary)
+        return voxen_fail(
+            ctx, VOXEN_ERR_DEVICE,
+            "libcuda.so.1 is the toolkit's stub; take its folder off LD_LIBRARY_PATH");
+    if (version / 1000 < CUDART_VERSION / 1000)
         return voxen_fail(ctx, VOXEN_ERR_DEVICE,
                           "the NVIDIA driver supports CUDA %d.%d, but this build needs %d.0; "
                           "update the driver or build with an older toolkit",
-                          driver / 1000, driver % 1000 / 10, CUDART_VERSION / 1000);
+                          version / 1000, version % 1000 / 10, CUDART_VERSION / 1000);
+    return VOXEN_OK;
+}
+
+static voxen_status find_device(voxen_context *ctx)
+{
+    int count = 0;
+    VOXEN_TRY(check_driver(ctx));
+    const cudaError_t error = cudaGetDeviceCount(&count);
+    cudaGetLastError();
+    if (error == cudaErrorSystemDriverMismatch)
+        return voxen_fail(ctx, VOXEN_ERR_DEVICE,
+                          "the NVIDIA driver's library and its kernel module differ, as after an "
+                          "update; restart the machine");
     if (error == cudaErrorNoDevice)
         return voxen_fail(ctx, VOXEN_ERR_DEVICE,
                           "the NVIDIA driver shows no GPU; check CUDA_VISIBLE_DEVICES");
@@ -166,9 +183,10 @@ static voxen_status probe(voxen_context *ctx, voxen_cuda_device *device,
     if (voxen_cuda_check(ctx, error, "run a kernel") != VOXEN_OK)
         return voxen_fail(ctx, VOXEN_ERR_DEVICE,
                           "%s. The %s is sm_%d%d, and this build has code for " VOXEN_GPU_ARCHS
-                          "; if that lacks it, build with -Dgpu_archs=%d%d",
+                          "; if that lacks it, build with -Dgpu_archs=%d%d%s",
                           ctx->error.message, properties->name, properties->major,
-                          properties->minor, properties->major, properties->minor);
+                          properties->minor, properties->major, properties->minor,
+                          properties->major == 9 ? "a" : "");
     device->code = device->mailbox->code;
     return VOXEN_OK;
 }
@@ -179,6 +197,7 @@ static voxen_status set_up(voxen_context *ctx, voxen_cuda_device *device)
     VOXEN_CUDA_TRY(ctx, cudaGetDeviceProperties(&properties, ctx->device.index),
                    "describe the GPU");
     device->multiprocessors = properties.multiProcessorCount;
+    ctx->memory_bytes = properties.totalGlobalMem;
     device->shared_bytes = (int32_t)properties.sharedMemPerBlockOptin;
     if (properties.memoryPoolsSupported)
         VOXEN_TRY(create_pool(ctx, device));

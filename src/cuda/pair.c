@@ -101,8 +101,11 @@ voxen_status voxen_cuda_pair_gemm(voxen_context *ctx, const voxen_filter *result
 {
     const voxen_gemm_shape shape = {target->dtype, result->volume,      target->rows,
                                     query->rows,   result->in_channels, result->out_channels};
-    if (!table && takes_cublas(ctx, &shape))
-        return voxen_explicit_pair(ctx, result, target, query, accumulate);
+    if (!table && takes_cublas(ctx, &shape)) {
+        const voxen_status status = voxen_explicit_pair(ctx, result, target, query, accumulate);
+        if (ctx->forced[VOXEN_ROUTE_PAIR_CUBLAS] || !voxen_cublas_give_up(ctx, status))
+            return status;
+    }
     const pair_plan plan = plan_for(ctx, &shape);
     voxen_pair_job job = {
         .dtype = shape.dtype,

@@ -14,6 +14,11 @@ extern "C" {
  * missing or refuses the device. */
 voxen_status voxen_cusparse_open(voxen_context *ctx);
 voxen_status voxen_cublas_open(voxen_context *ctx);
+
+/* After a call through cuBLAS: whether its very first product failed. Nothing has been written
+ * then, and the library is dropped with that reason. */
+bool voxen_cublas_give_up(voxen_context *ctx, voxen_status status);
+
 void voxen_cusparse_close(voxen_context *ctx);
 void voxen_cublas_close(voxen_context *ctx);
 
@@ -38,8 +43,8 @@ voxen_status voxen_cublas_multiply(voxen_context *ctx, const voxen_matrix *sums,
 
 /* vendor_operands.cu: the list primitive as an SpMM, and rows laid out for a dense product. */
 
-bool voxen_cusparse_serves(const voxen_list_job *job);
-voxen_status voxen_cusparse_reduce(voxen_context *ctx, const voxen_list_job *job);
+/* Does nothing, and clears `served`, if the job is no product that cuSPARSE can take. */
+voxen_status voxen_cusparse_reduce(voxen_context *ctx, const voxen_list_job *job, bool *served);
 
 /* Row r of `unfolded` gets the neighbours of row first + r side by side, with zeros for none. */
 voxen_status voxen_cuda_unfold(voxen_context *ctx, const voxen_matrix *unfolded,

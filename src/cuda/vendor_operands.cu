@@ -1,5 +1,6 @@
 /* Kernels that put operands into the forms that cuSPARSE and cuBLAS take. */
 #include "core/dtype.h"
+#include "core/matrix.h"
 #include "cuda/sweep.cuh"
 #include "cuda/table.cuh"
 #include "cuda/vendor.h"
@@ -38,7 +39,7 @@ __global__ void finish_sums(Rows out, Rows sums, int64_t cols,
 /* The sparse matrix has the features' type, in which 1 / count would be rounded: so the division
  * comes after. */
 template <class T>
-voxen_status reduce_as_product(voxen_context *ctx, const voxen_list_job &job)
+voxen_status reduce_as_product(voxen_context *ctx, const voxen_list_job &job, int32_t entries)
 {
     const char *action = "reduce rows";
     const voxen_lists &lists = *job.lists;
@@ -46,12 +47,12 @@ voxen_status reduce_as_product(voxen_context *ctx, const voxen_list_job &job)
     voxen_matrix sums;
     VOXEN_TRY(voxen_scratch_matrix(ctx, &sums, lists.count, cols, voxen_wide_dtype(job.in->dtype),
                                    "sums of rows"));
-    const voxen_csr matrix = {lists.count, lists.size, lists.starts,
-                              scratch<int32_t>(ctx, lists.size, "a sparse matrix"),
-                              scratch<T>(ctx, lists.size, "a sparse matrix")};
+    const voxen_csr matrix = {lists.count, entries, lists.starts,
+                              scratch<int32_t>(ctx, entries, "a sparse matrix"),
+                              scratch<T>(ctx, entries, "a sparse matrix")};
     if (!matrix.columns || !matrix.values)
         return VOXEN_ERR_MEMORY;
-    VOXEN_TRY(launch(ctx, action, write_csr<T>, threads_for(lists.size), matrix, lists));
+    VOXEN_TRY(launch(ctx, action, write_csr<T>, threads_for(entries), matrix, lists));
     VOXEN_TRY(voxen_cusparse_multiply(ctx, &sums, &matrix, job.in));
     return launch(ctx, action, finish_sums<T>, sweep_grid(ctx, lists.count, cols, 4), job.out,
                   &sums, cols, lists, job.reduction == VOXEN_REDUCE_MEAN);
@@ -80,9 +81,9 @@ __global__ void unfold(Rows unfolded, Rows in, int64_t rows, int64_t channels, i
 
 using namespace voxen;
 
-/* cuSPARSE needs the exact number of entries, and refuses more than a full matrix has. It picks the
- * width of its loads by the number of columns, and faults if the rows are not aligned to match. */
-bool voxen_cusparse_serves(const voxen_list_job *job)
+/* cuSPARSE picks the width of its loads by the number of columns, and faults if the rows are not
+ * aligned to match. */
+static bool is_plain_product(const voxen_list_job *job)
 {
     const voxen_lists *lists = job->lists;
     const voxen_matrix *in = job->in;
@@ -90,18 +91,30 @@ bool voxen_cusparse_serves(const voxen_list_job *job)
         (uintptr_t)in->data % VECTOR_BYTES == 0 &&
         (in->stride == in->cols || in->stride * voxen_dtype_size(in->dtype) % VECTOR_BYTES == 0);
     return (job->reduction == VOXEN_REDUCE_SUM || job->reduction == VOXEN_REDUCE_MEAN) &&
-           lists->form == VOXEN_LISTS_SORTED && lists->complete && lists->size > 0 &&
-           lists->size <= lists->count * in->rows &&
+           lists->form == VOXEN_LISTS_SORTED &&
            (!lists->weights || lists->weight_dtype == in->dtype) && !job->factors &&
            !job->divisors && !job->chosen && !job->peaks && !job->shift &&
            job->out->dtype == in->dtype && aligned;
 }
 
-voxen_status voxen_cusparse_reduce(voxen_context *ctx, const voxen_list_job *job)
+voxen_status voxen_cusparse_reduce(voxen_context *ctx, const voxen_list_job *job, bool *served)
 {
+    *served = false;
+    if (!is_plain_product(job))
+        return VOXEN_OK;
+    /* cuSPARSE needs the exact number of entries, and refuses more than a full matrix has. */
+    const voxen_lists *lists = job->lists;
+    int32_t entries = (int32_t)lists->size;
+    if (!lists->complete)
+        VOXEN_TRY(voxen_copy_bytes(ctx, VOXEN_COPY_TO_HOST, &entries, lists->starts + lists->count,
+                                   sizeof entries));
+    if (entries == 0 || entries > lists->count * job->in->rows)
+        return VOXEN_OK;
+    *served = true;
     voxen_count_route(ctx, VOXEN_ROUTE_SEGMENT_CUSPARSE);
-    return with_type(job->in->dtype,
-                     [&](auto element) { return reduce_as_product<decltype(element)>(ctx, *job); });
+    return with_type(job->in->dtype, [&](auto element) {
+        return reduce_as_product<decltype(element)>(ctx, *job, entries);
+    });
 }
 
 voxen_status voxen_cuda_unfold(voxen_context *ctx, const voxen_matrix *unfolded,

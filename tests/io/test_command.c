@@ -1,6 +1,6 @@
 /* The voxen command and the examples, run as a user would. */
-#include "harness/files.h"
 #include "harness/matrix.h"
+#include "io/command.h"
 
 #include <jansson.h>
 #include <math.h>
@@ -9,37 +9,6 @@ enum { FLOOR_POINTS = 1500, WALL_POINTS = 500, POINTS = FLOOR_POINTS + WALL_POIN
 enum { ROAD = 40, BUILDING = 50 };
 
 #define TRAIN "train --train a.bin --val b.bin --network small --voxel-size 0.25 --json "
-
-static const char *device_of(const voxen_context *ctx)
-{
-    return test_on_cuda(ctx) ? "cuda" : "cpu";
-}
-
-static test_outcome succeed(const char *arguments)
-{
-    const test_outcome outcome = test_run("voxen", arguments);
-    REQUIRE(outcome.status == 0, "'%s' failed: %s", arguments, outcome.err);
-    return outcome;
-}
-
-static void expect_failure(const char *arguments, int status, const char *words)
-{
-    test_case("%s", arguments);
-    const test_outcome outcome = test_run("voxen", arguments);
-    EXPECT_INT(outcome.status, status);
-    EXPECT(strstr(outcome.err, words), "'%s' lacks '%s'", outcome.err, words);
-    EXPECT_TEXT(outcome.out, "");
-}
-
-static double number_in(test_outcome outcome, const char *key)
-{
-    json_t *object = json_loads(outcome.out, 0, NULL);
-    const json_t *value = json_object_get(object, key);
-    REQUIRE(json_is_number(value), "'%s' has no number %s", outcome.out, key);
-    const double number = json_number_value(value);
-    json_decref(object);
-    return number;
-}
 
 /* Writes NAME.bin and NAME.label: a road, and a wall above it. */
 static void write_scan(const char *name, uint64_t seed)
@@ -206,12 +175,8 @@ FAST_BACKEND_TEST(command_fuzz_passes_a_seeded_run)
     test_enter_folder();
     const test_outcome outcome = succeed(
         test_format("fuzz --seed 1 --cases 300 --jobs 2 --json --device %s", device_of(ctx)));
-    json_t *report = json_loads(outcome.out, 0, NULL), *runs;
-    const char *name;
     EXPECT_INT(number_in(outcome, "cases"), 300);
-    json_object_foreach (json_object_get(report, "operators"), name, runs)
-        EXPECT(json_integer_value(runs) > 0, "%s never ran", name);
-    json_decref(report);
+    expect_every_operator(outcome);
 }
 
 CUDA_TEST(command_fuzz_passes_rows_that_cusparse_would_misread)

@@ -59,6 +59,7 @@ static const field fields[] = {
     FIELD(bias, 0, 1),
     FIELD(integers, 0, 1),
     FIELD(streams, 0, 1),
+    FIELD(faults, 0, 1),
     {"gather", offsetof(fuzz_case, routes[0]), 0, VOXEN_ROUTE_COUNT},
     {"pair", offsetof(fuzz_case, routes[1]), 0, VOXEN_ROUTE_COUNT},
     {"table", offsetof(fuzz_case, routes[2]), 0, VOXEN_ROUTE_COUNT},
@@ -193,6 +194,7 @@ fuzz_case fuzz_draw(random_source *random, fuzz_op op, const bool *usable, bool 
     item.dilation = PICK(random, 1, 1, 1, 1, 2, 3);
     item.region = PICK(random, VOXEN_REGION_CUBE, VOXEN_REGION_CUBE, VOXEN_REGION_CUBE,
                        VOXEN_REGION_CROSS, VOXEN_REGION_CUSTOM);
+    item.faults = random_chance(random, 0.03);
     item.uneven = random_chance(random, 0.2);
     item.transposed = random_chance(random, 0.25);
     item.expand = random_chance(random, 0.12);

@@ -56,6 +56,7 @@ typedef struct fuzz_case {
     int32_t reduction, variant, bias;
     int32_t integers; /* Values are small integers, so that sums must be exact. */
     int32_t streams;
+    int32_t faults;                 /* Each allocation of the second run fails once. */
     int32_t routes[ROUTE_FAMILIES]; /* 0 for the default, or else 1 + a voxen_route. */
 } fuzz_case;
 

@@ -19,6 +19,10 @@ static void *allocate(void *user, size_t bytes, void *stream)
 {
     fuzz_device *device = user;
     voxen_matrix block;
+    if (device->countdown > 0 && --device->countdown == 0) {
+        device->refusals++;
+        return NULL;
+    }
     voxen_context_set_stream(device->source, stream);
     if (voxen_matrix_allocate(device->source, &block, 1, guarded_elements(bytes), VOXEN_F16) !=
         VOXEN_OK)

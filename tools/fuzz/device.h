@@ -13,7 +13,9 @@ typedef struct fuzz_device {
     voxen_matrix poison;
     void *streams[DEVICE_STREAMS]; /* Null on a CPU. */
     bool usable[VOXEN_ROUTE_COUNT];
-    int64_t blocks;     /* In use. */
+    int64_t blocks;    /* In use. */
+    int64_t countdown; /* If positive, the allocation that takes it to zero is refused. */
+    int64_t refusals;
     int64_t bad_guards; /* Found so far. */
 } fuzz_device;
 

@@ -182,6 +182,7 @@ bool judge_passes(judge *court, const fuzz_case *item)
         t->scan = court->scan;
         t->role = i == REFERENCE ? ROLE_REFERENCE : i == MAGNITUDE ? ROLE_MAGNITUDE : ROLE_TARGET;
         t->ctx = t->role == ROLE_TARGET ? court->device.ctx : court->reference;
+        t->starved = i == REPEAT && item->faults ? &court->device : NULL;
         run_trial(t, t->role == ROLE_TARGET ? court->device.streams : NULL);
     }
     const bool passed = compare(court, trials);

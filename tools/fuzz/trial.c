@@ -6,14 +6,37 @@
 #include <stdlib.h>
 #include <string.h>
 
-enum { VECTOR_BYTES = 16, FRACTION_STEPS = 128, LARGEST_INTEGER = 2 };
+enum { VECTOR_BYTES = 16, FRACTION_STEPS = 128, LARGEST_INTEGER = 2, MAX_ATTEMPTS = 2000 };
 
-bool trial_note(trial *t, voxen_status status)
+void trial_begin_call(trial *t)
 {
+    if (!t->starved)
+        return;
+    t->attempts = 0;
+    t->starved->countdown = t->failing_allocation = 1;
+    t->blocks_before = t->starved->blocks;
+}
+
+bool trial_must_retry(trial *t, voxen_status status)
+{
+    fuzz_device *device = t->starved;
+    const char *message = voxen_context_error(t->ctx);
+    const bool was_refused = device && device->countdown == 0;
+    if (was_refused && (status != VOXEN_ERR_MEMORY || !strstr(message, "bytes for ")))
+        trial_complain(t, "a refused allocation gave '%.300s'", status ? message : "ok");
+    if (was_refused && status == VOXEN_ERR_MEMORY && ++t->attempts < MAX_ATTEMPTS) {
+        /* What the manager has cached is not allocated again, so the count starts afresh. */
+        t->failing_allocation = device->blocks == t->blocks_before ? t->failing_allocation + 1 : 1;
+        t->blocks_before = device->blocks;
+        device->countdown = t->failing_allocation;
+        return true;
+    }
+    if (device)
+        device->countdown = 0;
     t->status = status;
     if (status != VOXEN_OK)
-        cli_set_error(&t->error, "%s", voxen_context_error(t->ctx));
-    return status == VOXEN_OK;
+        cli_set_error(&t->error, "%s", message);
+    return false;
 }
 
 void trial_complain(trial *t, const char *format, ...)

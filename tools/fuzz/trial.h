@@ -59,6 +59,9 @@ typedef struct trial {
     random_source random;
     voxen_manager *manager;
 
+    fuzz_device *starved; /* May be null. */
+    int64_t failing_allocation, blocks_before, attempts;
+
     voxen_status status;
     voxen_error error;
     char complaint[COMPLAINT_SIZE]; /* Of a check that needs no other trial. Empty if all passed. */
@@ -71,8 +74,17 @@ typedef struct trial {
     int memory_count, handle_count, matrix_count;
 } trial;
 
-#define CALL(t, call) ((t)->status == VOXEN_OK ? trial_note((t), (call)) : false)
-bool trial_note(trial *t, voxen_status status);
+/* Evaluates to whether the call succeeded. With `starved`, it is first made to fail at each of its
+ * allocations in turn. */
+#define CALL(t, call)                                                                              \
+    __extension__({                                                                                \
+        if ((t)->status == VOXEN_OK)                                                               \
+            for (trial_begin_call(t); trial_must_retry((t), (call));) {                            \
+            }                                                                                      \
+        (t)->status == VOXEN_OK;                                                                   \
+    })
+void trial_begin_call(trial *t);
+bool trial_must_retry(trial *t, voxen_status status);
 void trial_complain(trial *t, const char *format, ...) CLI_PRINTF(2);
 
 /* Zeroed, and kept until trial_free(). Running out of memory ends the program. */

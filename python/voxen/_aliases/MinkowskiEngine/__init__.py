@@ -2,7 +2,7 @@
 
 from voxen._alias import give_way
 
-if not give_way(__name__, __file__):
+if not give_way(__name__):
     from voxen.minkowski._paths import register
 
     register()

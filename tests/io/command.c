@@ -1,0 +1,44 @@
+#include "io/command.h"
+
+#include <jansson.h>
+
+const char *device_of(const voxen_context *ctx)
+{
+    return test_on_cuda(ctx) ? "cuda" : "cpu";
+}
+
+test_outcome succeed(const char *arguments)
+{
+    const test_outcome outcome = test_run("voxen", arguments);
+    REQUIRE(outcome.status == 0, "'%s' failed: %s", arguments, outcome.err);
+    return outcome;
+}
+
+void expect_failure(const char *arguments, int status, const char *words)
+{
+    test_case("%s", arguments);
+    const test_outcome outcome = test_run("voxen", arguments);
+    EXPECT_INT(outcome.status, status);
+    EXPECT(strstr(outcome.err, words), "'%s' lacks '%s'", outcome.err, words);
+    EXPECT_TEXT(outcome.out, "");
+}
+
+double number_in(test_outcome outcome, const char *key)
+{
+    json_t *object = json_loads(outcome.out, 0, NULL);
+    const json_t *value = json_object_get(object, key);
+    REQUIRE(json_is_number(value), "'%s' has no number %s", outcome.out, key);
+    const double number = json_number_value(value);
+    json_decref(object);
+    return number;
+}
+
+void expect_every_operator(test_outcome outcome)
+{
+    json_t *report = json_loads(outcome.out, 0, NULL), *runs;
+    const char *name;
+    EXPECT(json_object_size(json_object_get(report, "operators")) > 0, "no operators are listed");
+    json_object_foreach (json_object_get(report, "operators"), name, runs)
+        EXPECT(json_integer_value(runs) > 0, "%s never ran", name);
+    json_decref(report);
+}

@@ -1,0 +1,17 @@
+/* Running the voxen command. */
+#ifndef TESTS_IO_COMMAND_H
+#define TESTS_IO_COMMAND_H
+
+#include "harness/files.h"
+
+/* For --device. */
+const char *device_of(const voxen_context *ctx);
+
+test_outcome succeed(const char *arguments);
+void expect_failure(const char *arguments, int status, const char *words);
+
+/* These two read the output of --json. */
+double number_in(test_outcome outcome, const char *key);
+void expect_every_operator(test_outcome outcome);
+
+#endif
