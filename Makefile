@@ -36,13 +36,13 @@ all:
 	@$(ENV) ninja -C $(BUILD)
 
 demo:
-	@tools/setup build
+	@tools/setup build laz
 	$(call configure,-Dio=enabled)
 	@$(ENV) ninja -C $(BUILD) voxen
 	@$(ENV) $(BUILD)/voxen demo
 
 test:
-	@tools/setup test
+	@tools/setup test laz
 	@$(if $(filter $(CURDIR)/%,$(PYTHON)),tools/setup-python)
 	$(call configure,$(CHECKS))
 	@$(ENV) ninja -C $(BUILD)

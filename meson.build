@@ -46,9 +46,10 @@ endif
 subdir('src')
 
 jansson_dep = dependency('jansson', required: get_option('io'))
+lzf_dep = dependency('liblzf', required: get_option('io'), include_type: 'system')
 png_dep = dependency('libpng', required: get_option('io'))
 stb_dep = dependency('stb', required: get_option('io'), include_type: 'system')
-has_io = jansson_dep.found() and png_dep.found() and stb_dep.found()
+has_io = jansson_dep.found() and lzf_dep.found() and png_dep.found() and stb_dep.found()
 if has_io
   subdir('src/io')
   subdir('tools')
@@ -68,7 +69,7 @@ if has_io
     kwargs: command_placement,
   )
 elif not get_option('io').disabled()
-  warning('the voxen command needs pkg-config, libjansson-dev, libpng-dev and libstb-dev')
+  warning('the voxen command needs pkg-config, libjansson-dev, liblzf-dev, libpng-dev and libstb-dev')
 endif
 
 if is_wheel or get_option('python') != ''

@@ -53,7 +53,7 @@ install_subdir('voxen', install_dir: python.get_install_dir(), exclude_directori
 install_data('voxen-aliases.pth', install_dir: python.get_install_dir())
 
 # The command's libraries travel with it, as do their licences. Every system has zlib.
-foreach name, found : has_io ? {'jansson': jansson_dep, 'png': png_dep} : {}
+foreach name, found : has_io ? {'jansson': jansson_dep, 'lzf': lzf_dep, 'png': png_dep} : {}
   facts = run_command(
     find_program('find-library'), found.get_variable('libdir') / 'lib' + name + '.so', check: true,
   ).stdout().strip().split('\n')

@@ -1,3 +1,4 @@
+subdir('parsers')
 subdir('standins')
 
 test_sources = files(
@@ -33,11 +34,18 @@ test_sources = files(
   'harness/matrix.c',
   'harness/routes.c',
   'harness/self_test.c',
+  'io/clouds.c',
   'io/command.c',
+  'io/las.c',
   'io/test_clouds.c',
   'io/test_command.c',
   'io/test_failures.c',
+  'io/test_formats.c',
+  'io/test_las.c',
   'io/test_models.c',
+  'io/test_pipeline.c',
+  'io/test_text.c',
+  'io/test_tiles.c',
   'net/graphs.c',
   'net/interpreter.c',
   'net/support.c',
@@ -51,7 +59,7 @@ test_program = executable(
   'voxen-tests',
   test_sources,
   c_args: '-DTEST_DEFAULT_SHARED="@0@"'.format(meson.project_source_root() / '..' / 'shared'),
-  dependencies: [voxen_io_dep, criterion_dep, jansson_dep, math_dep, threads_dep, cc.find_library('dl')],
+  dependencies: [voxen_io_dep, criterion_dep, jansson_dep, lzf_dep, math_dep, threads_dep, cc.find_library('dl')],
 )
 test('criterion', test_program, depends: [voxen_command, example_programs, standins], is_parallel: false, timeout: 3600)
 

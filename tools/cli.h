@@ -84,6 +84,12 @@ cli_status cli_check_output(const char *path, const char *input);
 /* Zeroed memory, or null. An empty array is not null. */
 void *cli_array(int64_t count, size_t size);
 
+/* In any letter case. */
+bool cli_ends_with(const char *text, const char *ending);
+
+/* For qsort(). */
+int cli_compare_doubles(const void *left, const void *right);
+
 /* A monotonic clock. */
 double cli_seconds(void);
 

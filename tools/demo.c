@@ -23,11 +23,11 @@ typedef struct demo {
     cli_device device;
     bool json;
     char paths[FILE_COUNT][PATH_MAX];
-    voxen_context *ctx;
+    predictor predict;
     voxen_net *net;
     voxen_model *model;
     dataset train, unseen;
-    int32_t *classes;
+    prediction result;
 } demo;
 
 static cli_status prepare_folder(demo *run, const char *folder)
@@ -74,16 +74,17 @@ static cli_status simulate(dataset *set, uint64_t first_seed, int scenes)
         CLI_TRY(street_scan(&cloud, first_seed + (uint64_t)i, LIDAR_COLUMNS));
         CLI_TRY(dataset_add(set, "a simulated scan", cloud));
     }
-    return dataset_load(set);
+    return dataset_load(set, (dataset_use){0});
 }
 
 static cli_status write_results(demo *run)
 {
-    const sample *scan = &run->unseen.entries[0].kept;
-    const voxen_model_info *info = voxen_model_get_info(run->model);
-    CLI_TRY(predict_classes(run->ctx, run->model, &run->classes, scan->cloud, "the unseen scan"));
-    CLI_TRY(predict_write(run->paths[CLOUD_FILE], scan->cloud, run->classes, info));
-    figure content = {scan->cloud, info, run->classes, scan->classes,
+    const sample *scan = &run->unseen.kept[0];
+    const voxen_model_info *info = run->predict.info;
+    CLI_TRY(predict_classes(&run->predict, &run->result, scan->cloud, false, "the unseen scan"));
+    CLI_TRY(
+        predict_write(run->paths[CLOUD_FILE], scan->cloud, &run->result, info, &run->unseen.how));
+    figure content = {scan->cloud, info, run->result.classes, scan->classes,
                       "Truth: a simulated scan that the network has not seen"};
     CLI_TRY(figure_write(run->paths[PICTURE_FILE], &content));
     for (int i = 0; i < FILE_COUNT; i++)
@@ -94,7 +95,7 @@ static cli_status write_results(demo *run)
 static cli_status run_demo(demo *run)
 {
     double started = cli_seconds();
-    CLI_TRY(cli_open_device(&run->ctx, &run->device));
+    CLI_TRY(cli_open_device(&run->predict.ctx, &run->device));
     CLI_TRY(simulate(&run->train, 0, TRAINING_SCENES));
     CLI_TRY(simulate(&run->unseen, UNSEEN_SEED, 1));
     fprintf(stderr,
@@ -102,13 +103,13 @@ static cli_status run_demo(demo *run)
             "Real scans are harder.\n",
             TRAINING_SCENES, run->train.points);
 
-    CLI_TRY(recipe_create_network(run->ctx, &run->net, &run->plan));
+    CLI_TRY(recipe_create_network(run->predict.ctx, &run->net, &run->plan));
     training_job job = {&run->plan, &run->train, run->paths[MODEL_FILE],
                         .threads = run->device.threads};
-    CLI_TRY(train_model(run->ctx, run->net, &job));
-    CLI_TRY(predict_open_model(run->ctx, &run->model, run->paths[MODEL_FILE]));
+    CLI_TRY(train_model(run->predict.ctx, run->net, &job));
+    CLI_TRY(predict_open_model(&run->predict, &run->model, run->paths[MODEL_FILE]));
     CLI_TRY(write_results(run));
-    return report_scores(run->ctx, run->model, &run->unseen, run->json,
+    return report_scores(&run->predict, &run->unseen, run->json,
                          json_pack("{sb sf}", "simulated", 1, "seconds", cli_seconds() - started));
 }
 
@@ -117,11 +118,11 @@ cli_status command_demo(int argc, char **argv)
     demo run = {.train.model = &run.plan.model, .unseen.model = &run.plan.model};
     CLI_TRY(parse(&run, argc, argv));
     cli_status status = run_demo(&run);
-    free(run.classes);
+    prediction_free(&run.result);
     dataset_free(&run.train);
     dataset_free(&run.unseen);
     voxen_model_destroy(run.model);
     voxen_net_destroy(run.net);
-    voxen_context_destroy(run.ctx);
+    voxen_context_destroy(run.predict.ctx);
     return status;
 }

@@ -22,6 +22,8 @@ typedef enum voxen_field_type {
     VOXEN_FIELD_U32 = 5,
     VOXEN_FIELD_F32 = 6,
     VOXEN_FIELD_F64 = 7,
+    VOXEN_FIELD_I64 = 8,
+    VOXEN_FIELD_U64 = 9,
 } voxen_field_type;
 
 /** One value per point, valid while its cloud lives. Only the library creates this struct, and it
@@ -43,13 +45,17 @@ VOXEN_API int64_t voxen_cloud_points(const voxen_cloud *cloud);
 /** x, y and z of each point in turn. They may be written to, and need not be finite. */
 VOXEN_API double *voxen_cloud_positions(const voxen_cloud *cloud);
 
-/** The fields, in the order of the file. x, y and z are not among them. */
+/** The fields, in the order of the file. x, y and z are not among them. An array NAME gives
+ * NAME_0 and so on, a packed colour gives red, green and blue, and text gives no field. */
 VOXEN_API int32_t voxen_cloud_field_count(const voxen_cloud *cloud);
 VOXEN_API const voxen_field *voxen_cloud_field(const voxen_cloud *cloud, int32_t index);
 
-/** The field called `name`; failing that, the only one that differs from it just in letter case or
- * by CloudCompare's prefix "scalar_"; failing that, null. */
-VOXEN_API const voxen_field *voxen_cloud_find_field(const voxen_cloud *cloud, const char *name);
+/** Finds the field called `name`; failing that, one that differs in letter case, spacing or
+ * CloudCompare's prefix "scalar_"; failing that, one with a synonym from docs/files.md. A null name
+ * asks for the labels. None is VOXEN_ERR_NOT_FOUND, and two that are equally good
+ * VOXEN_ERR_ARGUMENT. */
+VOXEN_API voxen_status voxen_cloud_find_field(const voxen_cloud *cloud, const voxen_field **field,
+                                              const char *name, voxen_error *error);
 
 /** Adds a field of zeros under a name that is not taken. `field` may be null. */
 VOXEN_API voxen_status voxen_cloud_add_field(voxen_cloud *cloud, const voxen_field **field,
@@ -65,22 +71,40 @@ VOXEN_API bool voxen_field_set(const voxen_field *field, int64_t point, double v
 typedef struct voxen_cloud_options {
     size_t struct_size;
     /** Also read labels that the format keeps in a second file, if there is one. For NAME.bin that
-     * is ../labels/NAME.label or else NAME.label, which give the fields "label" and "instance". */
+     * is ../labels/NAME.label or else NAME.label, and for NAME.pcd.bin it is NAME_lidarseg.bin. */
     bool label_file;
+    bool keep_file; /**< Keep the file in memory, to be written again in its format. */
+    /** Names for the columns of text, plain NPY arrays and .bin files, such as "x,y,z,label". */
+    const char *columns;
 } voxen_cloud_options;
 
-/** Reads PLY (.ply; only the vertices) or a KITTI scan (.bin). `options` may be null. */
+/** Reads any format of docs/files.md, by the ending of `path`. `options` may be null. */
 VOXEN_API voxen_status voxen_cloud_read(voxen_cloud **cloud, const char *path,
                                         const voxen_cloud_options *options, voxen_error *error);
 
-/** Writes binary PLY (.ply) with every field, or SemanticKITTI labels (.label) from the fields
- * "label" and, if present, "instance". */
+/** How a file was understood. Only the library creates this struct, and it may grow. */
+typedef struct voxen_cloud_source {
+    const char *description; /**< For people, such as "LAS 1.4, point format 6". */
+    int32_t column_count;
+    const char *const *columns; /**< As the file names them, the axes included. */
+} voxen_cloud_source;
+
+/** Valid while the cloud lives. Null if it did not come from a file. */
+VOXEN_API const voxen_cloud_source *voxen_cloud_get_source(const voxen_cloud *cloud);
+
+/** Writes a cloud in the format that the ending of `path` stands for.
+ *
+ * If the cloud has kept a file of that format, this is a copy of that file in which changed values
+ * are replaced and added fields appended. Any cloud can be written as binary PLY, and its labels
+ * alone as .label (SemanticKITTI, with the field "instance") or _lidarseg.bin (nuScenes).
+ */
 VOXEN_API voxen_status voxen_cloud_write(const voxen_cloud *cloud, const char *path,
                                          voxen_error *error);
 
-/** Whether the two functions above know the format that this file name stands for. */
+/** Whether the formats that these names stand for can be read or written. `kept_path` is the file
+ * that the cloud has kept, or null. */
 VOXEN_API bool voxen_cloud_can_read(const char *path);
-VOXEN_API bool voxen_cloud_can_write(const char *path);
+VOXEN_API bool voxen_cloud_can_write(const char *path, const char *kept_path);
 
 /* Models. docs/model-format.md describes the file. */
 
@@ -89,6 +113,9 @@ typedef enum voxen_feature_source {
     VOXEN_FEATURE_ONE = 1,   /**< The constant 1. */
     VOXEN_FEATURE_Z = 2,
     VOXEN_FEATURE_RANGE = 3, /**< The distance from the z axis. */
+    /** ln(1 + h / voxel_size), where h is the height above the lowest point in the 3 x 3 cells of a
+     * plan view around the point. */
+    VOXEN_FEATURE_HEIGHT = 4,
 } voxen_feature_source;
 
 /** One input channel: (source - offset) * scale. */
@@ -97,6 +124,7 @@ typedef struct voxen_feature {
     const char *field; /**< For VOXEN_FEATURE_FIELD; see voxen_cloud_find_field(). */
     double offset;
     double scale;
+    double cell_size; /**< For VOXEN_FEATURE_HEIGHT. */
 } voxen_feature;
 
 /** One output channel. */
@@ -120,7 +148,8 @@ typedef struct voxen_model_info {
     int32_t ignored_count;
     const int32_t *ignored_codes; /**< Labels that are neither trained on nor scored. */
 
-    const char *training; /**< Free text on how the model was made. */
+    const char *training;    /**< Free text on how the model was made. */
+    const char *label_field; /**< Where files keep their labels, if not under a usual name. */
 } voxen_model_info;
 
 /** A loaded model file. */
@@ -154,7 +183,8 @@ VOXEN_API voxen_status voxen_model_resume(voxen_context *ctx, const voxen_model 
 /** Applies a model's preprocessing to every point, on the host and from any thread.
  *
  * `coordinates`, i32 [points, 4], receives `batch` and floor(position / voxel_size). `features` is
- * f32 [points, feature_count]. A value that is not finite or out of range is VOXEN_ERR_RANGE.
+ * f32 [points, feature_count]. A value that is not finite or out of range is VOXEN_ERR_RANGE; but
+ * if `coordinates` is null, such a point only gets NaN for every feature.
  */
 VOXEN_API voxen_status voxen_cloud_preprocess(const voxen_cloud *cloud,
                                               const voxen_matrix *coordinates,
@@ -165,10 +195,19 @@ VOXEN_API voxen_status voxen_cloud_preprocess(const voxen_cloud *cloud,
 typedef struct voxen_segment_options {
     size_t struct_size;
     voxen_dtype dtype; /**< Of the activations. Default: the type of the parameters. */
+    /** A cloud that needs more of the device's memory than this is cut into overlapping tiles.
+     * Default: 1 GiB on the CPU and 4 GiB on a GPU. */
+    size_t memory_bytes;
+    int32_t overlap;   /**< The voxels around a tile that it sees. Default 64. */
+    float *confidence; /**< If set, host memory for the probability of each point's class. */
+    /** If set, called after each tile with the number of points that are done. */
+    void (*progress)(void *user, int64_t points);
+    void *user;
 } voxen_segment_options;
 
 /** Preprocesses the cloud, runs the network, and writes the index of each point's best class to
- * `classes`, which is host memory. `options` may be null. */
+ * `classes`, which is host memory. A point whose position or features are not finite gets -1.
+ * `options` may be null. */
 VOXEN_API voxen_status voxen_cloud_segment(voxen_context *ctx, const voxen_cloud *cloud,
                                            int32_t *classes, voxen_net *net,
                                            const voxen_model_info *info,

@@ -11,7 +11,7 @@ def main() -> None:
     if not program.exists():
         sys.exit(
             "voxen: this installation was built without the command. Install pkg-config, "
-            "libjansson-dev, libpng-dev and libstb-dev (those are Debian's names), and then "
+            "libjansson-dev, liblzf-dev, libpng-dev and libstb-dev (those are Debian's names), and then "
             "Voxen again, with pip's --force-reinstall --no-deps --no-cache-dir."
         )
     if sys.argv[1:2] == ["doctor"]:

@@ -57,7 +57,7 @@ def examine_python(sees_gpu: bool) -> Iterator[Finding]:
 
 def main(program: Path, arguments: list[str]) -> int:
     as_json = "--json" in arguments
-    command = [program, "doctor", *arguments, *([] if as_json else ["--json"])]
+    command = [str(program), "doctor", *arguments, *([] if as_json else ["--json"])]
     done = subprocess.run(command, capture_output=True, text=True)
     if not done.stdout.startswith("{"):  # Help, wrong usage or a crash.
         print(done.stdout, end="")

@@ -1,18 +1,11 @@
 /* Clouds in memory. */
-#include "formats.h"
+#include "cloud.h"
 
 #include <inttypes.h>
 #include <math.h>
+#include <stdarg.h>
 #include <stdlib.h>
 #include <string.h>
-#include <strings.h>
-
-struct voxen_cloud {
-    int64_t points;
-    double *positions;
-    int32_t field_count;
-    voxen_field **fields; /* Allocated one by one, so that adding a field moves none. */
-};
 
 static const struct {
     size_t size;
@@ -26,6 +19,8 @@ static const struct {
     [VOXEN_FIELD_U32] = {4, 0, UINT32_MAX},
     [VOXEN_FIELD_F32] = {.size = 4},
     [VOXEN_FIELD_F64] = {.size = 8},
+    [VOXEN_FIELD_I64] = {8, -0x1p63, 0x1p63 - 1024}, /* The last doubles that fit. */
+    [VOXEN_FIELD_U64] = {8, 0, 0x1p64 - 2048},
 };
 
 size_t voxen_io_field_size(voxen_field_type type)
@@ -33,22 +28,26 @@ size_t voxen_io_field_size(voxen_field_type type)
     return (unsigned)type < (unsigned)COUNT_OF(field_types) ? field_types[type].size : 0;
 }
 
+voxen_status voxen_io_set_points(voxen_cloud *cloud, int64_t points, voxen_error *error)
+{
+    if (points < 0 || points > INT64_MAX / (int64_t)(IO_AXES * sizeof(double)))
+        return io_fail(error, VOXEN_ERR_ARGUMENT, "a cloud cannot have %" PRId64 " points", points);
+    free(cloud->positions);
+    cloud->positions = voxen_io_array(points, IO_AXES * sizeof(double));
+    cloud->points = points;
+    return cloud->positions ? VOXEN_OK : io_no_memory(error);
+}
+
 voxen_status voxen_cloud_create(voxen_cloud **cloud, int64_t points, voxen_error *error)
 {
     IO_CHECK_NOT_NULL(error, cloud);
-    *cloud = NULL;
-    if (points < 0 || points > INT64_MAX / (int64_t)(IO_AXES * sizeof(double)))
-        return io_fail(error, VOXEN_ERR_ARGUMENT, "a cloud cannot have %" PRId64 " points", points);
-    voxen_cloud *made = calloc(1, sizeof *made);
-    double *positions = voxen_io_array(points, IO_AXES * sizeof *positions);
-    if (!made || !positions) {
-        free(made);
-        free(positions);
-        return io_no_memory(error);
+    *cloud = calloc(1, sizeof **cloud);
+    voxen_status status = *cloud ? voxen_io_set_points(*cloud, points, error) : io_no_memory(error);
+    if (status != VOXEN_OK) {
+        free(*cloud);
+        *cloud = NULL;
     }
-    *made = (voxen_cloud){.points = points, .positions = positions};
-    *cloud = made;
-    return VOXEN_OK;
+    return status;
 }
 
 static void destroy_field(voxen_field *field)
@@ -64,6 +63,11 @@ void voxen_cloud_destroy(voxen_cloud *cloud)
         return;
     for (int32_t i = 0; i < cloud->field_count; i++)
         destroy_field(cloud->fields[i]);
+    for (int32_t i = 0; i < cloud->source.column_count; i++)
+        free((char *)cloud->source.columns[i]);
+    free((void *)cloud->source.columns);
+    free(cloud->given_columns);
+    free(cloud->file.data);
     free(cloud->fields);
     free(cloud->positions);
     free(cloud);
@@ -89,47 +93,31 @@ const voxen_field *voxen_cloud_field(const voxen_cloud *cloud, int32_t index)
     return cloud && index >= 0 && index < cloud->field_count ? cloud->fields[index] : NULL;
 }
 
-static const voxen_field *field_named(const voxen_cloud *cloud, const char *name)
+const voxen_cloud_source *voxen_cloud_get_source(const voxen_cloud *cloud)
 {
-    for (int32_t i = 0; i < cloud->field_count; i++)
-        if (strcmp(cloud->fields[i]->name, name) == 0)
-            return cloud->fields[i];
-    return NULL;
+    return cloud && cloud->format ? &cloud->source : NULL;
 }
 
-static const char *without_prefix(const char *name)
+void voxen_io_describe(voxen_cloud *cloud, const char *format, ...)
 {
-    static const char prefix[] = "scalar_";
-    return strncasecmp(name, prefix, strlen(prefix)) == 0 ? name + strlen(prefix) : name;
+    size_t used = strlen(cloud->description);
+    va_list arguments;
+    va_start(arguments, format);
+    vsnprintf(cloud->description + used, sizeof cloud->description - used, format, arguments);
+    va_end(arguments);
+    cloud->source.description = cloud->description;
 }
 
-const voxen_field *voxen_cloud_find_field(const voxen_cloud *cloud, const char *name)
+voxen_status voxen_io_list_column(voxen_cloud *cloud, const char *name, voxen_error *error)
 {
-    if (!cloud || !name)
-        return NULL;
-    const voxen_field *found = field_named(cloud, name);
-    if (found)
-        return found;
-    for (int32_t i = 0; i < cloud->field_count; i++) {
-        if (strcasecmp(without_prefix(cloud->fields[i]->name), name) != 0)
-            continue;
-        if (found)
-            return NULL;
-        found = cloud->fields[i];
-    }
-    return found;
-}
-
-voxen_status voxen_io_require_field(const voxen_cloud *cloud, const voxen_field **field,
-                                    const char *name, voxen_error *error)
-{
-    *field = voxen_cloud_find_field(cloud, name);
-    if (*field)
-        return VOXEN_OK;
-    voxen_io_say(error, "the field '%s' is needed, but the cloud has x, y, z", name);
-    for (int32_t i = 0; error && i < cloud->field_count; i++)
-        voxen_io_say(error, "%s, %s", error->message, cloud->fields[i]->name);
-    return VOXEN_ERR_NOT_FOUND;
+    voxen_cloud_source *source = &cloud->source;
+    const char **columns =
+        realloc((void *)source->columns, (size_t)(source->column_count + 1) * sizeof(char *));
+    if (!columns)
+        return io_no_memory(error);
+    source->columns = columns;
+    columns[source->column_count] = strdup(name);
+    return columns[source->column_count++] ? VOXEN_OK : io_no_memory(error);
 }
 
 voxen_status voxen_cloud_add_field(voxen_cloud *cloud, const voxen_field **field, const char *name,
@@ -141,7 +129,7 @@ voxen_status voxen_cloud_add_field(voxen_cloud *cloud, const voxen_field **field
         return io_fail(error, VOXEN_ERR_ARGUMENT, "%d is not a field type", (int)type);
     if (!name[0])
         return io_fail(error, VOXEN_ERR_ARGUMENT, "a field needs a name");
-    if (field_named(cloud, name) || (!name[1] && strchr("xyzXYZ", name[0])))
+    if (voxen_io_field_named(cloud, name) || voxen_io_axis_named(name) >= 0)
         return io_fail(error, VOXEN_ERR_ARGUMENT, "the field name '%s' is taken", name);
 
     voxen_field **fields =
@@ -186,6 +174,10 @@ double voxen_field_get(const voxen_field *field, int64_t point)
         return ((const float *)field->values)[point];
     case VOXEN_FIELD_F64:
         return ((const double *)field->values)[point];
+    case VOXEN_FIELD_I64:
+        return (double)((const int64_t *)field->values)[point];
+    case VOXEN_FIELD_U64:
+        return (double)((const uint64_t *)field->values)[point];
     }
     return NAN;
 }
@@ -206,9 +198,9 @@ bool voxen_field_set(const voxen_field *field, int64_t point, double value)
     }
     if (!(value >= field_types[field->type].min && value <= field_types[field->type].max))
         return false;
-    int64_t whole = (int64_t)value;
-    if ((double)whole != value)
+    if (trunc(value) != value)
         return false;
+    uint64_t whole = value < 0 ? (uint64_t)(int64_t)value : (uint64_t)value;
     size_t size = field_types[field->type].size;
     memcpy((char *)field->values + (size_t)point * size, &whole, size); /* The low bytes. */
     return true;

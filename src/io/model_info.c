@@ -1,5 +1,5 @@
 /* A model's preprocessing and classes: checking them, and their JSON form. */
-#include "formats.h"
+#include "cloud.h"
 #include "model.h"
 
 #include <math.h>
@@ -11,10 +11,8 @@ enum { MAX_COLOR = 0xFFFFFF, COLOR_DIGITS = 6 };
 #define invalid(error, ...) io_fail((error), VOXEN_ERR_ARGUMENT, __VA_ARGS__)
 
 static const char *const source_names[] = {
-    [VOXEN_FEATURE_FIELD] = "field",
-    [VOXEN_FEATURE_ONE] = "one",
-    [VOXEN_FEATURE_Z] = "z",
-    [VOXEN_FEATURE_RANGE] = "range",
+    [VOXEN_FEATURE_FIELD] = "field", [VOXEN_FEATURE_ONE] = "one",       [VOXEN_FEATURE_Z] = "z",
+    [VOXEN_FEATURE_RANGE] = "range", [VOXEN_FEATURE_HEIGHT] = "height",
 };
 
 static voxen_status check_preprocessing(const voxen_model_info *info, voxen_error *error)
@@ -31,6 +29,9 @@ static voxen_status check_preprocessing(const voxen_model_info *info, voxen_erro
             return invalid(error, "feature %d has the unknown source %d", i, (int)feature->source);
         if (feature->source == VOXEN_FEATURE_FIELD && !feature->field)
             return invalid(error, "feature %d names no field", i);
+        if (feature->source == VOXEN_FEATURE_HEIGHT &&
+            !(feature->cell_size > 0 && isfinite(feature->cell_size)))
+            return invalid(error, "feature %d needs a positive cell size", i);
         if (!isfinite(feature->offset) || !isfinite(feature->scale))
             return invalid(error, "the offset and scale of feature %d must be finite", i);
     }
@@ -90,10 +91,12 @@ json_t *voxen_io_preprocessing_to_json(const voxen_model_info *info)
     for (int32_t i = 0; i < info->feature_count; i++) {
         const voxen_feature *feature = &info->features[i];
         const char *field = feature->source == VOXEN_FEATURE_FIELD ? feature->field : NULL;
-        features = voxen_io_json_append(features, json_pack(field ? "{ss sf sf ss}" : "{ss sf sf}",
-                                                            "source", source_names[feature->source],
-                                                            "offset", feature->offset, "scale",
-                                                            feature->scale, "field", field));
+        json_t *cell_size =
+            feature->source == VOXEN_FEATURE_HEIGHT ? json_real(feature->cell_size) : NULL;
+        features = voxen_io_json_append(
+            features, json_pack("{ss sf sf ss* so*}", "source", source_names[feature->source],
+                                "offset", feature->offset, "scale", feature->scale, "field", field,
+                                "cell_size", cell_size));
     }
     return json_pack("{sf so}", "voxel_size", info->voxel_size, "features", features);
 }
@@ -108,16 +111,17 @@ json_t *voxen_io_classes_to_json(const voxen_model_info *info)
                                json_sprintf("#%06x", (unsigned)class->color), "codes",
                                voxen_io_json_from_integers(class->codes, class->code_count)));
     }
-    return json_pack("{so so}", "classes", classes, "ignored_codes",
-                     voxen_io_json_from_integers(info->ignored_codes, info->ignored_count));
+    return json_pack("{so so ss*}", "classes", classes, "ignored_codes",
+                     voxen_io_json_from_integers(info->ignored_codes, info->ignored_count), "field",
+                     info->label_field);
 }
 
 static voxen_status feature_from_json(voxen_feature *feature, json_t *json, voxen_error *error)
 {
     const char *source;
-    IO_TRY(voxen_io_json_unpack(error, json, "{ss sF sF s?s !}", "source", &source, "offset",
+    IO_TRY(voxen_io_json_unpack(error, json, "{ss sF sF s?s s?F !}", "source", &source, "offset",
                                 &feature->offset, "scale", &feature->scale, "field",
-                                &feature->field));
+                                &feature->field, "cell_size", &feature->cell_size));
     for (int i = 0; i < COUNT_OF(source_names); i++) {
         if (strcmp(source, source_names[i]) == 0) {
             feature->source = (voxen_feature_source)i;
@@ -162,8 +166,8 @@ voxen_status voxen_io_classes_from_json(io_arena *arena, voxen_model_info *info,
                                         voxen_error *error)
 {
     json_t *list, *ignored;
-    IO_TRY(
-        voxen_io_json_unpack(error, json, "{so so}", "classes", &list, "ignored_codes", &ignored));
+    IO_TRY(voxen_io_json_unpack(error, json, "{so so s?s}", "classes", &list, "ignored_codes",
+                                &ignored, "field", &info->label_field));
     voxen_class *classes = voxen_io_arena_array(arena, json_array_size(list), sizeof *classes);
     if (!classes)
         return io_no_memory(error);

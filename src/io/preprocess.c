@@ -1,9 +1,97 @@
 /* From a cloud to the coordinates and features that a model expects. */
-#include "formats.h"
-#include "model.h"
+#include "preprocess.h"
 
 #include <inttypes.h>
 #include <math.h>
+#include <stdlib.h>
+
+#include "model.h"
+
+typedef struct io_channel {
+    const voxen_field *field;
+    io_ground *ground;
+} io_channel;
+
+voxen_status voxen_io_preprocessor_open(io_preprocessor *self, const voxen_cloud *cloud,
+                                        const voxen_model_info *info, const voxen_net *net,
+                                        voxen_error *error)
+{
+    self->cloud = cloud;
+    IO_TRY(voxen_io_check_info(&self->model, info, net, error));
+    if (!self->model.feature_count)
+        return io_fail(error, VOXEN_ERR_ARGUMENT, "the model describes no preprocessing");
+    self->channels = voxen_io_array(self->model.feature_count, sizeof *self->channels);
+    if (!self->channels)
+        return io_no_memory(error);
+    for (int32_t i = 0; i < self->model.feature_count; i++) {
+        const voxen_feature *feature = &self->model.features[i];
+        io_channel *channel = &self->channels[i];
+        if (feature->source == VOXEN_FEATURE_FIELD)
+            IO_TRY(voxen_cloud_find_field(cloud, &channel->field, feature->field, error));
+        if (feature->source != VOXEN_FEATURE_HEIGHT)
+            continue;
+        channel->ground = voxen_io_ground_create(cloud, feature->cell_size);
+        if (!channel->ground)
+            return io_no_memory(error);
+    }
+    return VOXEN_OK;
+}
+
+void voxen_io_preprocessor_close(io_preprocessor *self)
+{
+    for (int32_t i = 0; self->channels && i < self->model.feature_count; i++)
+        voxen_io_ground_destroy(self->channels[i].ground);
+    free(self->channels);
+}
+
+static double source_value(const io_preprocessor *self, int32_t channel, int64_t point)
+{
+    const double *position = self->cloud->positions + point * IO_AXES;
+    switch (self->model.features[channel].source) {
+    case VOXEN_FEATURE_FIELD:
+        return voxen_field_get(self->channels[channel].field, point);
+    case VOXEN_FEATURE_Z:
+        return position[2];
+    case VOXEN_FEATURE_RANGE:
+        return sqrt(position[0] * position[0] + position[1] * position[1]);
+    case VOXEN_FEATURE_HEIGHT:
+        return log1p(
+            (position[2] - voxen_io_ground_below(self->channels[channel].ground, position)) /
+            self->model.voxel_size);
+    case VOXEN_FEATURE_ONE:
+        break;
+    }
+    return 1;
+}
+
+bool voxen_io_point_features(const io_preprocessor *self, float *features, int64_t point)
+{
+    const double *position = self->cloud->positions + point * IO_AXES;
+    if (!isfinite(position[0]) || !isfinite(position[1]) || !isfinite(position[2]))
+        return false;
+    for (int32_t i = 0; i < self->model.feature_count; i++) {
+        const voxen_feature *feature = &self->model.features[i];
+        features[i] = (float)((source_value(self, i, point) - feature->offset) * feature->scale);
+        if (!isfinite(features[i]))
+            return false;
+    }
+    return true;
+}
+
+voxen_status voxen_io_point_coordinates(const io_preprocessor *self, int32_t coordinates[IO_AXES],
+                                        int64_t point, const double origin[IO_AXES],
+                                        voxen_error *error)
+{
+    for (int axis = 0; axis < IO_AXES; axis++) {
+        const double voxel = io_voxel_of(self, point, axis) - origin[axis];
+        if (!(voxel >= INT32_MIN && voxel <= INT32_MAX))
+            return io_fail(error, VOXEN_ERR_RANGE,
+                           "point %" PRId64 " has %c = %g, which is out of the voxel grid's range",
+                           point, 'x' + axis, self->cloud->positions[point * IO_AXES + axis]);
+        coordinates[axis] = (int32_t)voxel;
+    }
+    return VOXEN_OK;
+}
 
 static voxen_status check_output(const char *name, const voxen_matrix *matrix, int64_t rows,
                                  int64_t cols, voxen_dtype dtype, voxen_error *error)
@@ -17,59 +105,27 @@ static voxen_status check_output(const char *name, const voxen_matrix *matrix, i
     return VOXEN_OK;
 }
 
-static voxen_status write_coordinates(const voxen_matrix *coordinates, const double *positions,
-                                      double voxel_size, int32_t batch, voxen_error *error)
+static voxen_status preprocess(const io_preprocessor *self, const voxen_matrix *coordinates,
+                               const voxen_matrix *features, int32_t batch, voxen_error *error)
 {
-    for (int64_t point = 0; point < coordinates->rows; point++) {
+    static const double origin[IO_AXES];
+    const int64_t points = self->cloud->points;
+    if (coordinates)
+        IO_TRY(check_output("coordinates", coordinates, points, 1 + IO_AXES, VOXEN_I32, error));
+    IO_TRY(check_output("features", features, points, self->model.feature_count, VOXEN_F32, error));
+    for (int64_t point = 0; point < points; point++) {
+        float *values = (float *)features->data + point * features->stride;
+        const bool is_finite = voxen_io_point_features(self, values, point);
+        for (int64_t i = 0; !is_finite && i < features->cols; i++)
+            values[i] = NAN;
+        if (!coordinates)
+            continue;
+        if (!is_finite)
+            return io_fail(error, VOXEN_ERR_RANGE,
+                           "the position or a feature of point %" PRId64 " is not finite", point);
         int32_t *row = (int32_t *)coordinates->data + point * coordinates->stride;
         row[0] = batch;
-        for (int axis = 0; axis < IO_AXES; axis++) {
-            double position = positions[point * IO_AXES + axis];
-            double scaled = position / voxel_size;
-            if (!(scaled >= INT32_MIN && scaled < INT32_MAX + 1.0))
-                return io_fail(error, VOXEN_ERR_RANGE, "point %" PRId64 " has %c = %g, which is %s",
-                               point, 'x' + axis, position,
-                               isfinite(position) ? "out of the voxel grid's range" : "not finite");
-            int32_t truncated = (int32_t)scaled;
-            row[1 + axis] = truncated - (truncated > scaled);
-        }
-    }
-    return VOXEN_OK;
-}
-
-static double source_value(voxen_feature_source source, const voxen_field *field,
-                           const double *positions, int64_t point)
-{
-    const double *position = positions + point * IO_AXES;
-    switch (source) {
-    case VOXEN_FEATURE_FIELD:
-        return voxen_field_get(field, point);
-    case VOXEN_FEATURE_Z:
-        return position[2];
-    case VOXEN_FEATURE_RANGE:
-        return sqrt(position[0] * position[0] + position[1] * position[1]);
-    case VOXEN_FEATURE_ONE:
-        break;
-    }
-    return 1;
-}
-
-static voxen_status write_channel(const voxen_matrix *features, int32_t channel,
-                                  const voxen_feature *feature, const voxen_cloud *cloud,
-                                  voxen_error *error)
-{
-    const voxen_field *field = NULL;
-    if (feature->source == VOXEN_FEATURE_FIELD)
-        IO_TRY(voxen_io_require_field(cloud, &field, feature->field, error));
-    const double *positions = voxen_cloud_positions(cloud);
-    for (int64_t point = 0; point < features->rows; point++) {
-        double source = source_value(feature->source, field, positions, point);
-        float value = (float)((source - feature->offset) * feature->scale);
-        if (!isfinite(value))
-            return io_fail(error, VOXEN_ERR_RANGE,
-                           "point %" PRId64 " has %s = %g, which gives no finite feature", point,
-                           field ? field->name : "a coordinate", source);
-        ((float *)features->data)[point * features->stride + channel] = value;
+        IO_TRY(voxen_io_point_coordinates(self, row + 1, point, origin, error));
     }
     return VOXEN_OK;
 }
@@ -79,17 +135,10 @@ voxen_status voxen_cloud_preprocess(const voxen_cloud *cloud, const voxen_matrix
                                     int32_t batch, voxen_error *error)
 {
     IO_CHECK_NOT_NULL(error, cloud);
-    voxen_model_info model;
-    IO_TRY(voxen_io_check_info(&model, info, NULL, error));
-    if (!model.feature_count)
-        return io_fail(error, VOXEN_ERR_ARGUMENT, "the model describes no preprocessing");
-    int64_t points = voxen_cloud_points(cloud);
-    IO_TRY(check_output("coordinates", coordinates, points, 1 + IO_AXES, VOXEN_I32, error));
-    IO_TRY(check_output("features", features, points, model.feature_count, VOXEN_F32, error));
-
-    IO_TRY(write_coordinates(coordinates, voxen_cloud_positions(cloud), model.voxel_size, batch,
-                             error));
-    for (int32_t channel = 0; channel < model.feature_count; channel++)
-        IO_TRY(write_channel(features, channel, &model.features[channel], cloud, error));
-    return VOXEN_OK;
+    io_preprocessor self = {0};
+    voxen_status status = voxen_io_preprocessor_open(&self, cloud, info, NULL, error);
+    if (status == VOXEN_OK)
+        status = preprocess(&self, coordinates, features, batch, error);
+    voxen_io_preprocessor_close(&self);
+    return status;
 }

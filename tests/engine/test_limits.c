@@ -5,15 +5,6 @@
 #include <math.h>
 #include <pthread.h>
 #include <stdio.h>
-#include <stdlib.h>
-#include <string.h>
-
-static void require_large(void)
-{
-    const char *large = getenv("VOXEN_TEST_LARGE");
-    if (!large || strcmp(large, "1") != 0)
-        cr_skip_test("set VOXEN_TEST_LARGE=1 to run it");
-}
 
 static voxen_map *full_grid(voxen_context *ctx, int32_t batches, int32_t x, int32_t y, int32_t z)
 {
@@ -61,7 +52,7 @@ FAST_BACKEND_TEST(limit_ten_thousand_batch_items)
 
 CUDA_TEST(large_fifty_million_voxels)
 {
-    require_large();
+    test_require_large();
     check_full_grid(ctx, 1, (int32_t[]){500, 400, 250});
 }
 
@@ -109,7 +100,7 @@ static double map_seconds(voxen_context *ctx, test_values cloud)
 
 FAST_BACKEND_TEST(large_lattices_cost_little_more)
 {
-    require_large();
+    test_require_large();
     static const double spacings[] = {4, 64, 1000, 1 << 10, 1 << 16, 1 << 24, 73856093 / 2.0};
     test_random random = {5};
     const test_values cloud = test_cloud(&random, 100000, 3, 1, 0.1),

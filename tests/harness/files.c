@@ -9,7 +9,7 @@
 #include <sys/wait.h>
 #include <unistd.h>
 
-enum { MAX_ARGUMENTS = 40, MAX_OPEN_FOLDERS = 16 };
+enum { MAX_ARGUMENTS = 48, MAX_OPEN_FOLDERS = 16 };
 
 static int remove_entry(const char *path, const struct stat *about, int kind, struct FTW *place)
 {
@@ -67,7 +67,9 @@ int test_count_files(void)
     return count - 2;
 }
 
-test_outcome test_run(const char *program, const char *arguments)
+static const char *const logs[] = {[STDOUT_FILENO] = ".out", [STDERR_FILENO] = ".err"};
+
+int test_start(const char *program, const char *arguments)
 {
     char *path = test_format("%s", test_build_path(program));
     char *words[MAX_ARGUMENTS + 1] = {path};
@@ -75,7 +77,6 @@ test_outcome test_run(const char *program, const char *arguments)
     for (int i = 1; i < MAX_ARGUMENTS; i++)
         words[i] = strtok_r(rest, " ", &rest);
 
-    static const char *const logs[] = {[STDOUT_FILENO] = ".out", [STDERR_FILENO] = ".err"};
     posix_spawn_file_actions_t actions;
     posix_spawn_file_actions_init(&actions);
     for (int stream = STDOUT_FILENO; stream <= STDERR_FILENO; stream++)
@@ -84,7 +85,14 @@ test_outcome test_run(const char *program, const char *arguments)
     pid_t child;
     int status = posix_spawn(&child, path, &actions, NULL, words, environ);
     posix_spawn_file_actions_destroy(&actions);
-    REQUIRE(status == 0 && waitpid(child, &status, 0) == child, "cannot run %s", path);
+    REQUIRE(status == 0, "cannot run %s", path);
+    return child;
+}
+
+test_outcome test_run(const char *program, const char *arguments)
+{
+    int status;
+    REQUIRE(waitpid(test_start(program, arguments), &status, 0) > 0, "cannot wait for %s", program);
 
     const test_outcome outcome = {WEXITSTATUS(status), test_read_file(logs[STDOUT_FILENO]).data,
                                   test_read_file(logs[STDERR_FILENO]).data};

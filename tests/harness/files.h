@@ -28,6 +28,9 @@ typedef struct test_outcome {
 /* Runs a program under the build folder. `arguments` are split at spaces. */
 test_outcome test_run(const char *program, const char *arguments);
 
+/* Likewise, but returns its process id at once. */
+int test_start(const char *program, const char *arguments);
+
 /* `call` returns `status`, and the message that it leaves in `error` contains `words`. */
 #define EXPECT_IO(error, call, status, words)                                                      \
     (EXPECT_INT(call, status) &&                                                                   \

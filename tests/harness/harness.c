@@ -130,6 +130,13 @@ void test_skip(const char *format, ...)
     criterion_skip_test("%s", reason);
 }
 
+void test_require_large(void)
+{
+    const char *large = getenv("VOXEN_TEST_LARGE");
+    if (!large || strcmp(large, "1") != 0)
+        cr_skip_test("set VOXEN_TEST_LARGE=1 to run it");
+}
+
 /* Criterion gives the reasons for skips only amid its verbose output, so they are tallied here. */
 static struct {
     char reason[TEXT_BYTES];

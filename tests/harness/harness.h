@@ -51,6 +51,9 @@
     }                                                                                              \
     static void name(void)
 
+/* Skips a slow test, even under VOXEN_TEST_STRICT=1, unless VOXEN_TEST_LARGE=1. */
+void test_require_large(void);
+
 /* Ends the test as skipped, or as failed under VOXEN_TEST_STRICT=1. */
 _Noreturn void test_skip(const char *format, ...) TEST_PRINTF(1);
 

@@ -14,12 +14,17 @@ test_outcome succeed(const char *arguments)
     return outcome;
 }
 
+void expect_words(const char *text, const char *words)
+{
+    EXPECT(strstr(text, words), "'%s' lacks '%s'", text, words);
+}
+
 void expect_failure(const char *arguments, int status, const char *words)
 {
     test_case("%s", arguments);
     const test_outcome outcome = test_run("voxen", arguments);
     EXPECT_INT(outcome.status, status);
-    EXPECT(strstr(outcome.err, words), "'%s' lacks '%s'", outcome.err, words);
+    expect_words(outcome.err, words);
     EXPECT_TEXT(outcome.out, "");
 }
 

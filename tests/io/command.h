@@ -8,6 +8,7 @@
 const char *device_of(const voxen_context *ctx);
 
 test_outcome succeed(const char *arguments);
+void expect_words(const char *text, const char *words);
 void expect_failure(const char *arguments, int status, const char *words);
 
 /* These two read the output of --json. */

@@ -1,44 +1,9 @@
 /* Reading and writing clouds. */
-#include "harness/files.h"
-#include "voxen/io.h"
+#include "io/clouds.h"
 
-#include <math.h>
 #include <signal.h>
 #include <sys/resource.h>
 #include <sys/stat.h>
-
-static void destroy_cloud(void *cloud)
-{
-    voxen_cloud_destroy(cloud);
-}
-
-static voxen_cloud *read_cloud(const char *path)
-{
-    const voxen_cloud_options options = {sizeof options, .label_file = true};
-    voxen_cloud *cloud;
-    voxen_error error;
-    REQUIRE_IO(error, voxen_cloud_read(&cloud, path, &options, &error));
-    test_defer(destroy_cloud, cloud);
-    return cloud;
-}
-
-static double value_at(const voxen_cloud *cloud, const char *name, int64_t point)
-{
-    const voxen_field *field = voxen_cloud_find_field(cloud, name);
-    REQUIRE(field, "there is no field %s", name);
-    return voxen_field_get(field, point);
-}
-
-static void expect_refused(const char *path, test_bytes content, const char *words)
-{
-    const voxen_cloud_options options = {sizeof options, .label_file = true};
-    voxen_cloud *cloud;
-    voxen_error error;
-    test_write_file(path, content);
-    EXPECT_IO(error, voxen_cloud_read(&cloud, path, &options, &error), VOXEN_ERR_FORMAT, words);
-    EXPECT(!cloud, "a failed read returned a cloud");
-    voxen_cloud_destroy(cloud);
-}
 
 #define XYZ "property float x\nproperty float y\nproperty float z\n"
 #define TEXT_HEADER                                                                                \
@@ -87,7 +52,7 @@ HOST_TEST(ply_damage_is_named)
     expect_refused("a.ply",
                    TEST_LITERAL("ply\nformat ascii 1.0\nelement vertex 0\nproperty float x\n"
                                 "end_header\n"),
-                   "no property 'y'");
+                   "have no 'y'");
     expect_refused("a.obj", TEST_LITERAL("v 1 2 3\n"), "unsupported format");
 }
 
@@ -102,7 +67,7 @@ static voxen_cloud *cloud_of_every_type(int64_t points)
     voxen_cloud *cloud;
     voxen_error error;
     REQUIRE_IO(error, voxen_cloud_create(&cloud, points, &error));
-    test_defer(destroy_cloud, cloud);
+    own_cloud(cloud);
     voxen_cloud_positions(cloud)[1] = 6277500.01;
     for (int type = 0; type < COUNT_OF(extremes); type++) {
         const voxen_field *field;
@@ -173,37 +138,4 @@ HOST_TEST(a_failed_write_leaves_the_old_file)
     EXPECT(test_same_bytes(test_read_file("a.ply"), old), "the cloud was touched");
     EXPECT(test_same_bytes(test_read_file("a.label"), old), "the labels were touched");
     EXPECT_INT(test_count_files(), 2);
-}
-
-/* A line of expected.tsv: name, points, finite points, then 3 each of min, max and mean. */
-static void check_real_file(char *line)
-{
-    enum { COLUMNS = 12, MEANS = 9 };
-    char *cells[COLUMNS];
-    for (int i = 0; i < COLUMNS; i++)
-        cells[i] = strsep(&line, "\t");
-    test_case("%s", cells[0]);
-    const voxen_cloud *cloud =
-        read_cloud(test_shared_path(test_format("data/formats/%s", cells[0])));
-    const int64_t points = voxen_cloud_points(cloud);
-    EXPECT_INT(points, strtol(cells[1], NULL, 10));
-    for (int axis = 0; axis < 3; axis++) {
-        double mean = 0, want = strtod(cells[MEANS + axis], NULL);
-        for (int64_t i = 0; i < points; i++)
-            mean += voxen_cloud_positions(cloud)[3 * i + axis] / (double)points;
-        EXPECT(fabs(mean - want) < 1e-5, "the mean is %.9g, expected %.9g", mean, want);
-    }
-}
-
-HOST_TEST(ply_files_of_other_programs)
-{
-    char *rest = test_read_file(test_shared_path("data/formats/expected.tsv")).data;
-    int files = 0;
-    for (char *line = strsep(&rest, "\n"); line; line = strsep(&rest, "\n")) {
-        if (strstr(line, ".ply\t")) {
-            check_real_file(line);
-            files++;
-        }
-    }
-    EXPECT(files > 0, "no PLY file is listed");
 }

@@ -8,7 +8,9 @@
 enum { FLOOR_POINTS = 1500, WALL_POINTS = 500, POINTS = FLOOR_POINTS + WALL_POINTS };
 enum { ROAD = 40, BUILDING = 50 };
 
-#define TRAIN "train --train a.bin --val b.bin --network small --voxel-size 0.25 --json "
+#define TRAIN                                                                                      \
+    "train --preset semantickitti --train a.bin --val b.bin --network small --voxel-size 0.25 "    \
+    "--json "
 
 /* Writes NAME.bin and NAME.label: a road, and a wall above it. */
 static void write_scan(const char *name, uint64_t seed)
@@ -82,17 +84,15 @@ HOST_TEST(command_names_bad_input_and_keeps_old_output)
     test_write_file("old.ply", old);
     test_write_file("cut", (test_bytes){model.data, model.size / 2});
     test_write_file("cut.bin", (test_bytes){scan.data, scan.size - 1});
-    ((float *)scan.data)[4 * 17 + 1] = NAN;
-    test_write_file("nan.bin", scan);
+    test_write_file("bare.bin", scan);
     test_write_file("b.label", (test_bytes){test_read_file("b.label").data, 40});
 
     expect_failure("segment cut a.bin --out old.ply --device cpu", 1, "truncated");
     expect_failure("segment m cut.bin --out old.ply --device cpu", 1, "truncated");
-    expect_failure("segment m nan.bin --out old.ply --device cpu", 1, "point 17");
     expect_failure("segment m a.bin --out absent/new.ply --device cpu", 1, "absent/");
     expect_failure("segment m a.bin --out old.ply --device cuda:99", 1, "voxen: ");
     expect_failure("eval m b.bin --device cpu", 1, "has 10 labels, but the scan has 2000 points");
-    expect_failure("eval m nan.bin --device cpu", 1, "label");
+    expect_failure("eval m bare.bin --device cpu", 1, "label");
     expect_failure(TRAIN "--device cpu --out m", 1, "has 10 labels");
     expect_failure(TRAIN "--device cpu --out a.bin", 1, "would replace an input");
     EXPECT(test_same_bytes(test_read_file("old.ply"), old), "the old cloud was touched");

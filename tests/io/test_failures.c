@@ -32,11 +32,6 @@ static void replace_vendors(const char *stand_in)
     replace_library("libcublas.so.13", stand_in);
 }
 
-static void expect_words(const char *text, const char *words)
-{
-    EXPECT(strstr(text, words), "'%s' lacks '%s'", text, words);
-}
-
 static int count_words(const char *text, const char *words)
 {
     int count = 0;

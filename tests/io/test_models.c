@@ -1,9 +1,8 @@
 /* Model files. */
 #include "harness/cloud.h"
 #include "harness/compare.h"
-#include "harness/files.h"
+#include "io/clouds.h"
 #include "net/support.h"
-#include "voxen/io.h"
 
 static void destroy_model(void *model)
 {
@@ -16,6 +15,7 @@ static voxen_model *read_model(voxen_context *ctx, const char *path)
     voxen_error error;
     REQUIRE_IO(error, voxen_model_read(ctx, &model, path, &error));
     test_defer(destroy_model, model);
+    keep_as_seed(path, ".safetensors");
     return model;
 }
 

@@ -7,27 +7,25 @@
 #include <string.h>
 #include <unistd.h>
 
-#include "../pipeline/dataset.h"
+#include "../pipeline/listing.h"
 #include "../simulator/street.h"
 
-enum { SIMULATED_SCANS = 5, SIMULATED_COLUMNS = 2048, NPY_PREAMBLE = 10 };
+enum { SIMULATED_SCANS = 5, SIMULATED_COLUMNS = 2048 };
 enum { USUAL_WORKLOADS = 3 }; /* The others are timed only when they are named. */
 
 static const double street_voxel = 0.05;
 
-/* Files of float32 rows that begin with x, y and z. */
 typedef struct scan_file {
-    const char *workload, *name;
-    int columns;
+    const char *workload, *name, *columns;
     double voxel_size;
     int copies; /* As a batch, each turned 30 degrees further about z. */
 } scan_file;
 
 static const scan_file scan_files[MAX_WORKLOADS] = {
-    {"kitti", "kitti_000000.bin", 4, 0.05, 1},
-    {"street", "street.npy", 3, 0.1, 1},
-    {"room4", "scannet.bin", 6, 0.05, 4},
-    {"kitti10", "kitti_000000.bin", 4, 0.05, 10},
+    {"kitti", "kitti_000000.bin", NULL, 0.05, 1},
+    {"street", "street.npy", NULL, 0.1, 1},
+    {"room4", "scannet.bin", "x,y,z,r,g,b", 0.05, 4},
+    {"kitti10", "kitti_000000.bin", NULL, 0.05, 10},
 };
 
 static cli_status keep_voxels(voxen_context *host, workload *load, voxen_map *map,
@@ -84,52 +82,25 @@ static cli_status voxelize(voxen_context *host, workload *load, const voxen_clou
     return kept;
 }
 
-/* Where the rows start: after the header of a version 1 .npy file, or at once. */
-static long rows_start(FILE *file)
-{
-    unsigned char start[NPY_PREAMBLE];
-    if (fread(start, sizeof start, 1, file) != 1 || memcmp(start, "\x93NUMPY\x01", 7) != 0)
-        return 0;
-    return NPY_PREAMBLE + start[8] + 256L * start[9];
-}
-
-static bool read_rows(voxen_cloud **cloud, FILE *file, int columns)
-{
-    long start = rows_start(file), row_bytes = columns * (long)sizeof(float);
-    long bytes = fseek(file, 0, SEEK_END) == 0 ? ftell(file) - start : -1;
-    if (bytes < 0 || bytes % row_bytes != 0 || fseek(file, start, SEEK_SET) != 0 ||
-        voxen_cloud_create(cloud, bytes / row_bytes, NULL) != VOXEN_OK)
-        return false;
-    for (int64_t i = 0; i < bytes / (long)sizeof(float); i++) {
-        float value;
-        if (fread(&value, sizeof value, 1, file) != 1)
-            return false;
-        if (i % columns < SPACE_DIMS)
-            voxen_cloud_positions(*cloud)[i / columns * SPACE_DIMS + i % columns] = value;
-    }
-    return true;
-}
-
 static cli_status load_file(bench *run, const char *folder, const scan_file *scan)
 {
     char path[PATH_MAX];
     snprintf(path, sizeof path, "%s/scans/%s", folder, scan->name);
     if (access(path, F_OK) != 0)
         snprintf(path, sizeof path, "%s/%s", folder, scan->name);
-    FILE *file = fopen(path, "rb");
-    if (!file) {
+    if (access(path, R_OK) != 0) {
         fprintf(stderr, "Leaving out %s: cannot read %s\n", scan->workload, path);
         return CLI_OK;
     }
-    voxen_cloud *cloud = NULL;
+    const voxen_cloud_options options = {sizeof options, .columns = scan->columns};
+    voxen_cloud *cloud;
+    voxen_error error;
+    if (voxen_cloud_read(&cloud, path, &options, &error) != VOXEN_OK)
+        return cli_fail("%s", error.message);
     workload *load = &run->workloads[run->workload_count++];
     load->name = scan->workload;
-    cli_status status =
-        read_rows(&cloud, file, scan->columns)
-            ? voxelize(run->host, load, cloud, scan->voxel_size, scan->copies)
-            : cli_fail("%s: expected rows of %d float32 values", path, scan->columns);
+    cli_status status = voxelize(run->host, load, cloud, scan->voxel_size, scan->copies);
     voxen_cloud_destroy(cloud);
-    fclose(file);
     return status;
 }
 
@@ -150,16 +121,16 @@ static cli_status load_stream(bench *run, const char *folder)
         snprintf(path, sizeof path, "%s/../kitti", folder);
     if (access(path, F_OK) != 0)
         return CLI_OK;
-    dataset set = {0};
-    cli_status status = dataset_find(&set, path);
-    for (int64_t i = 0; status == CLI_OK && i < set.count && i < MAX_STREAM_SCANS; i++) {
+    listing scans = {0};
+    cli_status status = listing_find(&scans, path);
+    for (int64_t i = 0; status == CLI_OK && i < scans.count && i < MAX_STREAM_SCANS; i++) {
         voxen_cloud *cloud;
         voxen_error error;
-        status = voxen_cloud_read(&cloud, set.entries[i].path, NULL, &error) == VOXEN_OK
+        status = voxen_cloud_read(&cloud, scans.paths[i], NULL, &error) == VOXEN_OK
                      ? add_scan(run, &run->stream[run->stream_count++], "stream", cloud)
                      : cli_fail("%s", error.message);
     }
-    dataset_free(&set);
+    listing_free(&scans);
     return status;
 }
 

@@ -4,7 +4,7 @@
 
 #include <stdint.h>
 
-enum { TEXT_HEIGHT = 16 };
+enum { TEXT_HEIGHT = 16, BACKGROUND = 0x0E1117, PANEL = 0x171B24, INK = 0xE6E9EF };
 
 typedef struct canvas {
     uint32_t *pixels;

@@ -11,9 +11,6 @@ enum {
     LINE = TEXT_HEIGHT + GAP,
     MAX_LEGEND_LINES = 8,
     SHADES = 5,
-    BACKGROUND = 0x0E1117,
-    PANEL = 0x171B24,
-    INK = 0xE6E9EF,
     UNLABELLED = 0x454B58,
 };
 
@@ -46,7 +43,8 @@ static void draw_panel(const canvas *image, box area, const view_pixel *view, co
 static int draw_legend(const canvas *image, int top, const figure *content, bool *occurs)
 {
     for (int64_t i = 0; i < voxen_cloud_points(content->cloud); i++) {
-        occurs[content->predicted[i]] = true;
+        if (content->predicted[i] >= 0)
+            occurs[content->predicted[i]] = true;
         if (content->truth && content->truth[i] >= 0)
             occurs[content->truth[i]] = true;
     }
@@ -70,7 +68,7 @@ static void title_prediction(char *title, size_t size, const figure *content)
     int64_t scored = 0, right = 0;
     for (int64_t i = 0; content->truth && i < voxen_cloud_points(content->cloud); i++) {
         scored += content->truth[i] >= 0;
-        right += content->truth[i] == content->predicted[i];
+        right += content->truth[i] >= 0 && content->truth[i] == content->predicted[i];
     }
     if (scored)
         snprintf(title, size, "Prediction: %.1f%% of points right",

@@ -8,8 +8,8 @@
 typedef struct figure {
     const voxen_cloud *cloud;
     const voxen_model_info *info;
-    const int32_t *predicted;
-    const int32_t *truth; /* May be null; negative where a point has no class. */
+    const int32_t *predicted; /* Negative where a point has no class. */
+    const int32_t *truth;     /* Likewise. May be null. */
     const char *truth_title;
 } figure;
 

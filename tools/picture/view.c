@@ -3,6 +3,8 @@
 #include <math.h>
 #include <stdlib.h>
 
+#include "../cli.h"
+
 enum { RIGHT, UP, NEARNESS, HEIGHT, MEASURES, MAX_SAMPLES = 4096 };
 
 static const double heading = 0.45, elevation = 0.62; /* Radians. */
@@ -24,12 +26,6 @@ static bool measure(double measures[MEASURES], const double *point)
     return isfinite(measures[RIGHT]) && isfinite(measures[UP]) && isfinite(measures[NEARNESS]);
 }
 
-static int compare_doubles(const void *left, const void *right)
-{
-    double a = *(const double *)left, b = *(const double *)right;
-    return (a > b) - (a < b);
-}
-
 static range bulk_of(const voxen_cloud *cloud, int which)
 {
     double samples[MAX_SAMPLES], measures[MEASURES];
@@ -39,7 +35,7 @@ static range bulk_of(const voxen_cloud *cloud, int which)
             samples[count++] = measures[which];
     if (count == 0)
         return (range){0, 1};
-    qsort(samples, (size_t)count, sizeof *samples, compare_doubles);
+    qsort(samples, (size_t)count, sizeof *samples, cli_compare_doubles);
     int64_t outliers = (int64_t)(outlier_share * (double)count);
     range bulk = {samples[outliers], samples[count - 1 - outliers]};
     return bulk.high > bulk.low ? bulk : (range){bulk.low - 1, bulk.low + 1};

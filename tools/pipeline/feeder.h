@@ -2,7 +2,7 @@
 #ifndef TOOLS_PIPELINE_FEEDER_H
 #define TOOLS_PIPELINE_FEEDER_H
 
-#include "augment.h"
+#include "batch.h"
 
 typedef struct feeder feeder;
 

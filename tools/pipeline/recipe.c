@@ -33,13 +33,65 @@ static const int32_t kitti_ignored[] = {0, 1, 52, 99};
 
 /* z is measured from the road, 1.73 m below the sensor, so that bf16 resolves a kerb. */
 static const voxen_feature kitti_features[] = {
-    {VOXEN_FEATURE_ONE, NULL, 0, 1},
-    {VOXEN_FEATURE_FIELD, "intensity", 0.25, 5},
-    {VOXEN_FEATURE_Z, NULL, -1.73, 0.5},
-    {VOXEN_FEATURE_RANGE, NULL, 10, 0.05},
+    {VOXEN_FEATURE_ONE, .scale = 1},
+    {VOXEN_FEATURE_FIELD, "intensity", .offset = 0.25, .scale = 5},
+    {VOXEN_FEATURE_Z, .offset = -1.73, .scale = 0.5},
+    {VOXEN_FEATURE_RANGE, .offset = 10, .scale = 0.05},
 };
 
+/* The standard classes of LAS 1.4. */
+static const voxen_class asprs_classes[] = {
+    {"unclassified", 0x8791A8, CLASS_CODES(1)},    {"ground", 0xA5713F, CLASS_CODES(2)},
+    {"low vegetation", 0xD5E68C, CLASS_CODES(3)},  {"medium vegetation", 0x86CF5F, CLASS_CODES(4)},
+    {"high vegetation", 0x249A50, CLASS_CODES(5)}, {"building", 0xF0703C, CLASS_CODES(6)},
+    {"water", 0x3D8BFF, CLASS_CODES(9)},           {"rail", 0x8C5A7A, CLASS_CODES(10)},
+    {"road", 0xC77DDB, CLASS_CODES(11)},           {"wire guard", 0xFF8FA3, CLASS_CODES(13)},
+    {"wire conductor", 0xFFF23D, CLASS_CODES(14)}, {"tower", 0xFF3B5C, CLASS_CODES(15)},
+    {"wire connector", 0xB3245A, CLASS_CODES(16)}, {"bridge deck", 0x7A5CFF, CLASS_CODES(17)},
+};
+
+/* Never classified, low noise, model key point, overlap and high noise. */
+static const int32_t asprs_ignored[] = {0, 7, 8, 12, 18};
+
+enum { FIRST_USER_CODE = 64 };
+
+/* What the presets that learn from crops share. */
+#define ON_CROPS                                                                                   \
+    .network = "14A", .steps = 3000, .batch = 4, .learning_rate = 3e-3, .weight_decay = 0.05,      \
+    .warmup = 0.05, .balance = 0.3
+
+#define CROP_CHANGES                                                                               \
+    .scale = 0.1, .stretch = 0.1, .tilt = 0.02, .dropout = 0.3, .field_gain = 0.15,                \
+    .field_noise = 0.15
+
 static const recipe presets[] = {
+    {
+        .name = "auto",
+        .model = {.struct_size = sizeof(voxen_model_info)},
+        .height_cells = {2, 8, 32},
+        ON_CROPS,
+        .augment = {.crop_voxels = 192, CROP_CHANGES},
+    },
+    {
+        .name = "aerial",
+        .model = {.struct_size = sizeof(voxen_model_info),
+                  .voxel_size = 0.25,
+                  .ignored_count = COUNT_OF(asprs_ignored),
+                  .ignored_codes = asprs_ignored},
+        .height_cells = {2, 8, 32},
+        .known_count = COUNT_OF(asprs_classes),
+        .known_classes = asprs_classes,
+        .first_unused_code = FIRST_USER_CODE,
+        ON_CROPS,
+        .augment = {.crop_voxels = 160, CROP_CHANGES},
+    },
+    {
+        .name = "indoor",
+        .model = {.struct_size = sizeof(voxen_model_info), .voxel_size = 0.04},
+        .height_cells = {8, 64},
+        ON_CROPS,
+        .augment = {.crop_voxels = 160, CROP_CHANGES},
+    },
     {
         .name = "semantickitti",
         .model = {.struct_size = sizeof(voxen_model_info),

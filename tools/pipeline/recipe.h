@@ -5,14 +5,17 @@
 #include "../cli.h"
 #include "voxen/io.h"
 
-/* A training scene is put together from sectors of several scans, each changed at random. The
- * values are the largest changes. */
+enum { RECIPE_HEIGHTS = 3 };
+
+/* A training scene is a crop, or is put together from sectors of several scans. Each is turned, may
+ * be mirrored, and is changed at random by up to these values. */
 typedef struct augmentation {
-    int sectors;             /* Per scene; each is turned and may be mirrored. */
+    int sectors;             /* Per scene. With none, it is a crop, */
+    int64_t crop_voxels;     /* which is this wide. */
     double scale;            /* Relative, of all axes together, */
     double stretch;          /* and of each on its own. */
     double tilt;             /* The slope added to the ground. */
-    double shift;            /* Metres along x and y, */
+    double shift;            /* Of a sector: metres along x and y, */
     double lift;             /* and along z. */
     double dropout;          /* The share of points left out. */
     double field_gain;       /* Relative change of a feature field, such as intensity. */
@@ -23,8 +26,12 @@ typedef struct augmentation {
 
 typedef struct recipe {
     const char *name;
-    voxen_model_info model;
-    const char *network; /* A MinkUNet variant, or "small". */
+    voxen_model_info model;              /* What a preset leaves at zero is found in the data. */
+    double height_cells[RECIPE_HEIGHTS]; /* The cell sizes of found features, in voxels. */
+    int32_t known_count;                 /* Names and colours for found classes. */
+    const voxen_class *known_classes;
+    int32_t first_unused_code; /* If set, codes from this one on are ignored. */
+    const char *network;       /* A MinkUNet variant, or "small". */
     int64_t seed;
     int64_t steps;
     int64_t batch; /* Scenes per step. */
@@ -34,6 +41,11 @@ typedef struct recipe {
     double balance; /* A class weighs its frequency to the power of minus this. */
     augmentation augment;
 } recipe;
+
+static inline double recipe_crop_width(const recipe *plan)
+{
+    return plan->augment.sectors ? 0 : (double)plan->augment.crop_voxels * plan->model.voxel_size;
+}
 
 /* Fails as wrong usage, listing the presets. */
 cli_status recipe_from_preset(recipe *plan, const char *name);

@@ -5,16 +5,12 @@
 
 #include "progress.h"
 
-/* Points with an ignored label count nowhere. */
+enum { SAMPLED_POINTS = 1 << 20 };
+
+/* Points without a class count nowhere. */
 typedef struct class_tally {
     int64_t truth, predicted, both;
 } class_tally;
-
-typedef struct summary {
-    int64_t points;
-    int present; /* Classes that occur in the truth. */
-    double accuracy, miou;
-} summary;
 
 static double iou_of(const class_tally *tally)
 {
@@ -40,45 +36,65 @@ static summary summarise(const class_tally *tallies, int32_t classes)
     return all;
 }
 
-static cli_status tally_cloud(voxen_context *ctx, voxen_model *model, class_tally *tallies,
-                              const sample *item, const char *path)
+static cli_status tally_cloud(const predictor *predict, class_tally *tallies, int64_t *unknown,
+                              const dataset *set, int64_t index)
 {
-    int32_t *predicted;
-    CLI_TRY(predict_classes(ctx, model, &predicted, item->cloud, path));
-    for (int64_t i = 0; i < voxen_cloud_points(item->cloud); i++) {
-        int32_t truth = item->classes[i];
-        if (truth == IGNORED_CLASS)
+    sample scratch = {0};
+    prediction result = {0};
+    voxen_error error;
+    const sample *item = dataset_get(set, index, &scratch, &error);
+    cli_status status =
+        item ? predict_classes(predict, &result, item->cloud, false, set->files.paths[index])
+             : cli_fail("%s", error.message);
+    for (int64_t i = 0; status == CLI_OK && i < voxen_cloud_points(item->cloud); i++) {
+        const int32_t truth = item->classes[i], predicted = result.classes[i];
+        *unknown += truth == UNKNOWN_CLASS;
+        if (truth < 0 || predicted < 0)
             continue;
         tallies[truth].truth++;
-        tallies[predicted[i]].predicted++;
-        tallies[truth].both += truth == predicted[i];
+        tallies[predicted].predicted++;
+        tallies[truth].both += truth == predicted;
     }
-    free(predicted);
+    prediction_free(&result);
+    sample_free(&scratch);
+    return status;
+}
+
+static cli_status tally_all(const predictor *predict, class_tally *tallies, const dataset *set)
+{
+    int64_t unknown = 0;
+    progress bar = progress_start("Scoring", 0, set->files.count);
+    for (int64_t i = 0; i < set->files.count; i++) {
+        CLI_TRY(tally_cloud(predict, tallies, &unknown, set, i));
+        progress_update(&bar, i + 1, "");
+    }
+    if (unknown)
+        fprintf(stderr,
+                "%" PRId64 " points have a code that the model does not know, and are not scored\n",
+                unknown);
     return CLI_OK;
 }
 
-static cli_status tally_all(voxen_context *ctx, voxen_model *model, class_tally *tallies,
-                            const dataset *set)
+cli_status sample_scores(const predictor *predict, summary *all, const dataset *set)
 {
-    progress bar = progress_start("Scoring", 0, set->count);
-    for (int64_t i = 0; i < set->count; i++) {
-        sample scratch = {0};
-        voxen_error error;
-        const sample *item = dataset_get(set, i, &scratch, &error);
-        cli_status status = item ? tally_cloud(ctx, model, tallies, item, set->entries[i].path)
-                                 : cli_fail("%s", error.message);
-        sample_free(&scratch);
-        CLI_TRY(status);
-        progress_update(&bar, i + 1, "");
-    }
-    return CLI_OK;
+    class_tally *tallies = cli_array(predict->info->class_count, sizeof *tallies);
+    if (!tallies)
+        return cli_no_memory();
+    cli_status status = CLI_OK;
+    int64_t unknown = 0;
+    for (int64_t i = 0; status == CLI_OK && i < set->files.count;
+         i += set->points / SAMPLED_POINTS + 1)
+        status = tally_cloud(predict, tallies, &unknown, set, i);
+    *all = summarise(tallies, predict->info->class_count);
+    free(tallies);
+    return status;
 }
 
 static void print_table(const voxen_model_info *info, const class_tally *tallies, summary all)
 {
-    printf("\n%-16s %12s %7s\n", "Class", "Points", "IoU");
+    printf("\n%-20s %12s %7s\n", "Class", "Points", "IoU");
     for (int32_t i = 0; i < info->class_count; i++) {
-        printf("%-16s %12" PRId64, info->classes[i].name, tallies[i].truth);
+        printf("%-20s %12" PRId64, info->classes[i].name, tallies[i].truth);
         if (tallies[i].truth)
             printf(" %6.1f%%\n", iou_of(&tallies[i]));
         else
@@ -120,12 +136,11 @@ static cli_status print_scores(const voxen_model_info *info, const class_tally *
     return CLI_OK;
 }
 
-cli_status report_scores(voxen_context *ctx, voxen_model *model, const dataset *set, bool json,
-                         json_t *extra)
+cli_status report_scores(const predictor *predict, const dataset *set, bool json, json_t *extra)
 {
-    const voxen_model_info *info = voxen_model_get_info(model);
+    const voxen_model_info *info = predict->info;
     class_tally *tallies = cli_array(info->class_count, sizeof *tallies);
-    cli_status status = tallies ? tally_all(ctx, model, tallies, set) : cli_no_memory();
+    cli_status status = tallies ? tally_all(predict, tallies, set) : cli_no_memory();
     if (status == CLI_OK)
         status = print_scores(info, tallies, json, extra);
     free(tallies);

@@ -4,9 +4,17 @@
 
 #include "predict.h"
 
-/* Scores the model on every cloud and prints a table, or one JSON object. That also gets the
- * members of `extra`, which may be null and is released. */
-cli_status report_scores(voxen_context *ctx, voxen_model *model, const dataset *set, bool json,
-                         json_t *extra);
+typedef struct summary {
+    int64_t points;
+    int present; /* Classes that occur in the truth. */
+    double accuracy, miou;
+} summary;
+
+/* Scores a few clouds, spread over the set, and prints nothing. */
+cli_status sample_scores(const predictor *predict, summary *all, const dataset *set);
+
+/* Scores every cloud and prints a table, or one JSON object. That also gets the members of `extra`,
+ * which may be null and is released. */
+cli_status report_scores(const predictor *predict, const dataset *set, bool json, json_t *extra);
 
 #endif

@@ -10,11 +10,15 @@
 #include <string.h>
 #include <unistd.h>
 
+#include "history.h"
 #include "progress.h"
+#include "scores.h"
 #include "step.h"
 
 enum { MAX_FEEDER_THREADS = 8, GPU_STEPS_PER_LOSS = 10, MIN_WARMUP_STEPS = 10, REMARK_SIZE = 32 };
-static const double checkpoint_seconds = 120;
+enum { PLOTTED_LOSSES = 200, VALIDATIONS = 10 };
+static const double validation_share =
+    0.15; /* Of the time; rounds that would exceed it are skipped. */
 static const double clip_norm = 2;
 static const double norm_momentum = 0.1; /* As voxen_net_batch_norm() sets it. */
 static const double loss_smoothing = 0.2;
@@ -26,7 +30,8 @@ typedef struct trainer {
     feeder *feed;
     voxen_model *resumed;
     json_t *record; /* What a checkpoint must agree in. */
-    voxen_model_info info;
+    json_t *history;
+    double started, validation_seconds;
     char checkpoint[PATH_MAX];
     bool owns_checkpoint;
 } trainer;
@@ -51,14 +56,15 @@ static void handle_interrupts(void (*handler)(int))
 static cli_status describe_run(trainer *run)
 {
     const recipe *plan = run->job->plan;
-    run->record = json_pack(
-        "{ss ss ss sI sI sI sf sf so}", "release", voxen_version(), "preset", plan->name, "network",
-        plan->network, "seed", (json_int_t)plan->seed, "steps", (json_int_t)plan->steps, "batch",
-        (json_int_t)plan->batch, "learning_rate", plan->learning_rate, "voxel_size",
-        plan->model.voxel_size, "data", json_sprintf("%016" PRIx64, run->job->set->fingerprint));
-    run->info = plan->model;
-    run->info.training = run->record ? json_dumps(run->record, JSON_COMPACT) : NULL;
-    return run->info.training ? CLI_OK : cli_no_memory();
+    run->record =
+        json_pack("{ss ss ss sI sI sI sf sf sf sI so}", "release", voxen_version(), "preset",
+                  plan->name, "network", plan->network, "seed", (json_int_t)plan->seed, "steps",
+                  (json_int_t)plan->steps, "batch", (json_int_t)plan->batch, "learning_rate",
+                  plan->learning_rate, "voxel_size", plan->model.voxel_size, "balance",
+                  plan->balance, "crop", (json_int_t)plan->augment.crop_voxels, "data",
+                  json_sprintf("%016" PRIx64, run->job->set->fingerprint));
+    run->history = json_object();
+    return run->record && run->history ? CLI_OK : cli_no_memory();
 }
 
 static cli_status check_same_run(const trainer *run)
@@ -78,6 +84,7 @@ static cli_status check_same_run(const trainer *run)
         free(was);
         break;
     }
+    json_object_update(run->history, json_object_get(saved, "history"));
     json_decref(saved);
     return status;
 }
@@ -85,7 +92,7 @@ static cli_status check_same_run(const trainer *run)
 static cli_status set_parameters(trainer *run)
 {
     voxen_context *ctx = run->learn.ctx;
-    bool found = run->job->checkpoints && access(run->checkpoint, F_OK) == 0;
+    bool found = run->job->checkpoint_seconds > 0 && access(run->checkpoint, F_OK) == 0;
     if (found && run->job->resume) {
         voxen_error error;
         if (voxen_model_read(ctx, &run->resumed, run->checkpoint, &error) != VOXEN_OK)
@@ -134,7 +141,7 @@ static cli_status weigh_classes(trainer *run)
 {
     voxen_context *ctx = run->learn.ctx;
     const dataset *set = run->job->set;
-    int32_t classes = run->info.class_count;
+    int32_t classes = run->job->plan->model.class_count;
     CLI_TRY_ENGINE(ctx,
                    voxen_matrix_allocate(ctx, &run->learn.class_weights, 1, classes, VOXEN_F32));
     float *weights = cli_array(classes, sizeof *weights);
@@ -162,13 +169,48 @@ static int feeder_threads(const trainer *run)
     return threads < MAX_FEEDER_THREADS ? threads : MAX_FEEDER_THREADS;
 }
 
+/* Only a checkpoint holds the history, which depends on the clock. */
 static cli_status save(const trainer *run, const char *path, voxen_optimizer *optimizer)
 {
+    json_t *record = json_copy(run->record);
+    if (optimizer)
+        json_object_set(record, "history", run->history);
+    char *text = json_dumps(record, JSON_COMPACT);
+    json_decref(record);
+    if (!text)
+        return cli_no_memory();
+    voxen_model_info info = run->job->plan->model;
+    info.training = text;
     voxen_error error;
-    if (voxen_model_write(run->learn.ctx, path, run->learn.net, &run->info, optimizer, &error) !=
-        VOXEN_OK)
-        return cli_fail("%s", error.message);
+    voxen_status status =
+        voxen_model_write(run->learn.ctx, path, run->learn.net, &info, optimizer, &error);
+    free(text);
+    return status == VOXEN_OK ? CLI_OK : cli_fail("%s", error.message);
+}
+
+static cli_status validate(trainer *run, int64_t step)
+{
+    const training_job *job = run->job;
+    if (!job->plot_path)
+        return CLI_OK;
+    const double before = cli_seconds();
+    if (step == job->plan->steps ||
+        run->validation_seconds <= validation_share * (before - run->started)) {
+        const predictor predict = {run->learn.ctx, run->learn.net, .info = &job->plan->model};
+        summary scores;
+        CLI_TRY(sample_scores(&predict, &scores, job->validation));
+        CLI_TRY(history_add(run->history, CURVE_MIOU, step, scores.miou));
+        CLI_TRY(history_add(run->history, CURVE_ACCURACY, step, scores.accuracy));
+    }
+    CLI_TRY(history_plot(run->history, job->plot_path, job->plan->steps));
+    run->validation_seconds += cli_seconds() - before;
     return CLI_OK;
+}
+
+/* Whether `step` is the last of one of so many equal parts of the run. */
+static bool ends_part(const trainer *run, int64_t step, int64_t parts)
+{
+    return (step + 1) * parts / run->job->plan->steps > step * parts / run->job->plan->steps;
 }
 
 static cli_status take_steps(trainer *run)
@@ -181,7 +223,7 @@ static cli_status take_steps(trainer *run)
     CLI_TRY(feeder_start(&run->feed, run->job->set, run->job->plan, first, feeder_threads(run)));
 
     progress bar = progress_start("Training", first, steps);
-    double smooth_loss = 0, saved_at = cli_seconds();
+    double smooth_loss = 0, saved_at = run->started = cli_seconds();
     for (int64_t step = first; step < steps; step++) {
         if (interrupted) {
             CLI_TRY(save(run, run->checkpoint, run->learn.optimizer));
@@ -189,7 +231,8 @@ static cli_status take_steps(trainer *run)
                             "; repeat the command with --resume to continue from %s",
                             step, steps, run->checkpoint);
         }
-        if (run->job->checkpoints && cli_seconds() - saved_at >= checkpoint_seconds) {
+        if (run->job->checkpoint_seconds > 0 &&
+            cli_seconds() - saved_at >= run->job->checkpoint_seconds) {
             /* A failure has been reported, and is no reason to give up the run. */
             run->owns_checkpoint |= save(run, run->checkpoint, run->learn.optimizer) == CLI_OK;
             saved_at = cli_seconds();
@@ -199,6 +242,10 @@ static cli_status take_steps(trainer *run)
         bool measure = !on_gpu || (step - first) % GPU_STEPS_PER_LOSS == 0;
         CLI_TRY(learner_step(&run->learn, run->feed, measure ? &loss : NULL));
         smooth_loss += (loss - smooth_loss) * (step == first ? 1 : loss_smoothing);
+        if (ends_part(run, step, PLOTTED_LOSSES))
+            CLI_TRY(history_add(run->history, CURVE_LOSS, step + 1, smooth_loss));
+        if (ends_part(run, step, VALIDATIONS) && step + 1 < steps)
+            CLI_TRY(validate(run, step + 1));
         char remark[REMARK_SIZE];
         snprintf(remark, sizeof remark, "loss %.3f", smooth_loss);
         progress_update(&bar, step + 1, remark);
@@ -249,6 +296,7 @@ static cli_status run_job(trainer *run)
     CLI_TRY(take_steps(run));
     CLI_TRY(forget_initial_statistics(run));
     CLI_TRY(save(run, job->model_path, NULL));
+    CLI_TRY(validate(run, job->plan->steps));
     if (run->owns_checkpoint)
         unlink(run->checkpoint);
     return CLI_OK;
@@ -257,16 +305,16 @@ static cli_status run_job(trainer *run)
 cli_status train_model(voxen_context *ctx, voxen_net *net, const training_job *job)
 {
     trainer run = {.job = job, .learn = {.ctx = ctx, .plan = job->plan, .net = net}};
-    if (job->checkpoints)
+    if (job->checkpoint_seconds > 0)
         handle_interrupts(note_interrupt);
     cli_status status = run_job(&run);
-    if (job->checkpoints)
+    if (job->checkpoint_seconds > 0)
         handle_interrupts(SIG_DFL);
     feeder_stop(run.feed);
     voxen_matrix_free(ctx, &run.learn.class_weights);
     voxen_optimizer_destroy(run.learn.optimizer);
     voxen_model_destroy(run.resumed);
-    free((char *)run.info.training);
+    json_decref(run.history);
     json_decref(run.record);
     return status;
 }

@@ -11,7 +11,10 @@ typedef struct training_job {
     const recipe *plan;
     const dataset *set; /* Loaded. */
     const char *model_path;
-    bool checkpoints; /* Keep one beside the model until that is written. */
+    const dataset *validation; /* Loaded, and scored now and then for the plot. Both may be null. */
+    const char *plot_path;
+    /* If positive, a checkpoint this old is kept beside the model until that is written. */
+    double checkpoint_seconds;
     bool resume;
     int threads; /* The user's limit, or 0. */
 } training_job;

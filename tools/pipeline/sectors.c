@@ -1,9 +1,8 @@
-#include "augment.h"
-
+/* Scenes put together from sectors of scans that surround their sensor. */
 #include <math.h>
 #include <stdlib.h>
 
-#include "random.h"
+#include "batch.h"
 
 /* A sector of a cloud that does not surround the origin is often empty; others are then tried. */
 enum { MAX_DRAWS = 16, CLASS_BITS = 64 };
@@ -17,37 +16,6 @@ typedef struct piece {
     double width;
     bool objects_only;
 } piece;
-
-typedef struct batch_maker {
-    batch *out;
-    const dataset *set;
-    const recipe *plan;
-    random_source random;
-    voxen_error *error;
-} batch_maker;
-
-static bool resize(void *pointer_to_array, int64_t count, size_t size)
-{
-    void **array = pointer_to_array;
-    void *resized = realloc(*array, (size_t)count * size);
-    if (resized)
-        *array = resized;
-    return resized != NULL;
-}
-
-static bool reserve(batch *out, int64_t more, int32_t channels)
-{
-    int64_t capacity = out->points + more;
-    if (capacity <= out->capacity)
-        return true;
-    capacity += capacity / 2;
-    if (!resize(&out->coordinates, capacity * COORDINATE_COLUMNS, sizeof *out->coordinates) ||
-        !resize(&out->features, capacity * channels, sizeof *out->features) ||
-        !resize(&out->classes, capacity, sizeof *out->classes))
-        return false;
-    out->capacity = capacity;
-    return true;
-}
 
 static bool is_pasted(int32_t class, const augmentation *augment)
 {
@@ -66,7 +34,8 @@ static int64_t choose_points(batch_maker *maker, int64_t *chosen, const sample *
     double kept = 1 - random_between(&maker->random, 0, augment->dropout);
 
     for (int64_t i = 0; i < points; i++) {
-        if (part->objects_only && !is_pasted(source->classes[i], augment))
+        if (source->classes[i] == NOT_FINITE ||
+            (part->objects_only && !is_pasted(source->classes[i], augment)))
             continue;
         double x = positions[i * AXES], y = positions[i * AXES + 1];
         double along = x * ahead_x + y * ahead_y, across = fabs(y * ahead_x - x * ahead_y);
@@ -132,9 +101,10 @@ static bool jitter_fields(batch_maker *maker, voxen_cloud *to, const voxen_cloud
         const voxen_feature *feature = &model->features[channel];
         if (feature->source != VOXEN_FEATURE_FIELD)
             continue;
-        const voxen_field *source = voxen_cloud_find_field(from, feature->field), *field;
-        if (voxen_cloud_add_field(to, &field, feature->field, VOXEN_FIELD_F32, maker->error) !=
-            VOXEN_OK)
+        const voxen_field *source, *field;
+        if (voxen_cloud_find_field(from, &source, feature->field, maker->error) != VOXEN_OK ||
+            voxen_cloud_add_field(to, &field, feature->field, VOXEN_FIELD_F32, maker->error) !=
+                VOXEN_OK)
             return false;
         double gain = random_around(&maker->random, 1, augment->field_gain);
         double noise = augment->field_noise / feature->scale;
@@ -151,8 +121,8 @@ static bool append(batch_maker *maker, const voxen_cloud *cloud, const sample *s
     batch *out = maker->out;
     int64_t count = voxen_cloud_points(cloud);
     int32_t channels = maker->plan->model.feature_count;
-    if (!reserve(out, count, channels))
-        return cli_note_error(maker->error, "out of memory");
+    if (!batch_reserve(maker, count))
+        return false;
     voxen_matrix coordinates = voxen_host_matrix(
         out->coordinates + out->points * COORDINATE_COLUMNS, count, COORDINATE_COLUMNS, VOXEN_I32);
     voxen_matrix features =
@@ -194,36 +164,25 @@ static bool add_piece(batch_maker *maker, piece part)
     bool ok = true;
     for (int draw = 0; ok && draw < draws && maker->out->points == before; draw++) {
         sample scratch = {0};
-        const sample *source = dataset_get(
-            maker->set, random_below(&maker->random, maker->set->count), &scratch, maker->error);
+        const sample *source =
+            dataset_get(maker->set, random_below(&maker->random, maker->set->files.count), &scratch,
+                        maker->error);
         ok = source && cut_piece(maker, source, &part);
         sample_free(&scratch);
     }
     return ok;
 }
 
-bool batch_make(batch *out, const dataset *set, const recipe *plan, int64_t step,
-                voxen_error *error)
+bool batch_add_sectors(batch_maker *maker, int32_t scene)
 {
-    batch_maker maker = {out, set, plan, random_start((uint64_t)plan->seed, (uint64_t)step), error};
-    double width = full_turn / plan->augment.sectors;
-    out->points = 0;
-    for (int32_t scene = 0; scene < plan->batch; scene++) {
-        double first = random_between(&maker.random, 0, full_turn);
-        for (int i = 0; i < plan->augment.sectors; i++)
-            if (!add_piece(&maker, (piece){scene, first + i * width, width, false}))
-                return false;
-        for (int i = 0; i < plan->augment.pastes; i++)
-            if (!add_piece(&maker, (piece){scene, first, full_turn, true}))
-                return false;
-    }
+    const augmentation *augment = &maker->plan->augment;
+    const double width = full_turn / augment->sectors;
+    const double first = random_between(&maker->random, 0, full_turn);
+    for (int i = 0; i < augment->sectors; i++)
+        if (!add_piece(maker, (piece){scene, first + i * width, width, false}))
+            return false;
+    for (int i = 0; i < augment->pastes; i++)
+        if (!add_piece(maker, (piece){scene, first, full_turn, true}))
+            return false;
     return true;
-}
-
-void batch_free(batch *out)
-{
-    free(out->coordinates);
-    free(out->features);
-    free(out->classes);
-    *out = (batch){0};
 }

@@ -1,8 +1,8 @@
+/* Binary PLY from a cloud of any origin. */
 #include "ply.h"
 
 #include <inttypes.h>
 #include <math.h>
-#include <string.h>
 
 /* Many viewers read only floats, so doubles are written only where floats would lose digits. */
 static bool floats_suffice(const double *values, int64_t count)
@@ -24,11 +24,8 @@ static voxen_status write_header(FILE *stream, const voxen_cloud *cloud, voxen_f
         fprintf(stream, "property %s %c\n", voxen_ply_type_name(axis_type), 'x' + axis);
     for (int32_t i = 0; i < voxen_cloud_field_count(cloud); i++) {
         const voxen_field *field = voxen_cloud_field(cloud, i);
-        if (strpbrk(field->name, " \t\r\n") || strlen(field->name) >= PLY_NAME_SIZE)
-            return io_fail(error, VOXEN_ERR_RANGE,
-                           "a PLY property is one word of at most %d letters, unlike '%s'",
-                           PLY_NAME_SIZE - 1, field->name);
-        fprintf(stream, "property %s %s\n", voxen_ply_type_name(field->type), field->name);
+        voxen_ply_print_property(stream, field->name, ply_type_for(field->type));
+        fputc('\n', stream);
     }
     fputs("end_header\n", stream);
     return VOXEN_OK;
@@ -53,7 +50,11 @@ voxen_status voxen_io_write_ply(FILE *stream, const void *content, voxen_error *
         for (int32_t i = 0; i < voxen_cloud_field_count(cloud); i++) {
             const voxen_field *field = voxen_cloud_field(cloud, i);
             size_t size = voxen_io_field_size(field->type);
-            fwrite_unlocked((const char *)field->values + (size_t)point * size, size, 1, stream);
+            const void *value = (const char *)field->values + (size_t)point * size;
+            if (ply_type_for(field->type) == field->type)
+                fwrite_unlocked(value, size, 1, stream);
+            else
+                fwrite_unlocked(&(double){voxen_field_get(field, point)}, size, 1, stream);
         }
     }
     return VOXEN_OK;

@@ -1,8 +1,9 @@
 /* Making the batch of a training step. */
-#ifndef TOOLS_PIPELINE_AUGMENT_H
-#define TOOLS_PIPELINE_AUGMENT_H
+#ifndef TOOLS_PIPELINE_BATCH_H
+#define TOOLS_PIPELINE_BATCH_H
 
 #include "dataset.h"
+#include "random.h"
 #include "recipe.h"
 
 /* Preprocessed points in host memory. Starts zeroed; its memory is reused from step to step. */
@@ -19,5 +20,19 @@ bool batch_make(batch *out, const dataset *set, const recipe *plan, int64_t step
                 voxen_error *error);
 
 void batch_free(batch *out);
+
+/* For the two ways of making a scene. */
+
+typedef struct batch_maker {
+    batch *out;
+    const dataset *set;
+    const recipe *plan;
+    random_source random;
+    voxen_error *error;
+} batch_maker;
+
+bool batch_reserve(batch_maker *maker, int64_t more);
+bool batch_add_sectors(batch_maker *maker, int32_t scene);
+bool batch_add_crop(batch_maker *maker, int32_t scene);
 
 #endif

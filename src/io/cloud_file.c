@@ -1,0 +1,132 @@
+/* Reading and writing clouds in the format that the file's name stands for. */
+#include "formats/formats.h"
+
+#include <locale.h>
+#include <stdlib.h>
+#include <string.h>
+#include <strings.h>
+
+#define TEXT_FORMAT .unpack = voxen_io_unpack_text, .rewrite = voxen_io_rewrite_text
+
+/* The first match counts. */
+static const io_format formats[] = {
+    {".ply", voxen_io_parse_ply, .rewrite = voxen_io_rewrite_ply, .write = voxen_io_write_ply},
+    {".pcd", voxen_io_parse_pcd, .rewrite = voxen_io_rewrite_pcd},
+    {".las", voxen_io_parse_las, voxen_io_unpack_las, .rewrite = voxen_io_rewrite_las},
+    {".laz", voxen_io_parse_las, voxen_io_unpack_las, .rewrite = voxen_io_rewrite_laz},
+    {".npy", voxen_io_parse_npy, .rewrite = voxen_io_rewrite_npy},
+    {".xyz", voxen_io_parse_text, TEXT_FORMAT},
+    {".csv", voxen_io_parse_text, TEXT_FORMAT},
+    {".tsv", voxen_io_parse_text, TEXT_FORMAT},
+    {".txt", voxen_io_parse_text, TEXT_FORMAT},
+    {".asc", voxen_io_parse_text, TEXT_FORMAT},
+    {".pts", voxen_io_parse_text, TEXT_FORMAT},
+    {".pcd.bin", voxen_io_parse_nuscenes, .add_labels = voxen_io_add_nuscenes_labels},
+    {"_lidarseg.bin", .write = voxen_io_write_nuscenes_labels},
+    {".bin", voxen_io_parse_kitti, .add_labels = voxen_io_add_kitti_labels},
+    {".label", .write = voxen_io_write_kitti_labels},
+};
+
+static const io_format *format_of(const char *path)
+{
+    static const io_format unknown;
+    size_t length = path ? strlen(path) : 0;
+    for (int i = 0; path && i < COUNT_OF(formats); i++) {
+        size_t ending = strlen(formats[i].ending);
+        if (length >= ending && strcasecmp(path + length - ending, formats[i].ending) == 0)
+            return &formats[i];
+    }
+    return &unknown;
+}
+
+static io_writer choose_writer(const io_format *format, const io_format *kept)
+{
+    return kept && kept->parse == format->parse && format->rewrite ? format->rewrite
+                                                                   : format->write;
+}
+
+bool voxen_cloud_can_read(const char *path)
+{
+    return format_of(path)->parse != NULL;
+}
+
+bool voxen_cloud_can_write(const char *path, const char *kept_path)
+{
+    return choose_writer(format_of(path), format_of(kept_path)) != NULL;
+}
+
+/* Numbers in files do not follow the program's locale. Returns null if memory ran out. */
+static locale_t enter_c_locale(void)
+{
+    locale_t plain = newlocale(LC_ALL_MASK, "C", (locale_t)0);
+    return plain ? uselocale(plain) : (locale_t)0;
+}
+
+static void leave_c_locale(locale_t before)
+{
+    freelocale(uselocale(before));
+}
+
+static voxen_status read_cloud(voxen_cloud *cloud, const char *path,
+                               const voxen_cloud_options *options, voxen_error *error)
+{
+    const io_format *format = cloud->format = format_of(path);
+    if (!format->parse)
+        return io_damaged(error, "unsupported format; a cloud's name ends in .ply, .pcd, .las, "
+                                 ".laz, .npy, .bin, .xyz, .csv, .tsv, .txt, .asc or .pts");
+    cloud->given_columns = options->columns ? strdup(options->columns) : NULL;
+    if (options->columns && !cloud->given_columns)
+        return io_no_memory(error);
+    IO_TRY(voxen_io_read_file(&cloud->file, path, error));
+    if (cloud->file.size == 0)
+        return io_damaged(error, "the file is empty");
+    if (format->unpack)
+        IO_TRY(format->unpack(cloud, error));
+    IO_TRY(format->parse(cloud, error));
+    cloud->file_fields = cloud->field_count;
+    if (!options->keep_file || !format->rewrite) {
+        free(cloud->file.data);
+        cloud->file = (io_bytes){0};
+    }
+    return options->label_file && format->add_labels ? format->add_labels(cloud, path, error)
+                                                     : VOXEN_OK;
+}
+
+voxen_status voxen_cloud_read(voxen_cloud **cloud, const char *path,
+                              const voxen_cloud_options *options, voxen_error *error)
+{
+    IO_CHECK_NOT_NULL(error, cloud);
+    *cloud = NULL;
+    IO_CHECK_NOT_NULL(error, path);
+    voxen_cloud_options settings;
+    IO_TRY(voxen_io_read_options(&settings, sizeof settings, options, error));
+    IO_TRY(voxen_cloud_create(cloud, 0, error));
+
+    locale_t before = enter_c_locale();
+    voxen_status status = before ? read_cloud(*cloud, path, &settings, error) : io_no_memory(error);
+    if (before)
+        leave_c_locale(before);
+    if (status != VOXEN_OK) {
+        voxen_cloud_destroy(*cloud);
+        *cloud = NULL;
+    }
+    return io_in_file(error, path, status);
+}
+
+voxen_status voxen_cloud_write(const voxen_cloud *cloud, const char *path, voxen_error *error)
+{
+    IO_CHECK_NOT_NULL(error, cloud);
+    IO_CHECK_NOT_NULL(error, path);
+    io_writer writer = choose_writer(format_of(path), cloud->file.data ? cloud->format : NULL);
+    if (!writer)
+        return io_damaged(error,
+                          "%s: unsupported format; a cloud is written as .ply, as .label or "
+                          "_lidarseg.bin, or in the format of a file that it has kept",
+                          path);
+    locale_t before = enter_c_locale();
+    if (!before)
+        return io_no_memory(error);
+    voxen_status status = voxen_io_write_file(path, writer, cloud, error);
+    leave_c_locale(before);
+    return io_in_file(error, path, status);
+}

@@ -1,0 +1,95 @@
+/* Estimating a network's memory from its graph. */
+#include "tiles.h"
+
+#include <math.h>
+#include <stdlib.h>
+#include <string.h>
+
+/* A window's table and the lists made from it, per offset; the hashed maps; and the indices between
+ * points and voxels. */
+enum { OFFSET_BYTES = 10, MAP_BYTES = 256, INDEX_BYTES = 80, MAX_ALIGNMENT = 1 << 20 };
+
+/* Buffers are reused by size, so more are held than are in use. */
+static const double slack = 1.5;
+
+typedef struct value_facts {
+    int64_t stride;
+    voxen_value last_reader;
+} value_facts;
+
+static int64_t common_multiple(int64_t a, int64_t b)
+{
+    int64_t divisor = a;
+    for (int64_t rest = b; rest;) {
+        int64_t next = divisor % rest;
+        divisor = rest, rest = next;
+    }
+    return a / divisor * b < MAX_ALIGNMENT ? a / divisor * b : MAX_ALIGNMENT;
+}
+
+static const voxen_attribute *attribute_of(const voxen_node *node, const char *name)
+{
+    for (int32_t i = 0; i < node->attribute_count; i++)
+        if (strcmp(node->attributes[i].name, name) == 0 && node->attributes[i].count > 0)
+            return &node->attributes[i];
+    return NULL;
+}
+
+static int64_t stride_after(const voxen_node *node, int64_t before)
+{
+    const voxen_attribute *stride = attribute_of(node, "stride");
+    const voxen_attribute *transposed = attribute_of(node, "transposed");
+    int64_t step = 1;
+    for (int32_t i = 0; stride && i < stride->count; i++)
+        step = common_multiple(step, (int64_t)stride->values[i]);
+    if (transposed && transposed->values[0] != 0)
+        return before > step ? before / step : 1;
+    return before * step < MAX_ALIGNMENT ? before * step : MAX_ALIGNMENT;
+}
+
+static double window_of(const voxen_node *node)
+{
+    const voxen_attribute *size = attribute_of(node, "size");
+    double offsets = 1;
+    for (int axis = 0; size && axis < IO_AXES; axis++)
+        offsets *= size->values[axis < size->count ? axis : 0];
+    return offsets;
+}
+
+voxen_status voxen_io_find_demands(io_demands *demands, const voxen_net *net, voxen_dtype dtype,
+                                   voxen_error *error)
+{
+    const int32_t count = voxen_net_node_count(net);
+    value_facts *facts = voxen_io_array(count, sizeof *facts);
+    if (!facts)
+        return io_no_memory(error);
+    int64_t alignment = 1;
+    double window = 0, in_channels = 0, most_channels = 0;
+    for (voxen_value value = 0; value < count; value++) {
+        const voxen_node *node = voxen_net_node(net, value);
+        facts[value].stride =
+            node->input_count ? stride_after(node, facts[node->inputs[0]].stride) : 1;
+        facts[value].last_reader = value;
+        for (int32_t i = 0; i < node->input_count; i++)
+            facts[node->inputs[i]].last_reader = value;
+        alignment = common_multiple(alignment, facts[value].stride);
+        window = fmax(window, window_of(node));
+        in_channels += node->input_count ? 0 : voxen_net_channels(net, value);
+    }
+    /* Doubling the voxel size about halves the rows of a thinly sampled surface. */
+    for (voxen_value now = 0; now < count; now++) {
+        double channels = 0;
+        for (voxen_value value = 0; value <= now; value++)
+            if (facts[value].last_reader >= now)
+                channels += voxen_net_channels(net, value) / (double)facts[value].stride;
+        most_channels = fmax(most_channels, channels);
+    }
+    free(facts);
+    *demands = (io_demands){
+        .point_bytes = INDEX_BYTES + 2 * sizeof(float) * in_channels,
+        .voxel_bytes = MAP_BYTES + OFFSET_BYTES * window +
+                       slack * most_channels * (double)voxen_dtype_size(dtype),
+        .alignment = (double)alignment,
+    };
+    return VOXEN_OK;
+}

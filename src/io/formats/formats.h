@@ -1,0 +1,33 @@
+/* The cloud formats. They run in the C locale, and their messages leave out the file's name. */
+#ifndef VOXEN_IO_FORMATS_H
+#define VOXEN_IO_FORMATS_H
+
+#include "../cloud.h"
+
+/* Works on cloud->file. The caller destroys the cloud after a failure. */
+typedef voxen_status io_cloud_reader(voxen_cloud *cloud, voxen_error *error);
+
+/* Adds the labels that belong to the scan at `path`, if it has any. */
+typedef voxen_status io_label_reader(voxen_cloud *cloud, const char *path, voxen_error *error);
+
+/* An io_writer of a voxen_cloud. */
+typedef voxen_status io_cloud_writer(FILE *stream, const void *content, voxen_error *error);
+
+typedef struct io_format {
+    const char *ending;
+    io_cloud_reader *parse;
+    io_cloud_reader *unpack; /* Runs first, and may replace the file by a plainer form of it. */
+    io_label_reader *add_labels;
+    io_cloud_writer *rewrite; /* Copies the kept file, with the cloud's changes. */
+    io_cloud_writer *write;   /* Needs no kept file. */
+} io_format;
+
+io_cloud_reader voxen_io_parse_kitti, voxen_io_parse_nuscenes, voxen_io_parse_las,
+    voxen_io_parse_npy, voxen_io_parse_pcd, voxen_io_parse_ply, voxen_io_parse_text;
+io_cloud_reader voxen_io_unpack_las, voxen_io_unpack_text;
+io_label_reader voxen_io_add_kitti_labels, voxen_io_add_nuscenes_labels;
+io_cloud_writer voxen_io_rewrite_las, voxen_io_rewrite_laz, voxen_io_rewrite_npy,
+    voxen_io_rewrite_pcd, voxen_io_rewrite_ply, voxen_io_rewrite_text;
+io_cloud_writer voxen_io_write_kitti_labels, voxen_io_write_nuscenes_labels, voxen_io_write_ply;
+
+#endif
