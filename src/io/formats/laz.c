@@ -17,6 +17,7 @@
 
 /* The record that describes the compression, and places in it. */
 enum { COMPRESSION = 22204, CHUNK_POINTS = 12, ITEM_COUNT = 32, ITEMS = 34, ITEM_SIZE = 6 };
+enum { ITEM_VERSION = 4, OLD_WAVE_PACKET = 9 };
 enum { FIRST_CHUNKED_COMPRESSOR = 2, TABLE_COUNT = 4, TABLE_PREAMBLE = 8 };
 
 /* LASzip takes only files, so the two ends of a conversion are files in memory. */
@@ -127,6 +128,15 @@ static voxen_status check_compression(const las_file *file, const las_record *co
     return VOXEN_OK;
 }
 
+/* laz-rs, and so laspy, numbers the only coder of old wave packets 2. LASzip insists on 1. */
+static void renumber_wave_packets(const las_record *compression, io_bytes bytes)
+{
+    char *record = bytes.data + (compression->data.text - bytes.data);
+    for (size_t at = ITEMS; at < compression->data.length; at += ITEM_SIZE)
+        if (record[at] == OLD_WAVE_PACKET && record[at + ITEM_VERSION] == 2)
+            record[at + ITEM_VERSION] = 1;
+}
+
 /* Writes `file` around the compressed points of `source`. */
 static voxen_status write_compressed(const las_file *file, FILE *stream, const las_file *source,
                                      uint64_t table, voxen_error *error)
@@ -171,6 +181,7 @@ static voxen_status decompress(exchange *job, las_file *file, io_bytes *plain, i
         return write_plain(file, plain, (io_span){"", 0}, job->error);
     const uint64_t table = find_chunk_table(file, bytes);
     IO_TRY(check_compression(file, compression, table, job->error));
+    renumber_wave_packets(compression, bytes);
     IO_TRY(open_exchange(job));
     const las_file bare = bare_copy(file, compression);
     IO_TRY(write_compressed(&bare, job->input, file, table, job->error));

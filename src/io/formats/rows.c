@@ -50,11 +50,21 @@ io_span voxen_io_unquote(io_span cell)
     return cell;
 }
 
+static bool starts_with_spreadsheet_error(const char *text)
+{
+    static const char *const errors[] = {"#N/A",  "#DIV/0!", "#VALUE!", "#REF!",
+                                         "#NUM!", "#NAME?",  "#NULL!",  "#SPILL!"};
+    for (int i = 0; text[0] == '#' && i < COUNT_OF(errors); i++)
+        if (strncmp(text, errors[i], strlen(errors[i])) == 0)
+            return true;
+    return false;
+}
+
 bool voxen_io_holds_no_point(io_span line)
 {
     size_t indent = strspn(line.text, " \t");
     if (line.text[indent] == '#' || strncmp(line.text + indent, "//", 2) == 0)
-        return true;
+        return !starts_with_spreadsheet_error(line.text + indent);
     for (size_t i = indent; i < line.length; i++)
         if (line.text[i] != END_OF_DOS_FILE && !strchr(" \t,;|\"", line.text[i]))
             return false;
@@ -81,11 +91,11 @@ bool voxen_io_parse_number(double *value, char *mark, io_span cell)
 
 bool voxen_io_is_missing(io_span cell)
 {
-    static const char *const words[] = {"", "-", "NA", "N/A", "#N/A", "null", "none"};
+    static const char *const words[] = {"", "-", "NA", "N/A", "null", "none"};
     for (int i = 0; i < COUNT_OF(words); i++)
         if (voxen_io_word_is(voxen_io_unquote(cell), words[i]))
             return true;
-    return false;
+    return starts_with_spreadsheet_error(voxen_io_unquote(cell).text);
 }
 
 typedef struct walk {

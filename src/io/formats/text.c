@@ -42,7 +42,7 @@ static int trimmed(const io_span *cells, int count)
 
 typedef struct line_shape {
     char separator;
-    int cells, numbers;
+    int cells, numbers, missing;
     bool starts_with_number;
 } line_shape;
 
@@ -56,6 +56,7 @@ static line_shape shape_of(io_span *cells, io_span line)
         for (int i = shape.cells - 1; i >= 0; i--) {
             shape.starts_with_number = voxen_io_parse_number(&value, NULL, cells[i]);
             shape.numbers += shape.starts_with_number;
+            shape.missing += voxen_io_is_missing(cells[i]);
         }
         if (shape.numbers > best.numbers)
             best = shape;
@@ -67,6 +68,8 @@ static line_shape shape_of(io_span *cells, io_span line)
 static bool starts_points(io_span *cells, line_shape shape, io_cursor rest)
 {
     if (shape.starts_with_number && 2 * shape.numbers > shape.cells && shape.numbers > 1)
+        return true;
+    if (shape.cells >= IO_AXES && shape.numbers + shape.missing == shape.cells && shape.numbers > 1)
         return true;
     if (shape.numbers < IO_AXES)
         return false;
