@@ -53,6 +53,8 @@ HOST_TEST(ply_damage_is_named)
                    TEST_LITERAL("ply\nformat ascii 1.0\nelement vertex 0\nproperty float x\n"
                                 "end_header\n"),
                    "have no 'y'");
+    expect_refused("a.ply", TEST_LITERAL("ply\nformat ascii 1.0\nelement vertex 2\nend_header\n"),
+                   "no values");
     expect_refused("a.obj", TEST_LITERAL("v 1 2 3\n"), "unsupported format");
 }
 

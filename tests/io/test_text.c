@@ -59,7 +59,8 @@ HOST_TEST(text_spellings_give_the_same_points)
 HOST_TEST(text_keeps_rows_with_missing_values)
 {
     test_enter_folder();
-    const voxen_cloud *cloud = read_text("a.csv", "x,y,z\n,2,3\n#DIV/0!,2,3\n#1,2,3\nNA,2,3\n1,2,3\n");
+    const voxen_cloud *cloud =
+        read_text("a.csv", "x,y,z\n,2,3\n#DIV/0!,2,3\n#1,2,3\nNA,2,3\n1,2,3\n");
     REQUIRE(voxen_cloud_points(cloud) == 4, "%d points", (int)voxen_cloud_points(cloud));
     for (int i = 0; i < 12; i++)
         EXPECT(i % 3 == 0 && i < 9 ? isnan(voxen_cloud_positions(cloud)[i])

@@ -33,6 +33,20 @@ static void load_model(const char *path)
         voxen_model_destroy(model);
 }
 
+/* Most edits change the length of a model's header, and would get no further than that. */
+static void repair_header_length(const char *path, const uint8_t *data, size_t size)
+{
+    const uint8_t *end = memmem(data, size, "]}}", 3);
+    if (!end || end < data + sizeof(uint64_t))
+        return;
+    for (end += 3; end < data + size && *end == ' ';)
+        end++;
+    const uint64_t length = (uint64_t)(end - data) - sizeof length;
+    FILE *file = fopen(path, "r+b");
+    require(file && fwrite(&length, sizeof length, 1, file) == 1 && fclose(file) == 0,
+            "cannot repair");
+}
+
 /* A new field can change what the lines of a text are taken for, so text gets none. */
 static void write_back(voxen_cloud *cloud, const char *path, bool is_text)
 {
@@ -58,6 +72,8 @@ int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size)
     const char *path = "input" ENDING;
     save(path, data, size);
     if (strcmp(ENDING, ".safetensors") == 0) {
+        load_model(path);
+        repair_header_length(path, data, size);
         load_model(path);
         return 0;
     }

@@ -67,12 +67,6 @@ cli_status bench_check(voxen_dtype dtype, const char *what, deviation total, dou
                     error, roundings * precision);
 }
 
-static int compare_doubles(const void *left, const void *right)
-{
-    double a = *(const double *)left, b = *(const double *)right;
-    return (a > b) - (a < b);
-}
-
 /* `queueing` is how long the host took to queue the previous round, and is updated. */
 static cli_status time_round(const bench *run, double *seconds, double *queueing, timed_work work,
                              bool wall)
@@ -105,7 +99,7 @@ static cli_status time_rounds(const bench *run, double *seconds, timed_work work
     CLI_TRY(time_round(run, &times[0], &queueing, work, wall));
     for (int i = 0; i < rounds; i++)
         CLI_TRY(time_round(run, &times[i], &queueing, work, wall));
-    qsort(times, (size_t)rounds, sizeof *times, compare_doubles);
+    qsort(times, (size_t)rounds, sizeof *times, cli_compare_doubles);
     *seconds = times[rounds / 2];
     return CLI_OK;
 }

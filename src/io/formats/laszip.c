@@ -3,15 +3,22 @@
 #include "laszip.h"
 
 #include <dlfcn.h>
+#include <errno.h>
 #include <limits.h>
+#include <signal.h>
 #include <stdlib.h>
+#include <string.h>
+#include <sys/mman.h>
+#include <sys/prctl.h>
+#include <sys/resource.h>
+#include <sys/wait.h>
+#include <unistd.h>
 
 #define LIBRARY_NAME "liblaszip.so.8"
 
 /* Each returns 0 for success. */
 #define FOR_EACH_FUNCTION(X)                                                                       \
     X(create, void **)                                                                             \
-    X(destroy, void *)                                                                             \
     X(get_error, void *, char **)                                                                  \
     X(open_reader, void *, const char *, int *)                                                    \
     X(get_header_pointer, void *, void **)                                                         \
@@ -101,19 +108,47 @@ static voxen_status convert(conversion *job, int to, int from, uint64_t points, 
     return VOXEN_OK;
 }
 
+typedef struct outcome {
+    voxen_status status;
+    voxen_error error;
+} outcome;
+
+/* A crash is the child's own business, whatever handlers the program has. */
+static void restore_crashes(void)
+{
+    static const int crashes[] = {SIGSEGV, SIGBUS, SIGFPE, SIGABRT, SIGILL};
+    for (int i = 0; i < COUNT_OF(crashes); i++)
+        signal(crashes[i], SIG_DFL);
+    prctl(PR_SET_PDEATHSIG, SIGKILL);
+    setrlimit(RLIMIT_CORE, &(struct rlimit){0, 0});
+}
+
+/* LASzip leaks, and damaged data can crash it, so it runs in a child process. */
 voxen_status voxen_laszip_convert(int to, int from, uint64_t points, bool compress,
                                   voxen_error *error)
 {
     conversion job = {.error = error};
     IO_TRY(load(&job));
-    voxen_status status = convert(&job, to, from, points, compress);
-    if (job.writer) {
-        job.close_writer(job.writer);
-        job.destroy(job.writer);
+    outcome *shared =
+        mmap(NULL, sizeof *shared, PROT_READ | PROT_WRITE, MAP_SHARED | MAP_ANONYMOUS, -1, 0);
+    if (shared == MAP_FAILED)
+        return io_no_memory(error);
+    job.error = &shared->error;
+    shared->status = io_damaged(job.error, "the compressed points are damaged: LASzip crashed");
+    const pid_t child = fork();
+    if (child == 0) {
+        restore_crashes();
+        shared->status = convert(&job, to, from, points, compress);
+        _exit(0);
     }
-    if (job.reader) {
-        job.close_reader(job.reader);
-        job.destroy(job.reader);
-    }
+    if (child < 0)
+        shared->status =
+            io_fail(job.error, VOXEN_ERR_IO, "cannot start LASzip: %s", strerror(errno));
+    while (child > 0 && waitpid(child, NULL, 0) < 0 && errno == EINTR)
+        continue;
+    const voxen_status status = shared->status;
+    if (status != VOXEN_OK)
+        voxen_io_say(error, "%s", shared->error.message);
+    munmap(shared, sizeof *shared);
     return status;
 }

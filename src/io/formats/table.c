@@ -92,6 +92,8 @@ voxen_status voxen_io_add_unnamed(io_table *table, const voxen_cloud *cloud, con
 
 static voxen_status find_axes(io_table *table, io_column *axes[IO_AXES])
 {
+    if (table->count == 0)
+        return io_damaged(table->error, "the points have no values");
     for (io_column *column = table->columns; column < table->columns + table->count; column++) {
         int axis = voxen_io_axis_named(column->name);
         if (axis >= 0 && axes[axis])
