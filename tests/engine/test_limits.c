@@ -121,10 +121,11 @@ CUDA_TEST(fault_of_a_kernel_asks_for_a_restart)
     voxen_context *doomed;
     voxen_matrix wide, narrow;
     REQUIRE(voxen_context_create(&doomed, &options, NULL) == VOXEN_OK, "no context");
-    REQUIRE_OK(doomed, voxen_matrix_allocate(doomed, &wide, 2, 1, VOXEN_F32));
-    REQUIRE_OK(doomed, voxen_matrix_allocate(doomed, &narrow, 2, 1, VOXEN_F16));
+    REQUIRE_OK(doomed, voxen_matrix_allocate(doomed, &narrow, 1024, 1, VOXEN_F16));
+    narrow.rows = 2;
+    wide = voxen_device_matrix(doomed, (char *)narrow.data + 1024, 2, 1, VOXEN_F32);
     wide.stride = INT64_C(1) << 40;
-    voxen_matrix_copy(doomed, &narrow, &wide);
+    REQUIRE_OK(doomed, voxen_matrix_copy(doomed, &narrow, &wide));
     EXPECT_ERROR(doomed, voxen_context_synchronize(doomed), VOXEN_ERR_DEVICE,
                  "until the process restarts");
     EXPECT_ERROR(doomed, voxen_matrix_allocate(doomed, &narrow, 1 << 20, 64, VOXEN_F32),
