@@ -54,6 +54,7 @@ static const field fields[] = {
     FIELD(uneven, 0, 1),
     FIELD(transposed, 0, 1),
     FIELD(expand, 0, 1),
+    FIELD(padded, 0, 3),
     FIELD(reduction, 0, VOXEN_REDUCE_MAX_TIES),
     FIELD(variant, 0, 59),
     FIELD(bias, 0, 1),
@@ -146,7 +147,7 @@ static void fit_budget(fuzz_case *item)
     const double volume = window_volume(item), weights = weights_per_offset(item);
     const bool corners = has_op(item, OP_SPLAT) || has_op(item, OP_INTERPOLATE);
     const double growth =
-        (item->expand || item->transposed ? volume : 1) * (corners ? 1 << item->dims : 1);
+        (item->expand || item->transposed || item->padded ? volume : 1) * (corners ? 1 << item->dims : 1);
     const double per_row = fmax(weights * fmin(volume, 4) / product_budget,
                                 (volume + item->channels / 4.0) / element_budget);
     item->rows = (int32_t)fmin(item->rows, 2 + 1 / (per_row * growth));
@@ -163,6 +164,7 @@ static void make_large(fuzz_case *item, random_source *random)
     item->size = 2;
     item->groups = 1;
     item->expand = 0;
+    item->padded *= item->stride == 2;
     item->transposed &= item->stride == 1;
     item->channels = PICK(random, 3, 8, 16);
     item->out_channels = PICK(random, 8, 9);
@@ -198,6 +200,7 @@ fuzz_case fuzz_draw(random_source *random, fuzz_op op, const bool *usable, bool 
     item.uneven = random_chance(random, 0.2);
     item.transposed = random_chance(random, 0.25);
     item.expand = random_chance(random, 0.12);
+    item.padded *= random_chance(random, 0.25);
     if (random_chance(random, large_share))
         make_large(&item, random);
     else

@@ -53,6 +53,7 @@ typedef struct fuzz_case {
     int32_t dims, dtype, rows, channels, out_channels, groups;
     int32_t cloud, tensor_stride, layout;
     int32_t size, stride, dilation, region, uneven, transposed, expand;
+    int32_t padded; /* 0 for a window, or else 1 + the padding of spconv's bounded form. */
     int32_t reduction, variant, bias;
     int32_t integers; /* Values are small integers, so that sums must be exact. */
     int32_t streams;

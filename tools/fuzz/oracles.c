@@ -86,8 +86,21 @@ static int64_t offset_along(const voxen_window *window, int64_t dims, int64_t in
     return index < 1 || index >= size ? 0 : index <= size / 2 ? index : index - size;
 }
 
+/* spconv's rule, worked out from the sizes and not from the list of offsets. */
+static double padded_source(const trial *t, const voxen_window *window, int64_t index, int64_t axis,
+                            double out)
+{
+    for (int64_t later = t->item->dims - 1; later > axis; later--)
+        index /= window->size[later];
+    const double offset =
+        (double)(index % window->size[axis] * window->dilation[axis] - (t->item->padded - 1));
+    const double in = window->transposed ? (out - offset) / window->stride[axis]
+                                         : out * window->stride[axis] + offset;
+    return in == floor(in) ? in : INFINITY;
+}
+
 /* The input row under each offset of one output, or -1. */
-static void find_window(double *sources, const grid *box, const windowed *layer, const double *out)
+static void find_window(const trial *t, double *sources, const grid *box, const windowed *layer, const double *out)
 {
     const voxen_window *window = &layer->window;
     const voxen_kernel_map *map = layer->kernel_map;
@@ -97,7 +110,7 @@ static void find_window(double *sources, const grid *box, const windowed *layer,
         double site[MAX_WIDTH] = {out[0]};
         for (int64_t axis = 0; axis + 1 < box->width; axis++)
             site[1 + axis] =
-                out[1 + axis] + (window->transposed ? -1.0 : 1.0) * unit[axis] *
+                t->item->padded ? padded_source(t, window, j, axis, out[1 + axis]) : out[1 + axis] + (window->transposed ? -1.0 : 1.0) * unit[axis] *
                                     window->dilation[axis] *
                                     (double)offset_along(window, box->width - 1, j, axis);
         const double *cell = cell_at(box, site);
@@ -147,7 +160,7 @@ void check_on_grid(trial *t, const windowed *layer, values out, values in, const
     const values sources = trial_values(t, volume, 1);
     t->independent_checks++;
     for (int64_t row = 0; row < out.rows; row++) {
-        find_window(sources.data, &box, layer, row_of(layer->out_sites, row));
+        find_window(t, sources.data, &box, layer, row_of(layer->out_sites, row));
         for (int64_t col = 0; col < out.cols; col++) {
             const double want = (bias ? bias->host.data[col] : 0) +
                                 (kernel ? convolved(sources, in, col, *kernel)

@@ -1,7 +1,10 @@
 /* The operators that follow a kernel map. */
 #include "trial.h"
 
-enum { MAX_CUSTOM_OFFSETS = 9, MAX_SITES = 1 << 22 };
+#include <math.h>
+#include <stdlib.h>
+
+enum { MAX_CUSTOM_OFFSETS = 9, MAX_SITES = 1 << 22, MAX_BOX_REACH = 64 };
 
 typedef struct layer {
     windowed sites;
@@ -35,6 +38,44 @@ static void draw_window(trial *t, layer *made)
         made->offsets[i] = (int32_t)random_below(&t->random, 3) - 1;
 }
 
+/* The last axis varies fastest, coordinates shrink by the stride, and outputs stay within a box
+ * around where the first input leads. Returns the offsets, for free(). */
+static int32_t *draw_geometry(trial *t, voxen_geometry *geometry, const windowed *sites)
+{
+    const voxen_window *window = &sites->window;
+    const int32_t dims = t->item->dims;
+    *geometry = (voxen_geometry){sizeof *geometry, .offset_count = 1,
+                                 .transposed = window->transposed, .bounded = true};
+    for (int axis = 0; axis < dims; axis++) {
+        const double first = sites->in_sites.rows ? row_of(sites->in_sites, 0)[1 + axis] : 0;
+        const double scale = geometry->scale[axis] = window->stride[axis];
+        const double middle = window->transposed ? first * scale : floor(first / scale);
+        const double reach = (double)random_below(&t->random, MAX_BOX_REACH);
+        geometry->lower[axis] = (int32_t)fmin(fmax(middle - reach, INT32_MIN), INT32_MAX);
+        geometry->upper[axis] = (int32_t)fmin(fmax(middle + reach, INT32_MIN), INT32_MAX);
+        geometry->offset_count *= window->size[axis];
+    }
+    int32_t *offsets = cli_array((int64_t)geometry->offset_count * dims, sizeof *offsets);
+    for (int32_t j = 0; offsets && j < geometry->offset_count; j++)
+        for (int32_t axis = dims - 1, rest = j; axis >= 0; rest /= window->size[axis--])
+            offsets[j * dims + axis] =
+                rest % window->size[axis] * window->dilation[axis] - (t->item->padded - 1);
+    geometry->offsets = offsets;
+    return offsets;
+}
+
+static bool relate(trial *t, voxen_kernel_map **kernel_map, windowed *sites, voxen_map *in,
+                   voxen_map *out)
+{
+    if (!t->item->padded)
+        return CALL(t, voxen_kernel_map_from_window(t->ctx, kernel_map, in, out, &sites->window));
+    voxen_geometry geometry;
+    int32_t *offsets = draw_geometry(t, &geometry, sites);
+    CALL(t, voxen_kernel_map_from_geometry(t->ctx, kernel_map, in, out, &geometry));
+    free(offsets);
+    return t->status == VOXEN_OK;
+}
+
 /* A transposed layer reads a coarser map, and returns to `map` or generates its output. Some layers
  * are given a cloud of their own as their output. */
 static bool draw_layer(trial *t, layer *made, voxen_map *map)
@@ -42,7 +83,7 @@ static bool draw_layer(trial *t, layer *made, voxen_map *map)
     draw_window(t, made);
     const voxen_window *window = &made->sites.window;
     voxen_map *in = map, *out = NULL;
-    if (window->transposed && CALL(t, voxen_map_stride(t->ctx, &in, map, window->stride)))
+    if (window->transposed && !t->item->padded && CALL(t, voxen_map_stride(t->ctx, &in, map, window->stride)))
         hold_map(t, in);
     if (t->item->variant % 10 == 9) {
         const tensor sites = trial_upload(t, draw_coordinates(t, t->item->rows / 2), VOXEN_I32);
@@ -50,11 +91,11 @@ static bool draw_layer(trial *t, layer *made, voxen_map *map)
         hold_map(t, out);
     }
     voxen_kernel_map *kernel_map = NULL;
-    if (!CALL(t, voxen_kernel_map_from_window(t->ctx, &kernel_map, in, out, window)))
+    made->sites.in_sites = trial_record_map(t, in);
+    if (!relate(t, &kernel_map, &made->sites, in, out))
         return false;
     made->sites.kernel_map = hold_kernel_map(t, kernel_map);
     made->out = voxen_kernel_map_output(kernel_map);
-    made->sites.in_sites = trial_record_map(t, in);
     made->sites.out_sites = trial_record_map(t, made->out);
     made->in_rows = made->sites.in_sites.rows;
     made->out_rows = made->sites.out_sites.rows;
