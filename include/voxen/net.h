@@ -26,7 +26,7 @@ typedef struct voxen_attribute {
 
 /** A node in the form in which it is stored. docs/networks.md lists operators and attributes. */
 typedef struct voxen_node {
-    const char *op;   /**< "input", "conv", "linear", "batch_norm", "relu", "add" or "concat". */
+    const char *op;   /**< Such as "conv" or "relu". */
     const char *name; /**< Prefix of its parameters' names. May be empty if it has none. */
     int32_t input_count;
     const voxen_value *inputs;
@@ -122,6 +122,13 @@ VOXEN_API voxen_status voxen_net_bind(voxen_context *ctx, voxen_net *net, const 
  */
 VOXEN_API voxen_status voxen_net_freeze(voxen_context *ctx, voxen_net *net, voxen_dtype dtype);
 
+/** Replaces `values`, which is host memory, by their sums over all processes. Returns false if that
+ * failed. It must not use the network or its context. */
+typedef bool (*voxen_collective)(void *user, voxen_value node, double *values, int64_t count);
+
+/** Makes the norms with the attribute "synchronized" take batch statistics over all processes. */
+VOXEN_API void voxen_net_set_collective(voxen_net *net, voxen_collective collective, void *user);
+
 /** Features on a coordinate map. */
 typedef struct voxen_tensor {
     voxen_map *map;
@@ -151,6 +158,9 @@ VOXEN_API voxen_status voxen_net_forward(voxen_context *ctx, voxen_net *net, vox
 
 /** A read-only output, valid while the run lives; null if there is none at `index`. */
 VOXEN_API const voxen_tensor *voxen_run_output(const voxen_run *run, int32_t index);
+
+/** The map of any node, borrowed from the run; null if there is no such node. */
+VOXEN_API voxen_map *voxen_run_map(const voxen_run *run, voxen_value value);
 
 /** Propagates `grad_outputs`, one matrix per output, back to the parameters' gradients.
  *

@@ -13,6 +13,7 @@
 #include "voxen/point_map.h"
 #include "voxen/pool.h"
 #include "voxen/quantize.h"
+#include "voxen/runner.h"
 #include "voxen/structure.h"
 #include "voxen/train.h"
 

@@ -8,6 +8,7 @@
 #ifndef VOXEN_CORE_BACKEND_H
 #define VOXEN_CORE_BACKEND_H
 
+#include "core/activation.h"
 #include "core/lists.h"
 #include "voxen/testing.h"
 
@@ -258,6 +259,7 @@ typedef struct voxen_primitives {
     /* grad_in = grad_out where out > 0, else 0. The two gradients may be the same matrix. */
     voxen_status (*relu_gradient)(voxen_context *ctx, const voxen_matrix *grad_in,
                                   const voxen_matrix *grad_out, const voxen_matrix *out);
+    voxen_status (*activate)(voxen_context *ctx, const voxen_activation *job);
     /* Writes, or adds to, one wide sum per column. */
     voxen_status (*column_sum)(voxen_context *ctx, void *sums, const voxen_matrix *in,
                                bool accumulate);

@@ -65,6 +65,7 @@ static voxen_status open_context(voxen_context *ctx, const voxen_context_options
     if (!options.allocator.allocate != !options.allocator.release)
         return voxen_fail(ctx, VOXEN_ERR_ARGUMENT, "the allocator needs both allocate and release");
     ctx->allocator = options.allocator;
+    ctx->threads = options.threads;
 
     switch (options.backend) {
     case VOXEN_BACKEND_CPU:

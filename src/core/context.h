@@ -22,6 +22,7 @@ struct voxen_context {
     voxen_backend backend;
     voxen_device device;
     void *stream;
+    int32_t threads;           /* As asked for. */
     voxen_allocator allocator; /* All zeros for the back end's default. */
     size_t memory_bytes;       /* All that the device has. */
     int64_t references;        /* Atomic, as are the byte counts in `counters`. */

@@ -103,6 +103,7 @@ static const voxen_primitives PRIMITIVES = {
     .mark_nonzero = voxen_cpu_mark_nonzero,
     .affine = voxen_cpu_affine,
     .relu_gradient = voxen_cpu_relu_gradient,
+    .activate = voxen_cpu_activate,
     .column_sum = voxen_cpu_column_sum,
     .norm_statistics = voxen_cpu_norm_statistics,
     .norm_gradient = voxen_cpu_norm_gradient,

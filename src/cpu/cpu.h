@@ -130,6 +130,7 @@ voxen_status voxen_cpu_mark_nonzero(voxen_context *ctx, int32_t *mask, int64_t r
                                     const voxen_matrix *in);
 voxen_status voxen_cpu_affine(voxen_context *ctx, const voxen_matrix *out, const voxen_matrix *in,
                               const voxen_epilogue *epilogue);
+voxen_status voxen_cpu_activate(voxen_context *ctx, const voxen_activation *job);
 voxen_status voxen_cpu_relu_gradient(voxen_context *ctx, const voxen_matrix *grad_in,
                                      const voxen_matrix *grad_out, const voxen_matrix *out);
 

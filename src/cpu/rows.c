@@ -85,6 +85,18 @@ voxen_status voxen_cpu_relu_gradient(voxen_context *ctx, const voxen_matrix *gra
     return VOXEN_OK;
 }
 
+static void activate_chunk(const void *job, voxen_span rows, int64_t chunk)
+{
+    (void)chunk;
+    voxen_activate_on_host(job, rows.begin, rows.end);
+}
+
+voxen_status voxen_cpu_activate(voxen_context *ctx, const voxen_activation *job)
+{
+    voxen_cpu_run_chunks(ctx, activate_chunk, job, job->out->rows, job->out->cols);
+    return VOXEN_OK;
+}
+
 typedef struct combine_task {
     const voxen_cpu_kernels *kernels;
     const voxen_combine_job *job;

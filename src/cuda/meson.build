@@ -79,6 +79,7 @@ endforeach
 kernel_files = [
   'thrust',
   'gather_wgmma',
+  'activation',
   'columns',
   'gather_mma',
   'gather_plain',

@@ -89,6 +89,7 @@ static const voxen_primitives primitives = {
     .mark_nonzero = voxen_cuda_mark_nonzero,
     .affine = voxen_cuda_affine,
     .relu_gradient = voxen_cuda_relu_gradient,
+    .activate = voxen_cuda_activate,
     .column_sum = voxen_cuda_column_sum,
     .column_sum_scratch = voxen_cuda_column_sum_scratch,
     .norm_statistics = voxen_cuda_norm_statistics,

@@ -80,6 +80,7 @@ voxen_status voxen_cuda_affine(voxen_context *ctx, const voxen_matrix *out, cons
 voxen_status voxen_cuda_combine(voxen_context *ctx, const voxen_combine_job *job);
 voxen_status voxen_cuda_mark_nonzero(voxen_context *ctx, int32_t *mask, int64_t rows,
                                      const voxen_matrix *in);
+voxen_status voxen_cuda_activate(voxen_context *ctx, const voxen_activation *job);
 voxen_status voxen_cuda_relu_gradient(voxen_context *ctx, const voxen_matrix *grad_in,
                                       const voxen_matrix *grad_out, const voxen_matrix *out);
 /* A matrix as tensor-core kernels need it, counted in 16-bit units: itself if its rows are whole

@@ -50,7 +50,8 @@ static int64_t stride_after(const voxen_node *node, int64_t before)
 static double window_of(const voxen_node *node)
 {
     const voxen_attribute *size = attribute_of(node, "size");
-    double offsets = 1;
+    const voxen_attribute *listed = attribute_of(node, "offsets");
+    double offsets = listed ? (double)listed->count / IO_AXES : 1;
     for (int axis = 0; size && axis < IO_AXES; axis++)
         offsets *= size->values[axis < size->count ? axis : 0];
     return offsets;

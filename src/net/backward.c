@@ -41,6 +41,47 @@ voxen_status voxen_pass_gradient(voxen_context *ctx, voxen_run *run, voxen_slot 
     return status;
 }
 
+voxen_status voxen_backward_by_terms(voxen_context *ctx, voxen_run *run, const voxen_step *step)
+{
+    const voxen_layer *layer = step->head;
+    voxen_held terms[2] = {0};
+    voxen_status status = VOXEN_OK;
+    for (int32_t i = 0; status == VOXEN_OK && i < 2 && i < step->input_count; i++)
+        status = voxen_take_like(ctx, run, &terms[i], voxen_input_slot(run, layer, i));
+    if (status == VOXEN_OK)
+        status = layer->op->terms(ctx, run, layer, (voxen_matrix[]){terms[0].matrix, terms[1].matrix},
+                                  &run->slots[step->result].gradient.matrix);
+    for (int32_t i = 0; i < 2; i++) {
+        if (status == VOXEN_OK && terms[i].present)
+            status = voxen_pass_gradient(ctx, run, voxen_input_slot(run, layer, i), voxen_move(&terms[i]));
+        voxen_pool_drop(&run->pool, &terms[i]);
+    }
+    return status;
+}
+
+voxen_status voxen_open_parameter_terms(voxen_context *ctx, const voxen_run *run,
+                                        const voxen_layer *layer, voxen_matrix *terms, int32_t count)
+{
+    for (int32_t i = 0; i < count; i++) {
+        const voxen_matrix *gradient = &voxen_layer_parameter(run->net, layer, i)->view.gradient;
+        terms[i] = *gradient;
+        if (run->accumulate)
+            VOXEN_TRY(voxen_scratch_matrix(ctx, &terms[i], gradient->rows, gradient->cols,
+                                           gradient->dtype, "a parameter's gradient"));
+    }
+    return VOXEN_OK;
+}
+
+voxen_status voxen_add_parameter_terms(voxen_context *ctx, const voxen_run *run,
+                                       const voxen_layer *layer, const voxen_matrix *terms, int32_t count)
+{
+    for (int32_t i = 0; run->accumulate && i < count; i++) {
+        const voxen_matrix *gradient = &voxen_layer_parameter(run->net, layer, i)->view.gradient;
+        VOXEN_TRY(voxen_affine(ctx, gradient, &terms[i], &(voxen_epilogue){.residual = gradient}));
+    }
+    return VOXEN_OK;
+}
+
 /* Takes the result's gradient back through the step's ReLU and on to its residual. */
 static voxen_status undo_epilogue(voxen_context *ctx, voxen_run *run, const voxen_step *step)
 {

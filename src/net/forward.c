@@ -3,6 +3,7 @@
 #include "core/check.h"
 #include "core/matrix.h"
 #include "net/run.h"
+#include "voxen/point_map.h"
 
 #include <inttypes.h>
 #include <stdlib.h>
@@ -80,8 +81,12 @@ void voxen_run_destroy(voxen_run *run)
         return;
     const voxen_net *net = run->net;
     for (int32_t value = 0; value < net->layer_count; value++) {
-        voxen_pool_drop(&run->pool, &run->slots[value].value);
-        voxen_pool_drop(&run->pool, &run->slots[value].gradient);
+        voxen_slot *slot = &run->slots[value];
+        voxen_pool_drop(&run->pool, &slot->value);
+        voxen_pool_drop(&run->pool, &slot->gradient);
+        voxen_point_map_release(slot->links[0]);
+        voxen_point_map_release(slot->links[1]);
+        voxen_map_release(slot->made_map);
     }
     voxen_pool_trim(&run->pool);
     voxen_net_free_buffer(net, &run->statistics);
@@ -134,9 +139,7 @@ static voxen_status make_epilogue(voxen_context *ctx, voxen_run *run, const voxe
     if (step->norm && run->frozen) {
         *epilogue = voxen_norm_epilogue(net, step, net->frozen_statistics.data);
     } else if (step->norm) {
-        const voxen_matrix *in = &voxen_input_slot(run, step->head, 0)->value.matrix;
-        const bool from_batch = run->batch_statistics && !voxen_is_empty(in);
-        VOXEN_TRY(voxen_measure_norm(ctx, net, step, run->statistics.data, from_batch ? in : NULL));
+        VOXEN_TRY(voxen_measure_norm(ctx, net, step, run->statistics.data, run));
         *epilogue = voxen_norm_epilogue(net, step, run->statistics.data);
     } else if (step->head->bias) {
         epilogue->shift = step->head->bias->view.value.data;
@@ -229,4 +232,9 @@ voxen_status voxen_net_forward(voxen_context *ctx, voxen_net *net, voxen_run **r
 const voxen_tensor *voxen_run_output(const voxen_run *run, int32_t index)
 {
     return run && index >= 0 && index < run->net->output_count ? &run->outputs[index] : NULL;
+}
+
+voxen_map *voxen_run_map(const voxen_run *run, voxen_value value)
+{
+    return run && value >= 0 && value < run->net->layer_count ? run->slots[value].map : NULL;
 }

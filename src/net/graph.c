@@ -278,6 +278,14 @@ void voxen_net_free_buffer(const voxen_net *net, voxen_buffer *buffer)
     voxen_buffer_free(buffer);
 }
 
+void voxen_net_set_collective(voxen_net *net, voxen_collective collective, void *user)
+{
+    if (!net)
+        return;
+    net->collective = collective;
+    net->collective_user = user;
+}
+
 int32_t voxen_net_dims(const voxen_net *net)
 {
     return net ? net->dims : 0;

@@ -44,7 +44,11 @@ typedef struct voxen_layer {
 
     /* Set by the operator's configure(). */
     int32_t channels;
-    const voxen_window *window;   /* If it reads its input through a kernel map. */
+    const struct voxen_reach *reach; /* If it reads its input through a kernel map. */
+    int32_t mode;                    /* A reduction, a function or the like, */
+    double constants[2];             /* and its constants. */
+    int32_t groups;
+    bool by_cell, out_major;
     voxen_stored_parameter *bias; /* If its epilogue starts by adding one. */
     int64_t first_statistic;      /* A norm's place in a run's statistics. */
 
@@ -112,6 +116,14 @@ struct voxen_net {
     voxen_buffer values;
     voxen_buffer gradients;
     int64_t updates; /* How often the library has rewritten the trainable parameters. */
+
+    voxen_collective collective;
+    void *collective_user;
+
+    /* Set by a runner for one pass. With `stand_ins`, each generated map has these coordinates in
+     * place of its own, so that the pass takes the most memory that it can. */
+    int64_t row_limit;
+    const voxen_matrix *stand_ins;
 
     bool frozen;
     voxen_dtype frozen_dtype;

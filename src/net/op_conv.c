@@ -1,14 +1,9 @@
 /* The operators with weights: "conv" and "linear". */
-#include "coords/window.h"
+#include "net/reach.h"
 #include "net/run.h"
 #include "ops/conv.h"
 
 #include <math.h>
-
-typedef struct conv_config {
-    voxen_window window;
-    int32_t offsets[]; /* Of a custom region. */
-} conv_config;
 
 static int32_t in_channels_of(const voxen_net *net, const voxen_layer *layer)
 {
@@ -27,84 +22,65 @@ static voxen_status declare_bias(voxen_context *ctx, voxen_net *net, voxen_layer
     return VOXEN_OK;
 }
 
-static size_t conv_config_size(const voxen_node *node)
+static voxen_status read_groups(voxen_context *ctx, const voxen_net *net, voxen_layer *layer)
 {
-    const voxen_attribute *offsets = voxen_find_attribute(node, "offsets");
-    return sizeof(conv_config) + (offsets ? (size_t)offsets->count * sizeof(int32_t) : 0);
-}
-
-static voxen_status read_window(voxen_context *ctx, conv_config *config, const voxen_node *node,
-                                int32_t dims)
-{
-    voxen_window given = {.struct_size = sizeof given};
-    int32_t region = VOXEN_REGION_CUBE;
-    VOXEN_TRY(voxen_read_integers(ctx, given.size, dims, node, "size", 1, INT32_MAX));
-    VOXEN_TRY(voxen_read_integers(ctx, given.stride, dims, node, "stride", 1, INT32_MAX));
-    VOXEN_TRY(voxen_read_integers(ctx, given.dilation, dims, node, "dilation", 1, INT32_MAX));
-    VOXEN_TRY(voxen_read_integers(ctx, &region, 1, node, "region", 0, VOXEN_REGION_CUSTOM));
-    VOXEN_TRY(voxen_read_flag(ctx, &given.transposed, node, "transposed"));
-    given.region = (voxen_region)region;
-
-    const voxen_attribute *offsets = voxen_find_attribute(node, "offsets");
-    if ((offsets != NULL) != (region == VOXEN_REGION_CUSTOM))
-        return voxen_fail(ctx, VOXEN_ERR_ARGUMENT,
-                          "attribute \"offsets\" goes with a custom region, and with no other");
-    if (offsets) {
-        if (offsets->count % dims != 0)
-            return voxen_fail(ctx, VOXEN_ERR_ARGUMENT,
-                              "attribute \"offsets\" has %d values, which is no multiple of %d",
-                              offsets->count, dims);
-        VOXEN_TRY(voxen_read_integers(ctx, config->offsets, offsets->count, node, "offsets",
-                                      INT32_MIN, INT32_MAX));
-        given.offset_count = offsets->count / dims;
-        given.offsets = config->offsets;
-    }
-    return voxen_read_window(ctx, &config->window, &given, dims);
-}
-
-/* Such a layer is a matrix product on its input's map. */
-static bool is_pointwise(const voxen_window *window, int32_t dims)
-{
-    if (window->offset_count != 1)
-        return false;
-    for (int32_t axis = 0; axis < dims; axis++)
-        if (window->stride[axis] != 1 ||
-            (window->region == VOXEN_REGION_CUSTOM && window->offsets[axis] != 0))
-            return false;
-    return true;
+    layer->groups = 1;
+    VOXEN_TRY(voxen_read_integers(ctx, &layer->groups, 1, &layer->node, "groups", 1, INT32_MAX));
+    if (in_channels_of(net, layer) % layer->groups != 0 || layer->channels % layer->groups != 0)
+        return voxen_fail(ctx, VOXEN_ERR_ARGUMENT, "%d groups do not divide %d and %d channels",
+                          layer->groups, in_channels_of(net, layer), layer->channels);
+    return VOXEN_OK;
 }
 
 static voxen_status configure_conv(voxen_context *ctx, voxen_net *net, voxen_layer *layer)
 {
-    conv_config *config = layer->config;
-    const voxen_window *window = &config->window;
     VOXEN_TRY(voxen_read_channels(ctx, &layer->channels, &layer->node, "out_channels"));
-    VOXEN_TRY(read_window(ctx, config, &layer->node, net->dims));
+    VOXEN_TRY(voxen_read_reach(ctx, net, layer));
+    VOXEN_TRY(read_groups(ctx, net, layer));
+    VOXEN_TRY(voxen_read_flag(ctx, &layer->out_major, &layer->node, "out_major"));
 
-    const int64_t volume = window->offset_count;
-    const int64_t in = in_channels_of(net, layer);
-    const int64_t out = layer->channels;
-    const double spread = 1 / sqrt((double)(volume * (window->transposed ? out : in)));
-    voxen_parameter_spec kernel = {"kernel", VOXEN_PARAMETER_WEIGHT, 2, {in, out}, 0, spread};
-    if (!is_pointwise(window, net->dims)) {
-        kernel = (voxen_parameter_spec){"kernel", kernel.kind, 3, {volume, in, out}, 0, spread};
-        layer->window = window;
+    const voxen_window *window = &layer->reach->window;
+    const int64_t volume = window->offset_count, out = layer->channels;
+    const int64_t in = in_channels_of(net, layer) / layer->groups;
+    const int64_t fan = window->transposed && !layer->out_major ? out / layer->groups : in;
+    const double spread = 1 / sqrt((double)(volume * fan));
+    const voxen_parameter_kind kind = VOXEN_PARAMETER_WEIGHT;
+    voxen_parameter_spec kernel = {"kernel", kind, 3, {volume, in, out}, 0, spread};
+    voxen_parameter_spec bias = {"bias", VOXEN_PARAMETER_UNDECAYED, 2, {1, out}, 0, spread};
+    if (voxen_is_pointwise(layer->reach, net->dims)) {
+        kernel = (voxen_parameter_spec){"kernel", kind, 2, {in, out}, 0, spread};
+        layer->reach = NULL;
+    }
+    if (layer->out_major) {
+        kernel = (voxen_parameter_spec){"weight", kind, 3, {out, volume, in}, 0, spread};
+        bias = (voxen_parameter_spec){"bias", bias.kind, 1, {out}, 0, spread};
     }
     VOXEN_TRY(voxen_declare_parameter(ctx, net, layer, &kernel));
-    const voxen_parameter_spec bias = {"bias", VOXEN_PARAMETER_UNDECAYED, 2, {1, out}, 0, spread};
     return declare_bias(ctx, net, layer, &bias);
 }
 
-static voxen_weights conv_weights(const voxen_net *net, const voxen_layer *layer)
+static voxen_weights weights_of(const voxen_net *net, const voxen_layer *layer)
 {
-    const conv_config *config = layer->config;
-    return voxen_weights_from_matrix(&voxen_layer_parameter(net, layer, 0)->view.value,
-                                     config->window.offset_count);
+    const voxen_matrix *matrix = &voxen_layer_parameter(net, layer, 0)->view.value;
+    const int32_t volume = layer->reach ? layer->reach->window.offset_count : 1;
+    const int64_t in = in_channels_of(net, layer) / layer->groups, out = layer->channels;
+    return (voxen_weights){.data = matrix->data,
+                           .volume = volume,
+                           .in_channels = in_channels_of(net, layer),
+                           .out_channels = layer->channels,
+                           .groups = layer->groups,
+                           .offset_stride = layer->out_major ? in : in * out,
+                           .in_stride = layer->out_major ? 1 : out,
+                           .out_stride = layer->out_major ? volume * in : 1,
+                           .dtype = matrix->dtype,
+                           .device = matrix->device};
 }
 
 static voxen_status configure_linear(voxen_context *ctx, voxen_net *net, voxen_layer *layer)
 {
     VOXEN_TRY(voxen_read_channels(ctx, &layer->channels, &layer->node, "out_channels"));
+    layer->groups = 1;
+    layer->out_major = true;
     const int64_t in = in_channels_of(net, layer);
     const int64_t out = layer->channels;
     const double spread = 1 / sqrt((double)in);
@@ -114,21 +90,6 @@ static voxen_status configure_linear(voxen_context *ctx, voxen_net *net, voxen_l
     };
     VOXEN_TRY(voxen_declare_parameter(ctx, net, layer, &specs[0]));
     return declare_bias(ctx, net, layer, &specs[1]);
-}
-
-static voxen_weights linear_weights(const voxen_net *net, const voxen_layer *layer)
-{
-    const voxen_matrix *matrix = &voxen_layer_parameter(net, layer, 0)->view.value;
-    return (voxen_weights){.data = matrix->data,
-                           .volume = 1,
-                           .in_channels = (int32_t)matrix->cols,
-                           .out_channels = (int32_t)matrix->rows,
-                           .groups = 1,
-                           .offset_stride = matrix->rows * matrix->cols,
-                           .in_stride = 1,
-                           .out_stride = matrix->cols,
-                           .dtype = matrix->dtype,
-                           .device = matrix->device};
 }
 
 static voxen_status multiply(voxen_context *ctx, voxen_run *run, const voxen_step *step,
@@ -172,14 +133,13 @@ const voxen_operator voxen_op_conv = {
     .name = "conv",
     .min_inputs = 1,
     .max_inputs = 1,
-    .attributes = (const char *const[]){"out_channels", "bias", "size", "stride", "dilation",
-                                        "region", "transposed", "offsets", NULL},
+    .attributes = (const char *const[]){VOXEN_REACH_ATTRIBUTES, "out_channels", "bias", "groups", "out_major", NULL},
     .stage = VOXEN_STAGE_PRODUCT,
     .backward_reads_inputs = true,
-    .config_size = conv_config_size,
+    .config_size = voxen_reach_size,
     .configure = configure_conv,
-    .locate = voxen_locate_window,
-    .weights = conv_weights,
+    .locate = voxen_locate_reach,
+    .weights = weights_of,
     .forward = multiply,
     .backward = differentiate,
 };
@@ -192,7 +152,7 @@ const voxen_operator voxen_op_linear = {
     .stage = VOXEN_STAGE_PRODUCT,
     .backward_reads_inputs = true,
     .configure = configure_linear,
-    .weights = linear_weights,
+    .weights = weights_of,
     .forward = multiply,
     .backward = differentiate,
 };

@@ -1,6 +1,6 @@
 /* The operator "batch_norm", and the statistics that its epilogue reads. */
 #include "core/matrix.h"
-#include "net/run.h"
+#include "net/joint_norm.h"
 
 #include <float.h>
 
@@ -15,6 +15,7 @@ enum { STATISTIC_ALIGNMENT = 16 };
 typedef struct norm_config {
     double epsilon;
     double momentum;
+    bool frozen, synchronized;
 } norm_config;
 
 static const norm_config default_config = {.epsilon = 1e-5, .momentum = 0.1};
@@ -36,6 +37,8 @@ static voxen_status configure(voxen_context *ctx, voxen_net *net, voxen_layer *l
     *config = default_config;
     VOXEN_TRY(voxen_read_number(ctx, &config->epsilon, &layer->node, "epsilon", 0, FLT_MAX));
     VOXEN_TRY(voxen_read_number(ctx, &config->momentum, &layer->node, "momentum", 0, 1));
+    VOXEN_TRY(voxen_read_flag(ctx, &config->frozen, &layer->node, "frozen"));
+    VOXEN_TRY(voxen_read_flag(ctx, &config->synchronized, &layer->node, "synchronized"));
 
     const int64_t channels = layer->channels;
     const voxen_parameter_spec specs[PARAMETER_COUNT] = {
@@ -83,11 +86,25 @@ static voxen_norm describe(const voxen_net *net, const voxen_layer *layer, void 
     };
 }
 
+static bool uses_batch(const voxen_run *run, const voxen_layer *layer)
+{
+    return run && run->batch_statistics && !((const norm_config *)layer->config)->frozen;
+}
+
+static bool is_joint(const voxen_run *run, const voxen_layer *layer)
+{
+    return uses_batch(run, layer) && run->net->collective &&
+           ((const norm_config *)layer->config)->synchronized;
+}
+
 voxen_status voxen_measure_norm(voxen_context *ctx, const voxen_net *net, const voxen_step *step,
-                                void *statistics, const voxen_matrix *batch)
+                                void *statistics, voxen_run *run)
 {
     const voxen_norm norm = describe(net, step->norm, statistics);
-    VOXEN_TRY(ctx->primitives->norm_statistics(ctx, &norm, batch));
+    const voxen_matrix *batch = uses_batch(run, step->norm) ? voxen_input_of(run, step->norm, 0) : NULL;
+    if (is_joint(run, step->norm))
+        return voxen_measure_jointly(ctx, run, step->norm, &norm, batch);
+    VOXEN_TRY(ctx->primitives->norm_statistics(ctx, &norm, batch && batch->rows ? batch : NULL));
     if (!step->head->bias)
         return VOXEN_OK;
     const voxen_matrix *bias = &step->head->bias->view.value;
@@ -106,19 +123,19 @@ voxen_epilogue voxen_norm_epilogue(const voxen_net *net, const voxen_step *step,
 }
 
 /* `grad_residual` may be "none". */
-static voxen_status compute_gradients(voxen_context *ctx, const voxen_run *run,
+static voxen_status compute_gradients(voxen_context *ctx, voxen_run *run,
                                       const voxen_step *step, const voxen_held *grad_in,
                                       const voxen_held *grad_residual)
 {
     const voxen_net *net = run->net;
     const voxen_layer *layer = step->head;
     const voxen_slot *result = &run->slots[step->result];
-    if (result->rows == 0)
+    if (result->rows == 0 && !is_joint(run, layer))
         return voxen_skip_parameters(ctx, run, layer);
     const voxen_norm norm = describe(net, layer, run->statistics.data);
     const voxen_norm_gradient job = {
         .norm = &norm,
-        .batch_statistics = run->batch_statistics,
+        .batch_statistics = uses_batch(run, layer),
         .accumulate = run->accumulate,
         .in = &voxen_input_slot(run, layer, 0)->value.matrix,
         .out = step->relu ? &result->value.matrix : NULL,
@@ -128,7 +145,8 @@ static voxen_status compute_gradients(voxen_context *ctx, const voxen_run *run,
         .grad_weight = voxen_layer_parameter(net, layer, WEIGHT)->view.gradient.data,
         .grad_bias = voxen_layer_parameter(net, layer, BIAS)->view.gradient.data,
     };
-    return ctx->primitives->norm_gradient(ctx, &job);
+    return is_joint(run, layer) ? voxen_differentiate_jointly(ctx, run, layer, &job)
+ : ctx->primitives->norm_gradient(ctx, &job);
 }
 
 static voxen_status differentiate_into(voxen_context *ctx, voxen_run *run, const voxen_step *step,
@@ -164,7 +182,7 @@ const voxen_operator voxen_op_batch_norm = {
     .name = "batch_norm",
     .min_inputs = 1,
     .max_inputs = 1,
-    .attributes = (const char *const[]){"epsilon", "momentum", NULL},
+    .attributes = (const char *const[]){"epsilon", "momentum", "frozen", "synchronized", NULL},
     .stage = VOXEN_STAGE_NORM,
     .backward_reads_inputs = true,
     .config_size = config_size,

@@ -1,6 +1,7 @@
 /* The operators without parameters: "input", "relu", "add" and "concat". */
 #include "core/matrix.h"
 #include "net/run.h"
+#include "voxen/broadcast.h"
 
 static voxen_status configure_input(voxen_context *ctx, voxen_net *net, voxen_layer *layer)
 {
@@ -36,13 +37,13 @@ const voxen_operator voxen_op_relu = {
     .backward = pass_through,
 };
 
-static voxen_status configure_add(voxen_context *ctx, voxen_net *net, voxen_layer *layer)
+voxen_status voxen_configure_combination(voxen_context *ctx, voxen_net *net, voxen_layer *layer)
 {
     const int32_t other = net->layers[layer->node.inputs[1]]->channels;
     if (other != layer->channels)
         return voxen_fail(ctx, VOXEN_ERR_ARGUMENT, "its inputs have %d and %d channels",
                           layer->channels, other);
-    return VOXEN_OK;
+    return voxen_read_integers(ctx, &layer->mode, 1, &layer->node, "combination", 0, VOXEN_COMBINE_DIVIDE);
 }
 
 const voxen_operator voxen_op_add = {
@@ -50,7 +51,7 @@ const voxen_operator voxen_op_add = {
     .min_inputs = 2,
     .max_inputs = 2,
     .stage = VOXEN_STAGE_ADD,
-    .configure = configure_add,
+    .configure = voxen_configure_combination,
     .forward = voxen_apply_epilogue,
     .backward = pass_through,
 };

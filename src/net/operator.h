@@ -40,6 +40,9 @@ typedef struct voxen_operator {
      * gradient of the step's result has already gone back through the ReLU and on to the residual,
      * unless the head is a norm, which does all that in one pass. */
     voxen_status (*backward)(voxen_context *ctx, voxen_run *run, const voxen_step *step);
+    /* For voxen_backward_by_terms(): writes a gradient for each input, and the parameters'. */
+    voxen_status (*terms)(voxen_context *ctx, voxen_run *run, const voxen_layer *layer,
+                          const voxen_matrix *grad_inputs, const voxen_matrix *grad_out);
 } voxen_operator;
 
 extern const voxen_operator voxen_op_input;
@@ -49,6 +52,16 @@ extern const voxen_operator voxen_op_batch_norm;
 extern const voxen_operator voxen_op_relu;
 extern const voxen_operator voxen_op_add;
 extern const voxen_operator voxen_op_concat;
+extern const voxen_operator voxen_op_pool;
+extern const voxen_operator voxen_op_channelwise;
+extern const voxen_operator voxen_op_global_pool;
+extern const voxen_operator voxen_op_spread;
+extern const voxen_operator voxen_op_broadcast;
+extern const voxen_operator voxen_op_instance_norm;
+extern const voxen_operator voxen_op_activation;
+extern const voxen_operator voxen_op_multiply;
+extern const voxen_operator voxen_op_divide;
+extern const voxen_operator voxen_op_union;
 
 voxen_status voxen_find_operator(voxen_context *ctx, const voxen_operator **op, const char *name);
 
@@ -56,14 +69,17 @@ voxen_status voxen_find_operator(voxen_context *ctx, const voxen_operator **op, 
 voxen_status voxen_apply_epilogue(voxen_context *ctx, voxen_run *run, const voxen_step *step,
                                   const voxen_matrix *out, const voxen_epilogue *epilogue);
 
+/* The configure() of two operands with equal channels, and perhaps a "combination". */
+voxen_status voxen_configure_combination(voxen_context *ctx, voxen_net *net, voxen_layer *layer);
+
 /* Room for the results of all the network's norms. */
 voxen_status voxen_allocate_statistics(voxen_context *ctx, const voxen_net *net,
                                        voxen_buffer *statistics);
 
-/* Fills the results of the step's norm within `statistics`: from `batch`, or from the running
+/* Fills the results of the step's norm within `statistics`: as `run` asks, or from the running
  * values if that is null. */
 voxen_status voxen_measure_norm(voxen_context *ctx, const voxen_net *net, const voxen_step *step,
-                                void *statistics, const voxen_matrix *batch);
+                                void *statistics, voxen_run *run);
 
 /* The scale and shift of a step whose norm has been measured. They include the head's bias. */
 voxen_epilogue voxen_norm_epilogue(const voxen_net *net, const voxen_step *step, void *statistics);

@@ -1,6 +1,6 @@
 /* What is decided once per graph: which nodes share a step, where values are stored and for how
  * long, and which strided maps to build ahead. */
-#include "net/operator.h"
+#include "net/reach.h"
 
 #include <stdlib.h>
 #include <string.h>
@@ -128,7 +128,7 @@ static voxen_status make_plan(voxen_context *ctx, const voxen_net *net, voxen_pl
 
 static bool is_strided(const voxen_window *window, int32_t dims)
 {
-    for (int32_t axis = 0; window && axis < dims; axis++)
+    for (int32_t axis = 0; axis < dims; axis++)
         if (window->stride[axis] != 1)
             return true;
     return false;
@@ -168,9 +168,14 @@ static voxen_status find_entries(voxen_context *ctx, voxen_net *net, node_facts 
         }
         own->entry = facts[layer->node.inputs[0]].entry;
         own->level = facts[layer->node.inputs[0]].level;
-        if (is_strided(layer->window, net->dims))
+        const voxen_reach *reach = layer->reach;
+        if (reach && reach->onto != VOXEN_NO_VALUE)
+            own->entry = facts[reach->onto].entry, own->level = facts[reach->onto].level;
+        else if (reach && voxen_generates(reach))
+            own->level = NONE;
+        else if (reach && is_strided(&reach->window, net->dims))
             own->level =
-                follow_stride(&net->entries[own->entry], own->level, layer->window, net->dims);
+                follow_stride(&net->entries[own->entry], own->level, &reach->window, net->dims);
     }
     return VOXEN_OK;
 }

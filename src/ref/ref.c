@@ -28,6 +28,7 @@ static const voxen_primitives PRIMITIVES = {
     .mark_nonzero = voxen_ref_mark_nonzero,
     .affine = voxen_ref_affine,
     .relu_gradient = voxen_ref_relu_gradient,
+    .activate = voxen_ref_activate,
     .column_sum = voxen_ref_column_sum,
     .norm_statistics = voxen_ref_norm_statistics,
     .norm_gradient = voxen_ref_norm_gradient,

@@ -79,6 +79,7 @@ voxen_status voxen_ref_mark_nonzero(voxen_context *ctx, int32_t *mask, int64_t r
                                     const voxen_matrix *in);
 voxen_status voxen_ref_affine(voxen_context *ctx, const voxen_matrix *out, const voxen_matrix *in,
                               const voxen_epilogue *epilogue);
+voxen_status voxen_ref_activate(voxen_context *ctx, const voxen_activation *job);
 voxen_status voxen_ref_relu_gradient(voxen_context *ctx, const voxen_matrix *grad_in,
                                      const voxen_matrix *grad_out, const voxen_matrix *out);
 voxen_status voxen_ref_column_sum(voxen_context *ctx, void *sums, const voxen_matrix *in,

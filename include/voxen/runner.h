@@ -1,0 +1,42 @@
+/* Inference on frame after frame, in memory that is reserved once. */
+#ifndef VOXEN_RUNNER_H
+#define VOXEN_RUNNER_H
+
+#include "voxen/net.h"
+
+typedef struct voxen_runner voxen_runner;
+
+typedef struct voxen_runner_options {
+    size_t struct_size;
+    int64_t max_points; /**< Of a frame. */
+    int64_t max_rows;   /**< Of any level. Needed if layers generate sites; else `max_points`. */
+    voxen_dtype dtype;  /**< Of the activations. Default: the type of the parameters. */
+} voxen_runner_options;
+
+/** Freezes `net`, which has one input and must outlive the runner, runs it on the most demanding
+ * frames within the limits, and takes one block of memory from the context's allocator. */
+VOXEN_API voxen_status voxen_runner_create(voxen_context *ctx, voxen_runner **runner, voxen_net *net,
+                                           const voxen_runner_options *options);
+
+/** Null is ignored. */
+VOXEN_API void voxen_runner_destroy(voxen_runner *runner);
+
+/** The size of the reserved block. */
+VOXEN_API size_t voxen_runner_bytes(const voxen_runner *runner);
+
+/** Averages the features of the points in each voxel and runs the network, on the context's stream
+ * and without calling its allocator.
+ *
+ * `coordinates` is i32 [N, 1 + dims] and `features` [N, channels] of any floating-point type. If
+ * `scores` is not null, it receives each point's row of the first output, which must be on the
+ * input's voxels. Each may be in host memory. A frame beyond the limits is VOXEN_ERR_RANGE.
+ */
+VOXEN_API voxen_status voxen_runner_run(voxen_context *ctx, voxen_runner *runner,
+                                        const voxen_matrix *scores, const voxen_matrix *coordinates,
+                                        const voxen_matrix *features);
+
+/** A read-only output of the latest frame; null if there is none at `index`. The tensor and its map
+ * are valid until the next frame, and must not be retained or built upon. */
+VOXEN_API const voxen_tensor *voxen_runner_output(const voxen_runner *runner, int32_t index);
+
+#endif

@@ -1,0 +1,68 @@
+/* Element-wise functions and their slopes, for the host and for CUDA alike. */
+#ifndef VOXEN_CORE_ACTIVATION_H
+#define VOXEN_CORE_ACTIVATION_H
+
+#include "voxen/base.h"
+
+#include <math.h>
+
+/* The numbers are part of the model format. a and b are the constants. */
+typedef enum voxen_function {
+    VOXEN_LINEAR = 0, /* a x + b */
+    VOXEN_SIGMOID = 1,
+    VOXEN_TANH = 2,
+    VOXEN_LEAKY_RELU = 3, /* With the slope a below zero. */
+    VOXEN_ELU = 4,        /* a (e^x - 1) below zero. */
+    VOXEN_GELU = 5,
+    VOXEN_SILU = 6,
+    VOXEN_SOFTPLUS = 7, /* ln(1 + e^(a x)) / a, and x where a x > b. */
+    VOXEN_CLAMP = 8,    /* To [a, b]. */
+    VOXEN_FUNCTION_COUNT,
+} voxen_function;
+
+/* out = f(in), or with `grad_out` grad_out * f'(in). All have one type and shape. */
+typedef struct voxen_activation {
+    const voxen_matrix *out;
+    const voxen_matrix *in;
+    const voxen_matrix *grad_out;
+    voxen_function function;
+    double a, b;
+} voxen_activation;
+
+void voxen_activate_on_host(const voxen_activation *job, int64_t first_row, int64_t end_row);
+
+/* Defines `name`, which gives f(x) or f'(x) in the type T. */
+#define VOXEN_DEFINE_ACTIVATION(name, T)                                                           \
+    T name(voxen_function function, T x, T a, T b, bool slope)                                     \
+    {                                                                                              \
+        T share;                                                                                   \
+        switch (function) {                                                                        \
+        case VOXEN_SIGMOID:                                                                        \
+            share = 1 / (1 + exp(-x));                                                             \
+            return slope ? share * (1 - share) : share;                                            \
+        case VOXEN_TANH:                                                                           \
+            share = tanh(x);                                                                       \
+            return slope ? 1 - share * share : share;                                              \
+        case VOXEN_LEAKY_RELU:                                                                     \
+            return (x > 0 ? 1 : a) * (slope ? 1 : x);                                              \
+        case VOXEN_ELU:                                                                            \
+            return x > 0 ? (slope ? 1 : x) : a * (slope ? exp(x) : expm1(x));                      \
+        case VOXEN_GELU:                                                                           \
+            share = erfc(-x * (T)M_SQRT1_2) / 2;                                                   \
+            return slope ? share + x * exp(-x * x / 2) * (T)(M_2_SQRTPI * M_SQRT1_2 / 2)           \
+                         : x * share;                                                              \
+        case VOXEN_SILU:                                                                           \
+            share = 1 / (1 + exp(-x));                                                             \
+            return slope ? share * (1 + x * (1 - share)) : x * share;                              \
+        case VOXEN_SOFTPLUS:                                                                       \
+            if (a * x > b)                                                                         \
+                return slope ? 1 : x;                                                              \
+            return slope ? 1 / (1 + exp(-a * x)) : log1p(exp(a * x)) / a;                          \
+        case VOXEN_CLAMP:                                                                          \
+            return slope ? (T)(x > a && x < b) : x < a ? a : x > b ? b : x;                        \
+        default:                                                                                   \
+            return slope ? a : a * x + b;                                                          \
+        }                                                                                          \
+    }
+
+#endif
