@@ -7,34 +7,47 @@ if not fs.exists(python_include / 'Python.h')
   error('Python.h is missing from @0@: install python3-dev'.format(python_include))
 endif
 
-extension = shared_module(
-  '_engine',
-  files(
-    'extension/arguments.c',
-    'extension/context.c',
-    'extension/handles.c',
+shared_sources = files('extension/arguments.c', 'extension/context.c', 'extension/handles.c')
+modules = {
+  '_engine': [voxen_dep, files(
     'extension/maps.c',
     'extension/module.c',
+    'extension/networks.c',
     'extension/operators.c',
-  ),
-  name_prefix: '',
-  name_suffix: 'abi3.so',
-  c_args: [
-    '-DPy_LIMITED_API=0x030A0000',
-    '-DVOXEN_CUDA_VERSION=@0@'.format(cuda_version),
-    '-isystem' + python_include,
-  ],
-  dependencies: [voxen_dep, threads_dep],
-  gnu_symbol_visibility: 'hidden',
-  install: is_wheel,
-  kwargs: is_wheel ? library_placement : {'build_rpath': meson.project_build_root() / 'src'},
-)
+    'extension/watch.c',
+  )],
+}
+# A module of its own, so that the layers load without the file formats' libraries.
+if has_io
+  modules += {'_files': [voxen_io_dep, files('extension/model_files.c')]}
+endif
+
+extensions = []
+foreach name, parts : modules
+  extensions += shared_module(
+    name,
+    shared_sources + parts[1],
+    name_prefix: '',
+    name_suffix: 'abi3.so',
+    c_args: [
+      '-DPy_LIMITED_API=0x030A0000',
+      '-DVOXEN_CUDA_VERSION=@0@'.format(cuda_version),
+      '-isystem' + python_include,
+    ],
+    dependencies: [parts[0], threads_dep],
+    gnu_symbol_visibility: 'hidden',
+    install: is_wheel,
+    kwargs: is_wheel ? library_placement : {
+      'build_rpath': '@0@/src:@0@/src/io'.format(meson.project_build_root()),
+    },
+  )
+endforeach
 
 if not is_wheel
   # build/python/site holds links to the package's parts. Put it on PYTHONPATH.
   python_site = custom_target(
     output: 'site',
-    command: [find_program('link-site'), '@OUTPUT@', extension, has_io ? voxen_command : []],
+    command: [find_program('link-site'), '@OUTPUT@', extensions, has_io ? voxen_command : []],
     build_always_stale: true,
     build_by_default: true,
   )
@@ -45,10 +58,13 @@ install_subdir('voxen', install_dir: python.get_install_dir(), exclude_directori
   '__pycache__',
   '_aliases/MinkowskiEngine/__pycache__',
   '_aliases/MinkowskiEngineBackend/__pycache__',
+  '_aliases/spconv/__pycache__',
   '_core/__pycache__',
+  '_graph/__pycache__',
   'minkowski/__pycache__',
   'minkowski/modules/__pycache__',
   'minkowski/utils/__pycache__',
+  'spconv/__pycache__',
 ])
 install_data('voxen-aliases.pth', install_dir: python.get_install_dir())
 

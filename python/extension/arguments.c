@@ -92,7 +92,7 @@ static bool view_rows(voxen_matrix *view, const tensor *read, voxen_device devic
     return stride >= cols && (cols <= 1 || rows == 0 || read->strides[last] == 1);
 }
 
-static bool read_matrix(const device_context *context, argument *to, bool is_output)
+bool read_matrix(const device_context *context, argument *to, bool is_output)
 {
     tensor read;
     to->matrix = &to->view;

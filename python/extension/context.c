@@ -66,8 +66,11 @@ static void release(void *user, void *block, size_t bytes, void *stream)
 static void raise_status(const device_context *context, voxen_status status, const char *message,
                          PyObject *refusal)
 {
-    PyObject *type = status == VOXEN_ERR_ARGUMENT || status == VOXEN_ERR_RANGE ? PyExc_ValueError
+    const bool is_mistake =
+        status == VOXEN_ERR_ARGUMENT || status == VOXEN_ERR_RANGE || status == VOXEN_ERR_FORMAT;
+    PyObject *type = is_mistake                   ? PyExc_ValueError
                      : status == VOXEN_ERR_MEMORY ? context->out_of_memory
+                     : status == VOXEN_ERR_IO     ? PyExc_OSError
                                                   : PyExc_RuntimeError;
     if (!refusal || status != VOXEN_ERR_MEMORY)
         PyErr_Format(type, "%s", message);
@@ -133,6 +136,7 @@ static bool read_setting(call *c)
 bool enter(call *c)
 {
     c->ctx = NULL;
+    c->error.message[0] = '\0';
     if (!read_setting(c)) {
         drop_copies(c);
         return false;
@@ -155,7 +159,7 @@ bool leave(call *c, voxen_status status)
     device_context *context = c->context;
     PyObject *refusal = context->refusal;
     context->refusal = NULL;
-    if (status != VOXEN_OK && c->ctx)
+    if (status != VOXEN_OK && c->ctx && !c->error.message[0])
         snprintf(c->error.message, sizeof c->error.message, "%s", voxen_context_error(c->ctx));
     pthread_mutex_unlock(&context->lock);
     PyEval_RestoreThread(c->thread);

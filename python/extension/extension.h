@@ -6,6 +6,7 @@
 #ifndef PYTHON_EXTENSION_H
 #define PYTHON_EXTENSION_H
 
+#define PY_SSIZE_T_CLEAN
 #include <Python.h>
 
 #include <pthread.h>
@@ -66,7 +67,7 @@ typedef struct call {
     PyThreadState *thread;
     void *stream;
     int32_t threads;
-    voxen_error error;
+    voxen_error error; /* If the work leaves it empty, the context's message is used. */
     int count;
     argument at[MAX_ARGUMENTS];
 } call;
@@ -91,6 +92,7 @@ typedef struct arguments {
     }
 
 extern PyMethodDef context_functions[], map_functions[], operator_functions[];
+extern PyMethodDef network_functions[], watch_functions[];
 
 /* arguments.c. A function that returns false or null has set an exception. */
 
@@ -100,6 +102,7 @@ extern PyMethodDef context_functions[], map_functions[], operator_functions[];
  * A tensor of one axis is one row. After a success, RUN must follow. */
 bool parse(call *c, arguments given, const char *letters);
 
+bool read_matrix(const device_context *context, argument *to, bool is_output);
 bool read_axes(int32_t *axes, PyObject *sequence);
 void drop_copies(call *c);
 
@@ -122,6 +125,21 @@ PyObject *wrap_map(voxen_map *map);
 PyObject *wrap_kernel_map(voxen_kernel_map *kernel_map);
 PyObject *wrap_point_map(voxen_point_map *point_map);
 void *unwrap(PyObject *capsule, char letter);
+
+#define NETWORK_CAPSULE "voxen.network"
+
+typedef struct network {
+    voxen_net *net;
+    PyObject *collective; /* (node, bytearray of float64) -> as many bytes, or None on failure */
+} network;
+
+voxen_net *net_of(PyObject *capsule);
+
+/* A list of (name, shape, trainable). */
+PyObject *describe_parameters(const voxen_net *net);
+
+/* Takes over `item`, which may be null. On failure the list is dropped and becomes null. */
+void append_to(PyObject **list, PyObject *item);
 
 static inline PyObject *none_if(bool succeeded)
 {

@@ -57,3 +57,31 @@ void *unwrap(PyObject *capsule, char letter)
                                          : letter == 'K' ? KERNEL_MAP
                                                          : POINT_MAP);
 }
+
+voxen_net *net_of(PyObject *capsule)
+{
+    const network *own = PyCapsule_GetPointer(capsule, NETWORK_CAPSULE);
+    return own ? own->net : NULL;
+}
+
+PyObject *describe_parameters(const voxen_net *net)
+{
+    static const char *const formats[] = {"()", "(L)", "(LL)", "(LLL)"};
+    PyObject *list = PyList_New(0);
+    for (int32_t i = 0; list && i < voxen_net_parameter_count(net); i++) {
+        const voxen_parameter *parameter = voxen_net_parameter(net, i);
+        const int64_t *shape = parameter->shape;
+        append_to(&list, Py_BuildValue("sNN", parameter->name,
+                                       Py_BuildValue(formats[parameter->rank], (long long)shape[0],
+                                                     (long long)shape[1], (long long)shape[2]),
+                                       PyBool_FromLong(parameter->trainable)));
+    }
+    return list;
+}
+
+void append_to(PyObject **list, PyObject *item)
+{
+    if (!item || PyList_Append(*list, item) != 0)
+        Py_CLEAR(*list);
+    Py_XDECREF(item);
+}

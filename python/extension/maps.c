@@ -238,7 +238,27 @@ FUNCTION(point_map_read)
     return copy_out(&c, &view);
 }
 
-/* Returns the kernel map, and its output map or None if that is its input. */
+/* The kernel map, and its output map or None if that is its input. */
+static PyObject *wrap_with_output(voxen_kernel_map *kernel_map)
+{
+    voxen_map *out = voxen_kernel_map_output(kernel_map);
+    PyObject *wrapped =
+        out == voxen_kernel_map_input(kernel_map) ? none_if(true) : wrap_map(voxen_map_retain(out));
+    return Py_BuildValue("NN", wrap_kernel_map(kernel_map), wrapped);
+}
+
+static bool read_offsets(const int32_t **offsets, int32_t *count, PyObject *bytes,
+                         const voxen_map *map)
+{
+    char *data;
+    Py_ssize_t size;
+    if (PyBytes_AsStringAndSize(bytes, &data, &size) != 0)
+        return false;
+    *offsets = (const int32_t *)data;
+    *count = (int32_t)((size_t)size / sizeof(int32_t) / voxen_map_dims(map));
+    return true;
+}
+
 FUNCTION(kernel_map_from_window)
 {
     call c;
@@ -250,20 +270,31 @@ FUNCTION(kernel_map_from_window)
     COPY_AXES(window.size, c.at[2]);
     COPY_AXES(window.stride, c.at[3]);
     COPY_AXES(window.dilation, c.at[4]);
-    if (c.at[8].object != Py_None) {
-        char *offsets;
-        Py_ssize_t bytes;
-        if (PyBytes_AsStringAndSize(c.at[8].object, &offsets, &bytes) != 0)
-            return NULL;
-        window.offsets = (const int32_t *)offsets;
-        window.offset_count = (int32_t)((size_t)bytes / sizeof(int32_t) / voxen_map_dims(in));
-    }
+    if (c.at[8].object != Py_None &&
+        !read_offsets(&window.offsets, &window.offset_count, c.at[8].object, in))
+        return NULL;
     voxen_kernel_map *kernel_map;
     if (!RUN(&c, voxen_kernel_map_from_window(c.ctx, &kernel_map, in, c.at[1].handle, &window)))
         return NULL;
-    voxen_map *out = voxen_kernel_map_output(kernel_map);
-    PyObject *wrapped = out == in ? none_if(true) : wrap_map(voxen_map_retain(out));
-    return Py_BuildValue("NN", wrap_kernel_map(kernel_map), wrapped);
+    return wrap_with_output(kernel_map);
+}
+
+FUNCTION(kernel_map_from_geometry)
+{
+    call c;
+    if (!parse(&c, given, "MmAXNa"))
+        return NULL;
+    voxen_map *in = c.at[0].handle;
+    voxen_geometry geometry = {sizeof geometry, .transposed = c.at[4].integer,
+                               .bounded = c.at[5].object != Py_None};
+    COPY_AXES(geometry.scale, c.at[2]);
+    if (geometry.bounded)
+        COPY_AXES(geometry.upper, c.at[5]);
+    voxen_kernel_map *kernel_map;
+    if (!read_offsets(&geometry.offsets, &geometry.offset_count, c.at[3].object, in) ||
+        !RUN(&c, voxen_kernel_map_from_geometry(c.ctx, &kernel_map, in, c.at[1].handle, &geometry)))
+        return NULL;
+    return wrap_with_output(kernel_map);
 }
 
 FUNCTION(kernel_map_neighbours)
@@ -290,6 +321,7 @@ PyMethodDef map_functions[] = {
     ENTRY(point_map_from_entries),
     ENTRY(point_map_read),
     ENTRY(kernel_map_from_window),
+    ENTRY(kernel_map_from_geometry),
     ENTRY(kernel_map_neighbours),
     {0},
 };

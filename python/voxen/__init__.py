@@ -1,14 +1,35 @@
-"""Voxen, a sparse tensor engine. `voxen.minkowski` is its MinkowskiEngine front end."""
+"""Voxen, a sparse tensor engine.
 
+`voxen.minkowski` and `voxen.spconv` are its front ends. compile(), export() and load() turn their
+models into the engine's graph; see docs/deployment.md.
+"""
+
+import importlib
+from typing import TYPE_CHECKING, Any
+
+if TYPE_CHECKING:
+    from voxen._core.symbols import TraceError
+    from voxen._graph.compiler import compile
+    from voxen._graph.files import export, load
+
+__all__ = ["TraceError", "compile", "export", "load"]
 __version__: str
 
+# Loaded on first use, so that the command starts without PyTorch.
+_HOMES = {
+    "TraceError": ("_core.symbols", "TraceError"),
+    "__version__": ("_engine", "version"),
+    "compile": ("_graph.compiler", "compile"),
+    "export": ("_graph.files", "export"),
+    "load": ("_graph.files", "load"),
+}
 
-def __getattr__(name: str) -> str:
-    if name != "__version__":
+
+def __getattr__(name: str) -> Any:
+    if name not in _HOMES:
         raise AttributeError(f"module 'voxen' has no attribute {name!r}")
     # PyTorch is always loaded before the engine: it may need a newer C++ runtime than the system's.
     import torch  # noqa: F401
 
-    from voxen._engine import version
-
-    return version
+    module, member = _HOMES[name]
+    return getattr(importlib.import_module(f"voxen.{module}"), member)

@@ -11,8 +11,8 @@ def main() -> None:
     if not program.exists():
         sys.exit(
             "voxen: this installation was built without the command. Install pkg-config, "
-            "libjansson-dev, liblzf-dev, libpng-dev and libstb-dev (those are Debian's names), and then "
-            "Voxen again, with pip's --force-reinstall --no-deps --no-cache-dir."
+            "libjansson-dev, liblzf-dev, libpng-dev and libstb-dev (those are Debian's names), "
+            "and then Voxen again, with pip's --force-reinstall --no-deps --no-cache-dir."
         )
     if sys.argv[1:2] == ["doctor"]:
         from voxen import _doctor

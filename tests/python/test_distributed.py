@@ -6,6 +6,8 @@ import torch
 import torch.distributed as dist
 from support import UNet, sites
 
+import voxen
+
 RANKS = 2
 
 
@@ -24,20 +26,22 @@ def step(model, coordinates, features, device):
     return gradients, [buffer.cpu().clone() for buffer in model.buffers()]
 
 
-def run_rank(rank, batches, device, folder):
+def run_rank(rank, batches, device, folder, compiled):
     dist.init_process_group("gloo", f"file://{folder}/meeting", rank=rank, world_size=RANKS)
     for index, rows in enumerate(batches):
         model, clouds = model_and_clouds(rows)
         model = ME.MinkowskiSyncBatchNorm.convert_sync_batchnorm(model.to(device))
+        model = voxen.compile(model, strict=True) if compiled else model
         shared = torch.nn.parallel.DistributedDataParallel(model)
         torch.save(step(shared, *clouds[rank], device), folder / f"{index}-{rank}.pt")
     dist.destroy_process_group()
 
 
-def test_gradients_and_statistics(device, tmp_path, monkeypatch):
+@pytest.mark.parametrize("compiled", [False, True])
+def test_gradients_and_statistics(device, compiled, tmp_path, monkeypatch):
     monkeypatch.setenv("GLOO_SOCKET_IFNAME", "lo")
     batches = [(150, 90), (120, 0), (1, 80)]
-    torch.multiprocessing.spawn(run_rank, (batches, device, tmp_path), RANKS)
+    torch.multiprocessing.spawn(run_rank, (batches, device, tmp_path, compiled), RANKS)
     for index, rows in enumerate(batches):
         model, clouds = model_and_clouds(rows)
         joined = [torch.cat(parts) for parts in zip(*clouds, strict=True)]

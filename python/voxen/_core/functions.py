@@ -2,7 +2,7 @@
 
 import enum
 import functools
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import torch
@@ -10,8 +10,9 @@ from torch import Tensor
 from torch.autograd.function import once_differentiable
 
 from voxen import _engine
-from voxen._core.maps import KernelMap, PointMap
+from voxen._core.maps import KernelMap, Manager, Map, PointMap
 from voxen._core.runtime import autocast_dtype
+from voxen._core.symbols import recordable
 
 Gradients = tuple[Tensor | None, ...]
 
@@ -128,6 +129,7 @@ class _Convolution(torch.autograd.Function):
         return grad_in, grad_kernel, grad_bias, None, None
 
 
+@recordable
 def convolve(
     features: Tensor, kernel: Tensor, bias: Tensor | None, pairs: KernelMap, groups: int = 1
 ) -> Tensor:
@@ -136,6 +138,23 @@ def convolve(
     if kernel.shape[-1] == groups > 1 and kernel.shape[-2] == 1:
         return run(_Channelwise, features, kernel.reshape(-1, groups), bias, pairs)
     return run(_Convolution, features, kernel, bias, pairs, groups)
+
+
+@recordable
+def convolve_out_major(
+    features: Tensor, weight: Tensor, bias: Tensor | None, pairs: KernelMap
+) -> Tensor:
+    """`weight` is [out, offsets on any number of axes, in], and `bias` [out]."""
+    features = cast_for(features, weight, weight.shape[-1])
+    kernel = weight.flatten(1, -2).permute(1, 2, 0)
+    return run(_Convolution, features, kernel, bias, pairs, 1)
+
+
+@recordable
+def multiply_rows(features: Tensor, weight: Tensor, bias: Tensor | None) -> Tensor:
+    """`weight` has the shape [out, 1, ..., in], but its elements are read as [in, out]."""
+    features = cast_for(features, weight, weight.shape[-1])
+    return torch.nn.functional.linear(features, weight.reshape(weight.shape[-1], -1).t(), bias)
 
 
 class _Channelwise(torch.autograd.Function):
@@ -171,6 +190,7 @@ class _Channelwise(torch.autograd.Function):
         return grad_in, grad_kernel, grad_bias, None
 
 
+@recordable
 def convolve_channelwise(
     features: Tensor, kernel: Tensor, bias: Tensor | None, pairs: KernelMap
 ) -> Tensor:
@@ -206,6 +226,7 @@ class _Pool(torch.autograd.Function):
         return grad_in, None, None, None
 
 
+@recordable
 def pool(features: Tensor, pairs: KernelMap, reduction: Reduction, by_cell: bool) -> Tensor:
     check_floating(features)
     return run(_Pool, features, pairs, reduction, by_cell)
@@ -240,6 +261,7 @@ def _take_rows(values: Tensor, rows: Tensor) -> Tensor:
     return torch.cat([values, values.new_zeros((1, values.shape[1]))])[rows]
 
 
+@recordable
 def quantize(points: Tensor, links: PointMap, reduction: Reduction) -> Tensor:
     if reduction is Reduction.FIRST and not points.is_floating_point():
         starts, members = links.indices("starts"), links.indices("members")
@@ -270,6 +292,7 @@ class _Slice(torch.autograd.Function):
         return grad_in, None
 
 
+@recordable
 def slice_rows(voxels: Tensor, links: PointMap) -> Tensor:
     """Each point gets its voxel's row."""
     if not voxels.is_floating_point():
@@ -335,6 +358,7 @@ class _Shift(torch.autograd.Function):
         return grad, grad_voxels, None, None
 
 
+@recordable
 def broadcast(points: Tensor, voxels: Tensor, links: PointMap, how: Combination) -> Tensor:
     """Combines each point with its voxel's row, in the wider of their types."""
     if how is not Combination.CONCATENATE and points.shape[1] != voxels.shape[1]:
@@ -346,3 +370,15 @@ def broadcast(points: Tensor, voxels: Tensor, links: PointMap, how: Combination)
         points, voxels = points.to(dtype), voxels.to(dtype)
     check_floating(points)
     return run(_Shift if how <= Combination.SUBTRACT else _Broadcast, points, voxels, links, how)
+
+
+@recordable
+def unite(
+    first: Tensor, others: Sequence[Tensor], maps: Sequence[Map], manager: Manager, how: Combination
+) -> tuple[Tensor, Map]:
+    """Moves the first operand to the union of the maps, and applies each other one where it is."""
+    united, links = manager.union(maps)
+    result = slice_rows(first, links[0])
+    for operand, link in zip(others, links[1:], strict=True):
+        result = broadcast(result, operand, link, how)
+    return result, united

@@ -46,6 +46,15 @@ class Window(NamedTuple):
     offsets: bytes | None = None  # int32 [count, dims]
 
 
+class Geometry(NamedTuple):
+    """in = out * scale + offset, or the other way round; see voxen_geometry."""
+
+    scale: Sequence[int]
+    offsets: bytes  # int32 [count, dims]
+    transposed: bool = False
+    upper: Sequence[int] | None = None  # Bounds generated sites to 0 <= x <= upper.
+
+
 @dataclass(slots=True)
 class KernelMap:
     context: object
@@ -204,11 +213,13 @@ class Manager:
     def stride(self, source: Map, stride: Sequence[int]) -> Map:
         return self.adopt(_engine.map_stride(self.context, source.handle, stride))
 
-    def relate(self, source: Map, target: Map | None, window: Window) -> tuple[KernelMap, Map]:
+    def relate(
+        self, source: Map, target: Map | None, reach: Window | Geometry
+    ) -> tuple[KernelMap, Map]:
         """The kernel map of a layer, and its output map."""
-        handle, out = _engine.kernel_map_from_window(
-            self.context, source.handle, target and target.handle, *window
-        )
+        is_window = type(reach) is Window
+        build = _engine.kernel_map_from_window if is_window else _engine.kernel_map_from_geometry
+        handle, out = build(self.context, source.handle, target and target.handle, *reach)
         target = source if out is None else self.adopt(out)
         return KernelMap(self.context, handle, target.rows), target
 

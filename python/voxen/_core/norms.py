@@ -10,6 +10,7 @@ from voxen import _engine
 from voxen._core.functions import Gradients, check_floating, empty_like, first_order, run
 from voxen._core.maps import PointMap
 from voxen._core.runtime import context_for, is_plain, wide_dtype
+from voxen._core.symbols import recordable
 
 SAVED_ROWS = 4  # VOXEN_BATCH_NORM_SAVED_ROWS
 
@@ -48,6 +49,7 @@ class _InstanceNorm(torch.autograd.Function):
         return *grads, None, None
 
 
+@recordable
 def instance_norm(
     features: Tensor, weight: Tensor | None, bias: Tensor | None, items: PointMap, eps: float
 ) -> Tensor:
@@ -142,6 +144,7 @@ def plain_norm(module: Any, rows: int, like: Tensor) -> PlainNorm | None:
     return PlainNorm(weight, bias, settings, buffers["num_batches_tracked"])
 
 
+@recordable
 def batch_norm(features: Tensor, module: Any) -> Tensor:
     """module(features), on the engine's kernels if it is an ordinary BatchNorm1d."""
     norm = plain_norm(module, features.shape[0], features)

@@ -16,9 +16,9 @@ R = TypeVar("R")
 CPU = torch.device("cpu")
 
 # In the order of voxen_dtype.
-_DTYPES = (torch.float32, torch.float16, torch.bfloat16, torch.float64, torch.int32)
+DTYPES = (torch.float32, torch.float16, torch.bfloat16, torch.float64, torch.int32)
 
-_GLOBAL_HOOKS = [
+GLOBAL_HOOKS = [
     getattr(torch.nn.modules.module, f"_global_{kind}_hooks")
     for kind in ("forward", "forward_pre", "backward", "backward_pre")
 ]
@@ -44,7 +44,7 @@ def _create_context(device: torch.device) -> object:
         _stream_reader(device.index) if on_gpu else torch.get_num_threads,
         lambda rows, columns, dtype: torch.empty((rows, columns), dtype=dtype, device=device),
         functools.partial(torch.empty, dtype=torch.uint8, device=device),
-        _DTYPES,
+        DTYPES,
         torch.cuda.OutOfMemoryError,
     )
 
@@ -91,8 +91,18 @@ def is_plain(module: Any, kind: type[Any]) -> bool:
         or module._backward_hooks
         or module._backward_pre_hooks
         or "forward" in module.__dict__
-        or any(_GLOBAL_HOOKS)
+        or any(GLOBAL_HOOKS)
     )
+
+
+_saved_tensor_hooks = getattr(torch._C._autograd, "_top_saved_tensors_default_hooks", None)
+
+
+def is_transformed() -> bool:
+    """Under checkpointing or torch.func, which work on the tensors that each operator saves."""
+    if torch._C._are_functorch_transforms_active():
+        return True
+    return torch.is_grad_enabled() and bool(_saved_tensor_hooks and _saved_tensor_hooks(True))
 
 
 def _compile_flag() -> Callable[[], bool]:

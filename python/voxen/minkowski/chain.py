@@ -8,9 +8,10 @@ from voxen._core.functions import cast_for
 from voxen._core.fused import conv_norm
 from voxen._core.norms import plain_norm
 from voxen._core.runtime import eager, is_plain
+from voxen._core.symbols import Symbol
 from voxen.minkowski.convolution import MinkowskiConvolution
 from voxen.minkowski.normalization import MinkowskiBatchNorm
-from voxen.minkowski.pointwise import MinkowskiReLU
+from voxen.minkowski.pointwise import MinkowskiReLU, features_of
 from voxen.minkowski.sparse_tensor import SparseTensor, check_sparse
 
 
@@ -51,7 +52,7 @@ def chain(
     x: SparseTensor, conv: Any, norm: Any, relu: Any = None, residual: SparseTensor | None = None
 ) -> SparseTensor:
     """relu(norm(conv(x)) + residual). Layers that have hooks or were replaced are called."""
-    if _are_plain(conv, norm, relu):
+    if _are_plain(conv, norm, relu) and type(features_of(x)) is not Symbol:
         out = _fused(x, conv, norm._modules["bn"], relu is not None, residual)
         if out is not None:
             return out

@@ -162,7 +162,8 @@ class KernelGenerator:
     def _window(self, transposed: bool, expand: bool) -> Window:
         size, offsets = self.kernel_size, None
         if self.region_type == RegionType.CUSTOM:
-            size, offsets = [], array("i", self.region_offsets.flatten().tolist()).tobytes()
+            with torch._C.DisableTorchFunction():  # A trace may take these for constants.
+                size, offsets = [], array("i", self.region_offsets.flatten().tolist()).tobytes()
         stride, dilation = self.kernel_stride, self.kernel_dilation
         return Window(size, stride, dilation, self.region_type, transposed, expand, offsets)
 

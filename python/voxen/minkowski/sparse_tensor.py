@@ -11,6 +11,7 @@ from voxen._core import functions
 from voxen._core.functions import Combination
 from voxen._core.maps import Map, Placement, PointMap
 from voxen._core.runtime import eager
+from voxen._core.symbols import Symbol
 from voxen.minkowski import dense
 from voxen.minkowski.common import PerAxis
 from voxen.minkowski.enums import (
@@ -78,6 +79,11 @@ class SparseTensor(Tensor):
             return
         if key is not None:
             raise ValueError("give either coordinates or coordinate_map_key, not both")
+        if type(coordinates) is Symbol and manager is None:
+            options = tensor_stride, self.quantization_mode
+            traced = coordinates.recording.stand_ins.enter_minkowski(self._F, coordinates, *options)
+            vars(self).update(vars(traced))
+            return
         coordinates = self._read_coordinates(coordinates)
         if coordinates.is_floating_point():
             warnings.warn(
@@ -229,12 +235,7 @@ class SparseTensor(Tensor):
 def unite(
     manager: CoordinateManager, maps: list[Map], features: list[torch.Tensor], how: Combination
 ) -> tuple[torch.Tensor, Map]:
-    """Moves the first operand to the union of the maps, and applies each other one where it is."""
-    united, links = manager._core.union(maps)
-    result = functions.slice_rows(features[0], links[0])
-    for operand, link in zip(features[1:], links[1:], strict=True):
-        result = functions.broadcast(result, operand, link, how)
-    return result, united
+    return functions.unite(features[0], features[1:], maps, manager._core, how)
 
 
 def check_sparse(tensor: Any, name: str = "input") -> Map:

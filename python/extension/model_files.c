@@ -1,0 +1,145 @@
+/* voxen._files: reading and writing model files.
+ *
+ * A model's information crosses as (voxel size, features, classes, ignored codes, training, label
+ * field). A feature is (source, field, offset, scale, cell size), a class is (name, colour, codes),
+ * and lists of numbers are bytes.
+ */
+#include "extension.h"
+
+#include "voxen/io.h"
+
+static PyObject *bytes_of(const void *values, int32_t count, size_t size)
+{
+    return PyBytes_FromStringAndSize(values, (Py_ssize_t)((size_t)count * size));
+}
+
+static bool read_parts(voxen_feature *features, PyObject *feature_list, voxen_class *classes,
+                       PyObject *class_list)
+{
+    for (Py_ssize_t i = 0; i < PyList_Size(feature_list); i++) {
+        voxen_feature *to = &features[i];
+        int source;
+        if (!PyArg_ParseTuple(PyList_GetItem(feature_list, i), "izddd", &source, &to->field,
+                              &to->offset, &to->scale, &to->cell_size))
+            return false;
+        to->source = (voxen_feature_source)source;
+    }
+    for (Py_ssize_t i = 0; i < PyList_Size(class_list); i++) {
+        voxen_class *to = &classes[i];
+        Py_ssize_t size;
+        if (!PyArg_ParseTuple(PyList_GetItem(class_list, i), "sIy#", &to->name, &to->color,
+                              &to->codes, &size))
+            return false;
+        to->code_count = (int32_t)((size_t)size / sizeof *to->codes);
+    }
+    return true;
+}
+
+/* Takes a network, a path as bytes, and the information. */
+FUNCTION(model_write)
+{
+    call c;
+    const voxen_net *net = parse(&c, given, "XXX") ? net_of(c.at[0].object) : NULL;
+    char *path;
+    voxen_model_info info = {.struct_size = sizeof info};
+    PyObject *feature_list, *class_list;
+    Py_ssize_t size;
+    if (!net || PyBytes_AsStringAndSize(c.at[1].object, &path, NULL) != 0 ||
+        !PyArg_ParseTuple(c.at[2].object, "dO!O!y#zz", &info.voxel_size, &PyList_Type,
+                          &feature_list, &PyList_Type, &class_list, &info.ignored_codes, &size,
+                          &info.training, &info.label_field))
+        return NULL;
+    info.ignored_count = (int32_t)((size_t)size / sizeof *info.ignored_codes);
+    info.feature_count = (int32_t)PyList_Size(feature_list);
+    info.class_count = (int32_t)PyList_Size(class_list);
+    voxen_feature *features = PyMem_Calloc((size_t)info.feature_count + 1, sizeof *features);
+    voxen_class *classes = PyMem_Calloc((size_t)info.class_count + 1, sizeof *classes);
+    info.features = features;
+    info.classes = classes;
+    const bool written =
+        (features && classes ? read_parts(features, feature_list, classes, class_list)
+                             : PyErr_NoMemory() != NULL) &&
+        RUN(&c, voxen_model_write(c.ctx, path, net, &info, NULL, &c.error));
+    PyMem_Free(features);
+    PyMem_Free(classes);
+    return none_if(written);
+}
+
+static PyObject *describe_info(const voxen_model_info *info)
+{
+    PyObject *features = PyList_New(0), *classes = PyList_New(0);
+    for (int32_t i = 0; features && i < info->feature_count; i++) {
+        const voxen_feature *each = &info->features[i];
+        append_to(&features, Py_BuildValue("izddd", (int)each->source, each->field, each->offset,
+                                           each->scale, each->cell_size));
+    }
+    for (int32_t i = 0; features && classes && i < info->class_count; i++) {
+        const voxen_class *each = &info->classes[i];
+        append_to(&classes,
+                  Py_BuildValue("sIN", each->name, each->color,
+                                bytes_of(each->codes, each->code_count, sizeof(int32_t))));
+    }
+    return Py_BuildValue("dNNNzz", info->voxel_size, features, classes,
+                         bytes_of(info->ignored_codes, info->ignored_count, sizeof(int32_t)),
+                         info->training, info->label_field);
+}
+
+/* In the form that net_create takes. */
+static PyObject *describe_node(const voxen_net *net, voxen_value value)
+{
+    const voxen_node *node = voxen_net_node(net, value);
+    PyObject *attributes = PyList_New(0);
+    for (int32_t i = 0; attributes && i < node->attribute_count; i++) {
+        const voxen_attribute *each = &node->attributes[i];
+        append_to(&attributes, Py_BuildValue("sN", each->name,
+                                             bytes_of(each->values, each->count, sizeof(double))));
+    }
+    return Py_BuildValue("ssNN", node->op, node->name,
+                         bytes_of(node->inputs, node->input_count, sizeof(voxen_value)),
+                         attributes);
+}
+
+static PyObject *describe_model(call *c, voxen_model *model)
+{
+    const voxen_net *net = voxen_model_get_net(model);
+    PyObject *nodes = PyList_New(0), *outputs = PyList_New(0), *values = PyList_New(0);
+    for (int32_t i = 0; !PyErr_Occurred() && i < voxen_net_node_count(net); i++)
+        append_to(&nodes, describe_node(net, i));
+    for (int32_t i = 0; !PyErr_Occurred() && i < voxen_net_output_count(net); i++)
+        append_to(&outputs, PyLong_FromLong(voxen_net_output(net, i)));
+    for (int32_t i = 0; !PyErr_Occurred() && i < voxen_net_parameter_count(net); i++)
+        append_to(&values, copy_out(c, &voxen_net_parameter(net, i)->value));
+    PyObject *parameters = PyErr_Occurred() ? NULL : describe_parameters(net);
+    PyObject *info = parameters ? describe_info(voxen_model_get_info(model)) : NULL;
+    return Py_BuildValue("iNNNNN", voxen_net_dims(net), nodes, outputs, parameters, values, info);
+}
+
+/* Returns the axes, nodes, outputs, parameters, their values, and the information. */
+FUNCTION(model_read)
+{
+    call c;
+    char *path;
+    voxen_model *model;
+    if (!parse(&c, given, "X") || PyBytes_AsStringAndSize(c.at[0].object, &path, NULL) != 0 ||
+        !RUN(&c, voxen_model_read(c.ctx, &model, path, &c.error)))
+        return NULL;
+    PyObject *described = describe_model(&c, model);
+    voxen_model_destroy(model);
+    return described;
+}
+
+static PyMethodDef functions[] = {ENTRY(model_write), ENTRY(model_read), {0}};
+
+static PyModuleDef definition = {
+    PyModuleDef_HEAD_INIT,
+    .m_name = "voxen._files",
+    .m_size = -1,
+    .m_methods = functions,
+};
+
+PyMODINIT_FUNC PyInit__files(void);
+
+PyMODINIT_FUNC PyInit__files(void)
+{
+    return PyModule_Create(&definition);
+}

@@ -1,0 +1,1 @@
+"""Turning models into networks of the engine: tracing, running, and model files."""

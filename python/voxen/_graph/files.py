@@ -1,0 +1,113 @@
+"""voxen.export and voxen.load."""
+
+import contextlib
+import copy
+import os
+from collections.abc import Iterator, Mapping, Sequence
+from typing import Any
+
+import torch
+from torch import nn
+
+from voxen._core.runtime import CPU, context_for
+from voxen._core.symbols import TraceError
+from voxen._graph import info, twins
+from voxen._graph.arguments import Arguments
+from voxen._graph.graph import Graph, Node
+from voxen._graph.network import Network
+from voxen._graph.program import Program
+from voxen._graph.trace import Trace
+from voxen._graph.watch import Watch
+from voxen.minkowski.convolution import MinkowskiConvolutionBase
+from voxen.minkowski.manager import CoordinateManager
+from voxen.minkowski.sparse_tensor import SparseTensor
+
+Path = str | os.PathLike[str]
+
+
+def _file_functions() -> Any:
+    try:
+        from voxen import _files
+    except ImportError as error:
+        raise ImportError(
+            "this build of Voxen has no model files; install the wheel, or build it with the "
+            "development packages of Jansson, LZF, libpng and zlib"
+        ) from error
+    return _files
+
+
+def _guess_example(model: nn.Module) -> SparseTensor:
+    first = next((m for m in model.modules() if isinstance(m, MinkowskiConvolutionBase)), None)
+    if first is None:
+        raise ValueError("give an example: the model has no MinkowskiConvolution to tell its input")
+    features = first.kernel.new_zeros((1, first.in_channels))
+    coordinates = torch.zeros((1, 1 + first.dimension), dtype=torch.int32)
+    return SparseTensor(
+        features, coordinates, coordinate_manager=CoordinateManager(first.dimension)
+    )
+
+
+@contextlib.contextmanager
+def _evaluating(model: nn.Module) -> Iterator[None]:
+    modes = {module: module.training for module in model.modules()}
+    try:
+        model.eval()
+        with torch.no_grad():
+            yield
+    finally:
+        for module, training in modes.items():
+            module.training = training
+
+
+def _trace(model: nn.Module, example: Any) -> Program:
+    example = _guess_example(model) if example is None else example
+    arguments = Arguments(example if type(example) is tuple else (example,), {})
+    try:
+        with _evaluating(model):
+            trace = Trace(model, arguments, Watch(model))
+        if trace.batch_statistics:
+            raise TraceError("a batch norm has no running statistics, or ignores eval()")
+    except TraceError as error:
+        raise TraceError(f"{type(model).__name__} cannot be exported: {error}") from error.__cause__
+    graph = copy.deepcopy(trace.program.graph)
+    for node in graph.nodes:
+        node.attributes.pop("frozen", None)  # Whoever loads the model may train it.
+    return Program(graph, trace.program.tensors, trace.program.device)
+
+
+def export(
+    model: nn.Module,
+    path: Path,
+    example: Any = None,
+    *,
+    voxel_size: float | None = None,
+    features: Sequence[str | Mapping[str, Any]] = (),
+    classes: Sequence[str | Mapping[str, Any]] = (),
+    ignored_codes: Sequence[int] = (),
+    label_field: str | None = None,
+    training: str | None = None,
+) -> None:
+    """Writes the model, as it is in eval mode, to a model file, or raises TraceError.
+
+    `example` is its argument, or a tuple of them. Without one, it takes a SparseTensor that suits
+    its first convolution. docs/deployment.md describes the other keywords.
+    """
+    if not isinstance(model, nn.Module):
+        raise TypeError(f"model must be a torch.nn.Module, not {type(model).__name__}")
+    packed = info.pack(voxel_size, features, classes, ignored_codes, label_field, training)
+    model = twins.original(model)
+    program = model._bound() if isinstance(model, Network) else _trace(model, example)
+    _file_functions().model_write(program.context, program.net, os.fsencode(path), packed)
+
+
+def load(path: Path, device: Any = CPU) -> Network:
+    """A model file as a module in eval mode. No code in the file is run: it holds none."""
+    dims, nodes, outputs, parameters, values, packed = _file_functions().model_read(
+        context_for(CPU), os.fsencode(path)
+    )
+    tensors = {
+        name: nn.Parameter(value.view(shape)) if trainable else value.view(shape)
+        for (name, shape, trainable), value in zip(parameters, values, strict=True)
+    }
+    graph = Graph(dims, [Node.unpacked(*node) for node in nodes], outputs)
+    return Network(graph, tensors, info.unpack(packed)).to(device).eval()

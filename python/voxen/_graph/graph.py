@@ -1,0 +1,73 @@
+"""A network as data. docs/networks.md lists the operators and their attributes."""
+
+from __future__ import annotations
+
+import enum
+from array import array
+from dataclasses import dataclass, field
+from typing import Any, NamedTuple
+
+_SUFFIXES = {
+    "batch_norm": ("bn.weight", "bn.bias"),
+    "channelwise": ("kernel", "bias"),
+    "conv": ("kernel", "bias"),
+    "instance_norm": ("weight", "bias"),
+    "linear": ("linear.weight", "linear.bias"),
+}
+
+
+class Activation(enum.IntEnum):
+    LINEAR = 0
+    SIGMOID = 1
+    TANH = 2
+    LEAKY_RELU = 3
+    ELU = 4
+    GELU = 5
+    SILU = 6
+    SOFTPLUS = 7
+    CLAMP = 8
+
+
+class Node(NamedTuple):
+    op: str
+    name: str
+    inputs: list[int]
+    attributes: dict[str, Any]  # Each is a number or a sequence of them.
+
+    def suffixes(self) -> tuple[str, ...]:
+        """What may follow its name in those of its trainable parameters."""
+        if self.op == "conv" and self.number("out_major"):
+            return "weight", "bias"
+        return _SUFFIXES.get(self.op, ())
+
+    def number(self, name: str) -> float:
+        value = self.attributes.get(name, 0)
+        return value[0] if hasattr(value, "__len__") else value
+
+    def packed(self) -> tuple[Any, ...]:
+        """As the extension takes it."""
+        attributes = tuple(
+            (name, array("d", value if hasattr(value, "__len__") else [value]).tobytes())
+            for name, value in self.attributes.items()
+        )
+        return self.op, self.name, array("i", self.inputs).tobytes(), attributes
+
+    @classmethod
+    def unpacked(cls, op: str, name: str, inputs: bytes, attributes: Any) -> Node:
+        values = {key: array("d", data).tolist() for key, data in attributes}
+        return cls(op, name, array("i", inputs).tolist(), values)
+
+
+@dataclass
+class Graph:
+    dims: int = 0
+    nodes: list[Node] = field(default_factory=list)
+    outputs: list[int] = field(default_factory=list)
+
+    def ancestors(self, outputs: list[int]) -> set[int]:
+        """The nodes whose features reach those."""
+        reached = set(outputs)
+        for value in reversed(range(len(self.nodes))):
+            if value in reached:
+                reached.update(self.nodes[value].inputs)
+        return reached

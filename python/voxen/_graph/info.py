@@ -1,0 +1,76 @@
+"""A model's preprocessing and classes: between plain Python values and the extension's tuples."""
+
+import colorsys
+from array import array
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+_SOURCES = ("field", "one", "z", "range", "height")  # In the order of voxen_feature_source.
+_GOLDEN_TURN = 0.381966  # Hues this far apart stay distinct for any number of classes.
+
+
+def _entry(given: Any, main: str, defaults: dict[str, Any]) -> dict[str, Any]:
+    entry = {main: given} if isinstance(given, str) else dict(given)
+    for key in entry.keys() - defaults.keys():
+        raise ValueError(f"{given!r} has the unknown key {key!r}; the keys are {list(defaults)}")
+    return {**defaults, **entry}
+
+
+def _pack_feature(given: Any) -> tuple[Any, ...]:
+    is_source = isinstance(given, str) and given in _SOURCES[1:]
+    defaults = {"source": "field", "field": None, "offset": 0, "scale": 1, "cell_size": 0}
+    source, *rest = _entry(given, "source" if is_source else "field", defaults).values()
+    if source not in _SOURCES:
+        raise ValueError(f"a feature's source is {source!r}; it must be one of {list(_SOURCES)}")
+    return _SOURCES.index(source), *rest
+
+
+def _pack_class(index: int, given: Any) -> tuple[Any, ...]:
+    hue = colorsys.hsv_to_rgb(index * _GOLDEN_TURN % 1, 0.7, 0.9)
+    color = "#" + bytes(round(255 * part) for part in hue).hex()
+    name, color, codes = _entry(
+        given, "name", {"name": "", "color": color, "codes": [index]}
+    ).values()
+    if len(color) != 7 or not color.startswith("#"):
+        raise ValueError(f"the colour of the class {name!r} is {color!r}; write it as #rrggbb")
+    return name, int(color[1:], 16), array("i", codes).tobytes()
+
+
+def pack(
+    voxel_size: float | None,
+    features: Sequence[str | Mapping[str, Any]],
+    classes: Sequence[str | Mapping[str, Any]],
+    ignored_codes: Sequence[int],
+    label_field: str | None,
+    training: str | None,
+) -> tuple[Any, ...]:
+    if (voxel_size is None) != (not features):
+        raise ValueError("voxel_size and features go together; give both or neither")
+    return (
+        voxel_size or 0,
+        [_pack_feature(feature) for feature in features],
+        [_pack_class(index, given) for index, given in enumerate(classes)],
+        array("i", ignored_codes).tobytes(),
+        training,
+        label_field,
+    )
+
+
+def _unpack_feature(source: int, field: Any, offset: float, scale: float, cell: float) -> Any:
+    extra = {"field": {"field": field}, "height": {"cell_size": cell}}.get(_SOURCES[source], {})
+    return {"source": _SOURCES[source], **extra, "offset": offset, "scale": scale}
+
+
+def unpack(packed: tuple[Any, ...]) -> dict[str, Any]:
+    voxel_size, features, classes, ignored, training, label_field = packed
+    return {
+        "voxel_size": voxel_size or None,
+        "features": [_unpack_feature(*feature) for feature in features],
+        "classes": [
+            {"name": name, "color": f"#{color:06x}", "codes": array("i", codes).tolist()}
+            for name, color, codes in classes
+        ],
+        "ignored_codes": array("i", ignored or b"").tolist(),
+        "label_field": label_field,
+        "training": training,
+    }

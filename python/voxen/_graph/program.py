@@ -1,0 +1,208 @@
+"""A graph as a network of the engine, on PyTorch's parameters and within its autograd."""
+
+from __future__ import annotations
+
+import functools
+import math
+from array import array
+from collections.abc import Sequence
+from dataclasses import dataclass, field
+from typing import Any
+
+import torch
+import torch.distributed as dist
+from torch import Tensor
+from torch.autograd.function import once_differentiable
+
+from voxen import _engine
+from voxen._core.functions import Gradients, empty_like
+from voxen._core.maps import Map
+from voxen._core.runtime import DTYPES, context_for
+from voxen._core.symbols import TraceError
+from voxen._graph.graph import Graph
+
+GRADIENTS, BATCH_STATISTICS = 1, 2  # The bits of a run's mode.
+GRADIENT_ALIGNMENT = 64  # In elements, so that kernels can write each gradient in vectors.
+
+
+def _sum_over_processes(
+    groups: dict[int, Any], errors: list[BaseException], device: Any, node: int, data: bytearray
+) -> bytes | None:
+    try:
+        values, group = torch.frombuffer(data, dtype=torch.float64), groups[node]
+        shared = values if dist.get_backend(group) == "gloo" else values.to(device)
+        dist.all_reduce(shared, group=group)
+        return shared.cpu().numpy().tobytes()
+    except BaseException as error:  # It cannot cross the engine, and is raised after it.
+        errors.append(error)
+        return None
+
+
+class Program:
+    """`tensors` are the graph's parameters and statistics, in its order.
+
+    `groups` has the process group of each synchronized norm.
+    """
+
+    def __init__(
+        self,
+        graph: Graph,
+        tensors: Sequence[Tensor],
+        device: torch.device,
+        groups: dict[int, Any] | None = None,
+    ) -> None:
+        self.graph, self.tensors, self.device = graph, list(tensors), device
+        self.context = context_for(device)
+        self._errors: list[BaseException] = []
+        collective = groups and functools.partial(_sum_over_processes, groups, self._errors, device)
+        nodes, outputs = [node.packed() for node in graph.nodes], array("i", graph.outputs)
+        self.net = _engine.net_create(
+            self.context, graph.dims, nodes, outputs.tobytes(), collective or None
+        )
+        self._declared = _engine.net_parameters(self.context, self.net)
+        self.dtype = self.tensors[0].dtype if self.tensors else torch.float32
+        self._addresses: list[int] = []
+        self._frozen_for: Any = None
+        self.bind()
+        self._lay_out_gradients()
+
+    def _lay_out_gradients(self) -> None:
+        """They are parts of one block, which takes one allocation."""
+        nodes = {
+            f"{node.name}.{suffix}": value
+            for value, node in enumerate(self.graph.nodes)
+            for suffix in node.suffixes()
+        }
+        self.trainable: list[Tensor] = []
+        self._statistics: list[Tensor] = []
+        self._views: list[tuple[Any, Any, int]] = []
+        self._users: list[int] = []
+        offsets, end = array("Q"), 0
+        for tensor, (name, _, trainable) in zip(self.tensors, self._declared, strict=True):
+            offsets.append(end * tensor.element_size())
+            (self.trainable if trainable else self._statistics).append(tensor)
+            if trainable:
+                self._views.append((tensor.shape, tensor.stride(), end))
+                self._users.append(nodes[name])
+                end += -(-tensor.numel() // GRADIENT_ALIGNMENT) * GRADIENT_ALIGNMENT
+        self._offsets, self._block_size = offsets.tobytes(), max(end, 1)
+        self._reached: dict[tuple[bool, ...], list[bool]] = {}
+
+    def _check(self) -> None:
+        if self.dtype not in (torch.float32, torch.float64):
+            raise TraceError(
+                f"the parameters have dtype {self.dtype}; keep them in float32, with autocast"
+            )
+        for tensor, (name, shape, _) in zip(self.tensors, self._declared, strict=True):
+            if tensor.dtype is not self.dtype or tensor.device != self.device:
+                raise TraceError(
+                    f"{name} is {tensor.dtype} on {tensor.device}, but the network runs with "
+                    f"{self.dtype} on {self.device}"
+                )
+            if tensor.numel() != math.prod(shape) or not tensor.is_contiguous():
+                raise TraceError(f"{name} is not a contiguous tensor of the shape {list(shape)}")
+
+    def bind(self) -> None:
+        """Follows parameters whose memory was replaced, or raises if they no longer fit."""
+        addresses = list(map(Tensor.data_ptr, self.tensors))
+        if addresses != self._addresses or (addresses and self.tensors[0].dtype is not self.dtype):
+            self._check()
+            packed = array("Q", addresses).tobytes()
+            _engine.net_bind(self.context, self.net, packed, DTYPES.index(self.dtype))
+            self._addresses, self._frozen_for = addresses, None
+
+    def freeze(self, dtype: torch.dtype, stamp: Any) -> None:
+        """Packs the weights, unless that was last done for the same type and stamp."""
+        if self._frozen_for != (dtype, stamp):
+            _engine.net_freeze(self.context, self.net, DTYPES.index(dtype))
+            self._frozen_for = dtype, stamp
+
+    def _engine_call(self, function: Any, *arguments: Any) -> Any:
+        try:
+            return function(self.context, *arguments)
+        except RuntimeError:
+            if self._errors:
+                raise self._errors.pop() from None
+            raise
+
+    def start(self, maps: Sequence[Map], features: Sequence[Tensor], mode: int) -> object:
+        handles = tuple(each.handle for each in maps)
+        return self._engine_call(_engine.net_forward, self.net, handles, tuple(features), mode)
+
+    def outputs(self, run: object) -> tuple[Tensor, ...]:
+        count = len(self.graph.outputs)
+        return tuple(_engine.run_output(self.context, run, index) for index in range(count))
+
+    def __call__(
+        self, maps: Sequence[Map], features: Sequence[Tensor], batch_statistics: bool
+    ) -> tuple[object, tuple[Tensor, ...]]:
+        """The run and the outputs' features. Call bind() first."""
+        mode = BATCH_STATISTICS if batch_statistics else 0
+        features = [each.contiguous() for each in features]
+        if not torch.is_grad_enabled():
+            run = self.start(maps, features, mode)
+            return run, self.outputs(run)
+        call = _Call(self, maps, mode)
+        outputs = _Pass.apply(call, *features, *self.trainable)
+        return call.runs[0], outputs
+
+    def repeat(self, maps: Sequence[Map], features: Sequence[Tensor], mode: int) -> object:
+        """A run for a second backward pass, which leaves the running statistics as they are."""
+        before = [each.clone() for each in self._statistics]
+        run = self.start(maps, features, mode)
+        for statistic, value in zip(self._statistics, before, strict=True):
+            statistic.data.copy_(value)
+        return run
+
+    def backward(
+        self, run: object, grad_inputs: Gradients, grad_outputs: Gradients, wanted: Sequence[bool]
+    ) -> list[Tensor | None]:
+        """The gradients of the wanted parameters that those outputs depend on."""
+        block = torch.empty(self._block_size, dtype=self.dtype, device=self.device)
+        self._engine_call(
+            _engine.run_backward, run, grad_inputs, grad_outputs, block, self._offsets
+        )
+        given = tuple(grad is not None for grad in grad_outputs)
+        if given not in self._reached:
+            outputs = [value for value, has in zip(self.graph.outputs, given, strict=True) if has]
+            nodes = self.graph.ancestors(outputs)
+            self._reached[given] = [user in nodes for user in self._users]
+        return [
+            block.as_strided(*view) if needed and reached else None
+            for view, needed, reached in zip(self._views, wanted, self._reached[given], strict=True)
+        ]
+
+
+@dataclass(slots=True)
+class _Call:
+    program: Program
+    maps: Sequence[Map]
+    mode: int
+    runs: list[object] = field(default_factory=list)  # The one that has not gone backward yet.
+
+
+class _Pass(torch.autograd.Function):
+    @staticmethod
+    def forward(ctx: Any, call: _Call, *tensors: Tensor) -> tuple[Tensor, ...]:
+        if any(ctx.needs_input_grad):
+            call.mode |= GRADIENTS
+        ctx.call = call
+        ctx.save_for_backward(*tensors)
+        ctx.set_materialize_grads(False)
+        call.runs.append(call.program.start(call.maps, tensors[: len(call.maps)], call.mode))
+        return call.program.outputs(call.runs[0])
+
+    @staticmethod
+    @once_differentiable
+    def backward(ctx: Any, *grads: Tensor | None) -> Gradients:
+        call, wanted = ctx.call, ctx.needs_input_grad[1:]
+        program, count = call.program, len(call.maps)
+        features = ctx.saved_tensors[:count]
+        program.bind()
+        run = call.runs.pop() if call.runs else program.repeat(call.maps, features, call.mode)
+        grad_inputs = tuple(
+            empty_like(each) if needed else None
+            for each, needed in zip(features, wanted, strict=False)
+        )
+        grads = tuple(None if grad is None else grad.contiguous() for grad in grads)
+        return None, *grad_inputs, *program.backward(run, grad_inputs, grads, wanted[count:])

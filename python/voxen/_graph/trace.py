@@ -1,0 +1,153 @@
+"""Running a model once on stand-ins, and then again and again without it."""
+
+from __future__ import annotations
+
+import contextlib
+import functools
+import gc
+import random
+from collections.abc import Iterator
+from typing import Any
+
+import numpy as np
+import torch
+import torch.distributed as dist
+from torch import nn
+
+from voxen._core.norms import SyncBatchNorm1d
+from voxen._core.runtime import GLOBAL_HOOKS
+from voxen._core.symbols import TraceError
+from voxen._graph.arguments import Arguments
+from voxen._graph.blame import blame
+from voxen._graph.program import Program
+from voxen._graph.recording import Fed, Recording
+from voxen._graph.results import Outcome, Planning, Step
+from voxen._graph.stand_ins import StandIns
+from voxen._graph.torch_calls import Interceptor
+from voxen._graph.watch import Watch, has_hooks
+
+
+def is_distributed() -> bool:
+    return dist.is_available() and dist.is_initialized()
+
+
+def _joint_norm(recording: Recording, norm: Any, input: Any) -> Any:
+    out: Any = nn.modules.batchnorm._BatchNorm.forward(norm, input)
+    if norm.training and is_distributed() and dist.get_world_size(norm.process_group) > 1:
+        recording.synchronize(out, norm.process_group)
+    return out
+
+
+@contextlib.contextmanager
+def _joint_norms_recorded(recording: Recording) -> Iterator[None]:
+    kinds = (nn.SyncBatchNorm, SyncBatchNorm1d)
+    norms = [m for m in recording.model.modules() if type(m) in kinds and "forward" not in vars(m)]
+    for norm in norms:
+        vars(norm)["forward"] = functools.partial(_joint_norm, recording, norm)
+    try:
+        yield
+    finally:
+        for norm in norms:
+            del vars(norm)["forward"]
+
+
+@contextlib.contextmanager
+def _no_side_effects(recording: Recording, watch: Watch) -> Iterator[None]:
+    """Undoes them, since the model will then run eagerly."""
+    python_state = random.getstate()
+    numpy_state: Any = np.random.get_state()
+    try:
+        yield
+    finally:
+        now: Any = np.random.get_state()
+        if random.getstate() != python_state or not all(map(np.array_equal, now, numpy_state)):
+            random.setstate(python_state)
+            np.random.set_state(numpy_state)
+            recording.refusal("it draws random numbers")
+        if not watch.unchanged():
+            watch.restore()
+            recording.refusal("it changes an attribute of a module")
+
+
+def _run_model(model: nn.Module, args: Any, kwargs: Any) -> Any:
+    """blame() looks no further than this function."""
+    return model.forward(*args, **kwargs)
+
+
+def _record(recording: Recording, arguments: Arguments, watch: Watch) -> tuple[list[Step], int]:
+    model = recording.model
+    hooked = [name for name, module in model.named_modules() if name and has_hooks(module)]
+    if hooked or any(GLOBAL_HOOKS):
+        where = f", in its submodule {hooked[0]!r}" if hooked else ""
+        raise TraceError(f"hooks are registered{where}")
+    stand_ins = StandIns(recording, arguments)
+    args, kwargs = stand_ins.of((arguments.args, tuple(arguments.kwargs.items())))
+    with (
+        _no_side_effects(recording, watch),
+        _joint_norms_recorded(recording),
+        Interceptor(recording),
+    ):
+        result = _run_model(model, args, dict(kwargs))
+    planning = Planning(stand_ins)
+    number = planning.number(result)
+    planning.write_back()
+    recording.stand_ins = None  # The recording is in cycles, and must not keep the arguments alive.
+    if not recording.graph.outputs:
+        raise TraceError("it returns nothing that the engine computes")
+    return planning.steps, number
+
+
+def _has_stray_symbols(recording: Recording) -> bool:
+    if all(reference() is None for reference in recording.symbols):
+        return False
+    gc.collect()
+    return any(reference() is not None for reference in recording.symbols)
+
+
+class Trace:
+    """Raises TraceError if the model cannot be traced."""
+
+    def __init__(self, model: nn.Module, arguments: Arguments, watch: Watch) -> None:
+        recording = Recording(model)
+        try:
+            self._steps, self._result = _record(recording, arguments, watch)
+            if _has_stray_symbols(recording):
+                recording.refusal("it stores features outside its result")
+            if recording.failure is None:
+                self._build(recording)
+        except TraceError as error:
+            raise recording.failure or error from None
+        except Exception as error:
+            reason = blame(model, f"it raised {type(error).__name__}: {error}", error)
+            raise recording.failure or TraceError(reason) from error
+        if recording.failure is not None:
+            raise recording.failure
+
+    def _build(self, recording: Recording) -> None:
+        assert recording.planner is not None and recording.dtype is not None
+        if len(recording.input_dtypes) > 1 and recording.dtype is not recording.autocast:
+            raise TraceError("its inputs differ in their dtype")
+        device = recording.planner.device
+        self.program = Program(recording.graph, recording.tensors, device, recording.groups)
+        self.dtype, self.batch_statistics = recording.dtype, recording.batch_statistics
+        self._feeds, self._counters = recording.feeds, recording.counters
+        if self.program.tensors and (self.dtype is torch.float64) != (
+            self.program.dtype is torch.float64
+        ):
+            raise TraceError(f"{self.dtype} features meet {self.program.dtype} parameters")
+
+    def feed(self, arguments: Arguments) -> list[Fed]:
+        """Raises TraceError, with nothing done yet, if the graph cannot take these arguments."""
+        return [feed(arguments.things) for feed in self._feeds]
+
+    def run(self, arguments: Arguments, inputs: list[Fed]) -> Any:
+        dtype = self.dtype
+        features = [fed.features.to(dtype) for fed in inputs]
+        maps = [fed.map for fed in inputs]
+        run, outputs = self.program(maps, features, self.batch_statistics)
+        if self._counters:
+            torch._foreach_add_(self._counters, 1)
+        outcome = Outcome(arguments.things, inputs[0], run, outputs)
+        for step in self._steps:
+            outcome.things.append(step(outcome))
+        return outcome.things[self._result]

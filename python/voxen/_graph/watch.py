@@ -1,0 +1,62 @@
+"""Noticing changes to a model: to its submodules, parameters, modes and other attributes."""
+
+import enum
+import types
+from typing import Any
+
+from torch import Tensor, nn
+
+from voxen import _engine
+
+_DEPTH = 3  # Of the containers and objects within a module's attributes.
+_UNWATCHED = (Tensor, nn.Module, type, types.ModuleType, types.FunctionType, enum.Enum)
+_OWN = frozenset(vars(nn.Module()))
+_HOOKS = ("_forward_hooks", "_forward_pre_hooks", "_backward_hooks", "_backward_pre_hooks")
+
+
+def has_hooks(module: nn.Module) -> bool:
+    return any(getattr(module, name) for name in _HOOKS)
+
+
+class Watch:
+    def __init__(self, model: nn.Module) -> None:
+        self._containers: list[Any] = []
+        self._visited: set[int] = set()
+        for module in model.modules():
+            state = vars(module)
+            # The root's hooks run outside the trace.
+            tables = ("_parameters", "_buffers", "_modules", *(() if module is model else _HOOKS))
+            self._containers += [state, *(state[name] for name in tables)]
+            for name in state.keys() - _OWN:
+                self._visit(state[name], _DEPTH)
+        self._copies: list[Any] = [
+            each.copy() if type(each) is list else dict(each) for each in self._containers
+        ]
+        self._seen = [
+            item
+            for each in self._copies
+            for item in (each if type(each) is list else each.values())
+        ]
+
+    def _visit(self, value: Any, depth: int) -> None:
+        if depth == 0 or id(value) in self._visited or isinstance(value, _UNWATCHED):
+            return
+        self._visited.add(id(value))
+        container = (
+            value if isinstance(value, (list, dict, tuple)) else getattr(value, "__dict__", ())
+        )
+        if type(container) is list or isinstance(container, dict):
+            self._containers.append(container)
+        for item in list(container.values() if isinstance(container, dict) else container):
+            self._visit(item, depth - 1)
+
+    def unchanged(self) -> bool:
+        return _engine.unchanged(self._containers, self._seen)
+
+    def restore(self) -> None:
+        for container, copy in zip(self._containers, self._copies, strict=True):
+            if type(container) is list:
+                container[:] = copy
+            elif not _engine.unchanged([container], list(copy.values())):
+                container.clear()
+                container.update(copy)

@@ -1,0 +1,246 @@
+"""Convolution layers."""
+
+import math
+from typing import Any
+
+import torch
+from torch import Tensor, nn
+
+from voxen._core import functions
+from voxen._core.functions import Reduction
+from voxen._core.maps import KernelMap
+from voxen._core.runtime import eager
+from voxen.spconv import checkpoints
+from voxen.spconv.core import ConvAlgo, SparseConvTensor, check_sparse
+from voxen.spconv.modules import SparseModule
+from voxen.spconv.pairing import Kind, Shape, pair, pair_inversely, per_axis
+from voxen.spconv.sites import Layout
+
+
+class SparseConvolution(SparseModule):
+    """`weight` is [out_channels, *kernel_size, in_channels], and `bias` [out_channels].
+
+    As in spconv, a layer of size 1 without a stride reads the weight's elements as [in, out].
+    """
+
+    bias: Any
+
+    def __init__(
+        self,
+        ndim: int,
+        in_channels: int,
+        out_channels: int,
+        kernel_size: Any = 3,
+        stride: Any = 1,
+        padding: Any = 0,
+        dilation: Any = 1,
+        groups: int = 1,
+        bias: bool = True,
+        subm: bool = False,
+        output_padding: Any = 0,
+        transposed: bool = False,
+        inverse: bool = False,
+        indice_key: str | None = None,
+        algo: ConvAlgo | None = None,
+        fp32_accum: bool | None = None,
+        record_voxel_count: bool = False,
+        *,
+        large_kernel_fast_algo: bool = False,
+        use_hash: bool = False,
+        name: str | None = None,
+        device: Any = None,
+        dtype: Any = None,
+    ) -> None:
+        super().__init__(name)
+        if groups != 1 or min(in_channels, out_channels) < 1:
+            raise ValueError(
+                f"in_channels ({in_channels}) and out_channels ({out_channels}) must be positive, "
+                f"and groups ({groups}) must be 1"
+            )
+        self.ndim, self.in_channels, self.out_channels = ndim, in_channels, out_channels
+        self.kernel_size = per_axis(kernel_size, ndim, "kernel_size", 1)
+        self.stride = per_axis(stride, ndim, "stride", 1)
+        self.padding = per_axis(padding, ndim, "padding", 0)
+        self.dilation = per_axis(dilation, ndim, "dilation", 1)
+        self.output_padding = per_axis(output_padding, ndim, "output_padding", 0)
+        self.groups, self.subm, self.transposed, self.inverse = groups, subm, transposed, inverse
+        self.indice_key, self.algo = indice_key, algo
+        stays = subm or (max(self.stride) == 1 and max(self.padding + self.output_padding) == 0)
+        self.conv1x1 = max(self.kernel_size) == 1 and stays and not inverse
+        shape = (out_channels, *self.kernel_size, in_channels)
+        self.weight = nn.Parameter(torch.empty(shape, device=device, dtype=dtype))
+        self.register_parameter(
+            "bias", nn.Parameter(self.weight.new_empty(out_channels)) if bias else None
+        )
+        self.reset_parameters()
+
+    def reset_parameters(self) -> None:
+        limit = 1 / math.sqrt(self.in_channels * math.prod(self.kernel_size))
+        for parameter in self.parameters(recurse=False):
+            nn.init.uniform_(parameter, -limit, limit)
+
+    def _convert_saved(self, state_dict: Any, prefix: str, load: object) -> None:
+        name = prefix + "weight"
+        if isinstance(state_dict.get(name), Tensor):
+            state_dict[name] = checkpoints.converted(self, state_dict[name], name, load)
+
+    def _shape(self) -> Shape:
+        size, dilation = tuple(self.kernel_size), tuple(self.dilation)
+        if self.subm:
+            return Shape.submanifold(size, dilation)
+        window = size, tuple(self.stride), tuple(self.padding), dilation
+        if self.transposed:
+            return Shape(Kind.TRANSPOSED, *window, tuple(self.output_padding))
+        return Shape(Kind.REGULAR, *window)
+
+    def _convolve(self, features: Tensor, pairs: KernelMap) -> Tensor:
+        return functions.convolve_out_major(features, self.weight, self.bias, pairs)
+
+    def _among_duplicates(self, features: Tensor, pairs: KernelMap, source: Layout) -> Tensor:
+        """Neighbours see the first row at a site, and each row sees itself at the centre."""
+        first = source.merge(features, Reduction.FIRST)
+        centre: Tensor = self.weight
+        for size in self.kernel_size:
+            centre = centre[:, size // 2]
+        correction = nn.functional.linear(features - source.repeat(first), centre)
+        return source.repeat(self._convolve(first, pairs)) + correction
+
+    @eager
+    def forward(self, input: SparseConvTensor) -> SparseConvTensor:
+        source, features = check_sparse(input), input.features
+        if self.conv1x1:
+            return input.replace_feature(functions.multiply_rows(features, self.weight, self.bias))
+        if self.inverse:
+            pairs, target = pair_inversely(input, source, tuple(self.kernel_size), self.indice_key)
+            return input._moved(target.repeat(self._convolve(features, pairs)), target)
+        pairs, out = pair(input, source, self._shape(), self.indice_key)
+        if self.subm and source.duplicates is not None:
+            out.features = self._among_duplicates(features, pairs, source)
+        else:
+            out.features = self._convolve(source.merge(features, Reduction.SUM), pairs)
+        return out
+
+    def extra_repr(self) -> str:
+        return (
+            f"{self.in_channels}, {self.out_channels}, kernel_size={self.kernel_size}, "
+            f"stride={self.stride}, padding={self.padding}, dilation={self.dilation}, "
+            f"bias={self.bias is not None}, indice_key={self.indice_key!r}"
+        )
+
+
+class _Forward(SparseConvolution):
+    _ndim: int
+    _kind = Kind.REGULAR
+
+    def __init__(
+        self,
+        in_channels: int,
+        out_channels: int,
+        kernel_size: Any,
+        stride: Any = 1,
+        padding: Any = 0,
+        dilation: Any = 1,
+        groups: int = 1,
+        bias: bool = True,
+        indice_key: str | None = None,
+        algo: ConvAlgo | None = None,
+        fp32_accum: bool | None = None,
+        **options: Any,
+    ) -> None:
+        layer = in_channels, out_channels, kernel_size, stride, padding, dilation, groups, bias
+        options.update(subm=self._kind is Kind.SUBMANIFOLD, indice_key=indice_key, algo=algo)
+        super().__init__(self._ndim, *layer, transposed=self._kind is Kind.TRANSPOSED, **options)
+
+
+class _Submanifold(_Forward):
+    """The output has the input's rows. `stride` and `padding` are ignored."""
+
+    _kind = Kind.SUBMANIFOLD
+
+
+class _Transposed(_Forward):
+    _kind = Kind.TRANSPOSED
+
+
+class _Inverse(SparseConvolution):
+    """Returns to the input rows of the layer with the same `indice_key`."""
+
+    _ndim: int
+
+    def __init__(
+        self,
+        in_channels: int,
+        out_channels: int,
+        kernel_size: Any,
+        indice_key: str | None,
+        bias: bool = True,
+        algo: ConvAlgo | None = None,
+        fp32_accum: bool | None = None,
+        **options: Any,
+    ) -> None:
+        options.update(bias=bias, inverse=True, indice_key=indice_key, algo=algo)
+        super().__init__(self._ndim, in_channels, out_channels, kernel_size, **options)
+
+
+class SparseConv1d(_Forward):
+    _ndim = 1
+
+
+class SparseConv2d(_Forward):
+    _ndim = 2
+
+
+class SparseConv3d(_Forward):
+    _ndim = 3
+
+
+class SparseConv4d(_Forward):
+    _ndim = 4
+
+
+class SubMConv1d(_Submanifold):
+    _ndim = 1
+
+
+class SubMConv2d(_Submanifold):
+    _ndim = 2
+
+
+class SubMConv3d(_Submanifold):
+    _ndim = 3
+
+
+class SubMConv4d(_Submanifold):
+    _ndim = 4
+
+
+class SparseConvTranspose1d(_Transposed):
+    _ndim = 1
+
+
+class SparseConvTranspose2d(_Transposed):
+    _ndim = 2
+
+
+class SparseConvTranspose3d(_Transposed):
+    _ndim = 3
+
+
+class SparseConvTranspose4d(_Transposed):
+    _ndim = 4
+
+
+class SparseInverseConv1d(_Inverse):
+    _ndim = 1
+
+
+class SparseInverseConv2d(_Inverse):
+    _ndim = 2
+
+
+class SparseInverseConv3d(_Inverse):
+    _ndim = 3
+
+
+class SparseInverseConv4d(_Inverse):
+    _ndim = 4

@@ -1,0 +1,187 @@
+"""Features at indices within a spatial shape."""
+
+from __future__ import annotations
+
+import enum
+import functools
+from collections.abc import Sequence
+from typing import Any
+
+import torch
+from torch import Tensor
+
+from voxen._core import functions
+from voxen._core.functions import Reduction
+from voxen._core.maps import Grid
+from voxen._core.runtime import eager
+from voxen._core.symbols import Symbol
+from voxen.spconv.sites import Extent, Layout, Sites, lay_out
+
+
+class ConvAlgo(enum.Enum):
+    """Accepted, and of no effect: the engine chooses its kernels."""
+
+    Native = 0
+    MaskImplicitGemm = 1
+    MaskSplitImplicitGemm = 2
+
+
+def _check_matrix(value: Any, name: str) -> None:
+    if not isinstance(value, Tensor):
+        raise TypeError(f"{name} must be a torch.Tensor, not {type(value).__name__}")
+    if value.ndim != 2:
+        raise ValueError(f"{name} has the shape {list(value.shape)}, but must have two axes")
+
+
+def _sites_of(indices: Tensor) -> Sites:
+    _check_matrix(indices, "indices")
+    if indices.is_floating_point():
+        raise TypeError(f"indices has dtype {indices.dtype}; convert it with .int()")
+    return Sites(indices)
+
+
+class SparseConvTensor:
+    """`features` is [N, C], and `indices` int32 [N, 1 + D] with the batch index first."""
+
+    grid = None
+    voxel_num = None
+    benchmark = False
+
+    def __init__(
+        self,
+        features: Tensor,
+        indices: Tensor,
+        spatial_shape: Sequence[int],
+        batch_size: int,
+        grid: Any = None,
+        voxel_num: Any = None,
+        indice_dict: dict[Any, Any] | None = None,
+        benchmark: bool = False,
+        permanent_thrust_allocator: bool = False,
+        enable_timer: bool = False,
+        force_algo: ConvAlgo | None = None,
+    ) -> None:
+        _check_matrix(features, "features")
+        self.features = features
+        self.spatial_shape = [int(size) for size in spatial_shape]
+        self.batch_size = int(batch_size)
+        self.indice_dict = {} if indice_dict is None else indice_dict
+        if type(indices) is Symbol:
+            extent = self._extent()
+            prepare = functools.partial(lay_out, extent=extent)
+            place = indices.recording.stand_ins.enter_spconv(features, indices, extent, prepare)
+            self._sites = Sites(Layout(place.planner, place, extent))
+        else:
+            self._sites = _sites_of(indices)
+
+    @staticmethod
+    def _on(features: Tensor, sites: Sites, extent: Extent, pairings: Any) -> SparseConvTensor:
+        tensor = object.__new__(SparseConvTensor)
+        tensor.features, tensor._sites, tensor.indice_dict = features, sites, pairings
+        tensor.batch_size, *tensor.spatial_shape = extent
+        return tensor
+
+    @classmethod
+    def from_dense(cls, x: Tensor) -> SparseConvTensor:
+        """Keeps the sites of [B, *shape, C] that have a non-zero channel."""
+        active = (x != 0).any(-1)
+        return cls(x[active], active.nonzero().int(), x.shape[1:-1], len(x))
+
+    @property
+    def indices(self) -> Tensor:
+        return self._sites.indices
+
+    @indices.setter
+    def indices(self, indices: Tensor) -> None:
+        self._sites = _sites_of(indices)
+
+    def _extent(self) -> Extent:
+        return self.batch_size, *self.spatial_shape
+
+    def _layout(self) -> Layout:
+        features = self.features
+        _check_matrix(features, "features")
+        layout = self._sites.layout(self._extent())
+        if features.shape[0] != layout.rows:
+            raise ValueError(
+                f"features has {features.shape[0]} rows, but indices has {layout.rows}"
+            )
+        if features.device != layout.core.device:
+            raise ValueError(
+                f"features is on {features.device}, but indices is on {layout.core.device}"
+            )
+        return layout
+
+    def replace_feature(self, feature: Tensor) -> SparseConvTensor:
+        """Other features at the same indices. The row count is checked by the next layer."""
+        other = object.__new__(type(self))
+        other.__dict__.update(self.__dict__)
+        other.features = feature
+        return other
+
+    def shadow_copy(self) -> SparseConvTensor:
+        return self.replace_feature(self.features)
+
+    def _moved(self, features: Tensor, layout: Layout) -> SparseConvTensor:
+        other = self.replace_feature(features)
+        other._sites, other.spatial_shape = Sites(layout), list(layout.extent[1:])
+        return other
+
+    def select_by_index(self, valid_indices: Tensor) -> SparseConvTensor:
+        features, indices = self.features[valid_indices], self.indices[valid_indices]
+        return SparseConvTensor(features, indices, self.spatial_shape, self.batch_size)
+
+    def find_indice_pair(self, key: Any) -> Any:
+        return None if key is None else self.indice_dict.get(key)
+
+    @property
+    def spatial_size(self) -> int:
+        return torch.Size(self.spatial_shape).numel()
+
+    @property
+    def sparity(self) -> float:
+        return len(self.features) / self.spatial_size / self.batch_size
+
+    @eager
+    def dense(self, channels_first: bool = True) -> Tensor:
+        """[B, C, *shape] or [B, *shape, C]. Of rows with one index, the first is taken."""
+        layout, dims = self._layout(), len(self.spatial_shape)
+        batches, *shape = layout.extent
+        features = layout.merge(self.features, Reduction.FIRST)
+        links = layout.map.to_grid(Grid(batches, shape, [0] * dims, [1] * dims))
+        cells = functions.quantize(features, links, Reduction.FIRST)
+        cells = cells.view(batches, *shape, features.shape[1])
+        return cells.movedim(-1, 1).contiguous() if channels_first else cells
+
+    def __add__(self, other: Any) -> SparseConvTensor:
+        return self.replace_feature(self.features + getattr(other, "features", other))
+
+    __radd__ = __add__
+
+    def __iadd__(self, other: Any) -> SparseConvTensor:
+        self.features += getattr(other, "features", other)
+        return self
+
+    def minus(self) -> SparseConvTensor:
+        return self.replace_feature(-self.features)
+
+    def __getstate__(self) -> dict[str, Any]:
+        pairings = {key: pairing.stored() for key, pairing in self.indice_dict.items()}
+        return {**self.__dict__, "indice_dict": pairings}
+
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        pairings = {key: stored.restored() for key, stored in state["indice_dict"].items()}
+        self.__dict__.update(state, indice_dict=pairings)
+
+    def __copy__(self) -> SparseConvTensor:
+        return self.shadow_copy()
+
+    def __repr__(self) -> str:
+        return f"SparseConvTensor[shape={self.features.shape}]"
+
+
+def check_sparse(tensor: Any) -> Layout:
+    """The layout of a layer's argument."""
+    if not isinstance(tensor, SparseConvTensor):
+        raise TypeError(f"input must be a SparseConvTensor, not {type(tensor).__name__}")
+    return tensor._layout()

@@ -1,0 +1,126 @@
+"""The base class of layers, their sequence, and those that treat each row by itself."""
+
+from collections import OrderedDict
+from typing import Any
+
+from torch import Tensor, nn
+
+from voxen._core import norms
+from voxen._core.runtime import eager
+from voxen._core.symbols import Symbol
+from voxen.spconv.core import SparseConvTensor
+
+_NORMS = (nn.BatchNorm1d, nn.InstanceNorm1d, nn.GroupNorm)
+
+
+class SparseModule(nn.Module):
+    """In a SparseSequential, these get the sparse tensor and not only its features."""
+
+    def __init__(self, name: str | None = None) -> None:
+        super().__init__()
+        self.name = name
+        self._sparse_unique_name = ""
+
+    # Layers inherit this method: mmdetection3d replaces it here with its own conversion.
+    def _load_from_state_dict(self, state_dict: Any, prefix: str, *rest: Any) -> None:
+        self._convert_saved(state_dict, prefix, load=rest[-1])
+        super()._load_from_state_dict(state_dict, prefix, *rest)
+
+    def _convert_saved(self, state_dict: Any, prefix: str, load: object) -> None:
+        """`load` is one object for all layers that load the same checkpoint."""
+
+
+def is_spconv_module(module: Any) -> bool:
+    return isinstance(module, (SparseModule, _OnFeatures))
+
+
+def assign_name_for_sparse_modules(module: nn.Module) -> None:
+    for name, each in module.named_modules():
+        if isinstance(each, SparseModule):
+            each._sparse_unique_name = name
+
+
+@eager
+def _on_features(module: nn.Module, x: SparseConvTensor) -> SparseConvTensor:
+    features = x.features
+    # Norms may refuse no rows. Other modules do run, as they may change the channels.
+    if type(features) is not Symbol and features.shape[0] == 0 and isinstance(module, _NORMS):
+        return x
+    if type(module) is nn.BatchNorm1d and features.ndim == 2:
+        return x.replace_feature(norms.batch_norm(features, module))
+    return x.replace_feature(module(features))
+
+
+class SparseSequential(SparseModule):
+    """Takes modules, an OrderedDict of them, or keywords."""
+
+    def __init__(self, *args: Any, **kwargs: nn.Module) -> None:
+        super().__init__()
+        named = len(args) == 1 and isinstance(args[0], OrderedDict)
+        for name, module in args[0].items() if named else enumerate(args):
+            self.add(module, str(name))
+        for name, module in kwargs.items():
+            self.add(module, name)
+
+    def add(self, module: nn.Module, name: str | None = None) -> None:
+        name = str(len(self._modules)) if name is None else name
+        if name in self._modules:
+            raise KeyError(f"the sequence already has a module named {name!r}")
+        self.add_module(name, module)
+
+    def __len__(self) -> int:
+        return len(self._modules)
+
+    def __getitem__(self, idx: int) -> Any:
+        return list(self._modules.values())[idx]
+
+    def forward(self, input: Any) -> Any:
+        module: Any
+        for module in self._modules.values():
+            if isinstance(input, SparseConvTensor) and not is_spconv_module(module):
+                input = _on_features(module, input)
+            else:
+                input = module(input)
+        return input
+
+
+class ToDense(SparseModule):
+    def forward(self, x: SparseConvTensor) -> Tensor:
+        return x.dense()
+
+
+class Identity(nn.Module):
+    def forward(self, input: Any) -> Any:
+        return input
+
+
+class RemoveGrid(SparseModule):
+    """There is no grid to remove."""
+
+    def forward(self, x: SparseConvTensor) -> SparseConvTensor:
+        return x
+
+
+class _OnFeatures(nn.Module):
+    """Makes the torch.nn layer that follows it among the bases take sparse tensors too."""
+
+    def forward(self, input: Any) -> Any:
+        if isinstance(input, SparseConvTensor):
+            return input.replace_feature(super().forward(input.features))
+        return super().forward(input)
+
+
+class SparseBatchNorm(_OnFeatures, nn.BatchNorm1d):
+    pass
+
+
+class SparseSyncBatchNorm(_OnFeatures, nn.SyncBatchNorm):
+    pass
+
+
+class SparseReLU(_OnFeatures, nn.ReLU):
+    pass
+
+
+class SparseIdentity(_OnFeatures, nn.Identity):
+    pass

@@ -1,0 +1,166 @@
+"""Which rows a layer pairs, and what an `indice_key` remembers of that."""
+
+from __future__ import annotations
+
+import enum
+import functools
+import itertools
+from array import array
+from typing import Any, NamedTuple
+
+from torch import Tensor
+
+from voxen._core.maps import Geometry, KernelMap
+from voxen.spconv import ops
+from voxen.spconv.core import SparseConvTensor
+from voxen.spconv.sites import Extent, Layout, Sites
+
+Axes = tuple[int, ...]
+
+
+class Kind(enum.Enum):
+    SUBMANIFOLD = "submanifold"
+    REGULAR = "regular"
+    TRANSPOSED = "transposed"
+
+
+class Shape(NamedTuple):
+    """All that decides a layer's pairs, besides its input."""
+
+    kind: Kind
+    size: Axes
+    stride: Axes
+    padding: Axes
+    dilation: Axes
+    output_padding: Axes = ()
+
+    @classmethod
+    def submanifold(cls, size: Axes, dilation: Axes) -> Shape:
+        padding = tuple(k // 2 * d for k, d in zip(size, dilation, strict=True))
+        return cls(Kind.SUBMANIFOLD, size, (1,) * len(size), padding, dilation)
+
+    def __str__(self) -> str:
+        steps = f", stride {list(self.stride)}, padding {list(self.padding)}"
+        return (
+            f"a {self.kind.value} layer with kernel_size {list(self.size)}"
+            f"{'' if self.kind is Kind.SUBMANIFOLD else steps} and dilation {list(self.dilation)}"
+        )
+
+
+def per_axis(value: Any, ndim: int, name: str, least: int) -> list[int]:
+    given = value.tolist() if hasattr(value, "tolist") else value
+    values = list(given) if isinstance(given, (list, tuple)) else [given] * ndim
+    if len(values) != ndim or not all(hasattr(v, "__index__") and v >= least for v in values):
+        raise ValueError(
+            f"{name} is {value!r}; give one integer of at least {least}, or {ndim} of them"
+        )
+    return [int(each) for each in values]
+
+
+@functools.lru_cache(maxsize=1024)
+def _offsets(shape: Shape) -> bytes:
+    """The last axis varies fastest."""
+    axes = zip(shape.size, shape.padding, shape.dilation, strict=True)
+    positions = [range(-p, k * d - p, d) for k, p, d in axes]
+    return array("i", itertools.chain.from_iterable(itertools.product(*positions))).tobytes()
+
+
+def _output_extent(shape: Shape, extent: Extent) -> Extent:
+    window = extent[1:], shape.size, shape.stride, shape.padding, shape.dilation
+    if shape.kind is Kind.TRANSPOSED:
+        sizes = ops.get_deconv_output_size(*window, shape.output_padding)
+    else:
+        sizes = ops.get_conv_output_size(*window)
+    if min(sizes) < 1:
+        raise ValueError(
+            f"{shape} turns the spatial_shape {list(extent[1:])} into {sizes}; use more padding"
+        )
+    return extent[0], *sizes
+
+
+class Pairing(NamedTuple):
+    """An entry of `indice_dict`."""
+
+    shape: Shape
+    source: Layout
+    target: Layout
+
+    def stored(self) -> StoredPairing:
+        return StoredPairing(self.shape, Sites(self.source).indices, self.source.extent)
+
+
+class StoredPairing(NamedTuple):
+    shape: Shape
+    indices: Tensor
+    extent: Extent
+
+    def restored(self) -> Pairing:
+        source = Sites(self.indices).layout(self.extent)
+        return Pairing(self.shape, source, _relate(source, self.shape)[1])
+
+
+def _relate(source: Layout, shape: Shape) -> tuple[KernelMap, Layout]:
+    core = source.core
+    if shape.kind is Kind.SUBMANIFOLD:
+        geometry = Geometry(shape.stride, _offsets(shape))
+        return core.relate(source.map, source.map, geometry)[0], source
+    extent = _output_extent(shape, source.extent)
+    upper = tuple(size - 1 for size in extent[1:])
+    geometry = Geometry(shape.stride, _offsets(shape), shape.kind is Kind.TRANSPOSED, upper)
+    pairs, made = core.relate(source.map, None, geometry)
+    return pairs, Layout(core, made, extent)
+
+
+def _check_reuse(key: Any, known: Pairing, shape: Shape, source: Layout) -> None:
+    remedy = "give each geometry a key of its own"
+    if known.shape != shape:
+        raise ValueError(f"indice_key {key!r} belongs to {known.shape}, not {shape}; {remedy}")
+    earlier = known.source
+    if earlier.extent != source.extent or earlier.rows != source.rows:
+        raise ValueError(
+            f"indice_key {key!r} belongs to an input of {earlier.rows} rows in the spatial_shape "
+            f"{list(earlier.extent[1:])}, not {source.rows} rows in {list(source.extent[1:])}; "
+            f"{remedy}"
+        )
+
+
+def pair(
+    x: SparseConvTensor, source: Layout, shape: Shape, key: Any
+) -> tuple[KernelMap, SparseConvTensor]:
+    """The layer's kernel map, and its output, which still has the input's features."""
+    if len(shape.size) != len(source.extent) - 1:
+        raise ValueError(
+            f"the layer is for {len(shape.size)} spatial axes, but the input has "
+            f"{len(source.extent) - 1}"
+        )
+    known = x.find_indice_pair(key)
+    if known is not None:
+        _check_reuse(key, known, shape, source)
+    pairs, target = _relate(source, shape)
+    out = x.shadow_copy() if target is source else x._moved(x.features, target)
+    if key is not None and (known is None or known.source.map is not source.map):
+        out.indice_dict = {**x.indice_dict, key: Pairing(shape, source, target)}
+    return pairs, out
+
+
+def pair_inversely(
+    x: SparseConvTensor, source: Layout, size: Axes, key: Any
+) -> tuple[KernelMap, Layout]:
+    """The reversed pairs of the layer with that key, and that layer's input."""
+    known: Pairing | None = x.find_indice_pair(key)
+    if known is None or known.shape.kind is Kind.SUBMANIFOLD:
+        keys = [k for k, v in x.indice_dict.items() if v.shape.kind is not Kind.SUBMANIFOLD]
+        raise ValueError(
+            "an inverse convolution needs the indice_key of an earlier regular layer or pool, "
+            f"but has {key!r}; the input has passed through {keys or 'none'}"
+        )
+    shape, fine, coarse = known
+    if shape.size != size:
+        raise ValueError(f"indice_key {key!r} belongs to {shape}, not to kernel_size {list(size)}")
+    if coarse.rows != source.rows:
+        raise ValueError(
+            f"indice_key {key!r} belongs to a layer with {coarse.rows} output rows, but the input "
+            f"has {source.rows}; an inverse convolution must get its partner's sites"
+        )
+    geometry = Geometry(shape.stride, _offsets(shape), shape.kind is Kind.REGULAR)
+    return fine.core.relate(coarse.map, fine.map, geometry)[0], fine

@@ -1,0 +1,178 @@
+"""What the graph cannot express stays eager, is reported, and gives the eager result."""
+
+import random
+import warnings
+
+import MinkowskiEngine as ME
+import numpy as np
+import pytest
+import spconv.pytorch as spconv
+import torch
+from networks import Custom, assert_agree, block, make_input, observe, with_compiled_copy
+from support import UNet, cloud, like
+from torch import nn
+from torch.utils.checkpoint import checkpoint
+
+import voxen
+
+
+class Reverse(torch.autograd.Function):
+    @staticmethod
+    def forward(ctx, x):
+        return x
+
+    @staticmethod
+    def backward(ctx, grad):
+        return -grad
+
+
+def swallowing(m, x):
+    try:
+        scale = x.F.max().item()
+    except Exception:
+        scale = 1
+    return m.a(x) * scale
+
+
+def counting(m, x):
+    m.calls += 1
+    return m.a(x) * m.calls
+
+
+def storing(m, x):
+    m.kept["hidden"] = m.a(x)
+    return m.b(m.kept["hidden"])
+
+
+def without_gradient(m, x):
+    with torch.no_grad():
+        gate = m.b(x)
+    return m.a(x) * gate
+
+
+def replacing_input(m, x):
+    x._F = x.F * 2
+    return m.a(x)
+
+
+CASES = {
+    "a branch on values": (lambda m, x: m.a(x) if x.F.sum() > 0 else m.b(x), "operator for sum"),
+    "a branch on rows": (lambda m, x: m.a(x) if x.F.shape[0] > 350 else m.b(x), "number of rows"),
+    "the length": (lambda m, x: m.a(x) / len(x), "operator for __len__"),
+    "coordinates": (lambda m, x: like(x, m.a(x).F + x.C[:, :1]), "operator for __getitem__"),
+    "pruning": (lambda m, x: ME.MinkowskiPruning()(m.a(x), x.F[:, 0] > 0), "operator for"),
+    "a foreign layer": (lambda m, x: m.a(x).F.softmax(1), "operator for softmax"),
+    "a computed weight": (lambda m, x: m.a(x) * m.b.bias.exp(), "operator for exp"),
+    "a swallowed error": (swallowing, "operator for max"),
+    "PyTorch's dice": (lambda m, x: m.a(x) * torch.rand(()).item(), "operator for rand"),
+    "Python's dice": (lambda m, x: m.a(x) * random.random(), "random numbers"),
+    "NumPy's dice": (lambda m, x: m.a(x) * float(np.random.rand()), "random numbers"),
+    "dropout": (lambda m, x: nn.functional.dropout(m.a(x).F), "random numbers"),
+    "a counter": (counting, "changes an attribute"),
+    "a stored tensor": (storing, "changes an attribute"),
+    "no_grad": (without_gradient, "switches gradients"),
+    "detach": (lambda m, x: m.a(x).F * m.b(x).F.detach(), "stops a gradient"),
+    "a custom gradient": (lambda m, x: Reverse.apply(m.a(x).F) * 2, ""),
+    "a changed input": (replacing_input, "changes a sparse tensor"),
+    "checkpointing": (lambda m, x: checkpoint(m.a, x, use_reentrant=False), "checkpointing"),
+    "a dense result": (lambda m, x: m.a(x).dense()[0], "number of rows"),
+}
+
+
+def make(case):
+    return Custom(CASES[case][0], a=block(), calls=0, kept={})
+
+
+@pytest.mark.filterwarnings("ignore:voxen.compile")
+@pytest.mark.parametrize("case", CASES)
+def test_it_is_never_frozen(case):
+    eager, compiled = with_compiled_copy(make(case), "cpu")
+    results = {}
+    with pytest.warns(UserWarning, match=f"leaves Custom eager(.|\n)*{CASES[case][1]}"):
+        for model in (compiled, eager):
+            random.seed(0)
+            np.random.seed(0)
+            results[model] = [
+                observe(model, "", "cpu", rows=300 + 40 * n, seed=n) for n in range(4)
+            ]
+    assert_agree(results[compiled], results[eager])
+
+
+@pytest.mark.parametrize("case", CASES)
+def test_strict_raises(case):
+    with pytest.raises(voxen.TraceError, match=CASES[case][1] or "Custom"):
+        voxen.compile(make(case), strict=True)(cloud("cpu"))
+
+
+def test_the_report_names_the_submodule_and_the_line_once():
+    def odd(m, x):
+        return like(x, m.a(x).F.cumsum(0))
+
+    model = nn.Sequential(block(), nn.Sequential(Custom(odd, a=block()), block()))
+    compiled = voxen.compile(model)
+    with warnings.catch_warnings(record=True) as caught:
+        warnings.simplefilter("always")
+        out = [compiled(cloud("cpu")) for _ in range(3)][-1]
+    (message,) = (str(each.message) for each in caught)
+    line = odd.__code__.co_firstlineno + 1
+    assert "'1.0'" in message and f"{__file__}:{line}: return like(x," in message
+    assert "_Pass" in type(out.F.grad_fn).__name__  # The last block was compiled by itself.
+
+
+def test_hooks_are_called():
+    model, seen = UNet(), []
+    compiled = voxen.compile(model)
+    compiled.register_forward_hook(lambda *_: seen.append("root"))
+    with warnings.catch_warnings():
+        warnings.simplefilter("error")
+        compiled(cloud("cpu"))
+    hook = model.stem[0].register_forward_hook(lambda _, __, out: seen.append(len(out.F)))
+    with pytest.warns(UserWarning, match="hooks are registered, in its submodule 'stem.0'"):
+        compiled(cloud("cpu", 30))
+    assert seen == ["root", 30, "root"]
+    hook.remove()
+    assert "_Pass" in type(compiled(cloud("cpu")).F.grad_fn).__name__
+
+
+def test_features_that_leave_by_a_side_door_are_noticed():
+    kept = []
+    compiled = voxen.compile(Custom(lambda m, x: kept.append(m.a(x).F) or m.b(x)))
+    with pytest.warns(UserWarning, match="stores features"):
+        compiled(cloud("cpu"))
+    assert kept[-1].shape == (200, 4)
+    with pytest.raises(voxen.TraceError, match="has no values"):
+        kept[0].sum()
+
+
+def test_a_type_test_on_an_argument_is_not_frozen():
+    model = Custom(lambda m, x, flag: m.a(x) if isinstance(flag, set) else m.b(x))
+    with pytest.raises(voxen.TraceError, match="argument of type set"):
+        voxen.compile(model, strict=True)(cloud("cpu"), set())
+
+
+def test_ever_changing_constants_end_the_tracing():
+    model, x = Custom(lambda m, x, scale: m.a(x) * scale), cloud("cpu")
+    compiled = voxen.compile(model)
+    with pytest.warns(UserWarning, match="keep changing"):
+        for scale in range(1, 20):
+            torch.testing.assert_close(compiled(x, scale).F, model(x, scale).F)
+
+
+def test_duplicate_indices_run_eagerly():
+    model = spconv.SparseSequential(spconv.SubMConv3d(4, 4, 3), nn.ReLU())
+    x = spconv.SparseConvTensor(torch.randn(3, 4), torch.zeros(3, 4, dtype=torch.int32), [2] * 3, 1)
+    with pytest.warns(UserWarning, match="duplicate indices"):
+        assert torch.equal(voxen.compile(model)(x).features, model(x).features)
+
+
+@pytest.mark.filterwarnings("ignore:voxen.compile")
+def test_mistakes_raise_what_they_raise_eagerly():
+    compiled = voxen.compile(UNet())
+    with pytest.raises(ValueError, match="3 channels"):
+        compiled(cloud("cpu", channels=3))
+    with pytest.raises(TypeError, match="dtype"):
+        compiled(make_input("", "cpu")[0])
+    with pytest.raises(TypeError, match="SparseTensor"):
+        compiled(torch.zeros(5, 4))
+    with pytest.raises(TypeError, match="Module"):
+        voxen.compile(lambda x: x)

@@ -1,0 +1,168 @@
+"""Model files, written from PyTorch and read back by it and by the command."""
+
+import json
+import struct
+import subprocess
+from pathlib import Path
+
+import MinkowskiEngine as ME
+import numpy as np
+import pytest
+import torch
+from conftest import skip
+from networks import MODELS, Custom, assert_agree, block, make_input, observe, tensors_in
+from support import UNet, cloud, python
+
+import voxen
+
+
+def features_in(result):
+    return [each for each in tensors_in(result) if each.is_floating_point()]
+
+
+@pytest.mark.parametrize("name", MODELS)
+def test_a_loaded_model_gives_the_eager_outputs(name, device, tmp_path):
+    model = MODELS[name]().double().to(device)
+    observe(model, name, device)  # Moves the running statistics.
+    needs_example = name in ("detector", "functions")
+    voxen.export(model, tmp_path / "m", make_input(name, device)[0] if needs_example else None)
+    assert model.training
+    argument, features = make_input(name, device, rows=400, seed=5)
+    x = ME.SparseTensor(features, argument["indices"].int()) if name == "detector" else argument
+    want = features_in(model.eval()(argument))
+    got = features_in(voxen.load(tmp_path / "m", device)(x))
+    assert_agree(got, want[1:] if name == "detector" else want)
+
+
+def test_a_loaded_model_has_the_same_names_and_trains_alike(device, tmp_path):
+    model = UNet().double().to(device)
+    voxen.export(voxen.compile(model), tmp_path / "m")
+    loaded = voxen.load(tmp_path / "m", device).train()
+    got, want = (observe(each, "", device) for each in (loaded, model))
+    statistics = {name: value for name, value in want[3].items() if "running" in name}
+    assert_agree(got, (*want[:3], statistics))
+
+
+INFO = {
+    "voxel_size": 0.25,
+    "features": [
+        "one",
+        {"source": "z", "scale": 0.5},
+        "intensity",
+        {"source": "height", "cell_size": 4},
+    ],
+    "classes": ["a", "b", "c", "d", {"name": "é", "color": "#102030", "codes": [40, 44]}],
+    "ignored_codes": [99],
+}
+
+
+def test_the_information_and_a_second_export_are_unchanged(tmp_path):
+    voxen.export(UNet(), tmp_path / "first", **INFO)
+    loaded = voxen.load(tmp_path / "first")
+    assert loaded.info["classes"][4] == INFO["classes"][4]
+    assert loaded.info["features"][2] == {
+        "source": "field",
+        "field": "intensity",
+        "offset": 0,
+        "scale": 1,
+    }
+    voxen.export(loaded, tmp_path / "second", **loaded.info)
+    assert (tmp_path / "first").read_bytes() == (tmp_path / "second").read_bytes()
+
+
+def test_the_command_segments_as_pytorch_does(tmp_path):
+    model = UNet(2).eval()
+    torch.nn.init.zeros_(model.head.bias)
+    options = {"voxel_size": 0.5, "features": ["z", "intensity"], "classes": list("abcde")}
+    voxen.export(model, tmp_path / "m", **options)
+    points = (torch.rand(3000, 4) * 8).mul(64).round().div(64)
+    points.numpy().tofile(tmp_path / "scan.bin")
+    command = "segment", tmp_path / "m", tmp_path / "scan.bin", "--out", tmp_path / "out.label"
+    python("-m", "voxen", *command, "--device", "cpu")
+    field = ME.TensorField(
+        points[:, 2:], ME.utils.batched_coordinates([points[:, :3] * 2], dtype=torch.float32)
+    )
+    want = model(field.sparse()).slice(field).F.argmax(1)
+    assert len(want.unique()) > 1
+    assert np.fromfile(tmp_path / "out.label", "<u4").tolist() == want.tolist()
+
+
+def test_stored_files_give_their_recorded_outputs(root, device):
+    """Never write these files again: add one for each new format version."""
+    files = sorted((root / "tests/python/stored").glob("format-*.safetensors"))
+    assert files
+    for path in files:
+        recorded = json.loads(path.with_suffix(".json").read_text())
+        coordinates, features = (torch.tensor(recorded[key]) for key in ("coordinates", "features"))
+        model = voxen.load(path, device)
+        got = model(ME.SparseTensor(features, coordinates.int(), device=device))
+        assert model.info == recorded["info"]
+        want = [torch.tensor(each, device=device) for each in recorded["outputs"]]
+        torch.testing.assert_close([each.F for each in got], want, rtol=1e-4, atol=1e-5)
+
+
+def test_damaged_and_newer_files_are_refused(tmp_path):
+    path = tmp_path / "m"
+    voxen.export(block(), path)
+    whole = path.read_bytes()
+    assert b'"voxen.format":"1"' in whole
+    cases = {
+        whole[:-1] + bytes([whole[-1] ^ 1]): "damaged",
+        whole[: len(whole) // 2]: str(path),
+        struct.pack("<Q", 2**60) + whole[8:]: str(path),
+        whole.replace(b'"voxen.format":"1"', b'"voxen.format":"9"'): "version 9",
+    }
+    for data, message in cases.items():
+        path.write_bytes(data)
+        with pytest.raises((ValueError, RuntimeError), match=message):
+            voxen.load(path)
+    torch.save({}, path)
+    with pytest.raises(ValueError, match=str(path)):
+        voxen.load(path)
+    with pytest.raises(OSError, match="absent"):
+        voxen.load(tmp_path / "absent")
+
+
+@pytest.mark.parametrize(
+    ("model", "options", "error", "message"),
+    [
+        (Custom(lambda m, x: m.a(x).F.softmax(1)), {}, voxen.TraceError, "test_export.py:"),
+        (
+            Custom(lambda m, x: m.n(m.a(x)), n=ME.MinkowskiBatchNorm(4, track_running_stats=False)),
+            {},
+            voxen.TraceError,
+            "no running statistics",
+        ),
+        (ME.MinkowskiLinear(4, 4), {}, ValueError, "give an example"),
+        (UNet(), {"voxel_size": 1}, ValueError, "go together"),
+        (UNet(), {"voxel_size": 1, "features": ["z"]}, ValueError, "features"),
+        (UNet(), {"classes": ["a"]}, ValueError, "classes"),
+        (UNet(), {"classes": [{"nmae": "a"}]}, ValueError, "nmae"),
+    ],
+)
+def test_a_refused_export_leaves_the_file_alone(model, options, error, message, tmp_path):
+    (tmp_path / "m").write_text("before")
+    with pytest.raises(error, match=message):
+        voxen.export(model, tmp_path / "m", **options)
+    assert (tmp_path / "m").read_text() == "before"
+
+
+def test_a_loaded_model_checks_its_input(tmp_path):
+    voxen.export(block(), tmp_path / "m")
+    loaded = voxen.load(tmp_path / "m")
+    with pytest.raises(TypeError, match="takes 1"):
+        loaded()
+    with pytest.raises(ValueError, match="3"):
+        loaded(cloud("cpu", channels=3))
+    with pytest.raises(ValueError, match="axes"):
+        loaded(cloud("cpu", rows=20, dims=2))
+
+
+def test_the_example_runs_from_c(root, tmp_path):
+    program = Path(voxen.__file__).parents[3] / "examples/label"
+    if not program.exists():
+        skip(f"{program} is missing: run the tests on a build folder's package")
+    report = python(root / "examples/deploy/export_minkunet.py", tmp_path, "--steps", 25)
+    assert float(report.split()[-1].rstrip("%")) > 95
+    command = [program, tmp_path / "model.safetensors", *[tmp_path / "scan.npy"] * 2]
+    assert subprocess.check_output(command, text=True) == 2 * (tmp_path / "labels.txt").read_text()
