@@ -8,3 +8,6 @@ example_programs = [
     dependencies: [voxen_dep, cudart_dep],
   ),
 ]
+if has_io
+  example_programs += executable('label', 'deploy/label.c', dependencies: voxen_io_dep)
+endif

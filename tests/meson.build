@@ -51,6 +51,7 @@ test_sources = files(
   'net/support.c',
   'net/test_passes.c',
   'net/test_rows.c',
+  'net/test_runner.c',
   'net/test_runs.c',
   'net/test_train.c',
 )
@@ -79,7 +80,7 @@ if get_option('python') != ''
     interpreter,
     args: ['-m', 'pytest', '-q', meson.current_source_dir() / 'python'],
     env: {'PYTHONPATH': python_site.full_path()},
-    depends: python_site,
+    depends: [python_site, example_programs],
     is_parallel: false,
     timeout: 1800,
   )

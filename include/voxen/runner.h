@@ -15,8 +15,8 @@ typedef struct voxen_runner_options {
 
 /** Freezes `net`, which has one input and must outlive the runner, runs it on the most demanding
  * frames within the limits, and takes one block of memory from the context's allocator. */
-VOXEN_API voxen_status voxen_runner_create(voxen_context *ctx, voxen_runner **runner, voxen_net *net,
-                                           const voxen_runner_options *options);
+VOXEN_API voxen_status voxen_runner_create(voxen_context *ctx, voxen_runner **runner,
+                                           voxen_net *net, const voxen_runner_options *options);
 
 /** Null is ignored. */
 VOXEN_API void voxen_runner_destroy(voxen_runner *runner);

@@ -4,7 +4,7 @@
 
 static VOXEN_DEFINE_ACTIVATION(evaluate, double)
 
-void voxen_activate_on_host(const voxen_activation *job, int64_t first_row, int64_t end_row)
+    void voxen_activate_on_host(const voxen_activation *job, int64_t first_row, int64_t end_row)
 {
     const voxen_matrix *out = job->out, *in = job->in, *grad = job->grad_out;
     for (int64_t row = first_row; row < end_row; row++) {

@@ -10,9 +10,9 @@ constexpr int ROWS_PER_THREAD = 8;
 template <class T>
 __device__ VOXEN_DEFINE_ACTIVATION(evaluate, T)
 
-template <class T>
-__global__ void activate_rows(Rows out, Rows in, Rows grad_out, int64_t rows, int64_t cols,
-                              voxen_function function, double a, double b)
+    template <class T>
+    __global__ void activate_rows(Rows out, Rows in, Rows grad_out, int64_t rows, int64_t cols,
+                                  voxen_function function, double a, double b)
 {
     await_earlier_kernels();
     using W = Wide<T>;
@@ -29,7 +29,8 @@ __global__ void activate_rows(Rows out, Rows in, Rows grad_out, int64_t rows, in
             return Read{W(*in.at<T>(row, col)), slope ? W(*grad_out.at<T>(row, col)) : W(1)};
         },
         [&](int64_t row, const Read &read) {
-            *out.at<T>(row, col) = T(read.factor * evaluate<W>(function, read.value, W(a), W(b), slope));
+            *out.at<T>(row, col) =
+                T(read.factor * evaluate<W>(function, read.value, W(a), W(b), slope));
         });
 }
 

@@ -49,18 +49,21 @@ voxen_status voxen_backward_by_terms(voxen_context *ctx, voxen_run *run, const v
     for (int32_t i = 0; status == VOXEN_OK && i < 2 && i < step->input_count; i++)
         status = voxen_take_like(ctx, run, &terms[i], voxen_input_slot(run, layer, i));
     if (status == VOXEN_OK)
-        status = layer->op->terms(ctx, run, layer, (voxen_matrix[]){terms[0].matrix, terms[1].matrix},
-                                  &run->slots[step->result].gradient.matrix);
+        status =
+            layer->op->terms(ctx, run, layer, (voxen_matrix[]){terms[0].matrix, terms[1].matrix},
+                             &run->slots[step->result].gradient.matrix);
     for (int32_t i = 0; i < 2; i++) {
         if (status == VOXEN_OK && terms[i].present)
-            status = voxen_pass_gradient(ctx, run, voxen_input_slot(run, layer, i), voxen_move(&terms[i]));
+            status = voxen_pass_gradient(ctx, run, voxen_input_slot(run, layer, i),
+                                         voxen_move(&terms[i]));
         voxen_pool_drop(&run->pool, &terms[i]);
     }
     return status;
 }
 
 voxen_status voxen_open_parameter_terms(voxen_context *ctx, const voxen_run *run,
-                                        const voxen_layer *layer, voxen_matrix *terms, int32_t count)
+                                        const voxen_layer *layer, voxen_matrix *terms,
+                                        int32_t count)
 {
     for (int32_t i = 0; i < count; i++) {
         const voxen_matrix *gradient = &voxen_layer_parameter(run->net, layer, i)->view.gradient;
@@ -73,7 +76,8 @@ voxen_status voxen_open_parameter_terms(voxen_context *ctx, const voxen_run *run
 }
 
 voxen_status voxen_add_parameter_terms(voxen_context *ctx, const voxen_run *run,
-                                       const voxen_layer *layer, const voxen_matrix *terms, int32_t count)
+                                       const voxen_layer *layer, const voxen_matrix *terms,
+                                       int32_t count)
 {
     for (int32_t i = 0; run->accumulate && i < count; i++) {
         const voxen_matrix *gradient = &voxen_layer_parameter(run->net, layer, i)->view.gradient;

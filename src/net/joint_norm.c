@@ -17,7 +17,8 @@ typedef struct arrays {
 static voxen_status allocate(arrays *host)
 {
     const size_t channels = (size_t)host->norm->channels;
-    double *memory = voxen_host_allocate(host->ctx, MAX_ARRAYS * channels, sizeof *memory, "a norm");
+    double *memory =
+        voxen_host_allocate(host->ctx, MAX_ARRAYS * channels, sizeof *memory, "a norm");
     for (int i = 0; memory && i < MAX_ARRAYS; i++)
         host->of[i] = memory + i * channels;
     return memory ? VOXEN_OK : VOXEN_ERR_MEMORY;
@@ -27,7 +28,8 @@ static voxen_status move(const arrays *host, int which, const void *device, bool
 {
     const int32_t channels = host->norm->channels;
     const voxen_matrix here = voxen_host_matrix(host->of[which], 1, channels, VOXEN_F64);
-    const voxen_matrix there = voxen_device_matrix(host->ctx, device, 1, channels, host->norm->wide);
+    const voxen_matrix there =
+        voxen_device_matrix(host->ctx, device, 1, channels, host->norm->wide);
     return voxen_matrix_copy(host->ctx, to_device ? &there : &here, to_device ? &here : &there);
 }
 
@@ -160,9 +162,9 @@ static voxen_status differentiate(const arrays *host, voxen_run *run, const voxe
         VOXEN_TRY(voxen_scratch_matrix(ctx, &line[i], 1, job.in->cols, host->norm->wide, "a norm"));
         VOXEN_TRY(store(host, i, line[i].data));
     }
-    return voxen_affine(ctx, job.grad_in, job.in,
-                        &(voxen_epilogue){line[GRAD_WEIGHT].data, line[GRAD_BIAS].data,
-                                          .residual = job.grad_in});
+    return voxen_affine(
+        ctx, job.grad_in, job.in,
+        &(voxen_epilogue){line[GRAD_WEIGHT].data, line[GRAD_BIAS].data, .residual = job.grad_in});
 }
 
 voxen_status voxen_differentiate_jointly(voxen_context *ctx, voxen_run *run,

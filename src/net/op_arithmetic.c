@@ -12,7 +12,8 @@ static voxen_status configure_activation(voxen_context *ctx, voxen_net *net, vox
     (void)net;
     const voxen_node *node = &layer->node;
     layer->constants[0] = 1;
-    VOXEN_TRY(voxen_read_integers(ctx, &layer->mode, 1, node, "function", 0, VOXEN_FUNCTION_COUNT - 1));
+    VOXEN_TRY(
+        voxen_read_integers(ctx, &layer->mode, 1, node, "function", 0, VOXEN_FUNCTION_COUNT - 1));
     VOXEN_TRY(voxen_read_number(ctx, &layer->constants[0], node, "a", -FLT_MAX, FLT_MAX));
     return voxen_read_number(ctx, &layer->constants[1], node, "b", -FLT_MAX, FLT_MAX);
 }
@@ -73,7 +74,8 @@ static voxen_status calculate(voxen_context *ctx, voxen_run *run, const voxen_st
 static voxen_status calculate_terms(voxen_context *ctx, voxen_run *run, const voxen_layer *layer,
                                     const voxen_matrix *grad_inputs, const voxen_matrix *grad_out)
 {
-    const voxen_matrix *left = voxen_input_of(run, layer, 0), *right = voxen_input_of(run, layer, 1);
+    const voxen_matrix *left = voxen_input_of(run, layer, 0),
+                       *right = voxen_input_of(run, layer, 1);
     VOXEN_TRY(combine(ctx, &grad_inputs[0], grad_out, arithmetic_of(layer), right));
     VOXEN_TRY(combine(ctx, &grad_inputs[1], grad_out, VOXEN_MULTIPLY, left));
     return arithmetic_of(layer) == VOXEN_DIVIDE
@@ -93,7 +95,8 @@ const voxen_operator voxen_op_divide = {"divide", ON_TWO_OPERANDS, .forward = ca
 static voxen_status locate_union(voxen_context *ctx, voxen_run *run, const voxen_layer *layer)
 {
     voxen_slot *slot = &run->slots[layer->value];
-    voxen_map *maps[] = {voxen_input_slot(run, layer, 0)->map, voxen_input_slot(run, layer, 1)->map};
+    voxen_map *maps[] = {voxen_input_slot(run, layer, 0)->map,
+                         voxen_input_slot(run, layer, 1)->map};
     VOXEN_TRY(voxen_map_union(ctx, &slot->made_map, slot->links, maps, 2));
     slot->map = slot->made_map;
     return VOXEN_OK;

@@ -75,8 +75,8 @@ const voxen_operator voxen_op_global_pool = {
 };
 
 /* The result is on `map`, and the layer's last input has one row for each of its batch items. */
-static voxen_status locate_beside_items(voxen_context *ctx, voxen_run *run, const voxen_layer *layer,
-                                        voxen_map *map)
+static voxen_status locate_beside_items(voxen_context *ctx, voxen_run *run,
+                                        const voxen_layer *layer, voxen_map *map)
 {
     voxen_slot *slot = &run->slots[layer->value];
     slot->map = map;

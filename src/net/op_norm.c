@@ -101,7 +101,8 @@ voxen_status voxen_measure_norm(voxen_context *ctx, const voxen_net *net, const 
                                 void *statistics, voxen_run *run)
 {
     const voxen_norm norm = describe(net, step->norm, statistics);
-    const voxen_matrix *batch = uses_batch(run, step->norm) ? voxen_input_of(run, step->norm, 0) : NULL;
+    const voxen_matrix *batch =
+        uses_batch(run, step->norm) ? voxen_input_of(run, step->norm, 0) : NULL;
     if (is_joint(run, step->norm))
         return voxen_measure_jointly(ctx, run, step->norm, &norm, batch);
     VOXEN_TRY(ctx->primitives->norm_statistics(ctx, &norm, batch && batch->rows ? batch : NULL));
@@ -123,9 +124,8 @@ voxen_epilogue voxen_norm_epilogue(const voxen_net *net, const voxen_step *step,
 }
 
 /* `grad_residual` may be "none". */
-static voxen_status compute_gradients(voxen_context *ctx, voxen_run *run,
-                                      const voxen_step *step, const voxen_held *grad_in,
-                                      const voxen_held *grad_residual)
+static voxen_status compute_gradients(voxen_context *ctx, voxen_run *run, const voxen_step *step,
+                                      const voxen_held *grad_in, const voxen_held *grad_residual)
 {
     const voxen_net *net = run->net;
     const voxen_layer *layer = step->head;
@@ -146,7 +146,7 @@ static voxen_status compute_gradients(voxen_context *ctx, voxen_run *run,
         .grad_bias = voxen_layer_parameter(net, layer, BIAS)->view.gradient.data,
     };
     return is_joint(run, layer) ? voxen_differentiate_jointly(ctx, run, layer, &job)
- : ctx->primitives->norm_gradient(ctx, &job);
+                                : ctx->primitives->norm_gradient(ctx, &job);
 }
 
 static voxen_status differentiate_into(voxen_context *ctx, voxen_run *run, const voxen_step *step,

@@ -43,7 +43,8 @@ voxen_status voxen_configure_combination(voxen_context *ctx, voxen_net *net, vox
     if (other != layer->channels)
         return voxen_fail(ctx, VOXEN_ERR_ARGUMENT, "its inputs have %d and %d channels",
                           layer->channels, other);
-    return voxen_read_integers(ctx, &layer->mode, 1, &layer->node, "combination", 0, VOXEN_COMBINE_DIVIDE);
+    return voxen_read_integers(ctx, &layer->mode, 1, &layer->node, "combination", 0,
+                               VOXEN_COMBINE_DIVIDE);
 }
 
 const voxen_operator voxen_op_add = {

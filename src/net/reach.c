@@ -44,15 +44,16 @@ static voxen_status read_window(voxen_context *ctx, voxen_reach *reach, const vo
 static voxen_status read_geometry(voxen_context *ctx, voxen_reach *reach, const voxen_node *node,
                                   int32_t dims)
 {
-    static const char *const of_windows[] = {"size", "stride", "dilation", "region", "expand", NULL};
+    static const char *const of_windows[] = {"size",   "stride", "dilation",
+                                             "region", "expand", NULL};
     const bool bounded = voxen_find_attribute(node, "upper") != NULL;
     if (!voxen_find_attribute(node, "scale"))
         return bounded ? voxen_fail(ctx, VOXEN_ERR_ARGUMENT, "attribute \"upper\" needs \"scale\"")
                        : VOXEN_OK;
     for (const char *const *name = of_windows; *name; name++)
         if (voxen_find_attribute(node, *name))
-            return voxen_fail(ctx, VOXEN_ERR_ARGUMENT, "attribute \"%s\" does not go with \"scale\"",
-                              *name);
+            return voxen_fail(ctx, VOXEN_ERR_ARGUMENT,
+                              "attribute \"%s\" does not go with \"scale\"", *name);
     voxen_geometry *geometry = &reach->geometry;
     *geometry = (voxen_geometry){sizeof *geometry, .offset_count = reach->window.offset_count,
                                  .offsets = reach->offsets, .transposed = reach->window.transposed,

@@ -8,7 +8,6 @@
     "size", "stride", "dilation", "region", "transposed", "offsets", "expand", "scale", "upper",   \
         "onto"
 
-
 typedef struct voxen_reach {
     voxen_window window;     /* Its `transposed` and its offsets hold for a geometry too. */
     voxen_geometry geometry; /* Takes the window's place if it has a struct_size. */

@@ -11,7 +11,7 @@ typedef struct voxen_slot {
     voxen_kernel_map *kernel_map;
     voxen_map *made_map; /* One reference to each of these three, if the node made them. */
     voxen_point_map *links[2];
-    const voxen_map *items_of;       /* If it works on the batch items of a map, */
+    const voxen_map *items_of;      /* If it works on the batch items of a map, */
     const struct voxen_slot *items; /* this slot has their origin map and the links to it. */
     int64_t rows;
     double joint_rows; /* Of a norm, over all processes. */
@@ -85,9 +85,11 @@ voxen_status voxen_backward_by_terms(voxen_context *ctx, voxen_run *run, const v
 /* For an operator that cannot add while it writes: gives matrices to write the gradients of its
  * first `count` parameters to, and then adds those where the pass accumulates. */
 voxen_status voxen_open_parameter_terms(voxen_context *ctx, const voxen_run *run,
-                                        const voxen_layer *layer, voxen_matrix *terms, int32_t count);
+                                        const voxen_layer *layer, voxen_matrix *terms,
+                                        int32_t count);
 voxen_status voxen_add_parameter_terms(voxen_context *ctx, const voxen_run *run,
-                                       const voxen_layer *layer, const voxen_matrix *terms, int32_t count);
+                                       const voxen_layer *layer, const voxen_matrix *terms,
+                                       int32_t count);
 
 /* Treats the gradients of the layer's parameters as zero. */
 voxen_status voxen_skip_parameters(voxen_context *ctx, const voxen_run *run,

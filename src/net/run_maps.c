@@ -67,7 +67,8 @@ voxen_status voxen_locate_reach(voxen_context *ctx, voxen_run *run, const voxen_
     if (!slot->kernel_map) {
         if (run->net->stand_ins && voxen_generates(reach))
             VOXEN_TRY(make_stand_in(ctx, &slot->made_map, in, reach, run->net->stand_ins));
-        voxen_map *out = reach->onto == VOXEN_NO_VALUE ? slot->made_map : run->slots[reach->onto].map;
+        voxen_map *out =
+            reach->onto == VOXEN_NO_VALUE ? slot->made_map : run->slots[reach->onto].map;
         VOXEN_TRY(relate(ctx, &slot->kernel_map, in, out, reach));
         run->kernel_maps[run->kernel_map_count] = slot->kernel_map;
         run->first_users[run->kernel_map_count++] = layer;

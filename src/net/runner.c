@@ -41,8 +41,8 @@ static void drop_frame(voxen_runner *runner)
     runner->run = NULL, runner->point_map = NULL, runner->input.map = NULL, runner->manager = NULL;
 }
 
-static voxen_status copy_to_scratch(voxen_context *ctx, voxen_matrix *copy, const voxen_matrix *from,
-                                    voxen_dtype dtype)
+static voxen_status copy_to_scratch(voxen_context *ctx, voxen_matrix *copy,
+                                    const voxen_matrix *from, voxen_dtype dtype)
 {
     VOXEN_TRY(voxen_scratch_matrix(ctx, copy, from->rows, from->cols, dtype, "a frame"));
     return voxen_matrix_copy(ctx, copy, from);
@@ -65,8 +65,8 @@ static voxen_status quantize(voxen_runner *runner, const voxen_matrix *coordinat
     VOXEN_TRY(voxen_map_rows(ctx, runner->input.map, &rows));
     VOXEN_TRY(voxen_scratch_matrix(ctx, &means, rows, points.cols, wide, "a frame"));
     VOXEN_TRY(voxen_quantize(ctx, runner->point_map, &means, &points, VOXEN_REDUCE_MEAN));
-    VOXEN_TRY(
-        voxen_matrix_allocate(ctx, &runner->input.features, rows, points.cols, runner->limits.dtype));
+    VOXEN_TRY(voxen_matrix_allocate(ctx, &runner->input.features, rows, points.cols,
+                                    runner->limits.dtype));
     return voxen_matrix_copy(ctx, &runner->input.features, &means);
 }
 
@@ -75,8 +75,9 @@ static voxen_status write_scores(voxen_runner *runner, const voxen_matrix *score
     voxen_context *ctx = runner->inner;
     const voxen_tensor *output = voxen_run_output(runner->run, 0);
     if (output->map != runner->input.map)
-        return voxen_fail(ctx, VOXEN_ERR_ARGUMENT,
-                          "the first output is not on the input's voxels; use voxen_runner_output()");
+        return voxen_fail(
+            ctx, VOXEN_ERR_ARGUMENT,
+            "the first output is not on the input's voxels; use voxen_runner_output()");
     voxen_matrix sliced;
     VOXEN_TRY(voxen_scratch_matrix(ctx, &sliced, points, output->features.cols,
                                    output->features.dtype, "a frame's scores"));
@@ -101,7 +102,8 @@ static voxen_status run_frame(voxen_runner *runner, const voxen_matrix *coordina
 
 static voxen_status pass_on(voxen_context *ctx, const voxen_runner *runner, voxen_status status)
 {
-    return status == VOXEN_OK ? status : voxen_fail(ctx, status, "%s", runner->inner->error.message);
+    return status == VOXEN_OK ? status
+                              : voxen_fail(ctx, status, "%s", runner->inner->error.message);
 }
 
 static void lay_out_probe(const voxen_matrix *sites, const voxen_entry *entry, probe kind)
@@ -182,8 +184,9 @@ static voxen_status read_limits(voxen_context *ctx, voxen_runner_options *limits
                           VOXEN_MAX_ROWS);
     for (int32_t value = 0; !limits->max_rows && value < net->layer_count; value++)
         if (net->layers[value]->reach && voxen_generates(net->layers[value]->reach))
-            return voxen_blame(ctx, net->layers[value],
-                               voxen_fail(ctx, VOXEN_ERR_ARGUMENT, "it generates sites; set max_rows"));
+            return voxen_blame(
+                ctx, net->layers[value],
+                voxen_fail(ctx, VOXEN_ERR_ARGUMENT, "it generates sites; set max_rows"));
     if (limits->max_rows < limits->max_points)
         limits->max_rows = limits->max_points;
     if (net->dtype == VOXEN_F64 && limits->dtype == VOXEN_F32)
@@ -196,8 +199,9 @@ static voxen_status set_up(voxen_context *ctx, voxen_runner *runner,
 {
     VOXEN_TRY(read_limits(ctx, &runner->limits, runner->net, options));
     VOXEN_TRY(voxen_net_freeze(ctx, runner->net, runner->limits.dtype));
-    const voxen_context_options inner = {sizeof inner, ctx->backend, ctx->device.index, ctx->threads,
-                                         ctx->stream,  voxen_arena_allocator(&runner->arena)};
+    const voxen_context_options inner = {sizeof inner,      ctx->backend,
+                                         ctx->device.index, ctx->threads,
+                                         ctx->stream,       voxen_arena_allocator(&runner->arena)};
     VOXEN_TRY(voxen_context_create(&runner->inner, &inner, &ctx->error));
     return reserve(ctx, runner);
 }
@@ -264,10 +268,11 @@ static voxen_status check_and_run(voxen_context *ctx, voxen_runner *runner,
     VOXEN_TRY(voxen_check_view(ctx, "coordinates", coordinates));
     VOXEN_TRY(voxen_check_view(ctx, "features", features));
     if (coordinates->rows > runner->limits.max_points || features->rows != coordinates->rows)
-        return voxen_fail(ctx, features->rows == coordinates->rows ? VOXEN_ERR_RANGE : VOXEN_ERR_ARGUMENT,
-                          "the frame has %" PRId64 " coordinates and %" PRId64
-                          " rows of features; max_points is %" PRId64,
-                          coordinates->rows, features->rows, runner->limits.max_points);
+        return voxen_fail(
+            ctx, features->rows == coordinates->rows ? VOXEN_ERR_RANGE : VOXEN_ERR_ARGUMENT,
+            "the frame has %" PRId64 " coordinates and %" PRId64
+            " rows of features; max_points is %" PRId64,
+            coordinates->rows, features->rows, runner->limits.max_points);
     if (inner->stream != ctx->stream &&
         !ctx->primitives->runtime->order_streams(ctx, ctx->stream, inner->stream))
         return voxen_fail(ctx, VOXEN_ERR_DEVICE, "the stream cannot wait for the previous frame");

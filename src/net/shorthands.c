@@ -4,7 +4,7 @@
 
 #include <stdlib.h>
 
-enum { CONV_ATTRIBUTES = 8 };
+enum { CONV_ATTRIBUTES = 9 };
 
 voxen_value voxen_net_input(voxen_net *net, const char *name, int32_t channels)
 {
@@ -25,7 +25,7 @@ voxen_value voxen_net_conv(voxen_net *net, const char *name, voxen_value in, int
 {
     if (!voxen_net_is_open(net))
         return VOXEN_NO_VALUE;
-    voxen_node node = {"conv", name, 1, &in, CONV_ATTRIBUTES - 1, NULL};
+    voxen_node node = {"conv", name, 1, &in, CONV_ATTRIBUTES - 2, NULL};
     voxen_context messages = {0};
     voxen_window read;
     const voxen_status status = voxen_read_window(&messages, &read, window, net->dims);
@@ -45,6 +45,9 @@ voxen_value voxen_net_conv(voxen_net *net, const char *name, voxen_value in, int
         {"transposed", 1, &(double){read.transposed}},
     };
     node.attributes = attributes;
+    const voxen_attribute expand = {"expand", 1, &(double){true}};
+    if (read.expand)
+        attributes[node.attribute_count++] = expand;
     double *offsets = NULL;
     if (read.region == VOXEN_REGION_CUSTOM) {
         const int32_t count = read.offset_count * net->dims;

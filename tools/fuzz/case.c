@@ -146,8 +146,8 @@ static void fit_budget(fuzz_case *item)
     }
     const double volume = window_volume(item), weights = weights_per_offset(item);
     const bool corners = has_op(item, OP_SPLAT) || has_op(item, OP_INTERPOLATE);
-    const double growth =
-        (item->expand || item->transposed || item->padded ? volume : 1) * (corners ? 1 << item->dims : 1);
+    const double growth = (item->expand || item->transposed || item->padded ? volume : 1) *
+                          (corners ? 1 << item->dims : 1);
     const double per_row = fmax(weights * fmin(volume, 4) / product_budget,
                                 (volume + item->channels / 4.0) / element_budget);
     item->rows = (int32_t)fmin(item->rows, 2 + 1 / (per_row * growth));

@@ -100,7 +100,8 @@ static double padded_source(const trial *t, const voxen_window *window, int64_t 
 }
 
 /* The input row under each offset of one output, or -1. */
-static void find_window(const trial *t, double *sources, const grid *box, const windowed *layer, const double *out)
+static void find_window(const trial *t, double *sources, const grid *box, const windowed *layer,
+                        const double *out)
 {
     const voxen_window *window = &layer->window;
     const voxen_kernel_map *map = layer->kernel_map;
@@ -110,9 +111,11 @@ static void find_window(const trial *t, double *sources, const grid *box, const 
         double site[MAX_WIDTH] = {out[0]};
         for (int64_t axis = 0; axis + 1 < box->width; axis++)
             site[1 + axis] =
-                t->item->padded ? padded_source(t, window, j, axis, out[1 + axis]) : out[1 + axis] + (window->transposed ? -1.0 : 1.0) * unit[axis] *
-                                    window->dilation[axis] *
-                                    (double)offset_along(window, box->width - 1, j, axis);
+                t->item->padded
+                    ? padded_source(t, window, j, axis, out[1 + axis])
+                    : out[1 + axis] + (window->transposed ? -1.0 : 1.0) * unit[axis] *
+                                          window->dilation[axis] *
+                                          (double)offset_along(window, box->width - 1, j, axis);
         const double *cell = cell_at(box, site);
         sources[j] = cell ? *cell - 1 : -1;
     }

@@ -83,7 +83,8 @@ static bool draw_layer(trial *t, layer *made, voxen_map *map)
     draw_window(t, made);
     const voxen_window *window = &made->sites.window;
     voxen_map *in = map, *out = NULL;
-    if (window->transposed && !t->item->padded && CALL(t, voxen_map_stride(t->ctx, &in, map, window->stride)))
+    if (window->transposed && !t->item->padded &&
+        CALL(t, voxen_map_stride(t->ctx, &in, map, window->stride)))
         hold_map(t, in);
     if (t->item->variant % 10 == 9) {
         const tensor sites = trial_upload(t, draw_coordinates(t, t->item->rows / 2), VOXEN_I32);

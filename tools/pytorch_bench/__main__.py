@@ -1,6 +1,6 @@
 """Times Voxen in PyTorch on a GPU, beside the other engines that are installed.
 
-    python tools/pytorch_bench DATA [--only network layers beyond] [--profile]
+    python tools/pytorch_bench DATA [--only PART...] [--openpcdet DIR] [--profile]
 
 DATA is the folder of scans. docs/performance.md gives the method.
 """
@@ -16,7 +16,9 @@ import MinkowskiEngine as ME
 import torch
 from torch import Tensor, nn
 
+import detector
 import peers
+import voxen
 import workloads
 from timing import Work, check_agreement, gpu_us, peak_mib, wall_ms
 from unet import MINKUNET34C, MOS4D, Shape, UNet
@@ -47,10 +49,49 @@ def passes(
 
     def train() -> None:
         model.zero_grad()
-        nn.functional.cross_entropy(forward().float(), labels).backward()
+        scores = forward().float()
+        nn.functional.cross_entropy(scores, labels[: len(scores)]).backward()
 
     yield f"{name} inference", model, infer
     yield f"{name} training", model, train
+
+
+def variants(model: nn.Module) -> dict[str, nn.Module]:
+    return {
+        "voxen": model,
+        "voxen compiled": voxen.compile(model, strict=True),
+        "voxen frozen": voxen.compile(model, strict=True, freeze=True),
+    }
+
+
+def run_unet(model: nn.Module, coordinates: Tensor, features: Tensor) -> Tensor:
+    return model(ME.SparseTensor(features, coordinates)).F
+
+
+def stream_cases(scans: list[Tensor]) -> Iterator[Case]:
+    """No two passes in a row have the same row counts."""
+    inputs = [(scan, workloads.random_features(scan, MINKUNET34C.in_channels)) for scan in scans]
+    labels = torch.randint(MINKUNET34C.classes, (max(map(len, scans)),), device="cuda")
+    turns = itertools.cycle(inputs)
+    for name, model in variants(UNet(MINKUNET34C).cuda()).items():
+        forward = autocast(torch.float16)(lambda model=model: run_unet(model, *next(turns)))
+        yield from passes(f"MinkUNet34C f16 stream {name}", model, forward, labels)
+
+
+def detector_cases(checkout: Path, data: Path) -> Iterator[Case]:
+    batch = detector.voxelized(data)
+    models = detector.backbones(checkout, peers.installed(*SPCONVS))
+    models = variants(models.pop("voxen")) | models
+    labels = torch.randint(128, (len(batch["voxel_coords"]),), device="cuda")
+    want = None
+    for name, model in models.items():
+        encode = autocast(torch.float16)(functools.partial(detector.encode, model, batch))
+        with torch.no_grad():
+            got = encode().dense()
+        want = got if want is None else want
+        check_agreement(name, got, want)
+        title = f"VoxelResBackBone8x, {len(labels)} voxels, f16 {name}"
+        yield from passes(title, model, lambda encode=encode: encode().features, labels)  # type: ignore[misc]
 
 
 def network_cases(
@@ -60,7 +101,10 @@ def network_cases(
     model = UNet(shape).cuda()
     features = workloads.random_features(coordinates, shape.in_channels)
     labels = torch.randint(shape.classes, (len(features),), device="cuda")
-    engines: dict[str, Any] = {"voxen": (model, lambda x: model(ME.SparseTensor(x, coordinates)).F)}
+    engines: dict[str, Any] = {
+        name: (module, functools.partial(run_unet, module, coordinates))
+        for name, module in variants(model).items()
+    }
     engines |= {name: peers.Spconv(name, coordinates).network(model) for name in others}
     want = None
     for name, (module, run) in engines.items():
@@ -146,11 +190,12 @@ def report_table(title: str, coordinates: Tensor) -> None:
 
 
 def main() -> None:
-    parts = ["network", "beyond", "layers"]
+    parts = ["network", "stream", "beyond", "layers"]
     parser = argparse.ArgumentParser(description="Times Voxen in PyTorch, beside other engines.")
     parser.add_argument("data", type=Path)
-    parser.add_argument("--only", nargs="+", choices=parts, default=parts)
+    parser.add_argument("--only", nargs="*", choices=parts, default=parts)
     parser.add_argument("--precision", nargs="+", choices=DTYPES, default=["f16", "f32"])
+    parser.add_argument("--openpcdet", type=Path, help="a checkout, whose backbone is timed too")
     parser.add_argument("--profile", action="store_true", help="list each case's longest kernels")
     options = parser.parse_args()
     if not ME.is_cuda_available():
@@ -163,6 +208,10 @@ def main() -> None:
         others = peers.installed(*SPCONVS) if precision == "f16" else []
         scan = workloads.kitti(options.data).cuda()
         cases += network_cases("MinkUNet34C", MINKUNET34C, scan, precision, others)
+    if "stream" in options.only:
+        cases += stream_cases([scan.cuda() for scan in workloads.stream(options.data)])
+    if options.openpcdet:
+        cases += detector_cases(options.openpcdet, options.data)
     if "beyond" in options.only:
         sweeps = workloads.sweeps(options.data).cuda()
         cases += network_cases(f"4-D network, {len(sweeps)} voxels,", MOS4D, sweeps, "f16", [])

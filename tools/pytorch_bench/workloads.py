@@ -32,6 +32,12 @@ def kitti(folder: Path) -> Tensor:
     return voxels([read_points(folder / "kitti_000000.bin", 4)], 0.05)
 
 
+def stream(folder: Path) -> list[Tensor]:
+    """The scan turned by eight angles, which gives eight different sets of voxels."""
+    scan = read_points(folder / "kitti_000000.bin", 4)
+    return [voxels([turned(scan, degrees)], 0.05) for degrees in range(0, 88, 11)]
+
+
 def street(folder: Path) -> Tensor:
     return voxels([read_points(folder / "street.npy", 3)], 0.1)
 
