@@ -1,36 +1,42 @@
 /* Noticing that a model has changed. It runs before each compiled call, on thousands of values. */
 #include "extension.h"
 
-/* Compares the container's values with those of `seen` from `*at` on, and moves past them. */
-static bool holds(PyObject *container, PyObject *seen, Py_ssize_t *at, Py_ssize_t end)
+/* Compares the container's values with the addresses from `*at` on, and moves past them. */
+static bool holds(PyObject *container, const uint64_t **at, const uint64_t *end)
 {
-    if (PyList_Check(container)) {
-        for (Py_ssize_t i = 0; i < PyList_Size(container); i++)
-            if (*at == end || PyList_GetItem(container, i) != PyList_GetItem(seen, (*at)++))
-                return false;
-    } else {
-        PyObject *value;
-        for (Py_ssize_t position = 0; PyDict_Next(container, &position, NULL, &value);)
-            if (*at == end || value != PyList_GetItem(seen, (*at)++))
-                return false;
+    const bool is_list = Py_IS_TYPE(container, &PyList_Type);
+    const Py_ssize_t size = is_list ? PyList_Size(container) : PyDict_Size(container);
+    if (size < 0 || size > end - *at)
+        return false;
+    Py_ssize_t position = 0;
+    for (Py_ssize_t i = 0; i < size; i++) {
+        PyObject *value = NULL;
+        if (is_list)
+            value = PyList_GetItem(container, i);
+        else
+            PyDict_Next(container, &position, NULL, &value);
+        if ((uintptr_t)value != *(*at)++)
+            return false;
     }
     return true;
 }
 
-/* Takes a list of dictionaries and lists, and says whether their values, one after another, are
- * still the very objects of a second list. */
+/* Takes a list of dictionaries and lists, and says whether their values, one after another, still
+ * have these addresses, which are bytes of uint64. The caller keeps those objects alive. */
 static PyObject *unchanged(PyObject *module, PyObject *given)
 {
     (void)module;
-    PyObject *containers, *seen;
-    if (!PyArg_ParseTuple(given, "O!O!", &PyList_Type, &containers, &PyList_Type, &seen))
+    PyObject *containers;
+    const uint64_t *at;
+    Py_ssize_t bytes;
+    if (!PyArg_ParseTuple(given, "O!y#", &PyList_Type, &containers, &at, &bytes))
         return NULL;
-    const Py_ssize_t end = PyList_Size(seen);
-    Py_ssize_t at = 0;
-    for (Py_ssize_t i = 0; i < PyList_Size(containers); i++)
-        if (!holds(PyList_GetItem(containers, i), seen, &at, end))
-            Py_RETURN_FALSE;
-    return PyBool_FromLong(at == end);
+    const uint64_t *end = at + (size_t)bytes / sizeof *at;
+    const Py_ssize_t count = PyList_Size(containers);
+    bool same = true;
+    for (Py_ssize_t i = 0; same && i < count; i++)
+        same = holds(PyList_GetItem(containers, i), &at, end);
+    return PyErr_Occurred() ? NULL : PyBool_FromLong(same && at == end);
 }
 
 PyMethodDef watch_functions[] = {

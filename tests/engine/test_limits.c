@@ -114,9 +114,12 @@ FAST_BACKEND_TEST(large_lattices_cost_little_more)
 }
 
 /* The matrix starts in memory of the GPU, but its last rows are far beyond any. */
-CUDA_TEST(fault_of_a_kernel_asks_for_a_restart)
+Test(cuda, fault_of_a_kernel_asks_for_a_restart)
 {
-    (void)ctx;
+    /* This skips without a GPU. No context of the harness may outlive the fault. */
+    const test_scope scope = test_scope_open();
+    test_context(VOXEN_BACKEND_CUDA);
+    test_scope_close(scope);
     const voxen_context_options options = {sizeof options, .backend = VOXEN_BACKEND_CUDA};
     voxen_context *doomed;
     voxen_matrix wide, narrow;

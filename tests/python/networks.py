@@ -200,4 +200,4 @@ def with_compiled_copy(model, device, **options):
 
 
 def assert_agree(got, want):
-    torch.testing.assert_close(got, want, rtol=1e-7, atol=1e-7)
+    torch.testing.assert_close(got, want, rtol=1e-7, atol=1e-7, check_device=False)

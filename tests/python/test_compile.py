@@ -30,16 +30,18 @@ import voxen
 @pytest.mark.parametrize("name", MODELS)
 def test_outputs_gradients_and_statistics(name, device):
     eager, compiled = with_compiled_copy(MODELS[name](), device, strict=True)
+    # On a GPU, some of PyTorch's float64 activations use float32 constants.
+    runs = (compiled, device), (eager.cpu(), "cpu") if name == "functions" else (eager, device)
     for seed, (training, rows) in enumerate([(True, 300), (True, 500), (False, 200), (False, 0)]):
         got, want = (
-            observe(model.train(training), name, device, rows=rows, seed=seed)
-            for model in (compiled, eager)
+            observe(model.train(training), name, where, rows=rows, seed=seed)
+            for model, where in runs
         )
         if rows == 0:  # An eager spconv sequence skips its norms, so they get no gradient.
             got, want = got[:2], want[:2]
         assert_agree(got, want)
     with torch.inference_mode():
-        got, want = (tensors_in(m(make_input(name, device)[0])) for m in (compiled, eager))
+        got, want = (tensors_in(model(make_input(name, where)[0])) for model, where in runs)
     assert_agree(got, want)
 
 

@@ -6,6 +6,7 @@ import contextlib
 import functools
 import gc
 import random
+from collections import Counter
 from collections.abc import Iterator
 from typing import Any
 
@@ -130,7 +131,10 @@ class Trace:
         device = recording.planner.device
         self.program = Program(recording.graph, recording.tensors, device, recording.groups)
         self.dtype, self.batch_statistics = recording.dtype, recording.batch_statistics
-        self._feeds, self._counters = recording.feeds, recording.counters
+        self._feeds = recording.feeds
+        # A norm that runs several times is listed once: on a GPU, its increments would race.
+        counts = Counter(recording.counters)
+        self._counters, self._increments = list(counts), list(counts.values())
         if self.program.tensors and (self.dtype is torch.float64) != (
             self.program.dtype is torch.float64
         ):
@@ -146,7 +150,7 @@ class Trace:
         maps = [fed.map for fed in inputs]
         run, outputs = self.program(maps, features, self.batch_statistics)
         if self._counters:
-            torch._foreach_add_(self._counters, 1)
+            torch._foreach_add_(self._counters, self._increments)
         outcome = Outcome(arguments.things, inputs[0], run, outputs)
         for step in self._steps:
             outcome.things.append(step(outcome))

@@ -2,6 +2,7 @@
 
 import enum
 import types
+from array import array
 from typing import Any
 
 from torch import Tensor, nn
@@ -18,6 +19,15 @@ def has_hooks(module: nn.Module) -> bool:
     return any(getattr(module, name) for name in _HOOKS)
 
 
+def _contents(container: Any) -> Any:
+    """In the order in which the extension sees them, which an OrderedDict may not present."""
+    return container.copy() if type(container) is list else dict(dict.items(container))
+
+
+def _addresses(contents: Any) -> bytes:
+    return array("Q", map(id, contents if type(contents) is list else contents.values())).tobytes()
+
+
 class Watch:
     def __init__(self, model: nn.Module) -> None:
         self._containers: list[Any] = []
@@ -29,14 +39,8 @@ class Watch:
             self._containers += [state, *(state[name] for name in tables)]
             for name in state.keys() - _OWN:
                 self._visit(state[name], _DEPTH)
-        self._copies: list[Any] = [
-            each.copy() if type(each) is list else dict(each) for each in self._containers
-        ]
-        self._seen = [
-            item
-            for each in self._copies
-            for item in (each if type(each) is list else each.values())
-        ]
+        self._copies = [_contents(each) for each in self._containers]
+        self._addresses = b"".join(map(_addresses, self._copies))
 
     def _visit(self, value: Any, depth: int) -> None:
         if depth == 0 or id(value) in self._visited or isinstance(value, _UNWATCHED):
@@ -51,12 +55,12 @@ class Watch:
             self._visit(item, depth - 1)
 
     def unchanged(self) -> bool:
-        return _engine.unchanged(self._containers, self._seen)
+        return _engine.unchanged(self._containers, self._addresses)
 
     def restore(self) -> None:
         for container, copy in zip(self._containers, self._copies, strict=True):
             if type(container) is list:
                 container[:] = copy
-            elif not _engine.unchanged([container], list(copy.values())):
+            elif not _engine.unchanged([container], _addresses(copy)):
                 container.clear()
                 container.update(copy)
