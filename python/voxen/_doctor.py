@@ -48,10 +48,11 @@ def examine_python(sees_gpu: bool) -> Iterator[Finding]:
     yield from examine_pytorch(torch, sees_gpu)
     from voxen._alias import real_spec
 
-    if real := real_spec("MinkowskiEngine"):
-        text = f"MinkowskiEngine is {real.origin}; uninstall that to get Voxen under the name"
-        yield "note", "import", text
-    elif importlib.util.find_spec("MinkowskiEngine") is None:
+    for name in ("MinkowskiEngine", "spconv"):
+        if real := real_spec(name):
+            text = f"{name} is {real.origin}; uninstall that to get Voxen under the name"
+            yield "note", "import", text
+    if importlib.util.find_spec("MinkowskiEngine") is None:
         yield "problem", "import", "voxen-aliases.pth was not read; reinstall Voxen with pip"
 
 
