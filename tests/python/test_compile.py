@@ -6,6 +6,7 @@ import pickle
 import weakref
 
 import MinkowskiEngine as ME
+import numpy as np
 import pytest
 import spconv.pytorch as spconv
 import torch
@@ -121,6 +122,27 @@ def test_changes_to_the_model_are_followed(change):
         observe(model, "", "cpu")
         CHANGES[change](model)
     assert_agree(*(observe(model, "", "cpu") for model in reversed(models)))
+
+
+def test_changes_within_attributes_are_followed():
+    def forward(m, x):
+        return m.a(x) * float(m.array[0]) * len(m.names) * m.options["scales"][0]
+
+    model, x = Custom(forward, array=np.ones(1), names={1}, options={"scales": [1]}), cloud("cpu")
+    compiled, scales = voxen.compile(model, strict=True), model.options["scales"]
+    for change in (
+        list,
+        lambda: model.array.fill(2),
+        lambda: model.names.add(2),
+        lambda: scales.insert(0, 3),
+    ):
+        change()
+        torch.testing.assert_close(compiled(x).F, model(x).F)
+
+
+def test_a_compiled_submodule_joins_its_parent():
+    model, x = nn.Sequential(voxen.compile(block()), block()).eval(), cloud("cpu")
+    torch.testing.assert_close(voxen.compile(model, strict=True)(x).F, model(x).F)
 
 
 def test_it_follows_the_model_to_another_type_and_device(device):

@@ -8,7 +8,7 @@ import numpy as np
 import pytest
 import spconv.pytorch as spconv
 import torch
-from networks import Custom, assert_agree, block, make_input, observe, with_compiled_copy
+from networks import Custom, assert_agree, block, conv, make_input, observe, with_compiled_copy
 from support import UNet, cloud, like
 from torch import nn
 from torch.utils.checkpoint import checkpoint
@@ -37,6 +37,16 @@ def swallowing(m, x):
 def counting(m, x):
     m.calls += 1
     return m.a(x) * m.calls
+
+
+def counting_in_array(m, x):
+    m.array[0] += 1
+    return m.a(x) * float(m.array[0])
+
+
+def comparing_keys(m, x):
+    first, second = m.grow(x), m.grow(x)
+    return first if first.coordinate_map_key == second.coordinate_map_key else second
 
 
 def storing(m, x):
@@ -75,12 +85,16 @@ CASES = {
     "a custom gradient": (lambda m, x: Reverse.apply(m.a(x).F) * 2, ""),
     "a changed input": (replacing_input, "changes a sparse tensor"),
     "checkpointing": (lambda m, x: checkpoint(m.a, x, use_reentrant=False), "checkpointing"),
+    "the merged rows": (lambda m, x: m.a(x) if hasattr(x, "unique_index") else m.b(x), "merged"),
+    "generated keys": (comparing_keys, "key of a generated map"),
+    "a counter in an array": (counting_in_array, "changes an attribute"),
     "a dense result": (lambda m, x: m.a(x).dense()[0], "number of rows"),
 }
 
 
 def make(case):
-    return Custom(CASES[case][0], a=block(), calls=0, kept={})
+    parts = {"a": block(), "grow": conv(expand_coordinates=True), "array": np.zeros(1)}
+    return Custom(CASES[case][0], **parts, calls=0, kept={})
 
 
 @pytest.mark.filterwarnings("ignore:voxen.compile")

@@ -31,7 +31,7 @@ def blame(model: nn.Module, reason: str, error: BaseException | None = None) -> 
     module = line = ""
     for frame, number in frames:
         code = frame.f_code
-        if code.co_name == "_run_model" and code.co_filename.startswith(_LIBRARIES):
+        if code.co_name == "_record" and code.co_filename.startswith(_LIBRARIES):
             break
         owner = frame.f_locals.get("self")
         if not module and issubclass(type(owner), nn.Module) and paths.get(id(vars(owner))):

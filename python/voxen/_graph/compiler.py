@@ -14,6 +14,7 @@ from voxen._core.symbols import TraceError
 from voxen._graph import twins
 from voxen._graph.arguments import Arguments
 from voxen._graph.recording import ambient
+from voxen._graph.torch_calls import active_recording
 from voxen._graph.trace import Trace, is_distributed
 from voxen._graph.watch import Watch
 
@@ -107,6 +108,8 @@ class Compiler:
 
     @eager
     def __call__(self, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
+        if active_recording() is not None:  # It becomes part of a larger graph.
+            return self.module.forward(*args, **kwargs)
         try:
             if is_transformed():
                 raise TraceError("it runs under checkpointing, saved-tensor hooks or torch.func")

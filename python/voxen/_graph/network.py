@@ -10,6 +10,7 @@ from voxen import _engine
 from voxen._core.runtime import autocast_dtype, eager
 from voxen._graph.graph import Graph
 from voxen._graph.program import Program
+from voxen._graph.torch_calls import active_recording
 from voxen.minkowski.sparse_tensor import SparseTensor, check_sparse
 
 
@@ -67,6 +68,8 @@ class Network(nn.Module):
 
     @eager
     def forward(self, *inputs: SparseTensor) -> Any:
+        if recording := active_recording():
+            raise recording.refusal("a loaded model is a graph of its own")
         maps = [check_sparse(tensor) for tensor in inputs]
         expected = sum(node.op == "input" for node in self._graph.nodes)
         if len(inputs) != expected:

@@ -41,6 +41,19 @@ class Rows:
         return "any number of"
 
 
+class _UnknownId(str):
+    """The id of a generated map, which in a run may be that of another place."""
+
+    recording: Any
+
+    __hash__ = str.__hash__
+
+    def __eq__(self, other: object) -> bool:
+        if other is not self:
+            raise self.recording.refusal("it compares the key of a generated map")
+        return True
+
+
 class Place(Map):
     __slots__ = ("__dict__",)
 
@@ -116,7 +129,9 @@ class Planner(Manager):
         return self._places[key]
 
     def generated(self, stride: tuple[int, ...], root: Place | None = None) -> Place:
-        return self.place((stride, f"{GENERATED_ID_MARK}traced {next(self._serials)}"), root)
+        name = _UnknownId(f"{GENERATED_ID_MARK}traced {next(self._serials)}")
+        name.recording = self.recording
+        return self.place((stride, name), root)
 
     def _window_output(self, source: Place, window: Window) -> Place:
         strides = list(zip(source.key[0], window.stride, strict=True))

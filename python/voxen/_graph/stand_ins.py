@@ -26,11 +26,11 @@ _LOOKS = ("bool", "call", "eq", "getattribute", "hash", "setattr")
 _CONTAINER_LOOKS = ("contains", "getitem", "iter", "len", "setitem")
 
 
-def _opaque(recording: Recording, kind: type) -> Any:
+def _opaque(recording: Recording, reason: str) -> Any:
     """Something that can be passed on and returned, but not looked at."""
 
     def refuse(*_: Any) -> NoReturn:
-        raise recording.refusal(f"it looks into an argument of type {kind.__name__}")
+        raise recording.refusal(reason)
 
     return type("Opaque", (), {f"__{name}__": refuse for name in _LOOKS + _CONTAINER_LOOKS})()
 
@@ -87,7 +87,7 @@ class StandIns:
             constant = value.copy()
             constant.flags.writeable = False
             return constant
-        return _opaque(self.recording, kind)
+        return _opaque(self.recording, f"it looks into an argument of type {kind.__name__}")
 
     def _planner(self, core: Manager) -> Planner:
         if core not in self._planners:
@@ -102,6 +102,11 @@ class StandIns:
         value = recording.input(place, channels, real.dtype, feed)
         return recording.symbol(value, place, channels, real.dtype, real.device)
 
+    def _sparse_tensor(self, features: Symbol, manager: CoordinateManager) -> SparseTensor:
+        tensor = SparseTensor._on(features, manager, features.place)
+        tensor._merged = _opaque(self.recording, "it reads how duplicate coordinates were merged")
+        return tensor
+
     def _minkowski(self, real: SparseTensor, number: int) -> SparseTensor:
         def feed(things: list[Any]) -> Fed:
             tensor = things[number]
@@ -111,7 +116,7 @@ class StandIns:
         manager._maps = planner
         manager = self.made.setdefault(self.arguments.number(real._manager), manager)
         place = planner.place(real._key._target.key)
-        return SparseTensor._on(self._features(real._F, place, feed), manager, place)
+        return self._sparse_tensor(self._features(real._F, place, feed), manager)
 
     def _layout(self, real: Layout) -> Layout:
         if real.duplicates is not None:
@@ -178,7 +183,7 @@ class StandIns:
         manager = CoordinateManager(dims)
         planner = manager._maps = Planner(self.recording, dims, features.device)
         place = planner.place((stride, ""))
-        return SparseTensor._on(self._features(features, place, feed), manager, place)
+        return self._sparse_tensor(self._features(features, place, feed), manager)
 
     def _fetcher(self, *symbols: Any) -> Callable[[list[Any]], list[Tensor]]:
         """For symbols that stand for plain tensors among the arguments."""

@@ -5,7 +5,7 @@ from collections.abc import Callable
 from typing import Any
 
 import torch
-from torch.overrides import TorchFunctionMode
+from torch.overrides import TorchFunctionMode, _get_current_function_mode_stack
 
 from voxen._core.symbols import Symbol
 from voxen._graph.graph import Activation
@@ -273,6 +273,12 @@ def _parse(name: str) -> tuple[str, bool]:
     if name.startswith("__i") and bare[1:] in _handlers:
         return bare[1:], True
     return bare, name.endswith("_") and not name.endswith("__")
+
+
+def active_recording() -> Recording | None:
+    """That of the trace which this thread is running."""
+    modes = _get_current_function_mode_stack() if torch._C._len_torch_function_stack() else ()
+    return next((mode.recording for mode in modes if isinstance(mode, Interceptor)), None)
 
 
 class Interceptor(TorchFunctionMode):

@@ -70,12 +70,8 @@ def _no_side_effects(recording: Recording, watch: Watch) -> Iterator[None]:
             recording.refusal("it changes an attribute of a module")
 
 
-def _run_model(model: nn.Module, args: Any, kwargs: Any) -> Any:
-    """blame() looks no further than this function."""
-    return model.forward(*args, **kwargs)
-
-
 def _record(recording: Recording, arguments: Arguments, watch: Watch) -> tuple[list[Step], int]:
+    """blame() looks no further than this function."""
     model = recording.model
     hooked = [name for name, module in model.named_modules() if name and has_hooks(module)]
     if hooked or any(GLOBAL_HOOKS):
@@ -88,7 +84,7 @@ def _record(recording: Recording, arguments: Arguments, watch: Watch) -> tuple[l
         _joint_norms_recorded(recording),
         Interceptor(recording),
     ):
-        result = _run_model(model, args, dict(kwargs))
+        result = model.forward(*args, **dict(kwargs))
     planning = Planning(stand_ins)
     number = planning.number(result)
     planning.write_back()
@@ -112,8 +108,8 @@ class Trace:
         recording = Recording(model)
         try:
             self._steps, self._result = _record(recording, arguments, watch)
-            if _has_stray_symbols(recording):
-                recording.refusal("it stores features outside its result")
+            if recording.failure is None and _has_stray_symbols(recording):
+                raise TraceError("it stores features outside its result")
             if recording.failure is None:
                 self._build(recording)
         except TraceError as error:
