@@ -125,7 +125,7 @@ static cli_status plan_files(segment_job *job)
         const char *input = job->inputs.paths[i];
         CLI_TRY(job->is_folder ? add_output(job, input) : listing_add(&job->outputs, job->output));
         const char *written[] = {job->outputs.paths[i], job->picture};
-        for (int j = 0; j < COUNT_OF(written) && written[j]; j++) {
+        for (int j = 0; j < (job->picture ? 2 : 1); j++) {
             CLI_TRY(cli_check_output(written[j], input));
             CLI_TRY(cli_check_output(written[j], job->model_path));
         }

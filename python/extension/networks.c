@@ -81,8 +81,9 @@ FUNCTION(net_create)
     if (!parse(&c, given, "NXXx"))
         return NULL;
     network *own = PyMem_Calloc(1, sizeof *own);
-    PyObject *capsule =
-        own ? PyCapsule_New(own, NETWORK_CAPSULE, destroy_network) : PyErr_NoMemory();
+    if (!own)
+        return PyErr_NoMemory();
+    PyObject *capsule = PyCapsule_New(own, NETWORK_CAPSULE, destroy_network);
     if (!capsule)
         PyMem_Free(own);
     else if (!build(&c, own))

@@ -24,7 +24,8 @@ static int64_t common_multiple(int64_t a, int64_t b)
         int64_t next = divisor % rest;
         divisor = rest, rest = next;
     }
-    return a / divisor * b < MAX_ALIGNMENT ? a / divisor * b : MAX_ALIGNMENT;
+    const int64_t multiple = divisor > 0 ? a / divisor * b : 1;
+    return multiple < 1 ? 1 : multiple < MAX_ALIGNMENT ? multiple : MAX_ALIGNMENT;
 }
 
 static const voxen_attribute *attribute_of(const voxen_node *node, const char *name)
@@ -43,7 +44,7 @@ static int64_t stride_after(const voxen_node *node, int64_t before)
     for (int32_t i = 0; stride && i < stride->count; i++)
         step = common_multiple(step, (int64_t)stride->values[i]);
     if (transposed && transposed->values[0] != 0)
-        return before > step ? before / step : 1;
+        return before > step && step > 0 ? before / step : 1;
     return before * step < MAX_ALIGNMENT ? before * step : MAX_ALIGNMENT;
 }
 
@@ -61,6 +62,11 @@ voxen_status voxen_io_find_demands(io_demands *demands, const voxen_net *net, vo
                                    voxen_error *error)
 {
     const int32_t count = voxen_net_node_count(net);
+    for (voxen_value value = 0; value < count; value++)
+        if (attribute_of(voxen_net_node(net, value), "upper"))
+            return io_fail(error, VOXEN_ERR_UNSUPPORTED,
+                           "the network works within a fixed spatial shape, as spconv's do, so it "
+                           "cannot label an arbitrary cloud; give its indices to a runner");
     value_facts *facts = voxen_io_array(count, sizeof *facts);
     if (!facts)
         return io_no_memory(error);

@@ -95,13 +95,14 @@ static bool place_cut(const tiler *self, const io_tile *tile, double share, int 
     return widest >= MIN_SPREAD;
 }
 
+/* NOLINTBEGIN(misc-no-recursion): each cut leaves a share of the cost, so the depth is small. */
 static voxen_status visit(const tiler *self, const io_tile *tile);
 
 /* `part` comes with its bounds, which differ from those of `whole` along `axis`. */
 static voxen_status visit_part(const tiler *self, const io_tile *whole, io_tile part, int axis)
 {
     const io_tiling *plan = self->plan;
-    part.points = malloc((size_t)whole->count * sizeof *part.points);
+    part.points = voxen_io_array(whole->count, sizeof *part.points);
     if (!part.points)
         return io_no_memory(plan->error);
     part.count = 0;
@@ -139,6 +140,7 @@ static voxen_status visit(const tiler *self, const io_tile *tile)
     IO_TRY(visit_part(self, tile, below, axis));
     return visit_part(self, tile, above, axis);
 }
+/* NOLINTEND(misc-no-recursion) */
 
 static voxen_status list_finite_points(const io_tiling *plan, io_tile *all)
 {

@@ -87,6 +87,14 @@ def test_the_command_segments_as_pytorch_does(tmp_path):
     assert np.fromfile(tmp_path / "out.label", "<u4").tolist() == want.tolist()
 
 
+def test_the_command_refuses_a_model_with_a_spatial_shape(root, tmp_path):
+    bounded = voxen.load(root / "tests/python/stored/format-1-geometries.safetensors")
+    voxen.export(bounded, tmp_path / "m", voxel_size=1, features=["one"] * 4, classes=["a", "b"])
+    torch.randn(50, 4).numpy().tofile(tmp_path / "scan.bin")
+    with pytest.raises(AssertionError, match="fixed spatial shape"):
+        python("-m", "voxen", "segment", "m", "scan.bin", "--out", "out.ply", cwd=tmp_path)
+
+
 def test_stored_files_give_their_recorded_outputs(root, device):
     """Never write these files again: add one for each new format version."""
     files = sorted((root / "tests/python/stored").glob("format-*.safetensors"))

@@ -56,10 +56,14 @@ static int32_t *draw_geometry(trial *t, voxen_geometry *geometry, const windowed
         geometry->offset_count *= window->size[axis];
     }
     int32_t *offsets = cli_array((int64_t)geometry->offset_count * dims, sizeof *offsets);
-    for (int32_t j = 0; offsets && j < geometry->offset_count; j++)
-        for (int32_t axis = dims - 1, rest = j; axis >= 0; rest /= window->size[axis--])
+    int32_t position[VOXEN_MAX_DIMS] = {0};
+    for (int32_t j = 0; offsets && j < geometry->offset_count; j++) {
+        for (int axis = 0; axis < dims; axis++)
             offsets[j * dims + axis] =
-                rest % window->size[axis] * window->dilation[axis] - (t->item->padded - 1);
+                position[axis] * window->dilation[axis] - (t->item->padded - 1);
+        for (int axis = dims - 1; axis >= 0 && ++position[axis] == window->size[axis]; axis--)
+            position[axis] = 0;
+    }
     geometry->offsets = offsets;
     return offsets;
 }

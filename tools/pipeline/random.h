@@ -49,7 +49,8 @@ static inline bool random_chance(random_source *random, double probability)
 
 static inline int64_t random_below(random_source *random, int64_t count)
 {
-    return (int64_t)(random_bits(random) % (uint64_t)count);
+    const uint64_t bits = random_bits(random);
+    return count > 0 ? (int64_t)(bits % (uint64_t)count) : 0;
 }
 
 #endif
