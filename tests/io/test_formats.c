@@ -111,6 +111,8 @@ HOST_TEST(npy_layouts_give_the_same_points)
     const test_bytes files[] = {
         npy_file("'|u1'", "False", "(2, 4)", rows),
         npy_file("'|i1'", "False", "(1L, 2L, 4L)", rows),
+        npy_file("(['x', '|u1'], ['y', '|u1'], ('z', '|u1'), ('label', '|u1'), )", "False", "[2]",
+                 rows),
         npy_file("'>i2'", "True", "(2, 4)", TEST_LITERAL("\0\1\0\4\0\2\0\5\0\3\0\6\0\7\0\10")),
         npy_file(
             "[('Z', '|u1'), ('name', '|S2'), ('y', '>u2'), ('x', '|i1'), ('label', '<i8', (1,))]",

@@ -55,7 +55,7 @@ class Geometry(NamedTuple):
     upper: Sequence[int] | None = None  # Bounds generated sites to 0 <= x <= upper.
 
 
-@dataclass(slots=True)
+@dataclass
 class KernelMap:
     context: object
     handle: object
@@ -68,7 +68,7 @@ class KernelMap:
         return table
 
 
-@dataclass(slots=True)
+@dataclass
 class PointMap:
     """Links from points to voxels."""
 

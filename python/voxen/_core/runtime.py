@@ -95,14 +95,24 @@ def is_plain(module: Any, kind: type[Any]) -> bool:
     )
 
 
-_saved_tensor_hooks = getattr(torch._C._autograd, "_top_saved_tensors_default_hooks", None)
+def _probe_saved_tensor_hooks(_: bool) -> bool:
+    try:
+        with torch.autograd.graph.disable_saved_tensors_hooks(""):
+            return False
+    except RuntimeError:
+        return True
+
+
+_saved_tensor_hooks = getattr(
+    torch._C._autograd, "_top_saved_tensors_default_hooks", _probe_saved_tensor_hooks
+)
 
 
 def is_transformed() -> bool:
     """Under checkpointing or torch.func, which work on the tensors that each operator saves."""
     if torch._C._are_functorch_transforms_active():
         return True
-    return torch.is_grad_enabled() and bool(_saved_tensor_hooks and _saved_tensor_hooks(True))
+    return torch.is_grad_enabled() and bool(_saved_tensor_hooks(True))
 
 
 def _compile_flag() -> Callable[[], bool]:

@@ -21,6 +21,7 @@ static const char *const type_codes[] = {
 typedef struct npy_file {
     io_table table;
     io_span text;
+    io_span fields; /* The entries of the list of fields, as they are written. */
     json_t *header, *descr, *shape;
     int64_t points;
     const char *records;
@@ -28,8 +29,12 @@ typedef struct npy_file {
 } npy_file;
 
 /* The header is a Python literal, which differs from JSON only in its spelling. */
-static json_t *parse_literal(io_span text)
+static json_t *parse_literal(io_span text, io_span *fields)
 {
+    static const char list_start[] = "\"descr\":[";
+    const size_t start_length = strlen(list_start);
+    int depth = 0;
+    bool in_list = false;
     char *json = calloc(text.length + 1, 1), *to = json, quote = 0;
     for (size_t i = 0; json && i < text.length; i++) {
         char letter = text.text[i];
@@ -44,9 +49,17 @@ static json_t *parse_literal(io_span text)
             letter = (char)(known ? spelled[known - python] : letter);
             to -= (letter == ']' || letter == '}') && to > json && to[-1] == ',';
             *to++ = letter;
+            depth += (letter == '[') - (letter == ']');
+            if ((size_t)(to - json) >= start_length &&
+                memcmp(to - start_length, list_start, start_length) == 0)
+                *fields = (io_span){text.text + i + 1, 0}, in_list = true;
+            in_list &= depth > 0;
+            if (in_list && letter == ']')
+                fields->length = (size_t)(text.text + i + 1 - fields->text);
         }
     }
-    json_t *parsed = json ? json_loadb(json, (size_t)(to - json), 0, NULL) : NULL;
+    json_t *parsed =
+        json ? json_loadb(json, (size_t)(to - json), JSON_REJECT_DUPLICATES, NULL) : NULL;
     free(json);
     return parsed;
 }
@@ -144,23 +157,15 @@ static voxen_status find_header(npy_file *file, io_bytes bytes)
     return VOXEN_OK;
 }
 
-/* Rewriting relies on the list of fields being the one thing in square brackets. */
-static bool is_bracketed(io_span text)
-{
-    const char *first = memchr(text.text, '[', text.length);
-    const char *last = memrchr(text.text, ']', text.length);
-    return first && last && first < last && !memmem(first, (size_t)(last - first), "':", 2);
-}
-
 static voxen_status open_file(npy_file *file, const voxen_cloud *cloud)
 {
     io_table *table = &file->table;
     IO_TRY(find_header(file, cloud->file));
     int is_fortran;
-    file->header = parse_literal(file->text);
+    file->header = parse_literal(file->text, &file->fields);
     if (json_unpack(file->header, "{so so sb !}", "descr", &file->descr, "shape", &file->shape,
                     "fortran_order", &is_fortran) != 0 ||
-        !json_is_array(file->shape) || (json_is_array(file->descr) && !is_bracketed(file->text)))
+        !json_is_array(file->shape) || (json_is_array(file->descr) && !file->fields.length))
         return io_damaged(table->error, "the NPY header is damaged");
     IO_TRY(add_columns(file, cloud));
     if (file->points < 0)
@@ -188,11 +193,8 @@ static void print_descr(const npy_file *file, FILE *stream)
         fprintf(stream, "'%s'", json_string_value(file->descr));
         return;
     }
-    const char *first = memchr(file->text.text, '[', file->text.length);
-    const char *last = memrchr(file->text.text, ']', file->text.length);
-    while (last[-1] == ' ' || last[-1] == ',')
-        last--;
-    fwrite(first, 1, (size_t)(last - first), stream);
+    fputc('[', stream);
+    fwrite(file->fields.text, 1, file->fields.length, stream);
     for (int i = table->stored_count; i < table->count; i++)
         fprintf(stream, ", ('%s', '<%s')", table->columns[i].name,
                 type_codes[table->columns[i].type]);
