@@ -13,6 +13,20 @@ static void count_bytes(voxen_context *ctx, int64_t change)
         ctx->counters.peak_bytes = bytes;
 }
 
+void *voxen_raw_allocate(voxen_context *ctx, size_t bytes, void *stream)
+{
+    return ctx->allocator.allocate ? ctx->allocator.allocate(ctx->allocator.user, bytes, stream)
+                                   : ctx->primitives->runtime->allocate(ctx, bytes, stream);
+}
+
+void voxen_raw_release(voxen_context *ctx, void *block, size_t bytes, void *stream)
+{
+    if (ctx->allocator.release)
+        ctx->allocator.release(ctx->allocator.user, block, bytes, stream);
+    else
+        ctx->primitives->runtime->release(ctx, block, stream);
+}
+
 voxen_status voxen_buffer_allocate(voxen_context *ctx, voxen_buffer *buffer, size_t bytes,
                                    const char *purpose)
 {
@@ -23,8 +37,7 @@ voxen_status voxen_buffer_allocate(voxen_context *ctx, voxen_buffer *buffer, siz
     void *data = NULL;
     if (bytes <= MAX_BYTES && bytes <= ctx->memory_bytes) {
         ctx->counters.allocations++;
-        data = allocator->allocate ? allocator->allocate(allocator->user, bytes, ctx->stream)
-                                   : ctx->primitives->runtime->allocate(ctx, bytes, ctx->stream);
+        data = voxen_raw_allocate(ctx, bytes, ctx->stream);
     }
     if (!data && ctx->primitives->runtime->check_device)
         VOXEN_TRY(ctx->primitives->runtime->check_device(ctx));
@@ -50,10 +63,7 @@ void voxen_buffer_free(voxen_buffer *buffer)
     if (!freed.data)
         return;
     voxen_context *ctx = freed.ctx;
-    if (ctx->allocator.release)
-        ctx->allocator.release(ctx->allocator.user, freed.data, freed.bytes, freed.stream);
-    else
-        ctx->primitives->runtime->release(ctx, freed.data, freed.stream);
+    voxen_raw_release(ctx, freed.data, freed.bytes, freed.stream);
     count_bytes(ctx, -(int64_t)freed.bytes);
     voxen_context_destroy(ctx);
 }

@@ -43,6 +43,10 @@ voxen_status voxen_buffer_allocate(voxen_context *ctx, voxen_buffer *buffer, siz
 /* Safe from any thread. Leaves the empty buffer. */
 void voxen_buffer_free(voxen_buffer *buffer);
 
+/* The caller's allocator, or else the back end's, without checks, counts or messages. */
+void *voxen_raw_allocate(voxen_context *ctx, size_t bytes, void *stream);
+void voxen_raw_release(voxen_context *ctx, void *block, size_t bytes, void *stream);
+
 /* Device memory that is given back when the innermost VOXEN_CALL ends. It takes
  * voxen_aligned(bytes) of the caller's workspace if that fits. Null on failure, with the message
  * set: return VOXEN_ERR_MEMORY. Zero bytes is not a failure. */

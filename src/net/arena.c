@@ -11,11 +11,8 @@ typedef struct voxen_extent {
 static void *allocate(void *user, size_t bytes, void *stream)
 {
     voxen_arena *arena = user;
-    voxen_context *parent = arena->parent;
     if (!arena->block.data)
-        return parent->allocator.allocate
-                   ? parent->allocator.allocate(parent->allocator.user, bytes, stream)
-                   : parent->primitives->runtime->allocate(parent, bytes, stream);
+        return voxen_raw_allocate(arena->parent, bytes, stream);
     voxen_extent *parts = arena->parts;
     size_t best = SIZE_MAX, best_gap = SIZE_MAX;
     bytes = voxen_aligned(bytes);
@@ -36,17 +33,14 @@ static void *allocate(void *user, size_t bytes, void *stream)
 static void release(void *user, void *block, size_t bytes, void *stream)
 {
     voxen_arena *arena = user;
-    voxen_context *parent = arena->parent;
     if (arena->block.data) {
         size_t i = 0;
         while ((char *)arena->block.data + arena->parts[i].begin != block)
             i++;
         memmove(arena->parts + i, arena->parts + i + 1,
                 (--arena->part_count - i) * sizeof *arena->parts);
-    } else if (parent->allocator.release) {
-        parent->allocator.release(parent->allocator.user, block, bytes, stream);
     } else {
-        parent->primitives->runtime->release(parent, block, stream);
+        voxen_raw_release(arena->parent, block, bytes, stream);
     }
 }
 

@@ -11,7 +11,7 @@ from torch.autograd.function import once_differentiable
 
 from voxen import _engine
 from voxen._core.maps import KernelMap, Manager, Map, PointMap
-from voxen._core.runtime import autocast_dtype
+from voxen._core.runtime import autocast_dtype_of
 from voxen._core.symbols import recordable
 
 Gradients = tuple[Tensor | None, ...]
@@ -77,8 +77,8 @@ def cast_for(features: Tensor, kernel: Tensor, channels: int) -> Tensor:
             f"the input is on {features.device}, but the layer's kernel is on {kernel.device}; "
             "move the model with .to(), or pass device= to the tensor"
         )
-    dtype = autocast_dtype(features.is_cuda)
-    if dtype is not None and features.dtype is not torch.float64 and features.is_floating_point():
+    dtype = autocast_dtype_of(features)
+    if dtype is not None and features.is_floating_point():
         return features if features.dtype is dtype else features.to(dtype)
     if features.dtype is not kernel.dtype:
         raise TypeError(

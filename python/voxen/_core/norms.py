@@ -157,6 +157,15 @@ def batch_norm(features: Tensor, module: Any) -> Tensor:
     return out
 
 
+def is_distributed() -> bool:
+    return dist.is_available() and dist.is_initialized()
+
+
+def spans_processes(norm: Any) -> bool:
+    """Whether a synchronised norm now takes its statistics together with other processes."""
+    return norm.training and is_distributed() and dist.get_world_size(norm.process_group) > 1
+
+
 def _joint_statistics(features: Tensor, group: Any) -> tuple[Tensor, Tensor, Tensor]:
     """The row count, the mean and the sum of squared deviations over all ranks, in float64."""
     rows, channels = features.shape
@@ -215,8 +224,7 @@ class SyncBatchNorm1d(nn.BatchNorm1d):
     process_group: Any = None
 
     def forward(self, input: Tensor) -> Tensor:
-        shared = self.training and dist.is_available() and dist.is_initialized()
-        if not shared or dist.get_world_size(self.process_group) == 1:
+        if not spans_processes(self):
             return super().forward(input)
         check_floating(input)
         _check_channels(input, self.num_features)

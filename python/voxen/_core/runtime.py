@@ -1,8 +1,9 @@
 """The engine's context on each device, and what differs between versions of PyTorch."""
 
+import contextlib
 import functools
 import os
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from typing import Any, ParamSpec, TypeVar
 
 import torch
@@ -78,21 +79,43 @@ autocast_dtype = (
 )
 
 
+def autocast_dtype_of(features: Tensor) -> torch.dtype | None:
+    """The type to which autocast rounds these features for a layer, if any."""
+    return None if features.dtype is torch.float64 else autocast_dtype(features.is_cuda)
+
+
 def wide_dtype(features: Tensor) -> torch.dtype:
     """The type in which sums over these features run."""
     return torch.float64 if features.dtype is torch.float64 else torch.float32
 
 
-def is_plain(module: Any, kind: type[Any]) -> bool:
-    """Whether calling the module would run that class's forward() and nothing else."""
-    return type(module) is kind and not (
+def has_hooks(module: Any) -> bool:
+    return bool(
         module._forward_hooks
         or module._forward_pre_hooks
         or module._backward_hooks
         or module._backward_pre_hooks
-        or "forward" in module.__dict__
-        or any(GLOBAL_HOOKS)
     )
+
+
+def is_plain(module: Any, kind: type[Any]) -> bool:
+    """Whether calling the module would run that class's forward() and nothing else."""
+    return type(module) is kind and not (
+        has_hooks(module) or "forward" in module.__dict__ or any(GLOBAL_HOOKS)
+    )
+
+
+@contextlib.contextmanager
+def evaluating(model: torch.nn.Module) -> Iterator[None]:
+    """Eval mode without gradients. Afterwards each submodule has its own mode again."""
+    modes = {module: module.training for module in model.modules()}
+    try:
+        model.eval()
+        with torch.no_grad():
+            yield
+    finally:
+        for module, training in modes.items():
+            module.training = training
 
 
 def _probe_saved_tensor_hooks(_: bool) -> bool:

@@ -9,13 +9,14 @@ from typing import Any, TypeVar, cast
 import torch
 from torch import nn
 
+from voxen._core.norms import is_distributed
 from voxen._core.runtime import GLOBAL_HOOKS, eager, is_transformed
 from voxen._core.symbols import TraceError
 from voxen._graph import twins
 from voxen._graph.arguments import Arguments
 from voxen._graph.recording import ambient
 from voxen._graph.torch_calls import active_recording
-from voxen._graph.trace import Trace, is_distributed
+from voxen._graph.trace import Trace
 from voxen._graph.watch import Watch
 
 M = TypeVar("M", bound=nn.Module)
@@ -133,9 +134,8 @@ class Compiler:
             raise TraceError(f"{self.name} cannot be compiled: {reason}")
         # A submodule that fails for the same cause is named in this message already.
         cause = reason.rpartition("\n")[2].partition(", in its submodule")[0]
-        is_new = cause not in self.options.reported
-        self.options.reported.add(cause)
-        if is_new:
+        if cause not in self.options.reported:
+            self.options.reported.add(cause)
             message = f"voxen.compile leaves {self.name} eager, and compiles its submodules"
             warnings.warn(f"{message} where it can: {reason}", stacklevel=_CALLER)
         return type(self.module).forward(twins.view(self), *args, **kwargs)

@@ -1,15 +1,13 @@
 """voxen.export and voxen.load."""
 
-import contextlib
-import copy
 import os
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from typing import Any
 
 import torch
 from torch import nn
 
-from voxen._core.runtime import CPU, context_for
+from voxen._core.runtime import CPU, context_for, evaluating
 from voxen._core.symbols import TraceError
 from voxen._graph import info, twins
 from voxen._graph.arguments import Arguments
@@ -47,32 +45,17 @@ def _guess_example(model: nn.Module) -> SparseTensor:
     )
 
 
-@contextlib.contextmanager
-def _evaluating(model: nn.Module) -> Iterator[None]:
-    modes = {module: module.training for module in model.modules()}
-    try:
-        model.eval()
-        with torch.no_grad():
-            yield
-    finally:
-        for module, training in modes.items():
-            module.training = training
-
-
 def _trace(model: nn.Module, example: Any) -> Program:
     example = _guess_example(model) if example is None else example
     arguments = Arguments(example if type(example) is tuple else (example,), {})
     try:
-        with _evaluating(model):
+        with evaluating(model):
             trace = Trace(model, arguments, Watch(model))
         if trace.batch_statistics:
             raise TraceError("a batch norm has no running statistics, or ignores eval()")
     except TraceError as error:
         raise TraceError(f"{type(model).__name__} cannot be exported: {error}") from error.__cause__
-    graph = copy.deepcopy(trace.program.graph)
-    for node in graph.nodes:
-        node.attributes.pop("frozen", None)  # Whoever loads the model may train it.
-    return Program(graph, trace.program.tensors, trace.program.device)
+    return trace.program
 
 
 def export(

@@ -6,10 +6,9 @@ from typing import Any
 import torch
 from torch import Tensor, nn
 
-from voxen import _engine
-from voxen._core.runtime import autocast_dtype, eager
+from voxen._core.runtime import autocast_dtype_of, eager
 from voxen._graph.graph import Graph
-from voxen._graph.program import Program
+from voxen._graph.program import Program, map_at
 from voxen._graph.torch_calls import active_recording
 from voxen.minkowski.sparse_tensor import SparseTensor, check_sparse
 
@@ -63,8 +62,8 @@ class Network(nn.Module):
                 f"the input is on {features.device}, but the model is on {program.device}; move "
                 "one of them with .to()"
             )
-        dtype = autocast_dtype(features.is_cuda)
-        return features if dtype is None or features.dtype is torch.float64 else features.to(dtype)
+        dtype = autocast_dtype_of(features)
+        return features if dtype is None else features.to(dtype)
 
     @eager
     def forward(self, *inputs: SparseTensor) -> Any:
@@ -77,10 +76,9 @@ class Network(nn.Module):
         manager, program = inputs[0]._manager, self._bound(inputs[0].device)
         features = [self._features(tensor, program) for tensor in inputs]
         run, outputs = program(maps, features, self.training)
-        handles = (_engine.run_map(program.context, run, node) for node in self._graph.outputs)
         results = tuple(
-            SparseTensor._on(output, manager, manager._core.adopt(handle))
-            for output, handle in zip(outputs, handles, strict=True)
+            SparseTensor._on(output, manager, map_at(manager._core, run, node))
+            for output, node in zip(outputs, self._graph.outputs, strict=True)
         )
         return results[0] if len(results) == 1 else results
 

@@ -16,7 +16,7 @@ from torch.autograd.function import once_differentiable
 
 from voxen import _engine
 from voxen._core.functions import Gradients, empty_like
-from voxen._core.maps import Map
+from voxen._core.maps import Manager, Map
 from voxen._core.runtime import DTYPES, context_for
 from voxen._core.symbols import TraceError
 from voxen._graph.graph import Graph
@@ -36,6 +36,10 @@ def _sum_over_processes(
     except BaseException as error:  # It cannot cross the engine, and is raised after it.
         errors.append(error)
         return None
+
+
+def map_at(core: Manager, run: object, node: int) -> Map:
+    return core.adopt(_engine.run_map(core.context, run, node))
 
 
 class Program:

@@ -11,7 +11,7 @@ from torch import Tensor, nn
 
 from voxen._core.functions import Combination, Reduction
 from voxen._core.maps import Manager, Map
-from voxen._core.runtime import autocast_dtype, is_transformed, wide_dtype
+from voxen._core.runtime import autocast_dtype, autocast_dtype_of, is_transformed, wide_dtype
 from voxen._core.symbols import Symbol, TraceError
 from voxen._graph.blame import blame
 from voxen._graph.graph import Activation, Graph, Node
@@ -32,7 +32,7 @@ Feed = Callable[[list[Any]], Fed]  # From the things among a call's arguments.
 
 def ambient() -> tuple[Any, ...]:
     """The state of the thread that decides what operators do."""
-    return torch.is_grad_enabled(), autocast_dtype(False), autocast_dtype(True), is_transformed()
+    return torch.is_grad_enabled(), autocast_dtype(False), autocast_dtype(True)
 
 
 class Recording:
@@ -53,7 +53,7 @@ class Recording:
         self.failure: TraceError | None = None
         self.symbols: list[weakref.ref[Symbol]] = []
         self.stand_ins: Any = None  # For the tensors that the model builds.
-        self._ambient = ambient()
+        self._ambient = ambient(), is_transformed()
         self._taken: set[str] = set()
         own = (*model.named_parameters(), *model.named_buffers())
         self._names = {id(tensor): name for name, tensor in own}
@@ -104,7 +104,7 @@ class Recording:
         return self.input(place, 1, self.dtype, feed)
 
     def _append(self, node: Node, place: Place) -> int:
-        if ambient() != self._ambient:
+        if (ambient(), is_transformed()) != self._ambient:
             raise self.refusal("it switches gradients, autocast or checkpointing on or off")
         self.graph.nodes.append(node)
         if place.node is None:
@@ -166,7 +166,7 @@ class Recording:
         self.value_of(x)
         if x.channels != widths[0]:
             raise self.refusal(f"a layer for {widths[0]} channels gets {x.channels}")
-        dtype = autocast_dtype(x.is_cuda) if x.dtype is not torch.float64 else None
+        dtype = autocast_dtype_of(x)
         if dtype is None and x.dtype is not weight.dtype:
             raise self.refusal(f"a layer with {weight.dtype} weights gets {x.dtype} features")
         if op != "channelwise":

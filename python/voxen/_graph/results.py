@@ -7,11 +7,10 @@ from typing import Any
 
 from torch import Tensor
 
-from voxen import _engine
-from voxen._core.maps import Map
 from voxen._core.symbols import Symbol
 from voxen._graph.arguments import CONSTANTS
 from voxen._graph.places import Place
+from voxen._graph.program import map_at
 from voxen._graph.recording import Fed
 from voxen._graph.stand_ins import StandIns, contents
 from voxen.minkowski.manager import CoordinateManager
@@ -29,9 +28,6 @@ class Outcome:
     def __init__(self, things: list[Any], fed: Fed, run: object, outputs: Sequence[Tensor]) -> None:
         self.things, self.run, self.outputs = things, run, outputs
         self.core, self.manager = fed.core, fed.manager
-
-    def map_at(self, node: int) -> Map:
-        return self.core.adopt(_engine.run_map(self.core.context, self.run, node))
 
     def pick(self, numbers: list[int]) -> list[Any]:
         return [self.things[number] for number in numbers]
@@ -85,7 +81,11 @@ class Planning:
             return self._features(value)
         if kind is Place:
             node, locate = value.node, value.locate_input
-            return (lambda o: locate(o.things)[1]) if locate else (lambda o: o.map_at(node))
+            return (
+                (lambda o: locate(o.things)[1])
+                if locate
+                else (lambda o: map_at(o.core, o.run, node))
+            )
         if kind is SparseTensor:
             self._check_plain(value, "_F", "_manager", "_key", "_C", "quantization_mode")
             parts = [self.number(each) for each in (value._F, value._manager, value._key._target)]

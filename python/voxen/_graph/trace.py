@@ -12,11 +12,10 @@ from typing import Any
 
 import numpy as np
 import torch
-import torch.distributed as dist
 from torch import nn
 
-from voxen._core.norms import SyncBatchNorm1d
-from voxen._core.runtime import GLOBAL_HOOKS
+from voxen._core.norms import SyncBatchNorm1d, spans_processes
+from voxen._core.runtime import GLOBAL_HOOKS, has_hooks
 from voxen._core.symbols import TraceError
 from voxen._graph.arguments import Arguments
 from voxen._graph.blame import blame
@@ -25,16 +24,12 @@ from voxen._graph.recording import Fed, Recording
 from voxen._graph.results import Outcome, Planning, Step
 from voxen._graph.stand_ins import StandIns
 from voxen._graph.torch_calls import Interceptor
-from voxen._graph.watch import Watch, has_hooks
-
-
-def is_distributed() -> bool:
-    return dist.is_available() and dist.is_initialized()
+from voxen._graph.watch import Watch
 
 
 def _joint_norm(recording: Recording, norm: Any, input: Any) -> Any:
     out: Any = nn.modules.batchnorm._BatchNorm.forward(norm, input)
-    if norm.training and is_distributed() and dist.get_world_size(norm.process_group) > 1:
+    if spans_processes(norm):
         recording.synchronize(out, norm.process_group)
     return out
 
@@ -124,6 +119,9 @@ class Trace:
         assert recording.planner is not None and recording.dtype is not None
         if len(recording.input_dtypes) > 1 and recording.dtype is not recording.autocast:
             raise TraceError("its inputs differ in their dtype")
+        if not recording.batch_statistics:  # The mode says it all, and a file may be trained on.
+            for node in recording.graph.nodes:
+                node.attributes.pop("frozen", None)
         device = recording.planner.device
         self.program = Program(recording.graph, recording.tensors, device, recording.groups)
         self.dtype, self.batch_statistics = recording.dtype, recording.batch_statistics

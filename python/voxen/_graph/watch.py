@@ -17,10 +17,6 @@ _OWN = frozenset(vars(nn.Module()))
 _HOOKS = ("_forward_hooks", "_forward_pre_hooks", "_backward_hooks", "_backward_pre_hooks")
 
 
-def has_hooks(module: nn.Module) -> bool:
-    return any(getattr(module, name) for name in _HOOKS)
-
-
 def _contents(container: Any) -> Any:
     """In the order in which the extension sees them, which an OrderedDict may not present."""
     return container.copy() if type(container) is list else dict(dict.items(container))

@@ -9,6 +9,7 @@ import torch
 from torch import Tensor, nn
 
 from voxen._core.maps import MAX_DIMS
+from voxen._core.runtime import evaluating
 
 PerAxis: TypeAlias = "int | Sequence[int] | np.ndarray[Any, Any] | Tensor"
 
@@ -63,13 +64,8 @@ class MinkowskiNetwork(nn.Module, ABC):
 
     def init(self, x: Any) -> None:
         """Builds the maps that the network needs for `x`, by one pass that learns nothing."""
-        modes = {module: module.training for module in self.modules()}
-        try:
-            with torch.no_grad():
-                self.eval()(x)
-        finally:
-            for module, training in modes.items():
-                module.training = training
+        with evaluating(self):
+            self(x)
 
 
 class Operation:
