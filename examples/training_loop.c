@@ -104,7 +104,8 @@ static double learn(voxen_context *ctx, voxen_net *net, voxen_optimizer *optimiz
     voxen_matrix coordinates =
         upload(ctx, voxen_host_matrix(voxels, VOXELS, 4, VOXEN_I32), VOXEN_I32);
     voxen_matrix labels = upload(ctx, voxen_host_matrix(classes, VOXELS, 1, VOXEN_I32), VOXEN_I32);
-    voxen_tensor input = {NULL, upload(ctx, voxen_host_matrix(ones, VOXELS, 1, VOXEN_F32), dtype)};
+    voxen_tensor input = {.features =
+                              upload(ctx, voxen_host_matrix(ones, VOXELS, 1, VOXEN_F32), dtype)};
     voxen_matrix gradient;
     check(ctx, voxen_matrix_allocate(ctx, &gradient, VOXELS, CLASSES, dtype));
 

@@ -53,6 +53,7 @@ test_sources = files(
   'net/test_rows.c',
   'net/test_runner.c',
   'net/test_runs.c',
+  'net/test_sites.c',
   'net/test_train.c',
 )
 

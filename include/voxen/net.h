@@ -129,10 +129,18 @@ typedef bool (*voxen_collective)(void *user, voxen_value node, double *values, i
 /** Makes the norms with the attribute "synchronized" take batch statistics over all processes. */
 VOXEN_API void voxen_net_set_collective(voxen_net *net, voxen_collective collective, void *user);
 
-/** Features on a coordinate map. */
+/** Points at real coordinates, in units of a voxel. A run reads it only in its forward pass, and
+ * tensors are on the same field if they have the same pointer to it. */
+typedef struct voxen_point_field {
+    voxen_manager *manager; /**< Gets the maps that are made from the points. */
+    voxen_matrix points;    /**< f32 or f64 [N, 1 + dims], with the batch index first. */
+} voxen_point_field;
+
+/** Features on a coordinate map or on a field. The other pointer is null. */
 typedef struct voxen_tensor {
     voxen_map *map;
     voxen_matrix features;
+    const voxen_point_field *field;
 } voxen_tensor;
 
 /** One forward pass: its outputs, and what its backward pass needs. Several may be alive. */
@@ -159,7 +167,7 @@ VOXEN_API voxen_status voxen_net_forward(voxen_context *ctx, voxen_net *net, vox
 /** A read-only output, valid while the run lives; null if there is none at `index`. */
 VOXEN_API const voxen_tensor *voxen_run_output(const voxen_run *run, int32_t index);
 
-/** The map of any node, borrowed from the run; null if there is no such node. */
+/** The map of any node, borrowed from the run; null if it has none. */
 VOXEN_API voxen_map *voxen_run_map(const voxen_run *run, voxen_value value);
 
 /** Propagates `grad_outputs`, one matrix per output, back to the parameters' gradients.

@@ -30,6 +30,9 @@ VOXEN_API size_t voxen_runner_bytes(const voxen_runner *runner);
  * `coordinates` is i32 [N, 1 + dims] and `features` [N, channels] of any floating-point type. If
  * `scores` is not null, it receives each point's row of the first output, which must be on the
  * input's voxels. Each may be in host memory. A frame beyond the limits is VOXEN_ERR_RANGE.
+ *
+ * If the network's input is a field, the points are that field: nothing is averaged, `coordinates`
+ * is f32 or f64, and the scores need a first output on the field.
  */
 VOXEN_API voxen_status voxen_runner_run(voxen_context *ctx, voxen_runner *runner,
                                         const voxen_matrix *scores, const voxen_matrix *coordinates,

@@ -189,18 +189,42 @@ static voxen_matrix *read_matrices(const call *c, PyObject *tensors, Py_ssize_t 
     return matrices;
 }
 
-/* Takes a tuple of maps, one of features, and the mode. */
+/* Item `index` of the tuple is a map, or a field as (manager, contiguous points). */
+static bool read_rows(const call *c, voxen_tensor *inputs, voxen_point_field *fields,
+                      PyObject *places, Py_ssize_t index)
+{
+    PyObject *place = PyTuple_GetItem(places, index), *manager;
+    if (!PyTuple_Check(place))
+        return (inputs[index].map = unwrap(place, 'M'));
+    argument points = {0};
+    if (!PyArg_ParseTuple(place, "OO", &manager, &points.object) ||
+        !read_matrix(c->context, &points, true))
+        return false;
+    Py_ssize_t first = 0;
+    while (PyTuple_GetItem(places, first) != place)
+        first++;
+    inputs[index].field = &fields[first];
+    fields[index] = (voxen_point_field){unwrap(manager, 'G'), points.view};
+    return fields[index].manager;
+}
+
+/* Takes a tuple of maps or fields, one of features, and the mode. */
 FUNCTION(net_forward)
 {
     call c;
     voxen_net *net = parse(&c, given, "XXXN") ? net_of(c.at[0].object) : NULL;
     const Py_ssize_t count = net ? PyTuple_Size(c.at[1].object) : -1;
     voxen_matrix *features = count < 0 ? NULL : read_matrices(&c, c.at[2].object, count);
-    voxen_tensor *inputs = features ? PyMem_Calloc((size_t)count + 1, sizeof *inputs) : NULL;
+    voxen_tensor *inputs =
+        features ? PyMem_Calloc((size_t)count + 1, sizeof *inputs + sizeof(voxen_point_field))
+                 : NULL;
     if (features && !inputs)
         PyErr_NoMemory();
-    for (Py_ssize_t i = 0; inputs && i < count && !PyErr_Occurred(); i++)
-        inputs[i] = (voxen_tensor){unwrap(PyTuple_GetItem(c.at[1].object, i), 'M'), features[i]};
+    for (Py_ssize_t i = 0; inputs && i < count; i++) {
+        inputs[i].features = features[i];
+        if (!read_rows(&c, inputs, (voxen_point_field *)(inputs + count), c.at[1].object, i))
+            break;
+    }
     voxen_run *run;
     const bool ran =
         !PyErr_Occurred() &&

@@ -17,6 +17,7 @@ typedef enum voxen_function {
     VOXEN_SILU = 6,
     VOXEN_SOFTPLUS = 7, /* ln(1 + e^(a x)) / a, and x where a x > b. */
     VOXEN_CLAMP = 8,    /* To [a, b]. */
+    VOXEN_STEP = 9,     /* 1 above a, b at a, and else 0. */
     VOXEN_FUNCTION_COUNT,
 } voxen_function;
 
@@ -60,6 +61,8 @@ void voxen_activate_on_host(const voxen_activation *job, int64_t first_row, int6
             return slope ? 1 / (1 + exp(-a * x)) : log1p(exp(a * x)) / a;                          \
         case VOXEN_CLAMP:                                                                          \
             return slope ? (T)(x > a && x < b) : x < a ? a : x > b ? b : x;                        \
+        case VOXEN_STEP:                                                                           \
+            return slope ? 0 : x == a ? b : (T)(x > a);                                            \
         default:                                                                                   \
             return slope ? a : a * x + b;                                                          \
         }                                                                                          \

@@ -14,6 +14,7 @@ static const double slack = 1.5;
 
 typedef struct value_facts {
     int64_t stride;
+    bool on_field;
     voxen_value last_reader;
 } value_facts;
 
@@ -36,16 +37,33 @@ static const voxen_attribute *attribute_of(const voxen_node *node, const char *n
     return NULL;
 }
 
+static bool flag_of(const voxen_node *node, const char *name)
+{
+    const voxen_attribute *flag = attribute_of(node, name);
+    return flag && flag->values[0] != 0;
+}
+
 static int64_t stride_after(const voxen_node *node, int64_t before)
 {
     const voxen_attribute *stride = attribute_of(node, "stride");
-    const voxen_attribute *transposed = attribute_of(node, "transposed");
     int64_t step = 1;
     for (int32_t i = 0; stride && i < stride->count; i++)
         step = common_multiple(step, (int64_t)stride->values[i]);
-    if (transposed && transposed->values[0] != 0)
+    if (flag_of(node, "transposed"))
         return before > step && step > 0 ? before / step : 1;
     return before * step < MAX_ALIGNMENT ? before * step : MAX_ALIGNMENT;
+}
+
+static value_facts facts_of(const voxen_node *node, const value_facts *earlier)
+{
+    if (node->input_count == 0)
+        return (value_facts){1, .on_field = flag_of(node, "field")};
+    const voxen_attribute *onto = attribute_of(node, "onto");
+    if (onto)
+        return earlier[(voxen_value)onto->values[0]];
+    const value_facts *input = &earlier[node->inputs[0]];
+    return (value_facts){stride_after(node, input->stride),
+                         .on_field = input->on_field && strcmp(node->op, "quantize") != 0};
 }
 
 static double window_of(const voxen_node *node)
@@ -71,11 +89,10 @@ voxen_status voxen_io_find_demands(io_demands *demands, const voxen_net *net, vo
     if (!facts)
         return io_no_memory(error);
     int64_t alignment = 1;
-    double window = 0, in_channels = 0, most_channels = 0;
+    double window = 0, in_channels = 0, most_channels[2] = {0}; /* On maps, and on fields. */
     for (voxen_value value = 0; value < count; value++) {
         const voxen_node *node = voxen_net_node(net, value);
-        facts[value].stride =
-            node->input_count ? stride_after(node, facts[node->inputs[0]].stride) : 1;
+        facts[value] = facts_of(node, facts);
         facts[value].last_reader = value;
         for (int32_t i = 0; i < node->input_count; i++)
             facts[node->inputs[i]].last_reader = value;
@@ -85,18 +102,23 @@ voxen_status voxen_io_find_demands(io_demands *demands, const voxen_net *net, vo
     }
     /* Doubling the voxel size about halves the rows of a thinly sampled surface. */
     for (voxen_value now = 0; now < count; now++) {
-        double channels = 0;
+        double channels[2] = {0};
         for (voxen_value value = 0; value <= now; value++)
             if (facts[value].last_reader >= now)
-                channels += voxen_net_channels(net, value) / (double)facts[value].stride;
-        most_channels = fmax(most_channels, channels);
+                channels[facts[value].on_field] +=
+                    voxen_net_channels(net, value) / (double)facts[value].stride;
+        for (int i = 0; i < 2; i++)
+            most_channels[i] = fmax(most_channels[i], channels[i]);
     }
+    const bool takes_field = facts[0].on_field;
     free(facts);
+    const double channel_bytes = slack * (double)voxen_dtype_size(dtype);
     *demands = (io_demands){
-        .point_bytes = INDEX_BYTES + 2 * sizeof(float) * in_channels,
-        .voxel_bytes = MAP_BYTES + OFFSET_BYTES * window +
-                       slack * most_channels * (double)voxen_dtype_size(dtype),
+        .point_bytes =
+            INDEX_BYTES + 2 * sizeof(float) * in_channels + channel_bytes * most_channels[1],
+        .voxel_bytes = MAP_BYTES + OFFSET_BYTES * window + channel_bytes * most_channels[0],
         .alignment = (double)alignment,
+        .takes_field = takes_field,
     };
     return VOXEN_OK;
 }

@@ -20,10 +20,15 @@ void voxen_io_preprocessor_close(io_preprocessor *self);
 /* Returns false if the position or a feature is not finite. */
 bool voxen_io_point_features(const io_preprocessor *self, float *features, int64_t point);
 
+static inline double io_in_voxels(const io_preprocessor *self, int64_t point, int axis)
+{
+    return self->cloud->positions[point * IO_AXES + axis] / self->model.voxel_size;
+}
+
 /* Its index along an axis, as a double since survey coordinates may be beyond int32. */
 static inline double io_voxel_of(const io_preprocessor *self, int64_t point, int axis)
 {
-    return __builtin_floor(self->cloud->positions[point * IO_AXES + axis] / self->model.voxel_size);
+    return __builtin_floor(io_in_voxels(self, point, axis));
 }
 
 /* Writes the voxel relative to `origin`, which is in voxels too. */

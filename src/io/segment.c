@@ -13,7 +13,7 @@ typedef struct segmentation {
     voxen_net *net;
     voxen_segment_options options;
     io_preprocessor source;
-    double alignment;
+    io_demands demands;
     int32_t *classes;
     int64_t done;
     voxen_error *error;
@@ -27,6 +27,7 @@ typedef struct tile_run {
     voxen_matrix coordinates, points, means;
     voxen_manager *manager;
     voxen_point_map *point_map;
+    voxen_point_field field;
     voxen_tensor input;
     voxen_run *run;
 } tile_run;
@@ -52,22 +53,27 @@ static voxen_status on_device(tile_run *job, voxen_matrix *to, const voxen_matri
 static voxen_status upload(tile_run *job, const segmentation *all, const io_tile *tile)
 {
     const io_preprocessor *source = &all->source;
+    const double alignment = all->demands.alignment;
+    const voxen_dtype dtype = all->demands.takes_field ? VOXEN_F64 : VOXEN_I32;
     double origin[IO_AXES];
     for (int axis = 0; axis < IO_AXES; axis++)
         origin[axis] =
-            all->alignment *
-            floor(io_voxel_of(source, tile->points[tile->count / 2], axis) / all->alignment);
+            alignment * floor(io_voxel_of(source, tile->points[tile->count / 2], axis) / alignment);
     voxen_matrix coordinates, features;
-    IO_TRY(on_host(job, &coordinates, tile->count, 1 + IO_AXES, VOXEN_I32));
+    IO_TRY(on_host(job, &coordinates, tile->count, 1 + IO_AXES, dtype));
     IO_TRY(on_host(job, &features, tile->count, source->model.feature_count, VOXEN_F32));
     for (int64_t i = 0; i < tile->count; i++) {
         voxen_io_point_features(source, (float *)features.data + i * features.cols,
                                 tile->points[i]);
-        IO_TRY(voxen_io_point_coordinates(source,
-                                          (int32_t *)coordinates.data + i * coordinates.cols + 1,
-                                          tile->points[i], origin, job->error));
+        const int64_t first = i * coordinates.cols + 1;
+        for (int axis = 0; dtype == VOXEN_F64 && axis < IO_AXES; axis++)
+            ((double *)coordinates.data)[first + axis] =
+                io_in_voxels(source, tile->points[i], axis) - origin[axis];
+        if (dtype == VOXEN_I32)
+            IO_TRY(voxen_io_point_coordinates(source, (int32_t *)coordinates.data + first,
+                                              tile->points[i], origin, job->error));
     }
-    IO_TRY(on_device(job, &job->coordinates, &coordinates, VOXEN_I32));
+    IO_TRY(on_device(job, &job->coordinates, &coordinates, dtype));
     return on_device(job, &job->points, &features, VOXEN_F32);
 }
 
@@ -75,13 +81,19 @@ static voxen_status quantize(tile_run *job, voxen_dtype dtype)
 {
     voxen_context *ctx = job->ctx;
     int64_t voxels;
-    TRY(job, voxen_manager_create(ctx, &job->manager, IO_AXES));
     TRY(job, voxen_map_insert(ctx, job->manager, &job->input.map, &job->point_map,
                               &job->coordinates, NULL));
     TRY(job, voxen_map_rows(ctx, job->input.map, &voxels));
     TRY(job, voxen_matrix_allocate(ctx, &job->means, voxels, job->points.cols, VOXEN_F32));
     TRY(job, voxen_quantize(ctx, job->point_map, &job->means, &job->points, VOXEN_REDUCE_MEAN));
     return on_device(job, &job->input.features, &job->means, dtype);
+}
+
+static voxen_status make_field(tile_run *job, voxen_dtype dtype)
+{
+    job->field = (voxen_point_field){job->manager, job->coordinates};
+    job->input.field = &job->field;
+    return on_device(job, &job->input.features, &job->points, dtype);
 }
 
 /* Returns -1 if a score is not finite. */
@@ -109,19 +121,23 @@ static voxen_status read_classes(tile_run *job, segmentation *all, const io_tile
     const voxen_tensor *output = voxen_run_output(job->run, 0);
     if (output->map != job->input.map)
         return io_fail(job->error, VOXEN_ERR_ARGUMENT,
-                       "the network's output is not on the voxels of its input");
+                       "the network's output is not on the %s of its input",
+                       job->input.field ? "points" : "voxels");
     voxen_matrix scores, inverse, voxels;
     IO_TRY(on_host(job, &scores, output->features.rows, output->features.cols, VOXEN_F32));
     IO_TRY(on_host(job, &voxels, tile->count, 1, VOXEN_I32));
     TRY(job, voxen_matrix_copy(job->ctx, &scores, &output->features));
-    TRY(job, voxen_point_map_indices(job->ctx, job->point_map, NULL, &inverse));
-    TRY(job, voxen_matrix_copy(job->ctx, &voxels, &inverse));
+    if (output->map) {
+        TRY(job, voxen_point_map_indices(job->ctx, job->point_map, NULL, &inverse));
+        TRY(job, voxen_matrix_copy(job->ctx, &voxels, &inverse));
+    }
 
     for (int64_t i = 0; i < tile->count; i++) {
         const int32_t point = tile->points[i];
         if (!voxen_io_tile_owns(tile, &all->source, point))
             continue;
-        const float *own = (float *)scores.data + ((int32_t *)voxels.data)[i] * scores.cols;
+        const int64_t row = output->map ? ((int32_t *)voxels.data)[i] : i;
+        const float *own = (float *)scores.data + row * scores.cols;
         const int32_t class = all->classes[point] = best_class(own, scores.cols);
         if (class < 0)
             return io_fail(job->error, VOXEN_ERR_RANGE,
@@ -137,7 +153,8 @@ static voxen_status read_classes(tile_run *job, segmentation *all, const io_tile
 static voxen_status run_tile(tile_run *job, segmentation *all, const io_tile *tile)
 {
     IO_TRY(upload(job, all, tile));
-    IO_TRY(quantize(job, all->options.dtype));
+    TRY(job, voxen_manager_create(job->ctx, &job->manager, IO_AXES));
+    IO_TRY((all->demands.takes_field ? make_field : quantize)(job, all->options.dtype));
     TRY(job, voxen_net_forward(job->ctx, all->net, &job->run, &job->input, 1, VOXEN_RUN_INFERENCE));
     return read_classes(job, all, tile);
 }
@@ -179,7 +196,7 @@ static voxen_status segment(segmentation *all)
                         .user = all,
                         .error = all->error};
     IO_TRY(voxen_io_find_demands(&tiling.demands, all->net, options->dtype, all->error));
-    all->alignment = tiling.demands.alignment;
+    all->demands = tiling.demands;
 
     const int64_t points = all->source.cloud->points;
     for (int64_t point = 0; point < points; point++) {

@@ -16,6 +16,7 @@ bool voxen_io_tile_owns(const io_tile *tile, const io_preprocessor *source, int6
 typedef struct io_demands {
     double point_bytes, voxel_bytes; /* Estimated from above. */
     double alignment;                /* Moving a cloud by multiples of this changes no result. */
+    bool takes_field;
 } io_demands;
 
 voxen_status voxen_io_find_demands(io_demands *demands, const voxen_net *net, voxen_dtype dtype,

@@ -141,7 +141,7 @@ static void mark_wanted(voxen_run *run, const voxen_matrix *grad_inputs)
 {
     const voxen_net *net = run->net;
     for (int32_t i = 0; i < net->entry_count; i++)
-        run->slots[net->entries[i].value].wants_gradient = is_given(grad_inputs, i);
+        run->slots[net->entries[i]].wants_gradient = is_given(grad_inputs, i);
     for (int32_t value = 0; value < net->layer_count; value++) {
         const voxen_layer *layer = net->layers[value];
         voxen_slot *slot = &run->slots[value];
@@ -165,7 +165,7 @@ static voxen_status reverse_plan(voxen_context *ctx, voxen_run *run,
         VOXEN_TRY(voxen_blame(ctx, step->head, VOXEN_CALL(ctx, reverse_step(ctx, run, step))));
     }
     for (int32_t i = 0; i < net->entry_count; i++) {
-        voxen_held *gradient = &run->slots[net->entries[i].value].gradient;
+        voxen_held *gradient = &run->slots[net->entries[i]].gradient;
         if (gradient->present)
             VOXEN_TRY(voxen_affine(ctx, &grad_inputs[i], &gradient->matrix, NULL));
         else if (is_given(grad_inputs, i))
@@ -220,7 +220,7 @@ static voxen_status check_arguments(voxen_context *ctx, const voxen_run *run,
     for (int32_t i = 0; i < net->output_count; i++)
         VOXEN_TRY(check_gradient(ctx, run, "grad_outputs", grad_outputs, i, net->outputs[i]));
     for (int32_t i = 0; i < net->entry_count; i++) {
-        VOXEN_TRY(check_gradient(ctx, run, "grad_inputs", grad_inputs, i, net->entries[i].value));
+        VOXEN_TRY(check_gradient(ctx, run, "grad_inputs", grad_inputs, i, net->entries[i]));
         if (is_given(grad_inputs, i))
             VOXEN_TRY(check_overlaps(ctx, net, grad_inputs, i, grad_outputs));
     }

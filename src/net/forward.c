@@ -1,23 +1,41 @@
 /* The forward pass, and the life of a run. */
+#include "coords/insert.h"
 #include "coords/manager.h"
 #include "core/check.h"
 #include "core/matrix.h"
 #include "net/run.h"
 #include "voxen/point_map.h"
 
-#include <inttypes.h>
 #include <stdlib.h>
+
+static const voxen_manager *manager_of(const voxen_tensor *tensor)
+{
+    return tensor->field ? tensor->field->manager : tensor->map->manager;
+}
+
+static voxen_status check_field(voxen_context *ctx, const voxen_point_field *field)
+{
+    VOXEN_CHECK_NOT_NULL(ctx, field->manager);
+    if (field->points.dtype != VOXEN_F32 && field->points.dtype != VOXEN_F64)
+        return voxen_fail(ctx, VOXEN_ERR_ARGUMENT, "a field's points must be f32 or f64");
+    return voxen_check_points(ctx, &field->points, field->manager->dims);
+}
 
 static voxen_status check_input(voxen_context *ctx, const voxen_net *net, const voxen_tensor *input,
                                 const voxen_layer *layer, const voxen_tensor *first)
 {
-    VOXEN_CHECK_NOT_NULL(ctx, input->map);
-    if (input->map->manager != first->map->manager)
+    if (layer->takes_field ? !input->field || input->map : !input->map || input->field)
+        return voxen_fail(ctx, VOXEN_ERR_ARGUMENT, "input->%s must not be null, and input->%s must",
+                          layer->takes_field ? "field" : "map",
+                          layer->takes_field ? "map" : "field");
+    if (input->field)
+        VOXEN_TRY(check_field(ctx, input->field));
+    if (manager_of(input) != manager_of(first))
         return voxen_fail(ctx, VOXEN_ERR_ARGUMENT,
-                          "its map and the first input's belong to different managers");
-    if (voxen_map_dims(input->map) != net->dims)
-        return voxen_fail(ctx, VOXEN_ERR_ARGUMENT, "the map has %d axes, but the network has %d",
-                          voxen_map_dims(input->map), net->dims);
+                          "it and the first input belong to different managers");
+    if (manager_of(input)->dims != net->dims)
+        return voxen_fail(ctx, VOXEN_ERR_ARGUMENT, "the %s has %d axes, but the network has %d",
+                          input->field ? "field" : "map", manager_of(input)->dims, net->dims);
     VOXEN_TRY(voxen_check_float_dtype(ctx, "features", input->features.dtype));
     return voxen_check_matrix(ctx, "features", &input->features, VOXEN_ANY, layer->channels,
                               first->features.dtype);
@@ -33,7 +51,7 @@ static voxen_status check_arguments(voxen_context *ctx, const voxen_net *net,
                           input_count, net->entry_count);
     VOXEN_CHECK_NOT_NULL(ctx, inputs);
     for (int32_t i = 0; i < input_count; i++) {
-        const voxen_layer *layer = net->layers[net->entries[i].value];
+        const voxen_layer *layer = net->layers[net->entries[i]];
         VOXEN_TRY(voxen_blame(ctx, layer, check_input(ctx, net, &inputs[i], layer, inputs)));
     }
     return voxen_check_precision(ctx, net, inputs[0].features.dtype);
@@ -68,8 +86,9 @@ static voxen_run *create_run(voxen_context *ctx, voxen_net *net, const voxen_ten
             placement->forward_reads + (run->can_go_backward ? placement->backward_reads : 0);
     }
     for (int32_t i = 0; i < net->entry_count; i++) {
-        voxen_slot *slot = &run->slots[net->entries[i].value];
+        voxen_slot *slot = &run->slots[net->entries[i]];
         slot->map = voxen_map_retain(inputs[i].map);
+        slot->field = inputs[i].field;
         slot->value = voxen_borrow(&inputs[i].features);
     }
     return run;
@@ -93,17 +112,8 @@ void voxen_run_destroy(voxen_run *run)
     for (int32_t i = 0; i < run->kernel_map_count; i++)
         voxen_kernel_map_release(run->kernel_maps[i]);
     for (int32_t i = 0; i < net->entry_count; i++)
-        voxen_map_release(run->slots[net->entries[i].value].map);
+        voxen_map_release(run->slots[net->entries[i]].map);
     free(run);
-}
-
-static voxen_status check_input_rows(voxen_context *ctx, const voxen_slot *slot)
-{
-    if (slot->value.matrix.rows == slot->rows)
-        return VOXEN_OK;
-    return voxen_fail(ctx, VOXEN_ERR_ARGUMENT,
-                      "features has %" PRId64 " rows, but its map has %" PRId64,
-                      slot->value.matrix.rows, slot->rows);
 }
 
 void voxen_finish_read(voxen_run *run, voxen_slot *slot)
@@ -177,18 +187,14 @@ static voxen_status publish_output(voxen_context *ctx, voxen_run *run, int32_t i
         VOXEN_TRY(voxen_take_like(ctx, run, &slot->value, slot));
         VOXEN_TRY(voxen_affine(ctx, &slot->value.matrix, &given, NULL));
     }
-    run->outputs[index] = (voxen_tensor){slot->map, slot->value.matrix};
+    run->outputs[index] = (voxen_tensor){slot->map, slot->value.matrix, slot->field};
     return VOXEN_OK;
 }
 
 static voxen_status run_plan(voxen_context *ctx, voxen_run *run)
 {
     voxen_net *net = run->net;
-    VOXEN_TRY(voxen_locate_all(ctx, run));
-    for (int32_t i = 0; i < net->entry_count; i++) {
-        const voxen_value value = net->entries[i].value;
-        VOXEN_TRY(voxen_blame(ctx, net->layers[value], check_input_rows(ctx, &run->slots[value])));
-    }
+    VOXEN_TRY(voxen_locate_further(ctx, run));
     if (run->batch_statistics)
         voxen_net_thaw(net);
     if (!run->frozen)
@@ -196,6 +202,8 @@ static voxen_status run_plan(voxen_context *ctx, voxen_run *run)
 
     for (int32_t i = 0; i < run->plan->step_count; i++) {
         const voxen_step *step = &run->plan->steps[i];
+        while (step->result >= run->located)
+            VOXEN_TRY(voxen_locate_further(ctx, run));
         /* A call of its own, so that its scratch is given back before the next step. */
         VOXEN_TRY(voxen_blame(ctx, step->head, VOXEN_CALL(ctx, run_step(ctx, run, step))));
     }

@@ -35,6 +35,14 @@ typedef struct voxen_stored_parameter {
     char name[];
 } voxen_stored_parameter;
 
+enum { VOXEN_MAX_LEVELS_AHEAD = 8 };
+
+/* The successive strides that the graph applies to a map. */
+typedef struct voxen_pyramid {
+    int32_t levels;
+    int32_t strides[VOXEN_MAX_LEVELS_AHEAD * VOXEN_MAX_DIMS]; /* [levels][dims] */
+} voxen_pyramid;
+
 /* A node. Each lives in its own allocation, so pointers into it stay valid as the graph grows. */
 typedef struct voxen_layer {
     voxen_node node;
@@ -49,9 +57,12 @@ typedef struct voxen_layer {
     double constants[2];             /* and its constants. */
     int32_t groups;
     bool by_cell, out_major;
+    bool takes_field;             /* Of an input. */
+    bool generates;               /* Its map may have many times the rows of its input. */
     voxen_stored_parameter *bias; /* If its epilogue starts by adding one. */
     int64_t first_statistic;      /* A norm's place in a run's statistics. */
 
+    voxen_pyramid pyramid; /* Set by the plan. */
     int32_t first_parameter;
     int32_t parameter_count;
     voxen_packed_weights *packed; /* While the network is frozen. */
@@ -81,15 +92,6 @@ typedef struct voxen_plan {
     voxen_residence *placements; /* One per node. */
 } voxen_plan;
 
-enum { VOXEN_MAX_LEVELS_AHEAD = 8 };
-
-/* An input, and the successive strides that the graph applies to its map. */
-typedef struct voxen_entry {
-    voxen_value value;
-    int32_t levels;
-    int32_t strides[VOXEN_MAX_LEVELS_AHEAD * VOXEN_MAX_DIMS]; /* [levels][dims] */
-} voxen_entry;
-
 struct voxen_net {
     voxen_context *ctx;
     int32_t dims;
@@ -107,7 +109,7 @@ struct voxen_net {
     bool finished;
     voxen_value *outputs;
     int32_t output_count;
-    voxen_entry *entries;
+    voxen_value *entries; /* The inputs. */
     int32_t entry_count;
     voxen_plan inference; /* Folds norms into the operators before them. */
     voxen_plan training;
@@ -190,7 +192,8 @@ voxen_status voxen_check_precision(voxen_context *ctx, const voxen_net *net, vox
 /* Gives zeroed memory to each trainable parameter's gradient that has none. */
 voxen_status voxen_provide_gradients(voxen_context *ctx, voxen_net *net);
 
-/* plan.c: fills `entries` and both plans, which voxen_net_free_plans() frees even on failure. */
+/* plan.c: fills `entries`, the pyramids and both plans. voxen_net_free_plans() frees them, even
+ * after a failure. */
 voxen_status voxen_net_plan(voxen_context *ctx, voxen_net *net);
 void voxen_net_free_plans(voxen_net *net);
 

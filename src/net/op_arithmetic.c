@@ -95,8 +95,9 @@ const voxen_operator voxen_op_divide = {"divide", ON_TWO_OPERANDS, .forward = ca
 static voxen_status locate_union(voxen_context *ctx, voxen_run *run, const voxen_layer *layer)
 {
     voxen_slot *slot = &run->slots[layer->value];
-    voxen_map *maps[] = {voxen_input_slot(run, layer, 0)->map,
-                         voxen_input_slot(run, layer, 1)->map};
+    voxen_map *maps[2];
+    for (int i = 0; i < 2; i++)
+        VOXEN_TRY(voxen_map_of(ctx, &maps[i], run, layer->node.inputs[i]));
     VOXEN_TRY(voxen_map_union(ctx, &slot->made_map, slot->links, maps, 2));
     slot->map = slot->made_map;
     return VOXEN_OK;

@@ -1,7 +1,7 @@
 /* The operators on batch items: "global_pool", "spread", "broadcast" and "instance_norm". */
 #include "coords/manager.h"
+#include "net/linked.h"
 #include "net/reach.h"
-#include "net/run.h"
 #include "voxen/broadcast.h"
 #include "voxen/norm.h"
 #include "voxen/quantize.h"
@@ -9,25 +9,27 @@
 
 #include <float.h>
 
-/* The first node on a map that needs its batch items makes them for all. */
-static voxen_status find_items(voxen_context *ctx, voxen_run *run, voxen_slot *slot, voxen_map *map)
+/* The first node that needs the batch items of some rows makes them for all. */
+static voxen_status find_items(voxen_context *ctx, voxen_run *run, voxen_slot *slot,
+                               const voxen_slot *rows)
 {
-    slot->items_of = map;
+    slot->items_of = rows;
     for (const voxen_slot *other = run->slots; other < slot; other++) {
-        if (other->items_of == map) {
-            slot->items = other->items;
+        if (other->items_of && voxen_same_rows(other->items_of, rows)) {
+            slot->origin = other->origin;
+            slot->path = other->path;
             return VOXEN_OK;
         }
     }
-    voxen_matrix coordinates;
-    slot->items = slot;
-    VOXEN_TRY(voxen_map_coordinates(ctx, map, &coordinates));
-    return voxen_map_batches(ctx, map->manager, &slot->made_map, &slot->links[0], &coordinates);
-}
-
-static voxen_point_map *links_of(const voxen_run *run, const voxen_layer *layer)
-{
-    return run->slots[layer->value].items->links[0];
+    voxen_point_field sites =
+        rows->field ? *rows->field : (voxen_point_field){.manager = rows->map->manager};
+    if (!rows->field)
+        VOXEN_TRY(voxen_map_coordinates(ctx, rows->map, &sites.points));
+    VOXEN_TRY(
+        voxen_map_batches(ctx, sites.manager, &slot->made_map, &slot->links[0], &sites.points));
+    slot->origin = slot->made_map;
+    slot->path = slot->links[0];
+    return VOXEN_OK;
 }
 
 static voxen_status configure_global(voxen_context *ctx, voxen_net *net, voxen_layer *layer)
@@ -40,48 +42,27 @@ static voxen_status configure_global(voxen_context *ctx, voxen_net *net, voxen_l
 static voxen_status locate_global(voxen_context *ctx, voxen_run *run, const voxen_layer *layer)
 {
     voxen_slot *slot = &run->slots[layer->value];
-    VOXEN_TRY(find_items(ctx, run, slot, voxen_input_slot(run, layer, 0)->map));
-    slot->map = slot->items->made_map;
+    VOXEN_TRY(find_items(ctx, run, slot, voxen_input_slot(run, layer, 0)));
+    slot->map = slot->origin;
     return VOXEN_OK;
 }
 
-static voxen_status reduce(voxen_context *ctx, voxen_run *run, const voxen_step *step,
-                           const voxen_matrix *out, const voxen_epilogue *epilogue)
-{
-    (void)epilogue;
-    const voxen_layer *layer = step->head;
-    return voxen_quantize(ctx, links_of(run, layer), out, voxen_input_of(run, layer, 0),
-                          (voxen_reduction)layer->mode);
-}
-
-static voxen_status reduce_terms(voxen_context *ctx, voxen_run *run, const voxen_layer *layer,
-                                 const voxen_matrix *grad_inputs, const voxen_matrix *grad_out)
-{
-    return voxen_quantize_gradient(ctx, links_of(run, layer), grad_inputs, grad_out,
-                                   voxen_input_of(run, layer, 0), (voxen_reduction)layer->mode);
-}
-
 const voxen_operator voxen_op_global_pool = {
-    .name = "global_pool",
-    .min_inputs = 1,
-    .max_inputs = 1,
+    "global_pool",
+    VOXEN_REDUCING_ALONG_LINKS,
     .attributes = (const char *const[]){"reduction", NULL},
-    .backward_reads_inputs = true,
     .configure = configure_global,
     .locate = locate_global,
-    .forward = reduce,
-    .backward = voxen_backward_by_terms,
-    .terms = reduce_terms,
 };
 
-/* The result is on `map`, and the layer's last input has one row for each of its batch items. */
+/* The result is on those rows, and the layer's last input has one for each of their batch items. */
 static voxen_status locate_beside_items(voxen_context *ctx, voxen_run *run,
-                                        const voxen_layer *layer, voxen_map *map)
+                                        const voxen_layer *layer, const voxen_slot *rows)
 {
     voxen_slot *slot = &run->slots[layer->value];
-    slot->map = map;
-    VOXEN_TRY(find_items(ctx, run, slot, map));
-    if (voxen_input_slot(run, layer, layer->node.input_count - 1)->map != slot->items->made_map)
+    voxen_adopt_rows(slot, rows);
+    VOXEN_TRY(find_items(ctx, run, slot, rows));
+    if (voxen_input_slot(run, layer, layer->node.input_count - 1)->map != slot->origin)
         return voxen_fail(ctx, VOXEN_ERR_ARGUMENT,
                           "its last input must have one row for each batch item, as global pooling "
                           "of the same items gives");
@@ -92,44 +73,25 @@ static voxen_status configure_spread(voxen_context *ctx, voxen_net *net, voxen_l
 {
     (void)net;
     VOXEN_TRY(voxen_read_onto(ctx, &layer->mode, layer));
-    return layer->mode == VOXEN_NO_VALUE
-               ? voxen_fail(ctx, VOXEN_ERR_ARGUMENT, "attribute \"onto\" is missing")
-               : VOXEN_OK;
+    return voxen_require_onto(ctx, layer->mode);
 }
 
 static voxen_status locate_spread(voxen_context *ctx, voxen_run *run, const voxen_layer *layer)
 {
-    return locate_beside_items(ctx, run, layer, run->slots[layer->mode].map);
-}
-
-static voxen_status spread(voxen_context *ctx, voxen_run *run, const voxen_step *step,
-                           const voxen_matrix *out, const voxen_epilogue *epilogue)
-{
-    (void)epilogue;
-    return voxen_slice(ctx, links_of(run, step->head), out, voxen_input_of(run, step->head, 0));
-}
-
-static voxen_status spread_terms(voxen_context *ctx, voxen_run *run, const voxen_layer *layer,
-                                 const voxen_matrix *grad_inputs, const voxen_matrix *grad_out)
-{
-    return voxen_slice_gradient(ctx, links_of(run, layer), grad_inputs, grad_out);
+    return locate_beside_items(ctx, run, layer, &run->slots[layer->mode]);
 }
 
 const voxen_operator voxen_op_spread = {
-    .name = "spread",
-    .min_inputs = 1,
-    .max_inputs = 1,
+    "spread",
+    VOXEN_SLICING_ALONG_LINKS,
     .attributes = (const char *const[]){"onto", NULL},
     .configure = configure_spread,
     .locate = locate_spread,
-    .forward = spread,
-    .backward = voxen_backward_by_terms,
-    .terms = spread_terms,
 };
 
 static voxen_status locate_broadcast(voxen_context *ctx, voxen_run *run, const voxen_layer *layer)
 {
-    return locate_beside_items(ctx, run, layer, voxen_input_slot(run, layer, 0)->map);
+    return locate_beside_items(ctx, run, layer, voxen_input_slot(run, layer, 0));
 }
 
 static voxen_status broadcast(voxen_context *ctx, voxen_run *run, const voxen_step *step,
@@ -137,15 +99,15 @@ static voxen_status broadcast(voxen_context *ctx, voxen_run *run, const voxen_st
 {
     (void)epilogue;
     const voxen_layer *layer = step->head;
-    return voxen_broadcast(ctx, links_of(run, layer), out, voxen_input_of(run, layer, 0),
+    return voxen_broadcast(ctx, voxen_path_of(run, layer), out, voxen_input_of(run, layer, 0),
                            voxen_input_of(run, layer, 1), (voxen_combination)layer->mode);
 }
 
 static voxen_status broadcast_terms(voxen_context *ctx, voxen_run *run, const voxen_layer *layer,
                                     const voxen_matrix *grad_inputs, const voxen_matrix *grad_out)
 {
-    return voxen_broadcast_gradient(ctx, links_of(run, layer), &grad_inputs[0], &grad_inputs[1],
-                                    grad_out, voxen_input_of(run, layer, 0),
+    return voxen_broadcast_gradient(ctx, voxen_path_of(run, layer), &grad_inputs[0],
+                                    &grad_inputs[1], grad_out, voxen_input_of(run, layer, 0),
                                     voxen_input_of(run, layer, 1), (voxen_combination)layer->mode);
 }
 
@@ -180,8 +142,8 @@ static voxen_status configure_norm(voxen_context *ctx, voxen_net *net, voxen_lay
 static voxen_status locate_norm(voxen_context *ctx, voxen_run *run, const voxen_layer *layer)
 {
     voxen_slot *slot = &run->slots[layer->value];
-    slot->map = voxen_input_slot(run, layer, 0)->map;
-    return find_items(ctx, run, slot, slot->map);
+    voxen_adopt_rows(slot, voxen_input_slot(run, layer, 0));
+    return find_items(ctx, run, slot, slot);
 }
 
 static voxen_status normalize(voxen_context *ctx, voxen_run *run, const voxen_step *step,
@@ -189,7 +151,7 @@ static voxen_status normalize(voxen_context *ctx, voxen_run *run, const voxen_st
 {
     (void)epilogue;
     const voxen_layer *layer = step->head;
-    return voxen_instance_norm(ctx, links_of(run, layer), out, voxen_input_of(run, layer, 0),
+    return voxen_instance_norm(ctx, voxen_path_of(run, layer), out, voxen_input_of(run, layer, 0),
                                voxen_parameter_of(run, layer, WEIGHT),
                                voxen_parameter_of(run, layer, BIAS), layer->constants[0]);
 }
@@ -199,10 +161,10 @@ static voxen_status norm_terms(voxen_context *ctx, voxen_run *run, const voxen_l
 {
     voxen_matrix terms[NORM_PARAMETERS];
     VOXEN_TRY(voxen_open_parameter_terms(ctx, run, layer, terms, NORM_PARAMETERS));
-    VOXEN_TRY(voxen_instance_norm_gradient(ctx, links_of(run, layer), grad_inputs, &terms[WEIGHT],
-                                           &terms[BIAS], grad_out, voxen_input_of(run, layer, 0),
-                                           voxen_parameter_of(run, layer, WEIGHT),
-                                           layer->constants[0]));
+    VOXEN_TRY(
+        voxen_instance_norm_gradient(ctx, voxen_path_of(run, layer), grad_inputs, &terms[WEIGHT],
+                                     &terms[BIAS], grad_out, voxen_input_of(run, layer, 0),
+                                     voxen_parameter_of(run, layer, WEIGHT), layer->constants[0]));
     return voxen_add_parameter_terms(ctx, run, layer, terms, NORM_PARAMETERS);
 }
 

@@ -6,13 +6,15 @@
 static voxen_status configure_input(voxen_context *ctx, voxen_net *net, voxen_layer *layer)
 {
     (void)net;
+    VOXEN_TRY(voxen_read_flag(ctx, &layer->takes_field, &layer->node, "field"));
     return voxen_read_channels(ctx, &layer->channels, &layer->node, "channels");
 }
 
 /* No step runs it: its slot holds the caller's tensor. */
 const voxen_operator voxen_op_input = {
     .name = "input",
-    .attributes = (const char *const[]){"channels", NULL},
+    .attributes = (const char *const[]){"channels", "field", NULL},
+    .starts_pyramid = true,
     .configure = configure_input,
 };
 

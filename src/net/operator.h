@@ -22,14 +22,16 @@ typedef struct voxen_operator {
     voxen_stage stage;
     bool joins_columns;         /* Its result is its inputs side by side. */
     bool backward_reads_inputs; /* They are kept for it. */
+    bool locates_by_features;   /* Its locate() waits until all earlier nodes have run. */
+    bool starts_pyramid;        /* The strides that follow it are built ahead, from its map. */
 
     /* The bytes of the layer's `config`, which starts as zeros. Optional. */
     size_t (*config_size)(const voxen_node *node);
     /* Reads the attributes, declares the parameters and sets the layer's channels, which start as
      * those of its first input. `ctx` only takes messages. Optional. */
     voxen_status (*configure)(voxen_context *ctx, voxen_net *net, voxen_layer *layer);
-    /* Sets the map in the layer's slot. Optional: without it, the inputs must share a map, which is
-     * also the result's. */
+    /* Sets the map or the field in the layer's slot. Optional: without it, the inputs must share
+     * one, which is also the result's. */
     voxen_status (*locate)(voxen_context *ctx, voxen_run *run, const voxen_layer *layer);
     /* The weights that freezing packs. Optional. */
     voxen_weights (*weights)(const voxen_net *net, const voxen_layer *layer);
@@ -62,6 +64,9 @@ extern const voxen_operator voxen_op_activation;
 extern const voxen_operator voxen_op_multiply;
 extern const voxen_operator voxen_op_divide;
 extern const voxen_operator voxen_op_union;
+extern const voxen_operator voxen_op_quantize;
+extern const voxen_operator voxen_op_slice;
+extern const voxen_operator voxen_op_prune;
 
 voxen_status voxen_find_operator(voxen_context *ctx, const voxen_operator **op, const char *name);
 

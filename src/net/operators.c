@@ -9,7 +9,8 @@ static const voxen_operator *const operators[] = {
     &voxen_op_concat,        &voxen_op_pool,       &voxen_op_channelwise,
     &voxen_op_global_pool,   &voxen_op_spread,     &voxen_op_broadcast,
     &voxen_op_instance_norm, &voxen_op_activation, &voxen_op_multiply,
-    &voxen_op_divide,        &voxen_op_union,      NULL,
+    &voxen_op_divide,        &voxen_op_union,      &voxen_op_quantize,
+    &voxen_op_slice,         &voxen_op_prune,      NULL,
 };
 
 voxen_status voxen_find_operator(voxen_context *ctx, const voxen_operator **op, const char *name)

@@ -13,8 +13,9 @@ typedef struct node_facts {
     bool is_output;
     voxen_step step;   /* The step whose result it is, if that has a head, */
     voxen_stage stage; /* and the latest stage in that step. */
-    int32_t entry;     /* The input that its map comes from, */
-    int32_t level;     /* by this many of that input's strides, or NONE if by others. */
+    voxen_value base;  /* The node that its map comes from, */
+    int32_t level;     /* by this many strides of that node's pyramid, or NONE if by others. */
+    int32_t section;   /* How many nodes up to it need features for their maps. */
 } node_facts;
 
 static void count_readers(const voxen_net *net, node_facts *facts)
@@ -81,7 +82,8 @@ static void count_reads(voxen_residence *placements, const voxen_step *step)
 }
 
 /* Has the parts of a concatenation written straight into it. Inputs are the caller's memory,
- * outputs stay dense, and a value has only one home: those parts are copied. */
+ * outputs stay dense, a value has only one home, and a later section has no row count yet: those
+ * parts are copied. */
 static void house_parts(const voxen_net *net, const node_facts *facts, voxen_residence *placements,
                         const voxen_layer *whole)
 {
@@ -90,7 +92,7 @@ static void house_parts(const voxen_net *net, const node_facts *facts, voxen_res
         const voxen_value part = whole->node.inputs[i];
         const voxen_layer *layer = net->layers[part];
         if (placements[part].home == part && !facts[part].is_output &&
-            layer->op != &voxen_op_input) {
+            layer->op != &voxen_op_input && facts[part].section == facts[whole->value].section) {
             placements[part].home = placements[whole->value].home;
             placements[part].first_column = column;
         }
@@ -135,47 +137,55 @@ static bool is_strided(const voxen_window *window, int32_t dims)
 }
 
 /* The level that a strided window leads to from `level`. A first descent extends the list. */
-static int32_t follow_stride(voxen_entry *entry, int32_t level, const voxen_window *window,
+static int32_t follow_stride(voxen_pyramid *pyramid, int32_t level, const voxen_window *window,
                              int32_t dims)
 {
     const int32_t index = window->transposed ? level - 1 : level;
     if (index < 0 || index >= VOXEN_MAX_LEVELS_AHEAD)
         return NONE;
-    int32_t *stride = &entry->strides[(size_t)index * (size_t)dims];
+    int32_t *stride = &pyramid->strides[(size_t)index * (size_t)dims];
     const size_t bytes = (size_t)dims * sizeof *stride;
-    if (index == entry->levels) {
+    if (index == pyramid->levels) {
         memcpy(stride, window->stride, bytes);
-        entry->levels++;
+        pyramid->levels++;
     }
     if (memcmp(stride, window->stride, bytes) != 0)
         return NONE;
     return window->transposed ? level - 1 : level + 1;
 }
 
-static voxen_status find_entries(voxen_context *ctx, voxen_net *net, node_facts *facts)
+static void trace_maps(voxen_net *net, node_facts *facts)
+{
+    int32_t section = 0;
+    for (int32_t value = 0; value < net->layer_count; value++) {
+        voxen_layer *layer = net->layers[value];
+        node_facts *own = &facts[value];
+        own->section = section += layer->op->locates_by_features;
+        layer->pyramid.levels = 0;
+        own->base = value;
+        if (layer->op->starts_pyramid)
+            continue;
+        const voxen_reach *reach = layer->reach;
+        const bool has_target = reach && reach->onto != VOXEN_NO_VALUE;
+        const node_facts *source = &facts[has_target ? reach->onto : layer->node.inputs[0]];
+        own->base = source->base;
+        own->level = layer->generates ? NONE : source->level;
+        if (reach && !has_target && is_strided(&reach->window, net->dims))
+            own->level = follow_stride(&net->layers[own->base]->pyramid, own->level, &reach->window,
+                                       net->dims);
+    }
+}
+
+static voxen_status find_entries(voxen_context *ctx, voxen_net *net)
 {
     for (int32_t value = 0; value < net->layer_count; value++) {
-        const voxen_layer *layer = net->layers[value];
-        node_facts *own = &facts[value];
-        if (layer->op == &voxen_op_input) {
-            voxen_entry *entries = voxen_grow(ctx, net->entries, net->entry_count, sizeof *entries);
-            if (!entries)
-                return VOXEN_ERR_MEMORY;
-            net->entries = entries;
-            own->entry = net->entry_count++;
-            entries[own->entry] = (voxen_entry){.value = value};
+        if (net->layers[value]->op != &voxen_op_input)
             continue;
-        }
-        own->entry = facts[layer->node.inputs[0]].entry;
-        own->level = facts[layer->node.inputs[0]].level;
-        const voxen_reach *reach = layer->reach;
-        if (reach && reach->onto != VOXEN_NO_VALUE)
-            own->entry = facts[reach->onto].entry, own->level = facts[reach->onto].level;
-        else if (reach && voxen_generates(reach))
-            own->level = NONE;
-        else if (reach && is_strided(&reach->window, net->dims))
-            own->level =
-                follow_stride(&net->entries[own->entry], own->level, &reach->window, net->dims);
+        voxen_value *entries = voxen_grow(ctx, net->entries, net->entry_count, sizeof *entries);
+        if (!entries)
+            return VOXEN_ERR_MEMORY;
+        net->entries = entries;
+        entries[net->entry_count++] = value;
     }
     return VOXEN_OK;
 }
@@ -183,7 +193,8 @@ static voxen_status find_entries(voxen_context *ctx, voxen_net *net, node_facts 
 static voxen_status plan_with(voxen_context *ctx, voxen_net *net, node_facts *facts)
 {
     count_readers(net, facts);
-    VOXEN_TRY(find_entries(ctx, net, facts));
+    trace_maps(net, facts);
+    VOXEN_TRY(find_entries(ctx, net));
     VOXEN_TRY(make_plan(ctx, net, &net->inference, facts, true));
     return make_plan(ctx, net, &net->training, facts, false);
 }

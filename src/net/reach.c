@@ -68,13 +68,22 @@ voxen_status voxen_read_onto(voxen_context *ctx, voxen_value *onto, const voxen_
     return voxen_read_integers(ctx, onto, 1, &layer->node, "onto", 0, layer->value - 1);
 }
 
+voxen_status voxen_require_onto(voxen_context *ctx, voxen_value onto)
+{
+    return onto == VOXEN_NO_VALUE
+               ? voxen_fail(ctx, VOXEN_ERR_ARGUMENT, "attribute \"onto\" is missing")
+               : VOXEN_OK;
+}
+
 voxen_status voxen_read_reach(voxen_context *ctx, const voxen_net *net, voxen_layer *layer)
 {
     voxen_reach *reach = layer->config;
     layer->reach = reach;
     VOXEN_TRY(read_window(ctx, reach, &layer->node, net->dims));
     VOXEN_TRY(read_geometry(ctx, reach, &layer->node, net->dims));
-    return voxen_read_onto(ctx, &reach->onto, layer);
+    VOXEN_TRY(voxen_read_onto(ctx, &reach->onto, layer));
+    layer->generates = voxen_generates(reach);
+    return VOXEN_OK;
 }
 
 bool voxen_is_pointwise(const voxen_reach *reach, int32_t dims)

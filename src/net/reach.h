@@ -22,6 +22,7 @@ voxen_status voxen_read_reach(voxen_context *ctx, const voxen_net *net, voxen_la
 
 /* Reads "onto", which may be absent. */
 voxen_status voxen_read_onto(voxen_context *ctx, voxen_value *onto, const voxen_layer *layer);
+voxen_status voxen_require_onto(voxen_context *ctx, voxen_value onto);
 
 /* Whether each row meets only itself. */
 bool voxen_is_pointwise(const voxen_reach *reach, int32_t dims);

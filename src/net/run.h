@@ -8,11 +8,14 @@
 /* What a run knows about one node. */
 typedef struct voxen_slot {
     voxen_map *map; /* Borrowed from an input's reference or a made map, or from a kernel map. */
+    const voxen_point_field
+        *field; /* In place of a map. The caller's: read in the forward pass only. */
     voxen_kernel_map *kernel_map;
     voxen_map *made_map; /* One reference to each of these three, if the node made them. */
     voxen_point_map *links[2];
-    const voxen_map *items_of;      /* If it works on the batch items of a map, */
-    const struct voxen_slot *items; /* this slot has their origin map and the links to it. */
+    voxen_point_map *path; /* The links that it works along: its own or an earlier node's. */
+    const struct voxen_slot *items_of; /* If it works on the batch items of that slot's rows, */
+    voxen_map *origin;                 /* their origin map, borrowed likewise. */
     int64_t rows;
     double joint_rows; /* Of a norm, over all processes. */
     voxen_held value;
@@ -33,6 +36,7 @@ struct voxen_run {
     int64_t updates; /* The network's, at the forward pass. */
 
     voxen_slot *slots;
+    int32_t located; /* The nodes before this one have their maps and row counts. */
     voxen_tensor *outputs;
     voxen_kernel_map **kernel_maps;  /* One reference to each, */
     const voxen_layer **first_users; /* and the layer that asked for it. */
@@ -59,11 +63,36 @@ static inline const voxen_matrix *voxen_parameter_of(const voxen_run *run, const
     return &voxen_layer_parameter(run->net, layer, index)->view.value;
 }
 
+static inline voxen_point_map *voxen_path_of(const voxen_run *run, const voxen_layer *layer)
+{
+    return run->slots[layer->value].path;
+}
+
+/* Whether they are on the same map or field. */
+static inline bool voxen_same_rows(const voxen_slot *a, const voxen_slot *b)
+{
+    return a->map == b->map && a->field == b->field;
+}
+
+static inline void voxen_adopt_rows(voxen_slot *slot, const voxen_slot *from)
+{
+    slot->map = from->map;
+    slot->field = from->field;
+}
+
 /* run_maps.c */
 
-/* Gives every slot its map and row count, and prepares the kernel maps. The slots of the inputs
- * already have their maps. */
-voxen_status voxen_locate_all(voxen_context *ctx, voxen_run *run);
+/* Gives further slots their maps and row counts, and prepares their kernel maps, up to the next
+ * node that needs features for that. The slots of the inputs already have their maps or fields. */
+voxen_status voxen_locate_further(voxen_context *ctx, voxen_run *run);
+
+/* The map of an earlier node. Fails if that is on a field. */
+voxen_status voxen_map_of(voxen_context *ctx, voxen_map **map, const voxen_run *run,
+                          voxen_value value);
+
+/* The layer's inputs are all on one map or field. */
+voxen_status voxen_check_shared_rows(voxen_context *ctx, const voxen_run *run,
+                                     const voxen_layer *layer);
 
 /* The locate() of an operator that may have a reach. */
 voxen_status voxen_locate_reach(voxen_context *ctx, voxen_run *run, const voxen_layer *layer);

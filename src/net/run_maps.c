@@ -1,4 +1,5 @@
-/* The maps of a run. All are asked for before any row count is, so one read-back serves them. */
+/* The maps of a run. All that do not depend on features are asked for before any row count is, so
+ * one read-back serves them. */
 #include "coords/manager.h"
 #include "net/reach.h"
 #include "net/run.h"
@@ -54,78 +55,119 @@ static voxen_status check_rows(voxen_context *ctx, const voxen_run *run, voxen_m
     return VOXEN_OK;
 }
 
+voxen_status voxen_map_of(voxen_context *ctx, voxen_map **map, const voxen_run *run,
+                          voxen_value value)
+{
+    *map = run->slots[value].map;
+    return *map ? VOXEN_OK
+                : voxen_fail(ctx, VOXEN_ERR_ARGUMENT,
+                             "node %d is on a field, not on a map; quantize it first", value);
+}
+
 voxen_status voxen_locate_reach(voxen_context *ctx, voxen_run *run, const voxen_layer *layer)
 {
     const voxen_reach *reach = layer->reach;
     voxen_slot *slot = &run->slots[layer->value];
-    voxen_map *in = voxen_input_slot(run, layer, 0)->map;
     if (!reach) {
-        slot->map = in;
+        voxen_adopt_rows(slot, voxen_input_slot(run, layer, 0));
         return VOXEN_OK;
     }
+    voxen_map *in;
+    VOXEN_TRY(voxen_map_of(ctx, &in, run, layer->node.inputs[0]));
     slot->kernel_map = known_kernel_map(run, in, reach);
     if (!slot->kernel_map) {
-        if (run->net->stand_ins && voxen_generates(reach))
+        if (run->net->stand_ins && layer->generates)
             VOXEN_TRY(make_stand_in(ctx, &slot->made_map, in, reach, run->net->stand_ins));
-        voxen_map *out =
-            reach->onto == VOXEN_NO_VALUE ? slot->made_map : run->slots[reach->onto].map;
+        voxen_map *out = slot->made_map;
+        if (reach->onto != VOXEN_NO_VALUE)
+            VOXEN_TRY(voxen_map_of(ctx, &out, run, reach->onto));
         VOXEN_TRY(relate(ctx, &slot->kernel_map, in, out, reach));
         run->kernel_maps[run->kernel_map_count] = slot->kernel_map;
         run->first_users[run->kernel_map_count++] = layer;
     }
     slot->map = voxen_kernel_map_output(slot->kernel_map);
-    return voxen_generates(reach) ? check_rows(ctx, run, slot->map) : VOXEN_OK;
+    return VOXEN_OK;
 }
 
-static voxen_status locate_on_inputs(voxen_context *ctx, voxen_run *run, const voxen_layer *layer)
+voxen_status voxen_check_shared_rows(voxen_context *ctx, const voxen_run *run,
+                                     const voxen_layer *layer)
 {
-    voxen_map *map = voxen_input_slot(run, layer, 0)->map;
+    const voxen_slot *first = voxen_input_slot(run, layer, 0);
     for (int32_t i = 1; i < layer->node.input_count; i++) {
-        const voxen_map *other = voxen_input_slot(run, layer, i)->map;
-        if (other != map)
-            return voxen_fail(ctx, VOXEN_ERR_ARGUMENT,
-                              "inputs 0 and %d are on different coordinate maps, with ids \"%s\" "
-                              "and \"%s\" and tensor strides %d and %d on the first axis",
-                              i, voxen_map_id(map), voxen_map_id(other),
-                              voxen_map_tensor_stride(map)[0], voxen_map_tensor_stride(other)[0]);
+        const voxen_slot *other = voxen_input_slot(run, layer, i);
+        if (voxen_same_rows(first, other))
+            continue;
+        if (first->field || other->field)
+            return voxen_fail(ctx, VOXEN_ERR_ARGUMENT, "inputs 0 and %d are not on the same field",
+                              i);
+        return voxen_fail(ctx, VOXEN_ERR_ARGUMENT,
+                          "inputs 0 and %d are on different coordinate maps, with ids \"%s\" "
+                          "and \"%s\" and tensor strides %d and %d on the first axis",
+                          i, voxen_map_id(first->map), voxen_map_id(other->map),
+                          voxen_map_tensor_stride(first->map)[0],
+                          voxen_map_tensor_stride(other->map)[0]);
     }
-    run->slots[layer->value].map = map;
     return VOXEN_OK;
+}
+
+static voxen_status locate(voxen_context *ctx, voxen_run *run, const voxen_layer *layer)
+{
+    voxen_slot *slot = &run->slots[layer->value];
+    if (layer->op->locate) {
+        VOXEN_TRY(layer->op->locate(ctx, run, layer));
+    } else if (layer->node.input_count > 0) {
+        VOXEN_TRY(voxen_check_shared_rows(ctx, run, layer));
+        voxen_adopt_rows(slot, voxen_input_slot(run, layer, 0));
+    }
+    if (layer->generates || layer->op == &voxen_op_union)
+        VOXEN_TRY(check_rows(ctx, run, slot->map));
+    if (layer->pyramid.levels == 0 || !slot->map)
+        return VOXEN_OK;
+    return voxen_map_stride_ahead(ctx, slot->map, layer->pyramid.strides, layer->pyramid.levels);
 }
 
 static voxen_status count_rows(voxen_context *ctx, voxen_run *run, const voxen_layer *layer)
 {
     voxen_slot *slot = &run->slots[layer->value];
-    if (layer->node.input_count == 0 || voxen_input_slot(run, layer, 0)->map != slot->map)
+    if (slot->field)
+        slot->rows = slot->field->points.rows;
+    else if (layer->node.input_count > 0 && voxen_input_slot(run, layer, 0)->map == slot->map)
+        slot->rows = voxen_input_slot(run, layer, 0)->rows;
+    else
         return voxen_map_rows(ctx, slot->map, &slot->rows);
-    slot->rows = voxen_input_slot(run, layer, 0)->rows;
     return VOXEN_OK;
 }
 
-voxen_status voxen_locate_all(voxen_context *ctx, voxen_run *run)
+static voxen_status count_input_rows(voxen_context *ctx, voxen_run *run, const voxen_layer *layer)
+{
+    const voxen_slot *slot = &run->slots[layer->value];
+    VOXEN_TRY(count_rows(ctx, run, layer));
+    if (slot->value.matrix.rows == slot->rows)
+        return VOXEN_OK;
+    return voxen_fail(ctx, VOXEN_ERR_ARGUMENT,
+                      "features has %" PRId64 " rows, but its %s has %" PRId64,
+                      slot->value.matrix.rows, slot->field ? "field" : "map", slot->rows);
+}
+
+voxen_status voxen_locate_further(voxen_context *ctx, voxen_run *run)
 {
     const voxen_net *net = run->net;
-    for (int32_t i = 0; i < net->entry_count; i++) {
-        const voxen_entry *entry = &net->entries[i];
-        if (entry->levels > 0)
-            VOXEN_TRY(voxen_map_stride_ahead(ctx, run->slots[entry->value].map, entry->strides,
-                                             entry->levels));
+    const int32_t first = run->located, prepared = run->kernel_map_count;
+    do {
+        const voxen_layer *layer = net->layers[run->located++];
+        VOXEN_TRY(voxen_blame(ctx, layer, VOXEN_CALL(ctx, locate(ctx, run, layer))));
+    } while (run->located < net->layer_count &&
+             !net->layers[run->located]->op->locates_by_features);
+    if (run->kernel_map_count > prepared)
+        VOXEN_TRY(voxen_kernel_map_prepare(
+            ctx, run->kernel_maps + prepared, run->kernel_map_count - prepared,
+            run->can_go_backward ? VOXEN_PASS_ALL : VOXEN_PASS_FORWARD));
+    /* Every input is checked before any step runs. */
+    for (int32_t i = 0; first == 0 && i < net->entry_count; i++) {
+        const voxen_layer *input = net->layers[net->entries[i]];
+        VOXEN_TRY(voxen_blame(ctx, input, count_input_rows(ctx, run, input)));
     }
-    for (int32_t value = 0; value < net->layer_count; value++) {
-        const voxen_layer *layer = net->layers[value];
-        if (layer->op == &voxen_op_input)
-            continue;
-        const voxen_status status = layer->op->locate ? layer->op->locate(ctx, run, layer)
-                                                      : locate_on_inputs(ctx, run, layer);
-        VOXEN_TRY(voxen_blame(ctx, layer, status));
-        if (layer->op == &voxen_op_union)
-            VOXEN_TRY(voxen_blame(ctx, layer, check_rows(ctx, run, run->slots[value].map)));
-    }
-    if (run->kernel_map_count > 0)
-        VOXEN_TRY(
-            voxen_kernel_map_prepare(ctx, run->kernel_maps, run->kernel_map_count,
-                                     run->can_go_backward ? VOXEN_PASS_ALL : VOXEN_PASS_FORWARD));
-    for (int32_t value = 0; value < net->layer_count; value++)
+    for (int32_t value = first; value < run->located; value++)
         VOXEN_TRY(count_rows(ctx, run, net->layers[value]));
     return VOXEN_OK;
 }

@@ -5,7 +5,7 @@
 #include "core/dtype.h"
 #include "core/matrix.h"
 #include "net/arena.h"
-#include "net/reach.h"
+#include "net/graph.h"
 #include "voxen/quantize.h"
 
 #include <inttypes.h>
@@ -27,14 +27,21 @@ struct voxen_runner {
     /* The latest frame. */
     voxen_manager *manager;
     voxen_point_map *point_map;
+    voxen_point_field field; /* If the network takes one. Its points are the runner's copy. */
     voxen_tensor input;
     voxen_run *run;
 };
+
+static const voxen_layer *input_of(const voxen_net *net)
+{
+    return net->layers[net->entries[0]];
+}
 
 static void drop_frame(voxen_runner *runner)
 {
     voxen_run_destroy(runner->run);
     voxen_matrix_free(runner->inner, &runner->input.features);
+    voxen_matrix_free(runner->inner, &runner->field.points);
     voxen_point_map_release(runner->point_map);
     voxen_map_release(runner->input.map);
     voxen_manager_release(runner->manager);
@@ -48,6 +55,13 @@ static voxen_status copy_to_scratch(voxen_context *ctx, voxen_matrix *copy,
     return voxen_matrix_copy(ctx, copy, from);
 }
 
+static voxen_status keep_copy(voxen_context *ctx, voxen_matrix *copy, const voxen_matrix *from,
+                              voxen_dtype dtype)
+{
+    VOXEN_TRY(voxen_matrix_allocate(ctx, copy, from->rows, from->cols, dtype));
+    return voxen_matrix_copy(ctx, copy, from);
+}
+
 static voxen_status quantize(voxen_runner *runner, const voxen_matrix *coordinates,
                              const voxen_matrix *features)
 {
@@ -57,27 +71,40 @@ static voxen_status quantize(voxen_runner *runner, const voxen_matrix *coordinat
     int64_t rows;
     VOXEN_TRY(copy_to_scratch(ctx, &sites, coordinates, VOXEN_I32));
     VOXEN_TRY(copy_to_scratch(ctx, &points, features, wide));
-    VOXEN_TRY(voxen_manager_create(ctx, &runner->manager, runner->net->dims));
     VOXEN_TRY(voxen_map_insert(ctx, runner->manager, &runner->input.map, &runner->point_map, &sites,
                                NULL));
-    const voxen_entry *entry = runner->net->entries;
-    VOXEN_TRY(voxen_map_stride_ahead(ctx, runner->input.map, entry->strides, entry->levels));
+    const voxen_pyramid *pyramid = &input_of(runner->net)->pyramid;
+    VOXEN_TRY(voxen_map_stride_ahead(ctx, runner->input.map, pyramid->strides, pyramid->levels));
     VOXEN_TRY(voxen_map_rows(ctx, runner->input.map, &rows));
     VOXEN_TRY(voxen_scratch_matrix(ctx, &means, rows, points.cols, wide, "a frame"));
     VOXEN_TRY(voxen_quantize(ctx, runner->point_map, &means, &points, VOXEN_REDUCE_MEAN));
-    VOXEN_TRY(voxen_matrix_allocate(ctx, &runner->input.features, rows, points.cols,
-                                    runner->limits.dtype));
-    return voxen_matrix_copy(ctx, &runner->input.features, &means);
+    return keep_copy(ctx, &runner->input.features, &means, runner->limits.dtype);
+}
+
+static voxen_status make_field(voxen_runner *runner, const voxen_matrix *coordinates,
+                               const voxen_matrix *features)
+{
+    runner->field.manager = runner->manager;
+    runner->input.field = &runner->field;
+    VOXEN_TRY(keep_copy(runner->inner, &runner->field.points, coordinates, coordinates->dtype));
+    return keep_copy(runner->inner, &runner->input.features, features, runner->limits.dtype);
+}
+
+static bool scores_points(const voxen_runner *runner)
+{
+    return voxen_run_output(runner->run, 0)->map == runner->input.map;
 }
 
 static voxen_status write_scores(voxen_runner *runner, const voxen_matrix *scores, int64_t points)
 {
     voxen_context *ctx = runner->inner;
     const voxen_tensor *output = voxen_run_output(runner->run, 0);
-    if (output->map != runner->input.map)
-        return voxen_fail(
-            ctx, VOXEN_ERR_ARGUMENT,
-            "the first output is not on the input's voxels; use voxen_runner_output()");
+    if (!scores_points(runner))
+        return voxen_fail(ctx, VOXEN_ERR_ARGUMENT,
+                          "the first output is not on the input's %s; use voxen_runner_output()",
+                          runner->input.field ? "field" : "voxels");
+    if (output->field)
+        return voxen_matrix_copy(ctx, scores, &output->features);
     voxen_matrix sliced;
     VOXEN_TRY(voxen_scratch_matrix(ctx, &sliced, points, output->features.cols,
                                    output->features.dtype, "a frame's scores"));
@@ -90,7 +117,9 @@ static voxen_status run_frame(voxen_runner *runner, const voxen_matrix *coordina
 {
     voxen_context *ctx = runner->inner;
     voxen_net *net = runner->net;
-    VOXEN_TRY(VOXEN_CALL(ctx, quantize(runner, coordinates, features)));
+    VOXEN_TRY(voxen_manager_create(ctx, &runner->manager, net->dims));
+    VOXEN_TRY(VOXEN_CALL(
+        ctx, (input_of(net)->takes_field ? make_field : quantize)(runner, coordinates, features)));
     net->row_limit = stand_ins ? 0 : runner->limits.max_rows;
     net->stand_ins = stand_ins;
     const voxen_status status =
@@ -106,21 +135,29 @@ static voxen_status pass_on(voxen_context *ctx, const voxen_runner *runner, voxe
                               : voxen_fail(ctx, status, "%s", runner->inner->error.message);
 }
 
-static void lay_out_probe(const voxen_matrix *sites, const voxen_entry *entry, probe kind)
+static void put(const voxen_matrix *sites, int64_t index, int64_t value)
+{
+    if (sites->dtype == VOXEN_I32)
+        ((int32_t *)sites->data)[index] = (int32_t)value;
+    else
+        ((double *)sites->data)[index] = (double)value;
+}
+
+static void lay_out_probe(const voxen_matrix *sites, const voxen_pyramid *pyramid, probe kind)
 {
     const int32_t dims = (int32_t)sites->cols - 1;
     const int64_t side = (int64_t)ceil(pow((double)sites->rows, 1.0 / dims)) + 1;
     for (int32_t axis = 0; axis < dims; axis++) {
         int64_t spacing = 1, period = 1;
-        for (int32_t level = 0; kind == SCATTERED && level < entry->levels; level++)
-            spacing = (int64_t)fmin((double)spacing * entry->strides[level * dims + axis],
+        for (int32_t level = 0; kind == SCATTERED && level < pyramid->levels; level++)
+            spacing = (int64_t)fmin((double)spacing * pyramid->strides[level * dims + axis],
                                     INT32_MAX / (double)side);
         for (int32_t earlier = 0; earlier < axis; earlier++)
             period *= side;
         for (int64_t row = 0; row < sites->rows; row++) {
-            int32_t *site = (int32_t *)sites->data + row * sites->cols;
-            site[0] = kind == APART ? (int32_t)row : 0;
-            site[1 + axis] = kind == APART ? 0 : (int32_t)(row / period % side * spacing);
+            const int64_t site = row * sites->cols;
+            put(sites, site, kind == APART ? row : 0);
+            put(sites, site + 1 + axis, kind == APART ? 0 : row / period % side * spacing);
         }
     }
 }
@@ -133,13 +170,13 @@ static voxen_status run_probe(voxen_runner *runner, const voxen_matrix *sites, v
     const int64_t points = runner->limits.max_points;
     voxen_matrix stand_ins, coordinates = *sites;
     coordinates.rows = points;
-    VOXEN_TRY(copy_to_scratch(ctx, &stand_ins, sites, VOXEN_I32));
+    VOXEN_TRY(copy_to_scratch(ctx, &stand_ins, sites, sites->dtype));
     const voxen_matrix features =
-        voxen_host_matrix(values, points, net->layers[net->entries->value]->channels, VOXEN_F64);
+        voxen_host_matrix(values, points, input_of(net)->channels, VOXEN_F64);
     VOXEN_TRY(run_frame(runner, &coordinates, &features, &stand_ins));
     const voxen_tensor *output = voxen_run_output(runner->run, 0);
     const voxen_matrix scores = voxen_host_matrix(values, points, output->features.cols, VOXEN_F64);
-    return output->map == runner->input.map ? write_scores(runner, &scores, points) : VOXEN_OK;
+    return scores_points(runner) ? write_scores(runner, &scores, points) : VOXEN_OK;
 }
 
 /* A frame can be solid in places and scattered in others, so it gets the room of both. */
@@ -147,15 +184,16 @@ static voxen_status reserve(voxen_context *ctx, voxen_runner *runner)
 {
     const voxen_net *net = runner->net;
     const int64_t rows = runner->limits.max_rows, cols = 1 + net->dims;
-    const int64_t channels = (int64_t)net->layers[net->entries->value]->channels +
-                             net->layers[net->outputs[0]]->channels;
-    int32_t *sites = voxen_host_allocate(ctx, (size_t)(rows * cols), sizeof *sites, "a frame");
+    const int64_t channels =
+        (int64_t)input_of(net)->channels + net->layers[net->outputs[0]]->channels;
+    const voxen_dtype dtype = input_of(net)->takes_field ? VOXEN_F64 : VOXEN_I32;
+    void *sites = voxen_host_allocate(ctx, (size_t)(rows * cols), sizeof(double), "a frame");
     void *values = voxen_host_allocate(ctx, (size_t)(rows * channels), sizeof(double), "a frame");
     voxen_status status = sites && values ? VOXEN_OK : VOXEN_ERR_MEMORY;
     int64_t peaks[PROBE_COUNT] = {0};
     for (probe kind = 0; status == VOXEN_OK && kind < PROBE_COUNT; kind++) {
-        const voxen_matrix frame = voxen_host_matrix(sites, rows, cols, VOXEN_I32);
-        lay_out_probe(&frame, net->entries, kind);
+        const voxen_matrix frame = voxen_host_matrix(sites, rows, cols, dtype);
+        lay_out_probe(&frame, &input_of(net)->pyramid, kind);
         voxen_context_reset_counters(runner->inner);
         status = pass_on(ctx, runner, VOXEN_CALL(runner->inner, run_probe(runner, &frame, values)));
         peaks[kind] = runner->inner->counters.peak_bytes;
@@ -183,7 +221,7 @@ static voxen_status read_limits(voxen_context *ctx, voxen_runner_options *limits
         return voxen_fail(ctx, VOXEN_ERR_ARGUMENT, "max_points and max_rows must be 1 to %d",
                           VOXEN_MAX_ROWS);
     for (int32_t value = 0; !limits->max_rows && value < net->layer_count; value++)
-        if (net->layers[value]->reach && voxen_generates(net->layers[value]->reach))
+        if (net->layers[value]->generates)
             return voxen_blame(
                 ctx, net->layers[value],
                 voxen_fail(ctx, VOXEN_ERR_ARGUMENT, "it generates sites; set max_rows"));

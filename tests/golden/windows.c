@@ -179,7 +179,7 @@ void replay_net(replay *run, step *self)
         net_write(ctx, &parameter->value, step_tensor(run, self, state_name(self, parameter)));
     }
     const bool training = !json_is_false(json_object_get(self->params, "training"));
-    const voxen_tensor input = {self->map, self->kept[0]};
+    const voxen_tensor input = {self->map, .features = self->kept[0]};
     REQUIRE_OK(ctx, voxen_net_forward(ctx, self->net, &self->pass, &input, 1,
                                       training ? VOXEN_RUN_TRAINING : VOXEN_RUN_GRADIENTS));
     self->features = test_download(ctx, &voxen_run_output(net_own_run(self->pass), 0)->features);

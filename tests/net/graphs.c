@@ -107,3 +107,25 @@ int32_t random_graph(voxen_net *net, voxen_value *outputs, const void *argument)
         outputs[i] = i == 0 ? nodes - 1 : draw(&graph, 0, nodes - 1);
     return count;
 }
+
+voxen_value net_field_input(voxen_net *net, int32_t channels)
+{
+    const voxen_attribute attributes[] = {{"channels", NUMBER(channels)}, {"field", NUMBER(1)}};
+    return voxen_net_append(net, &(voxen_node){"input", "", 0, NULL, 2, attributes});
+}
+
+int32_t splat_and_prune(voxen_net *net, voxen_value *outputs, const void *argument)
+{
+    (void)argument;
+    const voxen_window cube = voxen_window_cube(3, 1), halving = voxen_window_cube(2, 2);
+    const voxen_value x = net_field_input(net, 3);
+    const voxen_value sites =
+        NODE(net, "quantize", (x), {"corners", NUMBER(1)}, {"reduction", NUMBER(VOXEN_REDUCE_SUM)});
+    const voxen_value mask = voxen_net_relu(net, voxen_net_linear(net, "score", sites, 1, false));
+    voxen_value y =
+        voxen_net_append(net, &(voxen_node){"prune", "", 2, (voxen_value[]){sites, mask}, 0, NULL});
+    y = voxen_net_conv(net, "wide", y, 32, &cube, false);
+    y = voxen_net_conv(net, "down", y, 5, &halving, true);
+    outputs[0] = NODE(net, "slice", (y), {"onto", NUMBER(x)}, {"corners", NUMBER(1)});
+    return 1;
+}

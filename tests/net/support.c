@@ -165,7 +165,7 @@ net_inputs net_inputs_from(voxen_context *ctx, const voxen_net *net, voxen_map *
         next.cols = input_channels(net, value);
         if (next.cols > 0)
             inputs.tensors[inputs.count++] =
-                (voxen_tensor){map, test_upload(ctx, next, dtype, layout)};
+                (voxen_tensor){map, .features = test_upload(ctx, next, dtype, layout)};
         next.data += next.rows * next.cols;
     }
     return inputs;

@@ -18,6 +18,27 @@ graph_builder small_unet;
 /* A random graph from the seed that `argument` points to, a uint64_t. */
 graph_builder random_graph;
 
+/* From a field of 3 channels through a splat and a pruning back to the field, with 5 channels. */
+graph_builder splat_and_prune;
+
+/* NODE(net, "pool", (x), {"size", NUMBER(3)}) appends a node without a name. */
+#define NODE(net, op, inputs, ...)                                                                 \
+    voxen_net_append((net), &(voxen_node){(op), "", COUNTED(voxen_value, SPREAD inputs),           \
+                                          COUNTED(voxen_attribute, __VA_ARGS__)})
+#define NUMBER(value)                                                                              \
+    1, &(double)                                                                                   \
+    {                                                                                              \
+        (value)                                                                                    \
+    }
+#define SPREAD(...) __VA_ARGS__
+#define COUNTED(type, ...)                                                                         \
+    COUNT_OF(((type[]){__VA_ARGS__})), (type[])                                                    \
+    {                                                                                              \
+        __VA_ARGS__                                                                                \
+    }
+
+voxen_value net_field_input(voxen_net *net, int32_t channels);
+
 voxen_net *net_own(voxen_net *net);
 voxen_net *net_empty(voxen_context *ctx, int32_t dims);
 

@@ -47,7 +47,8 @@ static test_values plain_scores(voxen_context *ctx, voxen_net *net, const frame 
     const voxen_matrix means =
         test_output(ctx, test_map_rows(ctx, map), CHANNELS, VOXEN_F32, TEST_DENSE);
     REQUIRE_OK(ctx, voxen_quantize(ctx, links, &means, &f->features, VOXEN_REDUCE_MEAN));
-    voxen_tensor input = {map, test_upload(ctx, test_download(ctx, &means), dtype, TEST_DENSE)};
+    voxen_tensor input = {map, .features =
+                                   test_upload(ctx, test_download(ctx, &means), dtype, TEST_DENSE)};
     const voxen_run *run = net_forward(ctx, net, (net_inputs){1, &input, {0}}, VOXEN_RUN_INFERENCE);
     const voxen_matrix scores = test_output(ctx, f->scores.rows, CLASSES, dtype, TEST_DENSE);
     REQUIRE_OK(ctx, voxen_slice(ctx, links, &scores, &voxen_run_output(run, 0)->features));
@@ -97,6 +98,37 @@ FAST_BACKEND_TEST(runner_gives_the_bits_of_a_plain_pass_without_allocating)
             EXPECT_EQUAL("scores", test_download(ctx, &f.scores), plain_scores(ctx, plain, &f));
             EXPECT_INT(allocator->calls, calls);
         }
+    }
+}
+
+/* The probes' features are zero, by which this network would prune everything. */
+FAST_BACKEND_TEST(runner_takes_a_field_and_has_room_for_what_pruning_keeps)
+{
+    enum { FRAMES = 8, CORNERS = 8 };
+    test_allocator *allocator;
+    voxen_context *robot = test_watched_context(&allocator, ctx);
+    voxen_net *plain = net_randomize(ctx, net_build(ctx, splat_and_prune, NULL), VOXEN_F32);
+    voxen_net *net = net_randomize(robot, net_build(robot, splat_and_prune, NULL), VOXEN_F32);
+    voxen_runner *runner;
+    EXPECT_ERROR(robot, voxen_runner_create(robot, &runner, net, LIMITS(.max_points = MAX_POINTS)),
+                 VOXEN_ERR_ARGUMENT, "set max_rows");
+    runner = make_runner(
+        robot, net, LIMITS(.max_points = MAX_POINTS, .max_rows = (int64_t)CORNERS * MAX_POINTS));
+    const int64_t calls = allocator->calls;
+    test_random random = {1};
+    for (int kind = 0; kind < FRAMES; kind++) {
+        test_case("frame %d", kind);
+        const test_values points = test_moved(cloud_of_kind(&random, kind), 2, 0.25);
+        frame f = frame_of(ctx, points, VOXEN_F32);
+        EXPECT_ERROR(robot, run_frame(robot, runner, &f), VOXEN_ERR_ARGUMENT, "f32 or f64");
+        f.coordinates = test_upload(ctx, points, kind % 2 ? VOXEN_F32 : VOXEN_F64, TEST_PADDED);
+        REQUIRE_OK(robot, run_frame(robot, runner, &f));
+        const voxen_point_field field = {test_manager(ctx, 3), f.coordinates};
+        voxen_tensor input = {.features = f.features, .field = &field};
+        const voxen_run *run = net_forward(ctx, plain, (net_inputs){1, &input, {0}}, 0);
+        EXPECT_EQUAL("scores", test_download(ctx, &f.scores),
+                     test_download(ctx, &voxen_run_output(run, 0)->features));
+        EXPECT_INT(allocator->calls, calls);
     }
 }
 

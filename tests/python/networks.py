@@ -71,6 +71,46 @@ def _items(m, x):
     return m.append(m.add(h, top), mean), m.head(ME.cat(top, mean)).F
 
 
+def _pruning(m, x):
+    fine = m.a(x)
+    grown = m.grow(m.down(fine)) + fine
+    score = m.score(grown)
+    kept = m.prune(grown, (score.F > 0).squeeze())
+    early = m.b(kept)
+    gate, other = m.gate(kept).F, m.score(kept).F
+    band = (gate[:, 0] >= -0.1) & ~(gate.sigmoid().view(-1) > 0.52) | (other <= 0.05).flatten()
+    few = m.prune(kept, band)
+    none = m.prune(few, m.gate(few).F.squeeze(1) < -1e9)
+    late = ME.cat(early, m.a(kept))
+    return score, m.norm(m.down(few)), m.add(few, m.mean(few)), m.b(none), late
+
+
+def _fields(m, x):
+    points = m.norm(m.lift(x))
+    fine = m.a(points.sparse())
+    coarse = m.down(fine)
+    splatted = m.b(points.splat())
+    joined = ME.cat(fine.cat_slice(points), coarse.slice(x), coarse.interpolate(x))
+    joined = joined + m.widen(splatted.interpolate(x))
+    pooled = m.pool(joined)
+    again = joined.sparse(coordinate_map_key=coarse.coordinate_map_key, quantization_mode=m.mode)
+    between = ME.MinkowskiInterpolation()(fine, x.C)
+    return m.add(joined, pooled), pooled, again, m.down(points.sparse(2)), between, fine + splatted
+
+
+def fields_model(pool, mode):
+    return Custom(
+        _fields,
+        lift=ME.MinkowskiLinear(4, 4),
+        norm=ME.MinkowskiBatchNorm(4),
+        down=conv(size=2, stride=2),
+        widen=ME.MinkowskiLinear(4, 16),
+        add=ME.MinkowskiBroadcastAddition(),
+        pool=pool,
+        mode=ME.SparseTensorQuantizationMode[mode],
+    )
+
+
 def _shared(m, x):
     for _ in range(3):
         x = m.norm(m.a(x)) + x
@@ -146,6 +186,18 @@ MODELS = {
         append=ME.MinkowskiBroadcastConcatenation(),
         head=ME.MinkowskiLinear(8, 3),
     ),
+    "pruning": lambda: Custom(
+        _pruning,
+        down=conv(size=2, stride=2),
+        grow=ME.MinkowskiGenerativeConvolutionTranspose(4, 4, 2, 2, dimension=3),
+        score=conv(4, 1, 1),
+        gate=conv(4, 1),
+        prune=ME.MinkowskiPruning(),
+        norm=ME.MinkowskiBatchNorm(4),
+        mean=ME.MinkowskiGlobalAvgPooling(),
+        add=ME.MinkowskiBroadcastAddition(),
+    ),
+    "fields": lambda: fields_model(ME.MinkowskiGlobalMaxPooling(), "MAX_POOL"),
     "shared": lambda: Custom(
         _shared, norm=ME.MinkowskiBatchNorm(4), plain=ME.MinkowskiBatchNorm(4, affine=False)
     ),
@@ -161,12 +213,16 @@ def make_input(name, device, rows=300, dtype=torch.float64, seed=1):
     indices = sites(rows, dims).to(device)
     if name == "detector":
         return {"features": features, "indices": indices.long(), "size": 2}, features
+    if name == "fields":
+        return ME.TensorField(
+            features, indices * torch.tensor([1, 0.7, 0.6, -0.9]).to(device)
+        ), features
     return ME.SparseTensor(features, indices), features
 
 
 def tensors_in(value):
     """Features, coordinates and constants, in a fixed order."""
-    if isinstance(value, ME.SparseTensor):
+    if isinstance(value, (ME.SparseTensor, ME.TensorField)):
         return [value.F, value.C, torch.tensor(value.tensor_stride)]
     if isinstance(value, spconv.SparseConvTensor):
         return [

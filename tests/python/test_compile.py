@@ -16,6 +16,7 @@ from networks import (
     assert_agree,
     block,
     conv,
+    fields_model,
     loss_of,
     make_input,
     observe,
@@ -46,12 +47,14 @@ def test_outputs_gradients_and_statistics(name, device):
     assert_agree(got, want)
 
 
-@pytest.mark.parametrize("name", ["attention", "detector", "functions"])
+@pytest.mark.parametrize("name", ["attention", "detector", "functions", "fields"])
 @pytest.mark.parametrize("dtype", [torch.float16, torch.bfloat16])
 def test_autocast_is_as_close_to_float32_as_eager_autocast(name, dtype, device):
     if device.type == "cpu" and dtype is torch.float16 and torch.__version__ < "2.3":
         dtype = torch.bfloat16
-    model = MODELS[name]().to(device)
+    # Without maxima, whose gradient goes to another row when rounding changes the winner.
+    means = ME.MinkowskiGlobalAvgPooling(), "UNWEIGHTED_AVERAGE"
+    model = (fields_model(*means) if name == "fields" else MODELS[name]()).to(device)
     exact = observe(model, name, device, dtype=torch.float32)
     errors = []
     for each in (model, voxen.compile(model, strict=True)):
@@ -243,6 +246,44 @@ def test_a_model_may_build_its_tensor(device):
                 [*tensors_in(model.a(out)), *torch.autograd.grad(loss_of(out), features)]
             )
     assert_agree(results[2:], results[:2])
+
+
+def test_a_model_may_build_its_field(device):
+    def forward(m, points, features):
+        field = ME.TensorField(features, points, quantization_mode=m.mode)
+        return m.a(field.sparse()).slice(field)
+
+    model = Custom(forward, mode=ME.SparseTensorQuantizationMode.MAX_POOL)
+    points = (torch.rand(4, 300) * 4).to(device).t()
+    features = torch.randn(300, 4, dtype=torch.float64).to(device)
+    eager, compiled = with_compiled_copy(model, device, strict=True)
+    assert_agree(*(tensors_in(each(points, features).sparse()) for each in (compiled, eager)))
+
+
+def test_fields_share_their_points_and_may_be_used_again(device):
+    def forward(m, x, y):
+        fine = m.a((x + y).sparse())
+        return m.up(m.down(fine)) + fine, m.b(fine).slice(y)
+
+    up = ME.MinkowskiConvolutionTranspose(4, 4, 2, 2, dimension=3)
+    model, results = Custom(forward, down=conv(size=2, stride=2), up=up), []
+    for each in with_compiled_copy(model, device, strict=True):
+        x = make_input("fields", device)[0]
+        results.append([tensors_in(each(x, x * 2)) for _ in range(3)])
+        assert each(x, x)[1].coordinate_field_map_key == x.coordinate_field_map_key
+    assert_agree(*results)
+
+
+@pytest.mark.parametrize("dtype", [torch.float32, torch.float64])
+def test_comparisons_hold_at_their_bound(dtype, device):
+    def forward(m, x):
+        masks = x.F > 0.1, x.F >= 0.1, x.F < 0.1, x.F <= 0.1, ~(x.F > 0.1)
+        return [m.prune(x, mask) for mask in masks]
+
+    compiled = voxen.compile(Custom(forward, prune=ME.MinkowskiPruning()), strict=True)
+    values = torch.tensor([[0.1], [np.nan], [np.inf], [-1]], dtype=dtype, device=device)
+    kept = compiled(ME.SparseTensor(values, torch.tensor([[0, x] for x in range(4)]).int()))
+    assert [each.C[:, 1].tolist() for each in kept] == [[2], [0, 2], [3], [0, 3], [0, 1, 3]]
 
 
 def test_inverse_layers_meet_partners_outside_their_graph(device):

@@ -65,12 +65,24 @@ def replacing_input(m, x):
     return m.a(x)
 
 
+def changing_mask(m, x):
+    keep = m.score(x).F > 0
+    view = keep.squeeze()
+    keep &= m.score(x).F < 0.2
+    return PRUNE(m.a(x), view)
+
+
+PRUNE = ME.MinkowskiPruning()
 CASES = {
     "a branch on values": (lambda m, x: m.a(x) if x.F.sum() > 0 else m.b(x), "operator for sum"),
     "a branch on rows": (lambda m, x: m.a(x) if x.F.shape[0] > 350 else m.b(x), "number of rows"),
     "the length": (lambda m, x: m.a(x) / len(x), "operator for __len__"),
-    "coordinates": (lambda m, x: like(x, m.a(x).F + x.C[:, :1]), "operator for __getitem__"),
-    "pruning": (lambda m, x: ME.MinkowskiPruning()(m.a(x), x.F[:, 0] > 0), "operator for"),
+    "coordinates": (lambda m, x: like(x, m.a(x).F + x.C[:, :1]), "indexes a tensor"),
+    "one of several channels": (lambda m, x: PRUNE(m.a(x), x.F[:, 0] > 0), "of 4 channels"),
+    "a changed mask": (changing_mask, "other than a sparse tensor's features"),
+    "a returned mask": (lambda m, x: (m.a(x), m.score(x).F > 0), "type Column"),
+    "a mask as a factor": (lambda m, x: m.a(x).F * (m.score(x).F > 0), "other than a sparse"),
+    "a branch on a mask": (lambda m, x: m.a(x) * (m.score(x).F.squeeze() > 0).dim(), "other than"),
     "a foreign layer": (lambda m, x: m.a(x).F.softmax(1), "operator for softmax"),
     "a computed weight": (lambda m, x: m.a(x) * m.b.bias.exp(), "operator for exp"),
     "a swallowed error": (swallowing, "operator for max"),
@@ -94,7 +106,7 @@ CASES = {
 
 def make(case):
     parts = {"a": block(), "grow": conv(expand_coordinates=True), "array": np.zeros(1)}
-    return Custom(CASES[case][0], **parts, calls=0, kept={})
+    return Custom(CASES[case][0], **parts, score=conv(4, 1), calls=0, kept={})
 
 
 @pytest.mark.filterwarnings("ignore:voxen.compile")
@@ -170,6 +182,24 @@ def test_ever_changing_constants_end_the_tracing():
     with pytest.warns(UserWarning, match="keep changing"):
         for scale in range(1, 20):
             torch.testing.assert_close(compiled(x, scale).F, model(x, scale).F)
+
+
+@pytest.mark.parametrize(
+    "forward",
+    [
+        lambda m, x: m.a(y := x.sparse()).F[x.inverse_mapping(y.coordinate_map_key)],
+        lambda m, x: m.a(x.sparse()).features_at_coordinates(x.C + 0.5),
+        lambda m, x: m.a(y := x.sparse()).features_at_coordinates(y.C),
+        lambda m, x: m.a(x.sparse(2)).F,
+    ],
+)
+def test_other_uses_of_a_field_run_eagerly(forward):
+    model = Custom(forward).double()
+    fields = [make_input("fields", "cpu")[0] for _ in range(2)]
+    for field in fields:
+        field.sparse(2)
+    with pytest.warns(UserWarning, match="leaves Custom eager"):
+        assert_agree(voxen.compile(model)(fields[0]), model(fields[1]))
 
 
 def test_duplicate_indices_run_eagerly():

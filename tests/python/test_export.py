@@ -17,19 +17,19 @@ import voxen
 
 
 def features_in(result):
-    return [each for each in tensors_in(result) if each.is_floating_point()]
+    return [each for each in tensors_in(result) if each.dtype is torch.float64]
 
 
 @pytest.mark.parametrize("name", MODELS)
 def test_a_loaded_model_gives_the_eager_outputs(name, device, tmp_path):
     model = MODELS[name]().double().to(device)
     observe(model, name, device)  # Moves the running statistics.
-    needs_example = name in ("detector", "functions")
+    needs_example = name in ("detector", "functions", "fields")
     voxen.export(model, tmp_path / "m", make_input(name, device)[0] if needs_example else None)
     assert model.training
     argument, features = make_input(name, device, rows=400, seed=5)
     x = ME.SparseTensor(features, argument["indices"].int()) if name == "detector" else argument
-    want = features_in(model.eval()(argument))
+    want = features_in(model.eval()(make_input(name, device, rows=400, seed=5)[0]))
     got = features_in(voxen.load(tmp_path / "m", device)(x))
     assert_agree(got, want[1:] if name == "detector" else want)
 
@@ -70,19 +70,23 @@ def test_the_information_and_a_second_export_are_unchanged(tmp_path):
     assert (tmp_path / "first").read_bytes() == (tmp_path / "second").read_bytes()
 
 
-def test_the_command_segments_as_pytorch_does(tmp_path):
-    model = UNet(2).eval()
-    torch.nn.init.zeros_(model.head.bias)
+@pytest.mark.parametrize("takes_field", [False, True])
+def test_the_command_segments_as_pytorch_does(takes_field, tmp_path):
+    unet = UNet(2).eval()
+    torch.nn.init.zeros_(unet.head.bias)
+    model = Custom(lambda m, x: m.unet(x.sparse()).interpolate(x), unet=unet)
     options = {"voxel_size": 0.5, "features": ["z", "intensity"], "classes": list("abcde")}
-    voxen.export(model, tmp_path / "m", **options)
     points = (torch.rand(3000, 4) * 8).mul(64).round().div(64)
     points.numpy().tofile(tmp_path / "scan.bin")
-    command = "segment", tmp_path / "m", tmp_path / "scan.bin", "--out", tmp_path / "out.label"
-    python("-m", "voxen", *command, "--device", "cpu")
     field = ME.TensorField(
         points[:, 2:], ME.utils.batched_coordinates([points[:, :3] * 2], dtype=torch.float32)
     )
-    want = model(field.sparse()).slice(field).F.argmax(1)
+    voxen.export(
+        model if takes_field else unet, tmp_path / "m", field if takes_field else None, **options
+    )
+    command = "segment", tmp_path / "m", tmp_path / "scan.bin", "--out", tmp_path / "out.label"
+    python("-m", "voxen", *command, "--device", "cpu")
+    want = (model(field) if takes_field else unet(field.sparse()).slice(field)).F.argmax(1)
     assert len(want.unique()) > 1
     assert np.fromfile(tmp_path / "out.label", "<u4").tolist() == want.tolist()
 
@@ -103,7 +107,8 @@ def test_stored_files_give_their_recorded_outputs(root, device):
         recorded = json.loads(path.with_suffix(".json").read_text())
         coordinates, features = (torch.tensor(recorded[key]) for key in ("coordinates", "features"))
         model = voxen.load(path, device)
-        got = model(ME.SparseTensor(features, coordinates.int(), device=device))
+        kind = ME.TensorField if coordinates.is_floating_point() else ME.SparseTensor
+        got = model(kind(features, coordinates, device=device))
         assert model.info == recorded["info"]
         want = [torch.tensor(each, device=device) for each in recorded["outputs"]]
         torch.testing.assert_close([each.F for each in got], want, rtol=1e-4, atol=1e-5)
@@ -164,6 +169,12 @@ def test_a_loaded_model_checks_its_input(tmp_path):
         loaded(cloud("cpu", channels=3))
     with pytest.raises(ValueError, match="axes"):
         loaded(cloud("cpu", rows=20, dims=2))
+    field = make_input("fields", "cpu", dtype=torch.float32)[0]
+    with pytest.raises(TypeError, match="must be a SparseTensor"):
+        loaded(field)
+    voxen.export(MODELS["fields"](), tmp_path / "m", field)
+    with pytest.raises(TypeError, match="must be a TensorField"):
+        voxen.load(tmp_path / "m")(cloud("cpu"))
 
 
 def test_the_example_runs_from_c(root, tmp_path):

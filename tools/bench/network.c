@@ -47,7 +47,7 @@ static cli_status iterate(void *state, int index)
     const network_job *job = state;
     const frame *scan = &job->frames[index % job->frame_count];
     voxen_manager *manager;
-    voxen_tensor input = {NULL, scan->features};
+    voxen_tensor input = {.features = scan->features};
     voxen_run *pass = NULL;
     CLI_TRY_ENGINE(job->ctx, voxen_manager_create(job->ctx, &manager, SPACE_DIMS));
     voxen_status status =

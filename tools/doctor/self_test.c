@@ -117,7 +117,8 @@ static voxen_status prepare(voxen_context *ctx, lesson *task)
 static voxen_status take_step(voxen_context *ctx, double *loss, const lesson *task, voxen_run **run)
 {
     voxen_status status;
-    TRY(voxen_net_forward(ctx, task->net, run, &(voxen_tensor){task->map, task->features}, 1,
+    TRY(voxen_net_forward(ctx, task->net, run,
+                          &(voxen_tensor){task->map, .features = task->features}, 1,
                           VOXEN_RUN_TRAINING));
     TRY(voxen_cross_entropy(ctx, loss, &task->gradient, &voxen_run_output(*run, 0)->features,
                             &task->labels, NULL));

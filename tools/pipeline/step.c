@@ -90,7 +90,7 @@ static cli_status run_step(step *work, const learner *self, feeder *feed, double
     voxen_context *ctx = work->ctx;
     CLI_TRY(upload(work, feed, self->plan->model.feature_count));
     CLI_TRY(quantize(work));
-    voxen_tensor input = {work->map, work->matrices[VOXEL_FEATURES]};
+    voxen_tensor input = {work->map, .features = work->matrices[VOXEL_FEATURES]};
     CLI_TRY_ENGINE(ctx,
                    voxen_net_forward(ctx, self->net, &work->run, &input, 1, VOXEN_RUN_TRAINING));
     CLI_TRY(take_loss(work, &self->class_weights, loss));

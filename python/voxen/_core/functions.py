@@ -300,9 +300,20 @@ def slice_rows(voxels: Tensor, links: PointMap) -> Tensor:
     return run(_Slice, voxels, links)
 
 
+@recordable
 def interpolate(voxels: Tensor, corners: PointMap) -> Tensor:
     check_floating(voxels)
     return run(_Slice, voxels, corners)
+
+
+@recordable
+def prune(features: Tensor, mask: Tensor, source: Map, manager: Manager) -> tuple[Tensor, Map]:
+    if not isinstance(mask, Tensor) or mask.dtype not in (torch.bool, torch.uint8):
+        raise TypeError("mask must be a torch.Tensor of bool; convert it with .bool()")
+    if mask.numel() != source.rows:
+        raise ValueError(f"mask has {mask.numel()} values, but the input has {source.rows} rows")
+    target, links = manager.prune(source, mask.to(features.device, torch.bool))
+    return slice_rows(features, links), target
 
 
 class _Broadcast(torch.autograd.Function):

@@ -25,13 +25,13 @@ class Symbol(torch.Tensor):
     argument: tuple[Any, ...]  # For a plain tensor: its number among the arguments, and its casts.
     extent: tuple[int, ...]  # For indices: the bounds that they are known to be within.
 
-    @staticmethod
+    @classmethod
     def make(
-        recording: Any, value: int | None, place: Any, channels: int, dtype: Any, device: Any
-    ) -> "Symbol":
+        cls, recording: Any, value: int | None, place: Any, channels: int, dtype: Any, device: Any
+    ) -> Any:
         with torch._C.DisableTorchFunction():
             blank = torch.empty((0, channels), dtype=dtype, device="meta")
-            symbol: Any = torch.Tensor._make_subclass(Symbol, blank)
+            symbol: Any = torch.Tensor._make_subclass(cls, blank)
         symbol.recording, symbol.value, symbol.place = recording, value, place
         symbol.facts = channels, dtype, device
         return symbol
@@ -68,6 +68,23 @@ class Symbol(torch.Tensor):
 
     def __repr__(self, *, tensor_contents: Any = None) -> str:  # type: ignore[override]
         return f"<traced features with {self.channels} channels>"
+
+
+class Column(Symbol):
+    """One number or truth value for each row, on its way to becoming a mask. Layers refuse it."""
+
+    base: Symbol  # Features of one channel, of which it is a view. Truth values are 0 and 1.
+    is_flat: bool  # Whether it has lost the axis of the channels.
+
+    @staticmethod
+    def of(base: Symbol, dtype: torch.dtype, is_flat: bool) -> "Column":
+        column = Column.make(base.recording, None, base.place, 1, dtype, base.device)
+        column.base, column.is_flat = base, is_flat
+        return column
+
+    @property
+    def shape(self) -> NoReturn:  # type: ignore[override]
+        raise self.recording.refusal("it looks at the shape of a mask")
 
 
 def recordable(function: F) -> F:

@@ -7,6 +7,7 @@ import numpy as np
 import torch
 
 from voxen._core.maps import Map
+from voxen.minkowski.field import TensorField
 from voxen.minkowski.sparse_tensor import SparseTensor
 from voxen.spconv.core import SparseConvTensor
 from voxen.spconv.sites import Layout
@@ -23,6 +24,11 @@ def is_shape(value: Any) -> bool:
 
 def is_matrix(value: Any) -> bool:
     return type(value) is torch.Tensor and value.ndim == 2
+
+
+def has_finest_map(field: TensorField) -> bool:
+    """Whether sparse() would find its key taken, as it is from the second time on."""
+    return field._manager._core.find(((1,) * field.D, "")) is not None
 
 
 class Arguments:
@@ -53,6 +59,10 @@ class Arguments:
         if kind is SparseTensor:
             manager = self.number(value._manager)
             return kind, self._matrix(value._F), manager, self._map(value._key._target)
+        if kind is TensorField:
+            numbers = self.number(value._manager), self.number(value._key._target)
+            modes = value.quantization_mode, has_finest_map(value)
+            return kind, self._matrix(value._F), value._key._value[0], numbers, modes
         if kind is SparseConvTensor:
             pairings = tuple(
                 (key, each.shape, self._layout(each.source), self._layout(each.target))

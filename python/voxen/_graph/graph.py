@@ -26,6 +26,7 @@ class Activation(enum.IntEnum):
     SILU = 6
     SOFTPLUS = 7
     CLAMP = 8
+    STEP = 9
 
 
 class Node(NamedTuple):
@@ -64,10 +65,26 @@ class Graph:
     nodes: list[Node] = field(default_factory=list)
     outputs: list[int] = field(default_factory=list)
 
+    def fields(self) -> dict[int, int]:
+        """For each node on a field, the position among the inputs of one that brings it."""
+        found: dict[int, int] = {}
+        position = 0
+        for value, node in enumerate(self.nodes):
+            if node.op == "input":
+                if node.number("field"):
+                    found[value] = position
+                position += 1
+            elif node.op not in ("quantize", "global_pool"):
+                source = int(node.number("onto")) if "onto" in node.attributes else node.inputs[0]
+                if source in found:
+                    found[value] = found[source]
+        return found
+
     def ancestors(self, outputs: list[int]) -> set[int]:
-        """The nodes whose features reach those."""
+        """The nodes that the gradients of those reach."""
         reached = set(outputs)
         for value in reversed(range(len(self.nodes))):
             if value in reached:
-                reached.update(self.nodes[value].inputs)
+                node = self.nodes[value]
+                reached.update(node.inputs[:1] if node.op == "prune" else node.inputs)
         return reached

@@ -10,11 +10,18 @@ from voxen._core.runtime import autocast_dtype_of, eager
 from voxen._graph.graph import Graph
 from voxen._graph.program import Program, map_at
 from voxen._graph.torch_calls import active_recording
+from voxen.minkowski.field import TensorField
 from voxen.minkowski.sparse_tensor import SparseTensor, check_sparse
 
 
+def _check_field(tensor: Any) -> Any:
+    if not isinstance(tensor, TensorField):
+        raise TypeError(f"input must be a TensorField, not {type(tensor).__name__}")
+    return tensor._key._target
+
+
 class Network(nn.Module):
-    """Takes a SparseTensor for each input, and returns one, or a tuple if it has more outputs.
+    """Takes a SparseTensor or a TensorField for each input, and returns one, or a tuple of them.
 
     `info` holds the file's preprocessing and classes, as the keywords of voxen.export().
     """
@@ -23,6 +30,8 @@ class Network(nn.Module):
         super().__init__()
         self.info = dict(info)
         self._graph = graph
+        self._inputs = [node for node in graph.nodes if node.op == "input"]
+        self._fields = graph.fields()
         self._program: Program | None = None
         self._homes = [self._register(name, value) for name, value in values.items()]
 
@@ -55,7 +64,7 @@ class Network(nn.Module):
         program.bind()
         return program
 
-    def _features(self, tensor: SparseTensor, program: Program) -> Tensor:
+    def _features(self, tensor: Any, program: Program) -> Tensor:
         features = tensor._F
         if features.device != program.device:
             raise ValueError(
@@ -66,18 +75,22 @@ class Network(nn.Module):
         return features if dtype is None else features.to(dtype)
 
     @eager
-    def forward(self, *inputs: SparseTensor) -> Any:
+    def forward(self, *inputs: Any) -> Any:
         if recording := active_recording():
             raise recording.refusal("a loaded model is a graph of its own")
-        maps = [check_sparse(tensor) for tensor in inputs]
-        expected = sum(node.op == "input" for node in self._graph.nodes)
-        if len(inputs) != expected:
-            raise TypeError(f"the model takes {expected} sparse tensors, but got {len(inputs)}")
+        if len(inputs) != len(self._inputs):
+            raise TypeError(f"the model takes {len(self._inputs)} tensors, but got {len(inputs)}")
+        maps = [
+            _check_field(tensor) if node.number("field") else check_sparse(tensor)
+            for tensor, node in zip(inputs, self._inputs, strict=True)
+        ]
         manager, program = inputs[0]._manager, self._bound(inputs[0].device)
         features = [self._features(tensor, program) for tensor in inputs]
         run, outputs = program(maps, features, self.training)
         results = tuple(
-            SparseTensor._on(output, manager, map_at(manager._core, run, node))
+            inputs[self._fields[node]]._with(output)
+            if node in self._fields
+            else SparseTensor._on(output, manager, map_at(manager._core, run, node))
             for output, node in zip(outputs, self._graph.outputs, strict=True)
         )
         return results[0] if len(results) == 1 else results

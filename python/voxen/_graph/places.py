@@ -1,4 +1,4 @@
-"""Stand-ins for maps and their manager.
+"""Stand-ins for maps, fields and their manager.
 
 One place stands for one map in every run. Two places may turn out to be the same map.
 """
@@ -7,13 +7,14 @@ from __future__ import annotations
 
 import itertools
 from array import array
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple, NoReturn
 
 import torch
 
-from voxen._core.maps import GENERATED_ID_MARK, Geometry, Key, Manager, Map, Window
+from voxen._core.maps import GENERATED_ID_MARK, Geometry, Key, Manager, Map, Placement, Window
 from voxen._core.symbols import Symbol
+from voxen.minkowski.manager import Field
 
 _NEEDS_COORDINATES = "it works on coordinates, or makes sites that depend on the data"
 
@@ -41,10 +42,16 @@ class Rows:
         return "any number of"
 
 
-class _UnknownId(str):
+class UnknownId(str):
     """The id of a generated map, which in a run may be that of another place."""
 
     recording: Any
+
+    @classmethod
+    def of(cls, recording: Any, text: str) -> UnknownId:
+        name = cls(GENERATED_ID_MARK + text)
+        name.recording = recording
+        return name
 
     __hash__ = str.__hash__
 
@@ -77,6 +84,22 @@ class Place(Map):
         planner = self.planner
         return planner.recording.symbol(None, self, 1 + planner.dims, torch.int32, planner.device)
 
+    def locate(self, points: Any, placement: Placement) -> Any:
+        field = self.planner.field_of(points)
+        return Crossing(field, self, placement is Placement.AT_CORNERS)
+
+
+class FieldPlace(Place, Field):  # type: ignore[misc]
+    def __init__(self, planner: Planner, key: Key, input_index: int) -> None:
+        super().__init__(planner, key)
+        self.input_index = input_index  # Among the graph's inputs.
+        self.links: Any = {}
+
+    @property
+    def points(self) -> Symbol:  # type: ignore[override]
+        planner = self.planner
+        return planner.recording.symbol(None, self, 1 + planner.dims, torch.float32, planner.device)
+
 
 class Reach(NamedTuple):
     """Stands for a kernel map."""
@@ -92,6 +115,14 @@ class Items(NamedTuple):
 
     rows: Place
     origin: Place
+
+
+class Crossing(NamedTuple):
+    """Stands for the links between a field and a map."""
+
+    field: FieldPlace
+    map: Place
+    corners: bool
 
 
 def _attributes(reach: Window | Geometry) -> dict[str, Any]:
@@ -119,6 +150,8 @@ class Planner(Manager):
         self.recording, self.dims, self.device, self.handle = recording, dims, device, object()
         self._places: dict[Any, Place] = {}
         self._serials = itertools.count()
+        self._generated_strides: set[tuple[int, ...]] = set()
+        self.presumed_free: list[Key] = []  # Keys that the real manager must not have yet.
 
     def __getattr__(self, name: str) -> Any:
         raise self.recording.refusal(_NEEDS_COORDINATES)
@@ -129,8 +162,8 @@ class Planner(Manager):
         return self._places[key]
 
     def generated(self, stride: tuple[int, ...], root: Place | None = None) -> Place:
-        name = _UnknownId(f"{GENERATED_ID_MARK}traced {next(self._serials)}")
-        name.recording = self.recording
+        name = UnknownId.of(self.recording, f"traced {next(self._serials)}")
+        self._generated_strides.add(stride)
         return self.place((stride, name), root)
 
     def _window_output(self, source: Place, window: Window) -> Place:
@@ -156,6 +189,30 @@ class Planner(Manager):
         if target is source and _is_pointwise(attributes, self.dims):
             attributes, onto = {}, False
         return Reach(source, target, attributes, onto), target
+
+    def field_of(self, points: Any) -> FieldPlace:
+        if type(points) is Symbol and points.value is None and type(points.place) is FieldPlace:
+            return points.place
+        raise self.recording.refusal(_NEEDS_COORDINATES)
+
+    def insert(
+        self,
+        points: Any,
+        stride: Sequence[int],
+        name: str = "",
+        snap: bool = False,
+        corners: bool = False,
+    ) -> tuple[Map, Any]:
+        field, key = self.field_of(points), (tuple(stride), "")
+        if name or not (snap or corners):
+            raise self.recording.refusal(_NEEDS_COORDINATES)
+        # A generated map may have taken the key, and then this one gets a generated id.
+        if key in self._places or key[0] in self._generated_strides:
+            made = self.generated(key[0], field.root)
+        else:
+            made = self.place(key, field.root)
+            self.presumed_free.append(key)
+        return made, Crossing(field, made, corners)
 
     def batches(self, source: Any) -> tuple[Map, Any]:
         root = source.root

@@ -20,6 +20,9 @@ from voxen._core.maps import Manager, Map
 from voxen._core.runtime import DTYPES, context_for
 from voxen._core.symbols import TraceError
 from voxen._graph.graph import Graph
+from voxen.minkowski.manager import Field
+
+Maps = Sequence[Map | Field]  # One for each input.
 
 GRADIENTS, BATCH_STATISTICS = 1, 2  # The bits of a run's mode.
 GRADIENT_ALIGNMENT = 64  # In elements, so that kernels can write each gradient in vectors.
@@ -129,7 +132,7 @@ class Program:
                 raise self._errors.pop() from None
             raise
 
-    def start(self, maps: Sequence[Map], features: Sequence[Tensor], mode: int) -> object:
+    def start(self, maps: Maps, features: Sequence[Tensor], mode: int) -> object:
         handles = tuple(each.handle for each in maps)
         return self._engine_call(_engine.net_forward, self.net, handles, tuple(features), mode)
 
@@ -138,7 +141,7 @@ class Program:
         return tuple(_engine.run_output(self.context, run, index) for index in range(count))
 
     def __call__(
-        self, maps: Sequence[Map], features: Sequence[Tensor], batch_statistics: bool
+        self, maps: Maps, features: Sequence[Tensor], batch_statistics: bool
     ) -> tuple[object, tuple[Tensor, ...]]:
         """The run and the outputs' features. Call bind() first."""
         mode = BATCH_STATISTICS if batch_statistics else 0
@@ -150,7 +153,7 @@ class Program:
         outputs = _Pass.apply(call, *features, *self.trainable)
         return call.runs[0], outputs
 
-    def repeat(self, maps: Sequence[Map], features: Sequence[Tensor], mode: int) -> object:
+    def repeat(self, maps: Maps, features: Sequence[Tensor], mode: int) -> object:
         """A run for a second backward pass, which leaves the running statistics as they are."""
         before = [each.clone() for each in self._statistics]
         run = self.start(maps, features, mode)
@@ -180,7 +183,7 @@ class Program:
 @dataclass(slots=True)
 class _Call:
     program: Program
-    maps: Sequence[Map]
+    maps: Maps
     mode: int
     runs: list[object] = field(default_factory=list)  # The one that has not gone backward yet.
 

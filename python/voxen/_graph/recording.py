@@ -12,10 +12,11 @@ from torch import Tensor, nn
 from voxen._core.functions import Combination, Reduction
 from voxen._core.maps import Manager, Map
 from voxen._core.runtime import autocast_dtype, autocast_dtype_of, is_transformed, wide_dtype
-from voxen._core.symbols import Symbol, TraceError
+from voxen._core.symbols import Column, Symbol, TraceError
 from voxen._graph.blame import blame
 from voxen._graph.graph import Activation, Graph, Node
-from voxen._graph.places import Items, Place, Planner, Reach
+from voxen._graph.places import Crossing, FieldPlace, Items, Place, Planner, Reach
+from voxen.minkowski.manager import Field
 
 
 class Fed(NamedTuple):
@@ -23,7 +24,7 @@ class Fed(NamedTuple):
 
     features: Tensor
     core: Manager
-    map: Map
+    map: Map | Field
     manager: Any = None  # The front end's, if the model builds the tensor itself.
 
 
@@ -88,7 +89,8 @@ class Recording:
             raise self.refusal("its inputs have different coordinate managers")
         self.feeds.append(feed)
         self.input_dtypes.add(dtype)
-        return self._append(Node("input", "", [], {"channels": channels}), place)
+        kind = {"field": True} if type(place) is FieldPlace else {}
+        return self._append(Node("input", "", [], {"channels": channels, **kind}), place)
 
     def node_on(self, place: Place) -> int:
         """A map that arrives without features enters with a channel that nothing reads."""
@@ -191,7 +193,7 @@ class Recording:
 
     def _items(self, links: Any) -> Items:
         if not isinstance(links, Items):
-            raise self.refusal("it moves features between points and voxels")
+            raise self.refusal("it moves features along links that it made from coordinates")
         return links
 
     # Operators
@@ -219,14 +221,36 @@ class Recording:
         return self.emit("pool", [x], reduction=reduction, by_cell=by_cell, **self._reach(x, reach))
 
     def quantize(self, x: Symbol, links: Any, reduction: Reduction) -> Symbol:
+        if isinstance(links, Crossing):
+            field, target, corners = links
+            self._expect(x, field)
+            is_new = target.node is None
+            where: Any = {"stride": target.key[0]} if is_new else {"onto": target.node}
+            return self.emit("quantize", [x], target, reduction=reduction, corners=corners, **where)
         rows, origin = self._items(links)
         self._expect(x, rows)
         return self.emit("global_pool", [x], origin, reduction=reduction)
 
     def slice_rows(self, x: Symbol, links: Any) -> Symbol:
+        if isinstance(links, Crossing):
+            self._expect(x, links.map)
+            return self.emit(
+                "slice", [x], links.field, onto=links.field.node, corners=links.corners
+            )
         rows, origin = self._items(links)
         self._expect(x, origin)
         return self.emit("spread", [x], rows, onto=self.node_on(rows))
+
+    interpolate = slice_rows
+
+    def prune(self, x: Symbol, mask: Any, source: Place, planner: Planner) -> tuple[Symbol, Place]:
+        if type(mask) is not Column or mask.dtype is not torch.bool:
+            raise self.refusal("its mask is not a comparison of one channel with a number")
+        self._expect(x, source)
+        self._expect(mask.base, source)
+        kept = self.emit("prune", [x, mask.base], planner.generated(source.key[0]))
+        kept.facts = x.facts
+        return kept, kept.place
 
     def broadcast(self, x: Symbol, per_item: Symbol, links: Any, how: Combination) -> Symbol:
         rows, origin = self._items(links)

@@ -9,10 +9,11 @@ from torch import Tensor
 
 from voxen._core.symbols import Symbol
 from voxen._graph.arguments import CONSTANTS
-from voxen._graph.places import Place
+from voxen._graph.places import FieldPlace, Place
 from voxen._graph.program import map_at
 from voxen._graph.recording import Fed
 from voxen._graph.stand_ins import StandIns, contents
+from voxen.minkowski.field import TensorField
 from voxen.minkowski.manager import CoordinateManager
 from voxen.minkowski.sparse_tensor import SparseTensor
 from voxen.spconv.core import SparseConvTensor
@@ -23,11 +24,13 @@ from voxen.spconv.sites import Layout, Sites
 class Outcome:
     """One call. Each step of a plan adds an object to `things`, after those of the arguments."""
 
-    __slots__ = ("core", "manager", "outputs", "run", "things")
+    __slots__ = ("core", "inputs", "manager", "outputs", "run", "things")
 
-    def __init__(self, things: list[Any], fed: Fed, run: object, outputs: Sequence[Tensor]) -> None:
-        self.things, self.run, self.outputs = things, run, outputs
-        self.core, self.manager = fed.core, fed.manager
+    def __init__(
+        self, things: list[Any], inputs: list[Fed], run: object, outputs: Sequence[Tensor]
+    ) -> None:
+        self.things, self.inputs, self.run, self.outputs = things, inputs, run, outputs
+        self.core, self.manager = inputs[0].core, inputs[0].manager
 
     def pick(self, numbers: list[int]) -> list[Any]:
         return [self.things[number] for number in numbers]
@@ -56,7 +59,7 @@ class Planning:
 
     def _note_input(self, number: int, parts: dict[Any, Any]) -> None:
         """Features that are returned as they came are the caller's own tensor."""
-        name = {SparseTensor: "_F", SparseConvTensor: "features"}.get(
+        name = {SparseTensor: "_F", TensorField: "_F", SparseConvTensor: "features"}.get(
             type(self.stand_ins.made[number])
         )
         if name is not None:
@@ -90,6 +93,14 @@ class Planning:
             self._check_plain(value, "_F", "_manager", "_key", "_C", "quantization_mode")
             parts = [self.number(each) for each in (value._F, value._manager, value._key._target)]
             return lambda o: SparseTensor._on(*o.pick(parts))
+        if kind is FieldPlace:
+            index = value.input_index
+            return lambda o: o.inputs[index].map
+        if kind is TensorField:
+            self._check_plain(value, "_F", "_manager", "_key", "_C", "quantization_mode")
+            parts = [self.number(each) for each in (value._F, value._manager, value._key._target)]
+            mode = value.quantization_mode
+            return lambda o: TensorField._on(*o.pick(parts), mode)  # type: ignore[call-arg]
         if kind is CoordinateManager and value._maps is self.recording.planner:
             return lambda o: o.manager
         if kind is SparseConvTensor:

@@ -9,11 +9,12 @@ from torch import Tensor
 
 from voxen._core.maps import GENERATED_ID_MARK, Manager
 from voxen._core.symbols import Symbol, TraceError
-from voxen._graph.arguments import CONSTANTS, Arguments, is_matrix, is_shape
-from voxen._graph.places import Place, Planner
+from voxen._graph.arguments import CONSTANTS, Arguments, has_finest_map, is_matrix, is_shape
+from voxen._graph.places import FieldPlace, Place, Planner, UnknownId
 from voxen._graph.recording import Fed, Recording
 from voxen.minkowski.common import positive_axes
 from voxen.minkowski.enums import SparseTensorOperationMode
+from voxen.minkowski.field import TensorField
 from voxen.minkowski.manager import CoordinateManager
 from voxen.minkowski.sparse_tensor import SparseTensor
 from voxen.minkowski.state import sparse_tensor_operation_mode
@@ -54,6 +55,7 @@ class StandIns:
         self.made: dict[int, Any] = {}  # By the number of the thing that each stands for.
         self.contents: dict[int, list[tuple[Any, Any]]] = {}  # As they were at first.
         self._planners: dict[Manager, Planner] = {}
+        self._fields: dict[Any, FieldPlace] = {}  # By the real field.
         recording.stand_ins = self
 
     def of(self, value: Any) -> Any:
@@ -65,13 +67,13 @@ class StandIns:
         number = self.arguments.number(value)
         if number not in self.made:
             self.made[number] = self._make(value, number)
-            if kind in (list, dict, SparseTensor, SparseConvTensor):
+            if kind in (list, dict, SparseTensor, TensorField, SparseConvTensor):
                 self.contents[number] = contents(self.made[number])
         return self.made[number]
 
     def _make(self, value: Any, number: int) -> Any:
         kind = type(value)
-        if kind is SparseTensor:
+        if kind is SparseTensor or kind is TensorField:
             return self._minkowski(value, number)
         if kind is SparseConvTensor:
             return self._spconv(value, number)
@@ -107,7 +109,12 @@ class StandIns:
         tensor._merged = _opaque(self.recording, "it reads how duplicate coordinates were merged")
         return tensor
 
-    def _minkowski(self, real: SparseTensor, number: int) -> SparseTensor:
+    def _field_place(self, planner: Planner, stride: tuple[int, ...]) -> FieldPlace:
+        """For the input that comes next."""
+        index = len(self.recording.feeds)
+        return FieldPlace(planner, (stride, UnknownId.of(self.recording, f"field {index}")), index)
+
+    def _minkowski(self, real: Any, number: int) -> Any:
         def feed(things: list[Any]) -> Fed:
             tensor = things[number]
             return Fed(tensor._F, tensor._manager._core, tensor._key._target)
@@ -115,8 +122,15 @@ class StandIns:
         planner, manager = self._planner(real._manager._core), CoordinateManager(real.D)
         manager._maps = planner
         manager = self.made.setdefault(self.arguments.number(real._manager), manager)
-        place = planner.place(real._key._target.key)
-        return self._sparse_tensor(self._features(real._F, place, feed), manager)
+        target = real._key._target
+        if type(real) is SparseTensor:
+            place = planner.place(target.key)
+            return self._sparse_tensor(self._features(real._F, place, feed), manager)
+        if has_finest_map(real):
+            planner.place(((1,) * real.D, ""))
+        field = self._fields.setdefault(target, self._field_place(planner, target.key[0]))
+        features = self._features(real._F, field, feed)
+        return TensorField._on(features, manager, field, real.quantization_mode)
 
     def _layout(self, real: Layout) -> Layout:
         if real.duplicates is not None:
@@ -166,10 +180,10 @@ class StandIns:
         features.value = self._features(features, place, feed).value
         return place
 
-    def enter_minkowski(
-        self, features: Any, coordinates: Symbol, tensor_stride: Any, mode: Any
-    ) -> SparseTensor:
-        """A SparseTensor that the model builds from its arguments."""
+    def enter(
+        self, kind: Any, features: Any, coordinates: Symbol, tensor_stride: Any, mode: Any
+    ) -> Any:
+        """A SparseTensor or a TensorField that the model builds from its arguments."""
         fetch, dims = self._fetcher(features, coordinates), coordinates.channels - 1
         stride = tuple(positive_axes(tensor_stride, dims, "tensor_stride"))
 
@@ -177,11 +191,14 @@ class StandIns:
             if sparse_tensor_operation_mode() is SparseTensorOperationMode.SHARE_COORDINATE_MANAGER:
                 raise TraceError("it builds a tensor in a shared coordinate manager")
             rows, given = fetch(things)
-            x = SparseTensor(rows, given, stride, quantization_mode=mode)
+            x = kind(rows, given, stride, quantization_mode=mode)
             return Fed(x._F, x._manager._core, x._key._target, x._manager)
 
         manager = CoordinateManager(dims)
         planner = manager._maps = Planner(self.recording, dims, features.device)
+        if kind is TensorField:
+            field = self._field_place(planner, stride)
+            return TensorField._on(self._features(features, field, feed), manager, field, mode)
         place = planner.place((stride, ""))
         return self._sparse_tensor(self._features(features, place, feed), manager)
 

@@ -7,8 +7,9 @@ from typing import Any
 import torch
 from torch.overrides import TorchFunctionMode, _get_current_function_mode_stack
 
-from voxen._core.symbols import Symbol
+from voxen._core.symbols import Column, Symbol
 from voxen._graph.graph import Activation
+from voxen._graph.places import FieldPlace
 from voxen._graph.recording import Recording
 
 Handler = Callable[..., Any]
@@ -178,6 +179,90 @@ def _hardswish(r: Recording, input: Any) -> Symbol:
     return r.join("multiply", [input, _hardsigmoid(r, input)])
 
 
+# Masks
+
+
+def _column(r: Recording, x: Any) -> Column:
+    if type(x) is Column:
+        return x
+    r.value_of(x)
+    if x.channels != 1:
+        raise r.refusal(f"it reshapes or compares features of {x.channels} channels")
+    return Column.of(x, x.dtype, is_flat=False)
+
+
+def _truths(r: Recording, *operands: Any) -> list[Symbol]:
+    if any(type(each) is not Column or each.dtype is not torch.bool for each in operands):
+        raise r.refusal("it applies logic to something other than comparisons of features")
+    if len({each.is_flat for each in operands}) > 1:
+        raise r.refusal("it broadcasts between masks")
+    return [each.base for each in operands]
+
+
+def _comparison(sign: int, or_equal: bool) -> Handler:
+    def compare(r: Recording, x: Any, other: Any) -> Column:
+        column = _column(r, x)
+        if not column.dtype.is_floating_point:
+            raise r.refusal("it compares truth values")
+        bound = torch.tensor(_number(r, other), dtype=column.dtype).item()  # As PyTorch rounds it.
+        values = column.base if sign > 0 else _negate(r, column.base)
+        truths = r.activate(values, Activation.STEP, sign * bound, or_equal)
+        return Column.of(truths, torch.bool, column.is_flat)
+
+    return compare
+
+
+_handlers.update(
+    gt=_comparison(1, False),
+    ge=_comparison(1, True),
+    lt=_comparison(-1, False),
+    le=_comparison(-1, True),
+)
+
+
+@_handles("and", "logical_and")
+def _both(r: Recording, x: Any, other: Any) -> Column:
+    return Column.of(r.join("multiply", _truths(r, x, other)), torch.bool, x.is_flat)
+
+
+@_handles("or", "logical_or")
+def _either(r: Recording, x: Any, other: Any) -> Column:
+    total = r.join("add", _truths(r, x, other))
+    return Column.of(r.activate(total, Activation.STEP), torch.bool, x.is_flat)
+
+
+@_handles("invert", "logical_not")
+def _not(r: Recording, x: Any) -> Column:
+    return Column.of(_affine(r, _truths(r, x)[0], -1, 1), torch.bool, x.is_flat)
+
+
+@_handles("flatten")
+def _flatten(r: Recording, x: Any) -> Column:
+    return Column.of(_column(r, x).base, x.dtype, is_flat=True)
+
+
+@_handles("squeeze")
+def _squeeze(r: Recording, x: Any, dim: int = -1) -> Column:
+    if dim not in (1, -1):
+        raise r.refusal("it squeezes the rows")
+    return _flatten(r, x)
+
+
+@_handles("view", "reshape")
+def _reshape(r: Recording, x: Any, *shape: Any) -> Column:
+    if shape not in ((-1,), ((-1,),)):
+        raise r.refusal("it reshapes features")
+    return _flatten(r, x)
+
+
+@_handles("getitem")
+def _first_channel(r: Recording, x: Any, index: Any) -> Column:
+    is_plain = type(index) is tuple and list(map(type, index)) == [slice, int]
+    if not is_plain or index != (slice(None), 0) or _column(r, x).is_flat:
+        raise r.refusal("it indexes a tensor")
+    return _flatten(r, x)
+
+
 # Layers
 
 
@@ -214,6 +299,8 @@ def _dropout(r: Recording, input: Any, *, p: float, training: bool) -> Any:
 
 @_handles("clone")
 def _clone(r: Recording, x: Any) -> Symbol:
+    if type(x) is Symbol and x.value is None and type(x.place) is FieldPlace:
+        return x.place.points
     return r.symbol(r.value_of(x), x.place, *x.facts)
 
 
@@ -241,6 +328,11 @@ def _detach(r: Recording, x: Any) -> Any:
     return _same(r, x)
 
 
+def _axes(r: Recording, x: Any) -> int:
+    _same(r, x)
+    return 2
+
+
 def _conversion(dtype: torch.dtype) -> Handler:
     def convert(r: Recording, x: Any) -> Any:
         if _same(r, x).dtype is dtype:
@@ -256,8 +348,8 @@ def _conversion(dtype: torch.dtype) -> Handler:
 
 _handlers.update(
     {name: _conversion(getattr(torch, name)) for name in ("double", "float", "half", "int")},
-    dim=lambda r, x: 2,
-    ndim=lambda r, x: 2,
+    dim=_axes,
+    ndim=_axes,
     is_floating_point=lambda r, x: x.dtype.is_floating_point,
 )
 

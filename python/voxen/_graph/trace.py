@@ -125,7 +125,7 @@ class Trace:
         device = recording.planner.device
         self.program = Program(recording.graph, recording.tensors, device, recording.groups)
         self.dtype, self.batch_statistics = recording.dtype, recording.batch_statistics
-        self._feeds = recording.feeds
+        self._feeds, self._presumed_free = recording.feeds, recording.planner.presumed_free
         # A norm that runs several times is listed once: on a GPU, its increments would race.
         counts = Counter(recording.counters)
         self._counters, self._increments = list(counts), list(counts.values())
@@ -136,7 +136,11 @@ class Trace:
 
     def feed(self, arguments: Arguments) -> list[Fed]:
         """Raises TraceError, with nothing done yet, if the graph cannot take these arguments."""
-        return [feed(arguments.things) for feed in self._feeds]
+        inputs = [feed(arguments.things) for feed in self._feeds]
+        for key in self._presumed_free:
+            if inputs[0].core.find(key):
+                raise TraceError(f"its manager already has a map with the tensor stride {key[0]}")
+        return inputs
 
     def run(self, arguments: Arguments, inputs: list[Fed]) -> Any:
         dtype = self.dtype
@@ -145,7 +149,7 @@ class Trace:
         run, outputs = self.program(maps, features, self.batch_statistics)
         if self._counters:
             torch._foreach_add_(self._counters, self._increments)
-        outcome = Outcome(arguments.things, inputs[0], run, outputs)
+        outcome = Outcome(arguments.things, inputs, run, outputs)
         for step in self._steps:
             outcome.things.append(step(outcome))
         return outcome.things[self._result]

@@ -10,6 +10,7 @@ from voxen._core import functions
 from voxen._core.functions import Reduction
 from voxen._core.maps import Placement
 from voxen._core.runtime import eager
+from voxen._core.symbols import Symbol
 from voxen.minkowski.common import PerAxis
 from voxen.minkowski.enums import (
     GPUMemoryAllocatorType,
@@ -48,10 +49,24 @@ class TensorField(Tensor):
             return
         if coordinate_field_map_key is not None:
             raise ValueError("give either coordinates or coordinate_field_map_key, not both")
+        if type(coordinates) is Symbol and coordinate_manager is None:
+            options = tensor_stride, self.quantization_mode
+            stand_ins = coordinates.recording.stand_ins
+            vars(self).update(vars(stand_ins.enter(TensorField, self._F, coordinates, *options)))
+            return
         self._C = points = self._read_coordinates(coordinates)
         dimension = points.shape[1] - 1
         self._manager = coordinate_manager or default_manager(dimension, minkowski_algorithm)
         self._key = self._manager.insert_field(points, tensor_stride)
+
+    @staticmethod
+    def _on(
+        features: torch.Tensor, manager: CoordinateManager, points: Field, mode: Any
+    ) -> TensorField:
+        field = object.__new__(TensorField)
+        field._F, field._manager, field._key = features, manager, CoordinateMapKey._of(points)
+        field.quantization_mode = mode
+        return field
 
     def _with(self, features: torch.Tensor) -> Any:
         field = object.__new__(TensorField)

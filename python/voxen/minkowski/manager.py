@@ -21,6 +21,7 @@ from voxen._core.maps import (
     as_int32,
 )
 from voxen._core.runtime import eager
+from voxen._core.symbols import Symbol
 from voxen.minkowski.common import PerAxis, check_dimension, convert_to_int_list, positive_axes
 from voxen.minkowski.enums import (
     CoordinateMapType,
@@ -39,6 +40,7 @@ class Field:
         self.key = key
         self.points = points
         self.owner = owner
+        self.handle = owner, points  # As a network takes it.
         self.links: weakref.WeakKeyDictionary[Map, PointMap] = weakref.WeakKeyDictionary()
         self.batches: tuple[Map, PointMap] | None = None
 
@@ -55,6 +57,8 @@ class Field:
 
 def real_points(points: Tensor, features: Tensor | None = None) -> Tensor:
     """Points in a type that interpolation takes: float64 if they or the features are."""
+    if type(points) is Symbol:  # The engine's graph converts them.
+        return points
     doubles = torch.float64 in (points.dtype, features is not None and features.dtype)
     return points.detach().to(torch.float64 if doubles else torch.float32)
 
@@ -325,7 +329,7 @@ class CoordinateManager:
         named = string_id != "" and (stride, string_id) not in self._fields
         self._field_count += 1
         key = stride, string_id if named else f"{GENERATED_ID_MARK}field{self._field_count}"
-        points = coordinates.detach().to(torch.float32, copy=True)
+        points = coordinates.detach().to(torch.float32, copy=True).contiguous()
         field = self._fields[key] = Field(key, points, core.handle)
         if named:
             self._named_fields.append(field)

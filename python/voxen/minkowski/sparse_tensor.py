@@ -81,8 +81,8 @@ class SparseTensor(Tensor):
             raise ValueError("give either coordinates or coordinate_map_key, not both")
         if type(coordinates) is Symbol and manager is None:
             options = tensor_stride, self.quantization_mode
-            traced = coordinates.recording.stand_ins.enter_minkowski(self._F, coordinates, *options)
-            vars(self).update(vars(traced))
+            stand_ins = coordinates.recording.stand_ins
+            vars(self).update(vars(stand_ins.enter(SparseTensor, self._F, coordinates, *options)))
             return
         coordinates = self._read_coordinates(coordinates)
         if coordinates.is_floating_point():

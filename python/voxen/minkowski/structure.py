@@ -4,23 +4,11 @@ import torch
 
 from voxen._core import functions
 from voxen._core.functions import Combination
-from voxen._core.maps import Map
 from voxen._core.runtime import eager
 from voxen.minkowski.common import MinkowskiModuleBase, Operation
 from voxen.minkowski.keys import CoordinateMapKey
 from voxen.minkowski.manager import CoordinateManager
 from voxen.minkowski.sparse_tensor import SparseTensor, check_sparse, unite
-
-
-def _prune(
-    manager: CoordinateManager, source: Map, features: torch.Tensor, mask: torch.Tensor
-) -> tuple[torch.Tensor, Map]:
-    if not isinstance(mask, torch.Tensor) or mask.dtype not in (torch.bool, torch.uint8):
-        raise TypeError("mask must be a torch.Tensor of bool; convert it with .bool()")
-    if mask.numel() != source.rows:
-        raise ValueError(f"mask has {mask.numel()} values, but the input has {source.rows} rows")
-    target, links = manager._core.prune(source, mask.to(features.device, torch.bool))
-    return functions.slice_rows(features, links), target
 
 
 class MinkowskiPruningFunction(Operation):
@@ -33,7 +21,8 @@ class MinkowskiPruningFunction(Operation):
         out_coords_key: CoordinateMapKey | None,
         coords_manager: CoordinateManager,
     ) -> torch.Tensor:
-        kept, target = _prune(coords_manager, coords_manager._map(in_coords_key), in_feat, mask)
+        source = coords_manager._map(in_coords_key)
+        kept, target = functions.prune(in_feat, mask, source, coords_manager._core)
         if out_coords_key is not None:
             out_coords_key._bind(target)
         return kept
@@ -45,7 +34,7 @@ class MinkowskiPruning(MinkowskiModuleBase):
     @eager
     def forward(self, input: SparseTensor, mask: torch.Tensor) -> SparseTensor:
         source = check_sparse(input)
-        return input._moved(*_prune(input._manager, source, input._F, mask))
+        return input._moved(*functions.prune(input._F, mask, source, input._manager._core))
 
 
 class MinkowskiUnionFunction(Operation):
