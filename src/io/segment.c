@@ -66,12 +66,14 @@ static voxen_status upload(tile_run *job, const segmentation *all, const io_tile
         voxen_io_point_features(source, (float *)features.data + i * features.cols,
                                 tile->points[i]);
         const int64_t first = i * coordinates.cols + 1;
-        for (int axis = 0; dtype == VOXEN_F64 && axis < IO_AXES; axis++)
-            ((double *)coordinates.data)[first + axis] =
-                io_in_voxels(source, tile->points[i], axis) - origin[axis];
-        if (dtype == VOXEN_I32)
+        if (all->demands.takes_field) {
+            for (int axis = 0; axis < IO_AXES; axis++)
+                ((double *)coordinates.data)[first + axis] =
+                    io_in_voxels(source, tile->points[i], axis) - origin[axis];
+        } else {
             IO_TRY(voxen_io_point_coordinates(source, (int32_t *)coordinates.data + first,
                                               tile->points[i], origin, job->error));
+        }
     }
     IO_TRY(on_device(job, &job->coordinates, &coordinates, dtype));
     return on_device(job, &job->points, &features, VOXEN_F32);

@@ -8,8 +8,8 @@
 /* What a run knows about one node. */
 typedef struct voxen_slot {
     voxen_map *map; /* Borrowed from an input's reference or a made map, or from a kernel map. */
-    const voxen_point_field
-        *field; /* In place of a map. The caller's: read in the forward pass only. */
+    /* In place of a map. The caller's: read in the forward pass only. */
+    const voxen_point_field *field;
     voxen_kernel_map *kernel_map;
     voxen_map *made_map; /* One reference to each of these three, if the node made them. */
     voxen_point_map *links[2];

@@ -89,18 +89,14 @@ class Planning:
                 if locate
                 else (lambda o: map_at(o.core, o.run, node))
             )
-        if kind is SparseTensor:
+        if kind is SparseTensor or kind is TensorField:
             self._check_plain(value, "_F", "_manager", "_key", "_C", "quantization_mode")
             parts = [self.number(each) for each in (value._F, value._manager, value._key._target)]
-            return lambda o: SparseTensor._on(*o.pick(parts))
+            mode = (value.quantization_mode,) if kind is TensorField else ()
+            return lambda o: kind._on(*o.pick(parts), *mode)
         if kind is FieldPlace:
             index = value.input_index
             return lambda o: o.inputs[index].map
-        if kind is TensorField:
-            self._check_plain(value, "_F", "_manager", "_key", "_C", "quantization_mode")
-            parts = [self.number(each) for each in (value._F, value._manager, value._key._target)]
-            mode = value.quantization_mode
-            return lambda o: TensorField._on(*o.pick(parts), mode)  # type: ignore[call-arg]
         if kind is CoordinateManager and value._maps is self.recording.planner:
             return lambda o: o.manager
         if kind is SparseConvTensor:
