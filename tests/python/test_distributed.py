@@ -1,9 +1,12 @@
 """Two processes give the gradients of one process on their joined batch."""
 
+import gc
+
 import MinkowskiEngine as ME
 import pytest
 import torch
 import torch.distributed as dist
+import torch.distributed.nn  # Imported later, it would keep the group in its default arguments.
 from support import UNet, sites
 
 import voxen
@@ -26,14 +29,21 @@ def step(model, coordinates, features, device):
     return gradients, [buffer.cpu().clone() for buffer in model.buffers()]
 
 
-def run_rank(rank, batches, device, folder, compiled):
-    dist.init_process_group("gloo", f"file://{folder}/meeting", rank=rank, world_size=RANKS)
+def save_steps(rank, batches, device, folder, compiled):
     for index, rows in enumerate(batches):
         model, clouds = model_and_clouds(rows)
         model = ME.MinkowskiSyncBatchNorm.convert_sync_batchnorm(model.to(device))
         model = voxen.compile(model, strict=True) if compiled else model
         shared = torch.nn.parallel.DistributedDataParallel(model)
         torch.save(step(shared, *clouds[rank], device), folder / f"{index}-{rank}.pt")
+
+
+def run_rank(rank, batches, device, folder, compiled):
+    dist.init_process_group("gloo", f"file://{folder}/meeting", rank=rank, world_size=RANKS)
+    save_steps(rank, batches, device, folder, compiled)
+    # Gloo's threads take the GIL to free tensors: they abort the process if they outlive Python,
+    # and block a model that drops the group last. So the models go first, and the group now.
+    gc.collect()
     dist.destroy_process_group()
 
 
