@@ -16,6 +16,9 @@
 extern "C" {
 #endif
 
+/* Items of pack_all() and fold_norms(). That many fit the 4 KB of a kernel's arguments. */
+enum { VOXEN_MAX_BATCHED = 40 };
+
 /* One group's weights. Element (j, i, o) is at data + j * offset_stride + i * in_stride +
  * o * out_stride; a stride may be negative. */
 typedef struct voxen_filter {
@@ -213,6 +216,9 @@ typedef struct voxen_primitives {
     void (*plan_packed)(voxen_context *ctx, voxen_packed *packed);
     voxen_status (*pack)(voxen_context *ctx, const voxen_packed *packed,
                          const voxen_filter *filter);
+    /* pack() for several filters of one type, which are packed to one type. Optional. */
+    voxen_status (*pack_all)(voxen_context *ctx, const voxen_packed *packed,
+                             const voxen_filter *filters, int32_t count);
     /* out[r] = epilogue(sum over j of in[table(r, j)] * packed[j]), in ascending j. */
     voxen_status (*gather_gemm)(voxen_context *ctx, const voxen_matrix *out, const voxen_matrix *in,
                                 const voxen_table *table, const voxen_packed *packed,
@@ -270,6 +276,8 @@ typedef struct voxen_primitives {
      * row has no such variance, and leaves `running_var` as it is. */
     voxen_status (*norm_statistics)(voxen_context *ctx, const voxen_norm *norm,
                                     const voxen_matrix *in);
+    /* norm_statistics() without `in`, for several norms of one type. Optional. */
+    voxen_status (*fold_norms)(voxen_context *ctx, const voxen_norm *norms, int32_t count);
     voxen_status (*norm_gradient)(voxen_context *ctx, const voxen_norm_gradient *job);
     voxen_status (*cross_entropy)(voxen_context *ctx, const voxen_loss *loss);
     /* Adds the sum of the squares of `count` f32 or f64 values to the device's `*total`. */

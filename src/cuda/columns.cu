@@ -55,7 +55,8 @@ __device__ void write_chunk(const Partials &partials, const V &first, const V &s
 
 /* With `centred`, about the chunk's first row, so that a large mean cannot swamp the variance. */
 template <class V>
-__global__ void __launch_bounds__(BLOCK) sum_moments(Partials partials, Rows in, bool centred)
+__global__ void __launch_bounds__(BLOCK, CHUNKS_PER_MULTIPROCESSOR)
+    sum_moments(Partials partials, Rows in, bool centred)
 {
     await_earlier_kernels();
     const int64_t col = sweep_column<V>();
@@ -63,7 +64,7 @@ __global__ void __launch_bounds__(BLOCK) sum_moments(Partials partials, Rows in,
     if (col < partials.cols) {
         if (centred)
             centre = in.load<V>(first_row_of(partials.rows, blockIdx.y, gridDim.y), col);
-        sweep_rows<8>(
+        sweep_rows(
             partials.rows, [&](int64_t row) { return fetch<V>(row, col, in); },
             [&](int64_t, const Fetched<V, 1> &read) {
 #pragma unroll
@@ -195,14 +196,31 @@ struct StoreStatistics {
     }
 };
 
-template <class W>
-__global__ void use_running_values(const __grid_constant__ voxen_norm norm)
+template <int CAPACITY>
+struct Norms {
+    voxen_norm at[CAPACITY];
+};
+
+/* A block takes one norm. */
+template <class W, int CAPACITY>
+__global__ void use_running_values(const __grid_constant__ Norms<CAPACITY> norms)
 {
     await_earlier_kernels();
-    const int64_t col = thread_index();
-    if (col < norm.channels)
+    const voxen_norm &norm = norms.at[blockIdx.x];
+    for (int64_t col = threadIdx.x; col < norm.channels; col += BLOCK)
         set_statistics<W>(norm, col, value_of<W>(norm.running_mean, col),
                           value_of<W>(norm.running_var, col));
+}
+
+template <int CAPACITY>
+voxen_status fold_norms(voxen_context *ctx, const voxen_norm *norms, int32_t count)
+{
+    Norms<CAPACITY> batch{};
+    std::copy_n(norms, count, batch.at);
+    return with_wide_type(norms->wide, [&](auto wide) {
+        return launch(ctx, "fold norms", use_running_values<decltype(wide), CAPACITY>,
+                      {(unsigned)count, BLOCK, 0}, batch);
+    });
 }
 
 /* With g the gated gradient, grad_in = scale * g + slope * (in - mean) + level. */
@@ -224,12 +242,15 @@ struct NormGradient {
     template <class V>
     __device__ auto gated(const Fetched<V, 3> &values, int i) const
     {
-        return !out.data || values.value(OUT, i) > 0 ? values.value(GRADIENT, i) : 0;
+        /* Both are computed first, or each element would get a branch. */
+        const auto gradient = values.value(GRADIENT, i);
+        const bool passes = (out.data == nullptr) | (values.value(OUT, i) > 0);
+        return passes ? gradient : 0;
     }
 };
 
 template <class V>
-__global__ void __launch_bounds__(BLOCK)
+__global__ void __launch_bounds__(BLOCK, CHUNKS_PER_MULTIPROCESSOR)
     sum_gradients(Partials partials, const __grid_constant__ NormGradient job)
 {
     await_earlier_kernels();
@@ -317,15 +338,17 @@ voxen_status voxen_cuda_norm_statistics(voxen_context *ctx, const voxen_norm *no
                                         const voxen_matrix *in)
 {
     if (!in)
-        return with_wide_type(norm->wide, [&](auto wide) {
-            return launch(ctx, "fold a norm", use_running_values<decltype(wide)>,
-                          threads_for(norm->channels), *norm);
-        });
+        return fold_norms<1>(ctx, norm, 1);
     return with_values(in->dtype, voxen_cuda_in_vectors(in), [&](auto values) {
         using V = decltype(values);
         const StoreStatistics<Wide<typename V::Element>> store{*norm, (double)in->rows};
         return reduce_columns<V>(ctx, in, store, sum_moments<V>, Rows(in), true);
     });
+}
+
+voxen_status voxen_cuda_fold_norms(voxen_context *ctx, const voxen_norm *norms, int32_t count)
+{
+    return fold_norms<VOXEN_MAX_BATCHED>(ctx, norms, count);
 }
 
 voxen_status voxen_cuda_norm_gradient(voxen_context *ctx, const voxen_norm_gradient *given)

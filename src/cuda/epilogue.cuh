@@ -46,19 +46,32 @@ __device__ void prefetch_residual(const voxen_gather_job &job, RowPair rows, int
             asm volatile("prefetch.global.L2 [%0];" ::"l"(residual));
 }
 
+/* In whole words: halves would be unpacked right after their load, which waits for it. */
+struct Residuals {
+    uint4 of[2];
+};
+
+template <class T>
+__device__ Residuals load_residuals(const voxen_gather_job &job, RowPair rows, int col)
+{
+    Residuals residuals;
+#pragma unroll
+    for (int half = 0; half < 2; half++) {
+        const T *residual = residual_at<T>(job, rows.at[half], col);
+        residuals.of[half] = residual ? *reinterpret_cast<const uint4 *>(residual) : uint4{};
+    }
+    return residuals;
+}
+
 /* A lane's part of one group: first the residuals, then the results. */
 template <class T>
 struct ChunkPair {
     using Stored = typename Values<T, CHUNK>::Stored;
     Stored of[2];
 
-    __device__ void load_residuals(const voxen_gather_job &job, RowPair rows, int col)
+    __device__ explicit ChunkPair(const Residuals &residuals)
     {
-#pragma unroll
-        for (int half = 0; half < 2; half++) {
-            const T *residual = residual_at<T>(job, rows.at[half], col);
-            of[half] = residual ? *reinterpret_cast<const Stored *>(residual) : Stored{};
-        }
+        memcpy(static_cast<void *>(of), residuals.of, sizeof of);
     }
 
     __device__ void finish(const voxen_gather_job &job, const float *group_sums, int col)
@@ -87,16 +100,15 @@ template <class T, int GROUPS>
 __device__ __forceinline__ void store_vectors(const voxen_gather_job &job, const float *sums,
                                               RowPair rows, int first_col)
 {
-    ChunkPair<T> next;
-    next.load_residuals(job, rows, first_col);
+    Residuals next = load_residuals<T>(job, rows, first_col);
 #pragma unroll
     for (int group = 0; group < GROUPS; group++) {
         const int col = first_col + group * GROUP;
         if (col >= job.out_channels)
             break;
-        ChunkPair<T> chunks = next;
+        ChunkPair<T> chunks(next);
         if (group + 1 < GROUPS)
-            next.load_residuals(job, rows, col + GROUP);
+            next = load_residuals<T>(job, rows, col + GROUP);
         chunks.finish(job, sums + group * GROUP_SUMS, col);
 #pragma unroll
         for (int half = 0; half < 2; half++)

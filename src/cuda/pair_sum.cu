@@ -5,7 +5,7 @@
 namespace voxen {
 namespace {
 
-constexpr int MAX_ADDERS = 32;
+constexpr int MAX_ADDERS = 32, READS_IN_FLIGHT = 6;
 
 template <class V>
 __device__ void store_sums(const voxen_filter &result, int row, int col, V sums, bool accumulate)
@@ -52,10 +52,16 @@ __global__ void add_partials(const __grid_constant__ voxen_filter result,
         for (int i = 0; i < V::COUNT; i++)
             sums.at[i] += more.at[i];
     };
-    if (element < size)
-#pragma unroll 8
-        for (int block = first + threadIdx.y; block < end; block += blockDim.y)
-            add(V::load(static_cast<const W *>(job.partials) + block * size + element));
+    const W *partials = static_cast<const W *>(job.partials) + element;
+    for (int block = first + threadIdx.y; block < end && element < size;) {
+        V read[READS_IN_FLIGHT];
+#pragma unroll
+        for (int i = 0; i < READS_IN_FLIGHT; i++, block += blockDim.y)
+            read[i] = block < end ? V::load(partials + block * size) : V{};
+#pragma unroll
+        for (const V &more : read)
+            add(more);
+    }
     shared[threadIdx.y * blockDim.x + threadIdx.x] = sums;
     __syncthreads();
     if (threadIdx.y > 0 || element >= size)

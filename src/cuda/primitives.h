@@ -52,6 +52,8 @@ voxen_status voxen_cuda_export_neighbours(voxen_context *ctx, const voxen_matrix
 void voxen_cuda_plan_packed(voxen_context *ctx, voxen_packed *packed);
 voxen_status voxen_cuda_pack(voxen_context *ctx, const voxen_packed *packed,
                              const voxen_filter *filter);
+voxen_status voxen_cuda_pack_all(voxen_context *ctx, const voxen_packed *packed,
+                                 const voxen_filter *filters, int32_t count);
 voxen_status voxen_cuda_gather_gemm(voxen_context *ctx, const voxen_matrix *out,
                                     const voxen_matrix *in, const voxen_table *table,
                                     const voxen_packed *packed, const voxen_epilogue *epilogue);
@@ -95,6 +97,7 @@ voxen_status voxen_cuda_column_sum(voxen_context *ctx, void *sums, const voxen_m
 size_t voxen_cuda_column_sum_scratch(voxen_context *ctx, int64_t rows, int64_t cols);
 voxen_status voxen_cuda_norm_statistics(voxen_context *ctx, const voxen_norm *norm,
                                         const voxen_matrix *in);
+voxen_status voxen_cuda_fold_norms(voxen_context *ctx, const voxen_norm *norms, int32_t count);
 voxen_status voxen_cuda_norm_gradient(voxen_context *ctx, const voxen_norm_gradient *job);
 voxen_status voxen_cuda_cross_entropy(voxen_context *ctx, const voxen_loss *loss);
 voxen_status voxen_cuda_add_squares(voxen_context *ctx, double *total, const void *values,

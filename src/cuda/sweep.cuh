@@ -2,6 +2,7 @@
 #pragma once
 
 #include <algorithm>
+#include <type_traits>
 
 #include "cuda/numbers.cuh"
 
@@ -51,14 +52,19 @@ __device__ __forceinline__ void sweep_rows(int64_t rows, Read read, Use use)
     }
 }
 
-/* A vector of each of several matrices, still in its stored type. Absent ones give zeros. */
+/* A vector of each of several matrices. Absent ones give zeros. It is held in whole words: halves
+ * would be unpacked right after their load, which would make the next load wait. */
 template <class V, int COUNT>
 struct Fetched {
-    typename V::Stored of[COUNT];
+    using Words = std::conditional_t<V::COUNT == 1, typename V::Stored, uint4>;
+    static_assert(sizeof(Words) == sizeof(typename V::Stored));
+    Words of[COUNT];
 
     __device__ Wide<typename V::Element> value(int which, int i) const
     {
-        return Wide<typename V::Element>(of[which].at[i]);
+        typename V::Stored stored;
+        memcpy(static_cast<void *>(&stored), &of[which], sizeof stored);
+        return Wide<typename V::Element>(stored.at[i]);
     }
 };
 
@@ -66,10 +72,10 @@ template <class V, class... Matrices>
 __device__ Fetched<V, sizeof...(Matrices)> fetch(int64_t row, int64_t col,
                                                  const Matrices &...matrices)
 {
-    using Stored = typename V::Stored;
-    return {{(matrices.data ? *reinterpret_cast<const Stored *>(
+    using Words = typename Fetched<V, sizeof...(Matrices)>::Words;
+    return {{(matrices.data ? *reinterpret_cast<const Words *>(
                                   matrices.template at<typename V::Element>(row, col))
-                            : Stored{})...}};
+                            : Words{})...}};
 }
 
 } // namespace voxen

@@ -160,8 +160,10 @@ static voxen_status reverse_plan(voxen_context *ctx, voxen_run *run,
         if (is_given(grad_outputs, i))
             VOXEN_TRY(voxen_pass_gradient(ctx, run, &run->slots[net->outputs[i]],
                                           voxen_borrow(&grad_outputs[i])));
-    for (int32_t i = run->plan->step_count - 1; i >= 0; i--) {
+    for (int32_t i = run->plan->step_count - 1, unpacked = i; i >= 0; i--) {
         const voxen_step *step = &run->plan->steps[i];
+        if (i == unpacked)
+            VOXEN_TRY(voxen_pack_ahead(ctx, run, &unpacked, true));
         VOXEN_TRY(voxen_blame(ctx, step->head, VOXEN_CALL(ctx, reverse_step(ctx, run, step))));
     }
     for (int32_t i = 0; i < net->entry_count; i++) {
@@ -237,6 +239,7 @@ static voxen_status backward(voxen_context *ctx, voxen_run *run, const voxen_mat
     run->went_backward = true;
     run->accumulate = accumulate;
     const voxen_status status = reverse_plan(ctx, run, grad_inputs, grad_outputs);
+    voxen_buffer_free(&run->packed_weights);
     voxen_pool_trim(&run->pool);
     return status;
 }

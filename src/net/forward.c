@@ -149,7 +149,8 @@ static voxen_status make_epilogue(voxen_context *ctx, voxen_run *run, const voxe
     if (step->norm && run->frozen) {
         *epilogue = voxen_norm_epilogue(net, step, net->frozen_statistics.data);
     } else if (step->norm) {
-        VOXEN_TRY(voxen_measure_norm(ctx, net, step, run->statistics.data, run));
+        if (run->batch_statistics)
+            VOXEN_TRY(voxen_measure_norm(ctx, run, step->norm));
         *epilogue = voxen_norm_epilogue(net, step, run->statistics.data);
     } else if (step->head->bias) {
         epilogue->shift = step->head->bias->view.value.data;
@@ -194,16 +195,24 @@ static voxen_status publish_output(voxen_context *ctx, voxen_run *run, int32_t i
 static voxen_status run_plan(voxen_context *ctx, voxen_run *run)
 {
     voxen_net *net = run->net;
+    int32_t unpacked = run->frozen ? run->plan->step_count : 0;
+    /* First what needs no maps: a GPU does that while the host asks for them. */
+    if (!run->frozen) {
+        VOXEN_TRY(voxen_pack_ahead(ctx, run, &unpacked, false));
+        VOXEN_TRY(voxen_allocate_statistics(ctx, net, &run->statistics));
+    }
+    if (!run->frozen && !run->batch_statistics)
+        VOXEN_TRY(voxen_fold_norms(ctx, net, run->plan, run->statistics.data));
     VOXEN_TRY(voxen_locate_further(ctx, run));
     if (run->batch_statistics)
         voxen_net_thaw(net);
-    if (!run->frozen)
-        VOXEN_TRY(voxen_allocate_statistics(ctx, net, &run->statistics));
 
     for (int32_t i = 0; i < run->plan->step_count; i++) {
         const voxen_step *step = &run->plan->steps[i];
         while (step->result >= run->located)
             VOXEN_TRY(voxen_locate_further(ctx, run));
+        if (i == unpacked)
+            VOXEN_TRY(voxen_pack_ahead(ctx, run, &unpacked, false));
         /* A call of its own, so that its scratch is given back before the next step. */
         VOXEN_TRY(voxen_blame(ctx, step->head, VOXEN_CALL(ctx, run_step(ctx, run, step))));
     }
@@ -224,6 +233,7 @@ static voxen_status forward(voxen_context *ctx, voxen_net *net, voxen_run **run,
     if (!fresh)
         return VOXEN_ERR_MEMORY;
     const voxen_status status = run_plan(ctx, fresh);
+    voxen_buffer_free(&fresh->packed_weights);
     if (status == VOXEN_OK)
         *run = fresh;
     else

@@ -18,11 +18,9 @@ void voxen_net_thaw(voxen_net *net)
 static voxen_status derive(voxen_context *ctx, voxen_net *net)
 {
     VOXEN_TRY(voxen_allocate_statistics(ctx, net, &net->frozen_statistics));
+    VOXEN_TRY(voxen_fold_norms(ctx, net, &net->inference, net->frozen_statistics.data));
     for (int32_t i = 0; i < net->inference.step_count; i++) {
-        const voxen_step *step = &net->inference.steps[i];
-        voxen_layer *head = net->layers[step->head->value];
-        if (step->norm)
-            VOXEN_TRY(voxen_measure_norm(ctx, net, step, net->frozen_statistics.data, NULL));
+        voxen_layer *head = net->layers[net->inference.steps[i].head->value];
         if (head->op->weights) {
             const voxen_weights weights = head->op->weights(net, head);
             VOXEN_TRY(voxen_weights_pack(ctx, &head->packed, &weights, net->frozen_dtype));

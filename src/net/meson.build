@@ -19,6 +19,7 @@ engine_sources += files(
   'op_window.c',
   'operators.c',
   'optimizer.c',
+  'pack_ahead.c',
   'parameters.c',
   'plan.c',
   'pool.c',

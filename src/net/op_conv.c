@@ -96,12 +96,9 @@ static voxen_status multiply(voxen_context *ctx, voxen_run *run, const voxen_ste
                              const voxen_matrix *out, const voxen_epilogue *epilogue)
 {
     const voxen_layer *layer = step->head;
-    voxen_kernel_map *kernel_map = run->slots[layer->value].kernel_map;
-    const voxen_matrix *in = &voxen_input_slot(run, layer, 0)->value.matrix;
-    if (run->frozen)
-        return voxen_convolve_packed(ctx, kernel_map, out, in, layer->packed, epilogue);
-    const voxen_weights weights = layer->op->weights(run->net, layer);
-    return voxen_convolve(ctx, kernel_map, out, in, &weights, epilogue);
+    const voxen_slot *slot = &run->slots[layer->value];
+    return voxen_convolve_packed(ctx, slot->kernel_map, out, voxen_input_of(run, layer, 0),
+                                 run->frozen ? layer->packed : &slot->packed, epilogue);
 }
 
 static voxen_status differentiate(voxen_context *ctx, voxen_run *run, const voxen_step *step)
@@ -110,9 +107,8 @@ static voxen_status differentiate(voxen_context *ctx, voxen_run *run, const voxe
     voxen_kernel_map *kernel_map = run->slots[layer->value].kernel_map;
     voxen_slot *input = voxen_input_slot(run, layer, 0);
     const voxen_matrix *grad_out = &run->slots[step->result].gradient.matrix;
-    const voxen_weights weights = layer->op->weights(run->net, layer);
 
-    voxen_weights grad_weights = weights;
+    voxen_weights grad_weights = weights_of(run->net, layer);
     grad_weights.data = voxen_layer_parameter(run->net, layer, 0)->view.gradient.data;
     const voxen_matrix *grad_bias = layer->bias ? &layer->bias->view.gradient : NULL;
     VOXEN_TRY(voxen_convolve_weight_gradient(ctx, kernel_map, &grad_weights, grad_bias,
@@ -123,8 +119,9 @@ static voxen_status differentiate(voxen_context *ctx, voxen_run *run, const voxe
     voxen_held earlier;
     voxen_status status = voxen_open_gradient(ctx, run, input, &earlier);
     if (status == VOXEN_OK)
-        status = voxen_convolve_input_gradient(ctx, kernel_map, &input->gradient.matrix, grad_out,
-                                               &weights, earlier.present ? &earlier.matrix : NULL);
+        status = voxen_convolve_input_gradient_packed(ctx, kernel_map, &input->gradient.matrix,
+                                                      grad_out, &run->slots[layer->value].packed,
+                                                      earlier.present ? &earlier.matrix : NULL);
     voxen_pool_drop(&run->pool, &earlier);
     return status;
 }

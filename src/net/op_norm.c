@@ -88,7 +88,7 @@ static voxen_norm describe(const voxen_net *net, const voxen_layer *layer, void 
 
 static bool uses_batch(const voxen_run *run, const voxen_layer *layer)
 {
-    return run && run->batch_statistics && !((const norm_config *)layer->config)->frozen;
+    return run->batch_statistics && !((const norm_config *)layer->config)->frozen;
 }
 
 static bool is_joint(const voxen_run *run, const voxen_layer *layer)
@@ -97,22 +97,50 @@ static bool is_joint(const voxen_run *run, const voxen_layer *layer)
            ((const norm_config *)layer->config)->synchronized;
 }
 
-voxen_status voxen_measure_norm(voxen_context *ctx, const voxen_net *net, const voxen_step *step,
-                                void *statistics, voxen_run *run)
+voxen_status voxen_measure_norm(voxen_context *ctx, voxen_run *run, const voxen_layer *layer)
+{
+    const voxen_norm norm = describe(run->net, layer, run->statistics.data);
+    const voxen_matrix *batch = uses_batch(run, layer) ? voxen_input_of(run, layer, 0) : NULL;
+    if (is_joint(run, layer))
+        return voxen_measure_jointly(ctx, run, layer, &norm, batch);
+    return ctx->primitives->norm_statistics(ctx, &norm, batch && batch->rows ? batch : NULL);
+}
+
+static voxen_status fold_batch(voxen_context *ctx, const voxen_norm *norms, int32_t count)
+{
+    if (count > 1 && ctx->primitives->fold_norms)
+        return ctx->primitives->fold_norms(ctx, norms, count);
+    for (int32_t i = 0; i < count; i++)
+        VOXEN_TRY(ctx->primitives->norm_statistics(ctx, &norms[i], NULL));
+    return VOXEN_OK;
+}
+
+static voxen_status fold_bias(voxen_context *ctx, const voxen_net *net, const voxen_step *step,
+                              void *statistics)
 {
     const voxen_norm norm = describe(net, step->norm, statistics);
-    const voxen_matrix *batch =
-        uses_batch(run, step->norm) ? voxen_input_of(run, step->norm, 0) : NULL;
-    if (is_joint(run, step->norm))
-        return voxen_measure_jointly(ctx, run, step->norm, &norm, batch);
-    VOXEN_TRY(ctx->primitives->norm_statistics(ctx, &norm, batch && batch->rows ? batch : NULL));
-    if (!step->head->bias)
-        return VOXEN_OK;
     const voxen_matrix *bias = &step->head->bias->view.value;
     voxen_matrix folded = *bias;
     folded.data = statistic(net, step->norm, statistics, FOLDED_SHIFT);
     return voxen_affine(ctx, &folded, bias,
                         &(voxen_epilogue){.scale = norm.scale, .shift = norm.shift});
+}
+
+voxen_status voxen_fold_norms(voxen_context *ctx, const voxen_net *net, const voxen_plan *plan,
+                              void *statistics)
+{
+    for (int32_t i = 0; i < plan->step_count;) {
+        voxen_norm norms[VOXEN_MAX_BATCHED];
+        int32_t count = 0;
+        for (; i < plan->step_count && count < VOXEN_MAX_BATCHED; i++)
+            if (plan->steps[i].norm)
+                norms[count++] = describe(net, plan->steps[i].norm, statistics);
+        VOXEN_TRY(fold_batch(ctx, norms, count));
+    }
+    for (int32_t i = 0; i < plan->step_count; i++)
+        if (plan->steps[i].norm && plan->steps[i].head->bias)
+            VOXEN_TRY(fold_bias(ctx, net, &plan->steps[i], statistics));
+    return VOXEN_OK;
 }
 
 voxen_epilogue voxen_norm_epilogue(const voxen_net *net, const voxen_step *step, void *statistics)

@@ -33,7 +33,7 @@ typedef struct voxen_operator {
     /* Sets the map or the field in the layer's slot. Optional: without it, the inputs must share
      * one, which is also the result's. */
     voxen_status (*locate)(voxen_context *ctx, voxen_run *run, const voxen_layer *layer);
-    /* The weights that freezing packs. Optional. */
+    /* The weights that are packed for it. Optional. */
     voxen_weights (*weights)(const voxen_net *net, const voxen_layer *layer);
     /* Writes `out`, which may be empty. The epilogue does nothing for VOXEN_STAGE_ALONE. */
     voxen_status (*forward)(voxen_context *ctx, voxen_run *run, const voxen_step *step,
@@ -81,10 +81,12 @@ voxen_status voxen_configure_combination(voxen_context *ctx, voxen_net *net, vox
 voxen_status voxen_allocate_statistics(voxen_context *ctx, const voxen_net *net,
                                        voxen_buffer *statistics);
 
-/* Fills the results of the step's norm within `statistics`: as `run` asks, or from the running
- * values if that is null. */
-voxen_status voxen_measure_norm(voxen_context *ctx, const voxen_net *net, const voxen_step *step,
-                                void *statistics, voxen_run *run);
+/* Fills the results of all the plan's norms from their running values. */
+voxen_status voxen_fold_norms(voxen_context *ctx, const voxen_net *net, const voxen_plan *plan,
+                              void *statistics);
+
+/* Fills the results of one norm, in a run with batch statistics. */
+voxen_status voxen_measure_norm(voxen_context *ctx, voxen_run *run, const voxen_layer *layer);
 
 /* The scale and shift of a step whose norm has been measured. They include the head's bias. */
 voxen_epilogue voxen_norm_epilogue(const voxen_net *net, const voxen_step *step, void *statistics);

@@ -4,6 +4,7 @@
 
 #include "net/operator.h"
 #include "net/pool.h"
+#include "ops/weights.h"
 
 /* What a run knows about one node. */
 typedef struct voxen_slot {
@@ -17,7 +18,8 @@ typedef struct voxen_slot {
     const struct voxen_slot *items_of; /* If it works on the batch items of that slot's rows, */
     voxen_map *origin;                 /* their origin map, borrowed likewise. */
     int64_t rows;
-    double joint_rows; /* Of a norm, over all processes. */
+    double joint_rows;           /* Of a norm, over all processes. */
+    voxen_packed_weights packed; /* For the current pass, from voxen_pack_ahead(). */
     voxen_held value;
     int32_t reads_left;
     bool wants_gradient;
@@ -43,6 +45,7 @@ struct voxen_run {
     int32_t kernel_map_count;
     voxen_block_pool pool;
     voxen_buffer statistics;
+    voxen_buffer packed_weights;
 };
 
 static inline voxen_slot *voxen_input_slot(const voxen_run *run, const voxen_layer *layer,
@@ -96,6 +99,12 @@ voxen_status voxen_check_shared_rows(voxen_context *ctx, const voxen_run *run,
 
 /* The locate() of an operator that may have a reach. */
 voxen_status voxen_locate_reach(voxen_context *ctx, voxen_run *run, const voxen_layer *layer);
+
+/* pack_ahead.c */
+
+/* Packs the weights of several steps, from `*next` on in the order of the pass, in place of those
+ * that it packed before. Moves `*next` past them. */
+voxen_status voxen_pack_ahead(voxen_context *ctx, voxen_run *run, int32_t *next, bool backward);
 
 /* forward.c */
 

@@ -112,7 +112,7 @@ static voxen_status input_gradient(voxen_context *ctx, voxen_kernel_map *kernel_
     const voxen_matrix extent = voxen_weights_extent(weights);
     VOXEN_TRY(voxen_check_disjoint(ctx, "grad_in", grad_in, "grad_out", grad_out));
     VOXEN_TRY(voxen_check_disjoint(ctx, "grad_in", grad_in, "weights", &extent));
-    return voxen_convolve_input_gradient(ctx, kernel_map, grad_in, grad_out, weights, NULL);
+    return voxen_convolve_input_gradient(ctx, kernel_map, grad_in, grad_out, weights);
 }
 
 voxen_status voxen_conv_input_gradient(voxen_context *ctx, voxen_kernel_map *kernel_map,

@@ -25,12 +25,18 @@ voxen_status voxen_convolve_packed(voxen_context *ctx, voxen_kernel_map *kernel_
                                    const voxen_packed_weights *packed,
                                    const voxen_epilogue *epilogue);
 
-/* grad_in = the input's gradient + `addend`, which is null, another matrix or `grad_in` itself. */
 voxen_status voxen_convolve_input_gradient(voxen_context *ctx, voxen_kernel_map *kernel_map,
                                            const voxen_matrix *grad_in,
                                            const voxen_matrix *grad_out,
-                                           const voxen_weights *weights,
-                                           const voxen_matrix *addend);
+                                           const voxen_weights *weights);
+
+/* grad_in = the input's gradient + `addend`, which is null, another matrix or `grad_in` itself.
+ * The weights were packed swapped, and mirrored if the pass's plan says so. */
+voxen_status voxen_convolve_input_gradient_packed(voxen_context *ctx, voxen_kernel_map *kernel_map,
+                                                  const voxen_matrix *grad_in,
+                                                  const voxen_matrix *grad_out,
+                                                  const voxen_packed_weights *packed,
+                                                  const voxen_matrix *addend);
 
 /* Writes, or adds to, `grad_weights` and `grad_bias`, which may be null. */
 voxen_status voxen_convolve_weight_gradient(voxen_context *ctx, voxen_kernel_map *kernel_map,

@@ -80,14 +80,25 @@ voxen_status voxen_convolve(voxen_context *ctx, voxen_kernel_map *kernel_map,
 voxen_status voxen_convolve_input_gradient(voxen_context *ctx, voxen_kernel_map *kernel_map,
                                            const voxen_matrix *grad_in,
                                            const voxen_matrix *grad_out,
-                                           const voxen_weights *weights, const voxen_matrix *addend)
+                                           const voxen_weights *weights)
 {
     voxen_pass_plan plan;
     voxen_packed_weights packed;
     VOXEN_TRY(voxen_plan_pass(ctx, &plan, kernel_map, VOXEN_PASS_INPUT_GRADIENT));
     VOXEN_TRY(voxen_pack_for_call(ctx, &packed, weights, grad_in->dtype, true, plan.mirrored));
+    return gather(ctx, grad_in, grad_out, plan.table, &packed, NULL);
+}
+
+voxen_status voxen_convolve_input_gradient_packed(voxen_context *ctx, voxen_kernel_map *kernel_map,
+                                                  const voxen_matrix *grad_in,
+                                                  const voxen_matrix *grad_out,
+                                                  const voxen_packed_weights *packed,
+                                                  const voxen_matrix *addend)
+{
+    voxen_pass_plan plan;
+    VOXEN_TRY(voxen_plan_pass(ctx, &plan, kernel_map, VOXEN_PASS_INPUT_GRADIENT));
     const voxen_epilogue epilogue = {.residual = addend};
-    return gather(ctx, grad_in, grad_out, plan.table, &packed, &epilogue);
+    return gather(ctx, grad_in, grad_out, plan.table, packed, &epilogue);
 }
 
 /* A layer without pairs has zero gradients. Weights with gaps between them are zeroed

@@ -49,6 +49,38 @@ BACKEND_TEST(net_freezing_keeps_the_bits)
     }
 }
 
+/* More filters and norms than one launch takes, and more weights than are packed at a time. */
+static int32_t long_chain(voxen_net *net, voxen_value *outputs, const void *unused)
+{
+    enum { CHANNELS = 512, BLOCKS = 45 };
+    (void)unused;
+    voxen_value x = voxen_net_input(net, "x", CHANNELS);
+    for (int i = 0; i < BLOCKS; i++) {
+        const voxen_attribute attributes[] = {{"out_channels", NUMBER(CHANNELS)},
+                                              {"size", NUMBER(i % 15 == 0 ? 2 : 1)},
+                                              {"groups", NUMBER(i % 4 == 1 ? 8 : 1)}};
+        const voxen_node conv = {"conv", test_format("conv%d", i), 1, &x, 3, attributes};
+        const voxen_value y = voxen_net_append(net, &conv);
+        x = voxen_net_add(net, x, voxen_net_batch_norm(net, test_format("norm%d", i), y));
+    }
+    outputs[0] = x;
+    return 1;
+}
+
+FAST_BACKEND_TEST(net_packs_the_weights_of_many_layers_together)
+{
+    const test_values cloud = cloud_of(1, 12);
+    voxen_net *exact = net_randomize(ctx, net_build(ctx, long_chain, NULL), VOXEN_F64);
+    voxen_net *net = net_randomize(ctx, net_build(ctx, long_chain, NULL), VOXEN_F32);
+    net_expect_results(net_pass(ctx, net, cloud, VOXEN_F32, VOXEN_RUN_GRADIENTS),
+                       net_pass(ctx, exact, cloud, VOXEN_F64, VOXEN_RUN_GRADIENTS), 1e-4);
+
+    /* Freezing packs each filter by itself. */
+    const test_values got = infer(ctx, net, cloud, VOXEN_BF16);
+    REQUIRE_OK(ctx, voxen_net_freeze(ctx, net, VOXEN_BF16));
+    EXPECT_EQUAL("frozen", infer(ctx, net, cloud, VOXEN_BF16), got);
+}
+
 static void destroy_optimizer(void *optimizer)
 {
     voxen_optimizer_destroy(optimizer);
@@ -400,5 +432,11 @@ CUDA_TEST(net_minkunet34c_runs_on_tensor_cores_with_one_launch_a_layer)
         REQUIRE_OK(ctx, voxen_run_backward(ctx, run, NULL, &gradient, false));
         EXPECT_INT(voxen_context_counters(ctx).routes[VOXEN_ROUTE_GATHER_PLAIN], 0);
         EXPECT_INT(voxen_context_counters(ctx).routes[VOXEN_ROUTE_PAIR_PLAIN], 0);
+
+        /* Training has undone the freezing. A few launches pack the weights and fold the norms. */
+        voxen_context_reset_counters(ctx);
+        net_forward(ctx, net, inputs, VOXEN_RUN_INFERENCE);
+        const int64_t extra = voxen_context_counters(ctx).launches - cached.launches;
+        EXPECT(extra > 0 && extra <= 8, "%d more launches", (int)extra);
     }
 }
