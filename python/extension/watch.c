@@ -1,6 +1,9 @@
 /* Noticing that a model has changed. It runs before each compiled call, on thousands of values. */
 #include "extension.h"
 
+/* The containers are scattered, and have mostly left the cache since the last call. */
+enum { LOOK_AHEAD = 24 };
+
 /* Compares the container's values with the addresses from `*at` on, and moves past them. */
 static bool holds(PyObject *container, const uint64_t **at, const uint64_t *end)
 {
@@ -34,8 +37,11 @@ static PyObject *unchanged(PyObject *module, PyObject *given)
     const uint64_t *end = at + (size_t)bytes / sizeof *at;
     const Py_ssize_t count = PyList_Size(containers);
     bool same = true;
-    for (Py_ssize_t i = 0; same && i < count; i++)
+    for (Py_ssize_t i = 0; same && i < count; i++) {
+        if (i + LOOK_AHEAD < count)
+            __builtin_prefetch(PyList_GetItem(containers, i + LOOK_AHEAD));
         same = holds(PyList_GetItem(containers, i), &at, end);
+    }
     return PyErr_Occurred() ? NULL : PyBool_FromLong(same && at == end);
 }
 

@@ -6,7 +6,7 @@ import functools
 import math
 from array import array
 from collections.abc import Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 from typing import Any
 
 import torch
@@ -149,9 +149,15 @@ class Program:
         if not torch.is_grad_enabled():
             run = self.start(maps, features, mode)
             return run, self.outputs(run)
-        call = _Call(self, maps, mode)
-        outputs = _Pass.apply(call, *features, *self.trainable)
-        return call.runs[0], outputs
+        tensors = [*features, *self.trainable]
+        if any(each.requires_grad for each in tensors):
+            mode |= GRADIENTS
+        # The GPU gets its work first: autograd takes long over hundreds of parameters.
+        run = self.start(maps, features, mode)
+        return run, _Pass.apply(_Call(self, maps, mode, [run]), *tensors)
+
+    def versions(self) -> list[int]:
+        return [each._version for each in self.trainable]
 
     def repeat(self, maps: Maps, features: Sequence[Tensor], mode: int) -> object:
         """A run for a second backward pass, which leaves the running statistics as they are."""
@@ -185,18 +191,17 @@ class _Call:
     program: Program
     maps: Maps
     mode: int
-    runs: list[object] = field(default_factory=list)  # The one that has not gone backward yet.
+    runs: list[object]  # The one that has not gone backward yet.
 
 
 class _Pass(torch.autograd.Function):
     @staticmethod
     def forward(ctx: Any, call: _Call, *tensors: Tensor) -> tuple[Tensor, ...]:
-        if any(ctx.needs_input_grad):
-            call.mode |= GRADIENTS
         ctx.call = call
-        ctx.save_for_backward(*tensors)
+        ctx.save_for_backward(*tensors[: len(call.maps)])
+        if call.mode & GRADIENTS:  # Saving the parameters would check the same, but slowly.
+            ctx.versions = call.program.versions()
         ctx.set_materialize_grads(False)
-        call.runs.append(call.program.start(call.maps, tensors[: len(call.maps)], call.mode))
         return call.program.outputs(call.runs[0])
 
     @staticmethod
@@ -204,7 +209,12 @@ class _Pass(torch.autograd.Function):
     def backward(ctx: Any, *grads: Tensor | None) -> Gradients:
         call, wanted = ctx.call, ctx.needs_input_grad[1:]
         program, count = call.program, len(call.maps)
-        features = ctx.saved_tensors[:count]
+        features = ctx.saved_tensors
+        if program.versions() != ctx.versions:
+            raise RuntimeError(
+                "a parameter was modified by an inplace operation since the forward pass; call "
+                "backward() before the optimiser's step"
+            )
         program.bind()
         run = call.runs.pop() if call.runs else program.repeat(call.maps, features, call.mode)
         grad_inputs = tuple(
