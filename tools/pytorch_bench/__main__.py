@@ -6,6 +6,7 @@ DATA is the folder of scans. docs/performance.md gives the method.
 """
 
 import argparse
+import copy
 import functools
 import itertools
 from collections.abc import Callable, Iterator
@@ -56,6 +57,28 @@ def passes(
     yield f"{name} training", model, train
 
 
+def compared(
+    title: str,
+    models: dict[str, nn.Module],
+    forward: Callable[[str, nn.Module], Tensor],
+    labels: Tensor,
+    checked: Callable[[str, nn.Module], Tensor],
+) -> Iterator[Case]:
+    """The passes of each model, whose results are first held against those of the first."""
+    want = None
+    for name, model in models.items():
+        # The layers of spconv ignore autocast in eval mode, so its users convert the model.
+        inferring = copy.deepcopy(model).half() if name in SPCONVS else model
+        for index, module in enumerate((inferring, model)):
+            module.train()  # Batch statistics keep the signal alive through an untrained network.
+            with torch.no_grad():
+                got = checked(name, module)
+            want = got if want is None else want
+            check_agreement(name, got, want)
+            work = functools.partial(forward, name, module)
+            yield list(passes(f"{title} {name}", module, work, labels))[index]
+
+
 def variants(model: nn.Module) -> dict[str, nn.Module]:
     return {
         "voxen": model,
@@ -83,15 +106,14 @@ def detector_cases(checkout: Path, data: Path) -> Iterator[Case]:
     models = detector.backbones(checkout, peers.installed(*SPCONVS))
     models = variants(models.pop("voxen")) | models
     labels = torch.randint(128, (len(batch["voxel_coords"]),), device="cuda")
-    want = None
-    for name, model in models.items():
-        encode = autocast(torch.float16)(functools.partial(detector.encode, model, batch))
-        with torch.no_grad():
-            got = encode().dense()
-        want = got if want is None else want
-        check_agreement(name, got, want)
-        title = f"VoxelResBackBone8x, {len(labels)} voxels, f16 {name}"
-        yield from passes(title, model, lambda encode=encode: encode().features, labels)  # type: ignore[misc]
+    encode = autocast(torch.float16)(detector.encode)
+    return compared(
+        f"VoxelResBackBone8x, {len(labels)} voxels, f16",
+        models,
+        lambda _, model: encode(model, batch).features,
+        labels,
+        lambda _, model: encode(model, batch).dense(),
+    )
 
 
 def network_cases(
@@ -101,20 +123,16 @@ def network_cases(
     model = UNet(shape).cuda()
     features = workloads.random_features(coordinates, shape.in_channels)
     labels = torch.randint(shape.classes, (len(features),), device="cuda")
-    engines: dict[str, Any] = {
-        name: (module, functools.partial(run_unet, module, coordinates))
-        for name, module in variants(model).items()
-    }
-    engines |= {name: peers.Spconv(name, coordinates).network(model) for name in others}
-    want = None
-    for name, (module, run) in engines.items():
-        forward = autocast(DTYPES[precision])(functools.partial(run, features))
-        with torch.no_grad():
-            module.train()  # Batch statistics keep the signal alive through an untrained network.
-            got = forward()
-        want = got if want is None else want
-        check_agreement(name, got, want)
-        yield from passes(f"{title} {precision} {name}", module, forward, labels)
+    engines = {name: peers.Spconv(name, coordinates) for name in others}
+    models = variants(model) | {name: engine.network(model) for name, engine in engines.items()}
+
+    def run(name: str, module: nn.Module) -> Tensor:
+        with autocast(DTYPES[precision]):
+            if name in engines:
+                return engines[name].run(module, features)
+            return run_unet(module, coordinates, features)
+
+    return compared(f"{title} {precision}", models, run, labels, run)
 
 
 def six_dimensional_cases(coordinates: Tensor) -> Iterator[Case]:

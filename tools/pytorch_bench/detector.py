@@ -52,4 +52,5 @@ def backbones(checkout: Path, others: Sequence[str]) -> dict[str, nn.Module]:
 
 
 def encode(model: nn.Module, batch: dict[str, Any]) -> Any:
-    return model(dict(batch))["encoded_spconv_tensor"]
+    features = batch["voxel_features"].to(next(model.parameters()).dtype)
+    return model(batch | {"voxel_features": features})["encoded_spconv_tensor"]

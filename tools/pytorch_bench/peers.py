@@ -96,18 +96,20 @@ class Spconv:
         )
         return lambda features: layer(cached.replace_feature(features)).features, layer.weight
 
-    def network(self, original: UNet) -> tuple[nn.Module, Callable[[Tensor], Tensor]]:
+    def network(self, original: UNet) -> nn.Module:
         model = copy.deepcopy(original)
         self.convert(model.stem)
         for stride, stage in zip(model.strides, model.stages, strict=True):
             self.convert(stride)
             self.convert(stage)
         model.add_module("head", self.convert(model.head))
+        return model
 
+    def run(self, network: nn.Module, features: Tensor) -> Tensor:
         def cat(first: Any, second: Any) -> Any:
             return first.replace_feature(torch.cat([first.features, second.features], dim=1))
 
-        return model, lambda features: model(self.tensor(features), cat).features
+        return network(self.tensor(features.to(next(network.parameters()).dtype)), cat).features
 
 
 class OnFeatures(nn.Module):
