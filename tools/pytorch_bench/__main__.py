@@ -21,6 +21,7 @@ import detector
 import peers
 import voxen
 import workloads
+from threads import report_threads
 from timing import Work, check_agreement, gpu_us, peak_mib, wall_ms
 from unet import MINKUNET34C, MOS4D, Shape, UNet
 
@@ -208,7 +209,7 @@ def report_table(title: str, coordinates: Tensor) -> None:
 
 
 def main() -> None:
-    parts = ["network", "stream", "beyond", "layers"]
+    parts = ["network", "stream", "beyond", "layers", "threads"]
     parser = argparse.ArgumentParser(description="Times Voxen in PyTorch, beside other engines.")
     parser.add_argument("data", type=Path)
     parser.add_argument("--only", nargs="*", choices=parts, default=parts)
@@ -216,9 +217,13 @@ def main() -> None:
     parser.add_argument("--openpcdet", type=Path, help="a checkout, whose backbone is timed too")
     parser.add_argument("--profile", action="store_true", help="list each case's longest kernels")
     options = parser.parse_args()
-    if not ME.is_cuda_available():
-        raise SystemExit("this needs a GPU; `voxen bench --device cpu` times the CPU")
     torch.manual_seed(0)
+    if "threads" in options.only:
+        report_threads(workloads.kitti(options.data))
+    if options.only == ["threads"] and not options.openpcdet:
+        return
+    if not ME.is_cuda_available():
+        raise SystemExit("all parts but `--only threads` need a GPU")
     print(f"{torch.cuda.get_device_name()}, PyTorch {torch.__version__}")
 
     cases: list[Case] = []
