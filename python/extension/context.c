@@ -29,19 +29,19 @@ static void *allocate(void *user, size_t bytes, void *stream)
     (void)stream;
     device_context *context = user;
     const PyGILState_STATE gil = PyGILState_Ensure();
-    PyObject *tensor = PyObject_CallFunction(context->new_block, "K", (unsigned long long)bytes);
+    PyObject *storage = PyObject_CallFunction(context->new_block, "K", (unsigned long long)bytes);
     PyObject *address =
-        tensor ? PyObject_CallMethodObjArgs(tensor, context->attributes[ATTRIBUTE_DATA_PTR], NULL)
-               : NULL;
+        storage ? PyObject_CallMethodObjArgs(storage, context->attributes[ATTRIBUTE_DATA_PTR], NULL)
+                : NULL;
     void *block = NULL;
-    if (address && PyDict_SetItem(context->blocks, address, tensor) == 0) {
+    if (address && PyDict_SetItem(context->blocks, address, storage) == 0) {
         block = PyLong_AsVoidPtr(address);
     } else {
         Py_XDECREF(context->refusal);
         context->refusal = take_exception();
     }
     Py_XDECREF(address);
-    Py_XDECREF(tensor);
+    Py_XDECREF(storage);
     PyGILState_Release(gil);
     return block;
 }

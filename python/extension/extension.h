@@ -35,10 +35,10 @@ typedef struct device_context {
     PyObject *device;
     PyObject *setting;       /* Returns the current stream, or the number of threads. */
     PyObject *empty;         /* (rows, columns, dtype) -> tensor */
-    PyObject *new_block;     /* bytes -> tensor */
+    PyObject *new_block;     /* bytes -> storage */
     PyObject *dtypes;        /* A tuple, by voxen_dtype. */
     PyObject *out_of_memory; /* The exception's class. */
-    PyObject *blocks;        /* The tensors that the engine holds, by address. */
+    PyObject *blocks;        /* The storages that the engine holds, by address. */
     PyObject *refusal;       /* What `new_block` raised during this call. */
     PyObject *attributes[ATTRIBUTE_COUNT];
 } device_context;

@@ -15,7 +15,7 @@ def context_create(
     device: torch.device,
     setting: Callable[[], int],
     empty: Callable[[int, int, torch.dtype], Tensor],
-    new_block: Callable[[int], Tensor],
+    new_block: Callable[[int], torch.UntypedStorage],
     dtypes: tuple[torch.dtype, ...],
     out_of_memory: type[BaseException],
     /,

@@ -44,7 +44,7 @@ def _create_context(device: torch.device) -> object:
         device,
         _stream_reader(device.index) if on_gpu else torch.get_num_threads,
         lambda rows, columns, dtype: torch.empty((rows, columns), dtype=dtype, device=device),
-        functools.partial(torch.empty, dtype=torch.uint8, device=device),
+        functools.partial(torch.UntypedStorage, device=device),
         DTYPES,
         torch.cuda.OutOfMemoryError,
     )
