@@ -188,6 +188,15 @@ CUDA_TEST(command_fuzz_passes_rows_that_cusparse_would_misread)
         device_of(ctx)));
 }
 
+/* A corner's weight is 2.5e-45, of which f32 keeps two bits. */
+FAST_BACKEND_TEST(command_fuzz_passes_weights_that_underflow)
+{
+    test_enter_folder();
+    succeed(
+        test_format("fuzz --device %s --replay op=splat,rows=33,dims=4,tensor_stride=12,variant=33",
+                    device_of(ctx)));
+}
+
 HOST_TEST(command_fuzz_replays_a_case)
 {
     test_enter_folder();

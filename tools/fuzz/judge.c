@@ -1,5 +1,6 @@
 #include "judge.h"
 
+#include <float.h>
 #include <math.h>
 #include <stdlib.h>
 #include <string.h>
@@ -72,7 +73,8 @@ static double rounded(double value, voxen_dtype dtype)
 }
 
 /* One rounding of the output, and the accumulator's error on the sum of absolute terms. That error
- * grows as the square root of a long sum's length; tensor cores double it by truncating. */
+ * grows as the square root of a long sum's length; tensor cores double it by truncating. Among the
+ * subnormal numbers a step's error stops shrinking with its terms. */
 static bool agrees(double got, double want, double magnitude, const record *result,
                    const fuzz_case *item)
 {
@@ -83,9 +85,9 @@ static bool agrees(double got, double want, double magnitude, const record *resu
         return got == rounded(want, result->dtype);
     const voxen_dtype sums = item->dtype == VOXEN_F64 && !bound.f32_weights ? VOXEN_F64 : VOXEN_F32;
     const double steps = 4 + fmin((double)bound.terms, 8 * sqrt((double)bound.terms));
-    const double error =
-        2 * steps *
-        ldexp(bound.magnitude > 0 ? bound.magnitude : fabs(magnitude), -significand_bits(sums));
+    const double terms = fmax(bound.magnitude > 0 ? bound.magnitude : fabs(magnitude),
+                              sums == VOXEN_F64 ? DBL_MIN : FLT_MIN);
+    const double error = 2 * steps * ldexp(terms, -significand_bits(sums));
     return got == rounded(want, result->dtype) ||
            fabs(got - want) <= error + spacing(fabs(want) + error, result->dtype) / 2;
 }
