@@ -72,10 +72,11 @@ static const char *const logs[] = {[STDOUT_FILENO] = ".out", [STDERR_FILENO] = "
 int test_start(const char *program, const char *arguments)
 {
     char *path = test_format("%s", test_build_path(program));
-    char *words[MAX_ARGUMENTS + 1] = {path};
+    char *given[MAX_ARGUMENTS + 2] = {getenv("VOXEN_TEST_WRAPPER"), path};
     char *rest = test_format("%s", arguments);
-    for (int i = 1; i < MAX_ARGUMENTS; i++)
-        words[i] = strtok_r(rest, " ", &rest);
+    for (int i = 2; i <= MAX_ARGUMENTS; i++)
+        given[i] = strtok_r(rest, " ", &rest);
+    char **words = given[0] ? given : given + 1;
 
     posix_spawn_file_actions_t actions;
     posix_spawn_file_actions_init(&actions);
@@ -83,7 +84,7 @@ int test_start(const char *program, const char *arguments)
         posix_spawn_file_actions_addopen(&actions, stream, logs[stream],
                                          O_WRONLY | O_CREAT | O_TRUNC, S_IRUSR | S_IWUSR);
     pid_t child;
-    int status = posix_spawn(&child, path, &actions, NULL, words, environ);
+    int status = posix_spawn(&child, words[0], &actions, NULL, words, environ);
     posix_spawn_file_actions_destroy(&actions);
     REQUIRE(status == 0, "cannot run %s", path);
     return child;
