@@ -217,13 +217,14 @@ def main() -> None:
     parser.add_argument("--openpcdet", type=Path, help="a checkout, whose backbone is timed too")
     parser.add_argument("--profile", action="store_true", help="list each case's longest kernels")
     options = parser.parse_args()
+    needs_gpu = options.only != ["threads"] or options.openpcdet
+    if needs_gpu and not ME.is_cuda_available():
+        raise SystemExit("all parts but `--only threads` need a GPU")
     torch.manual_seed(0)
     if "threads" in options.only:
         report_threads(workloads.kitti(options.data))
-    if options.only == ["threads"] and not options.openpcdet:
+    if not needs_gpu:
         return
-    if not ME.is_cuda_available():
-        raise SystemExit("all parts but `--only threads` need a GPU")
     print(f"{torch.cuda.get_device_name()}, PyTorch {torch.__version__}")
 
     cases: list[Case] = []
