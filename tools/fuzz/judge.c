@@ -85,9 +85,9 @@ static bool agrees(double got, double want, double magnitude, const record *resu
         return got == rounded(want, result->dtype);
     const voxen_dtype sums = item->dtype == VOXEN_F64 && !bound.f32_weights ? VOXEN_F64 : VOXEN_F32;
     const double steps = 4 + fmin((double)bound.terms, 8 * sqrt((double)bound.terms));
-    const double terms = fmax(bound.magnitude > 0 ? bound.magnitude : fabs(magnitude),
-                              sums == VOXEN_F64 ? DBL_MIN : FLT_MIN);
-    const double error = 2 * steps * ldexp(terms, -significand_bits(sums));
+    const double total = bound.magnitude > 0 ? bound.magnitude : fabs(magnitude);
+    const double least = total == 0 ? 0 : sums == VOXEN_F64 ? DBL_MIN : FLT_MIN;
+    const double error = 2 * steps * ldexp(fmax(total, least), -significand_bits(sums));
     return got == rounded(want, result->dtype) ||
            fabs(got - want) <= error + spacing(fabs(want) + error, result->dtype) / 2;
 }
