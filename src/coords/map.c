@@ -66,9 +66,14 @@ voxen_status voxen_map_trim(voxen_context *ctx, voxen_map *map)
     voxen_buffer storage, old = set->storage;
     VOXEN_TRY(
         voxen_buffer_allocate(ctx, &storage, storage_bytes(set, set->host.rows), "coordinates"));
-    const voxen_status status =
-        voxen_copy_bytes(ctx, VOXEN_COPY_ON_DEVICE, storage.data, old.data, storage.bytes);
+    const int32_t *coords = set->coords;
     adopt_storage(set, storage, set->host.rows);
+    /* The padding between the two was never written. */
+    voxen_status status =
+        voxen_copy_bytes(ctx, VOXEN_COPY_ON_DEVICE, set->summary, old.data, sizeof *set->summary);
+    if (status == VOXEN_OK)
+        status = voxen_copy_bytes(ctx, VOXEN_COPY_ON_DEVICE, set->coords, coords,
+                                  storage.bytes - VOXEN_ALIGNMENT);
     voxen_buffer_free(&old);
     return status;
 }
