@@ -69,10 +69,10 @@ int test_count_files(void)
 
 static const char *const logs[] = {[STDOUT_FILENO] = ".out", [STDERR_FILENO] = ".err"};
 
-int test_start(const char *program, const char *arguments)
+static int start(char *wrapper, const char *program, const char *arguments)
 {
     char *path = test_format("%s", test_build_path(program));
-    char *given[MAX_ARGUMENTS + 2] = {getenv("VOXEN_TEST_WRAPPER"), path};
+    char *given[MAX_ARGUMENTS + 2] = {wrapper, path};
     char *rest = test_format("%s", arguments);
     for (int i = 2; i <= MAX_ARGUMENTS; i++)
         given[i] = strtok_r(rest, " ", &rest);
@@ -90,10 +90,16 @@ int test_start(const char *program, const char *arguments)
     return child;
 }
 
+int test_start(const char *program, const char *arguments)
+{
+    return start(NULL, program, arguments);
+}
+
 test_outcome test_run(const char *program, const char *arguments)
 {
     int status;
-    REQUIRE(waitpid(test_start(program, arguments), &status, 0) > 0, "cannot wait for %s", program);
+    const int child = start(getenv("VOXEN_TEST_WRAPPER"), program, arguments);
+    REQUIRE(waitpid(child, &status, 0) > 0, "cannot wait for %s", program);
 
     const test_outcome outcome = {WEXITSTATUS(status), test_read_file(logs[STDOUT_FILENO]).data,
                                   test_read_file(logs[STDERR_FILENO]).data};

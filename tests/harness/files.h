@@ -28,7 +28,8 @@ typedef struct test_outcome {
 /* Runs a program under the build folder. `arguments` are split at spaces. */
 test_outcome test_run(const char *program, const char *arguments);
 
-/* Likewise, but returns its process id at once. */
+/* Likewise, but returns its process id at once. It gets no VOXEN_TEST_WRAPPER, so signals reach it.
+ */
 int test_start(const char *program, const char *arguments);
 
 /* `call` returns `status`, and the message that it leaves in `error` contains `words`. */
