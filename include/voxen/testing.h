@@ -46,6 +46,11 @@ VOXEN_API voxen_status voxen_context_force_route(voxen_context *ctx, voxen_route
 /** Returns to the default routes. */
 VOXEN_API void voxen_context_reset_routes(voxen_context *ctx);
 
+/** Plans work as for a GPU with at most `count` multiprocessors, so that small inputs take the
+ * paths of large ones. Call it before making maps, and share those only with contexts of the same
+ * limit. Other back ends ignore it. */
+VOXEN_API voxen_status voxen_context_limit_multiprocessors(voxen_context *ctx, int32_t count);
+
 VOXEN_API voxen_counters voxen_context_counters(const voxen_context *ctx);
 
 /** Zeroes the counts, and lowers the peak to the bytes in use. */

@@ -171,6 +171,7 @@ typedef struct voxen_runtime {
                                     int32_t count);
     voxen_status (*timer_start)(voxen_context *ctx, double head_start);
     voxen_status (*timer_stop)(voxen_context *ctx, double *seconds);
+    void (*limit_multiprocessors)(voxen_context *ctx, int32_t count); /* Null on the host. */
 } voxen_runtime;
 
 typedef struct voxen_primitives {

@@ -64,6 +64,20 @@ void voxen_context_reset_routes(voxen_context *ctx)
         memset(ctx->forced, 0, sizeof ctx->forced);
 }
 
+static voxen_status limit_multiprocessors(voxen_context *ctx, int32_t count)
+{
+    if (count < 1)
+        return voxen_fail(ctx, VOXEN_ERR_ARGUMENT, "count is %d; use 1 or more", count);
+    if (ctx->primitives->runtime->limit_multiprocessors)
+        ctx->primitives->runtime->limit_multiprocessors(ctx, count);
+    return VOXEN_OK;
+}
+
+voxen_status voxen_context_limit_multiprocessors(voxen_context *ctx, int32_t count)
+{
+    return VOXEN_CALL(ctx, limit_multiprocessors(ctx, count));
+}
+
 voxen_counters voxen_context_counters(const voxen_context *ctx)
 {
     return ctx ? ctx->counters : (voxen_counters){0};

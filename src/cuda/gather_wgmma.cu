@@ -95,26 +95,26 @@ voxen_status launch_shape(voxen_context *ctx, const voxen_gather_job &job,
     });
 }
 
-template <int STRIPS, int DEPTH>
+template <int COLUMNS, int DEPTH>
+voxen_status launch_strips(voxen_context *ctx, const voxen_gather_job &job,
+                           const voxen_gather_tiling &tiling)
+{
+    return tiling.strips == 1 ? launch_shape<Tile<1, COLUMNS, DEPTH>>(ctx, job, tiling)
+                              : launch_shape<Tile<2, COLUMNS, DEPTH>>(ctx, job, tiling);
+}
+
+template <int DEPTH>
 voxen_status launch_columns(voxen_context *ctx, const voxen_gather_job &job,
                             const voxen_gather_tiling &tiling)
 {
     switch (tiling.columns) {
     case 64:
-        return launch_shape<Tile<STRIPS, 64, DEPTH>>(ctx, job, tiling);
+        return launch_strips<64, DEPTH>(ctx, job, tiling);
     case 96:
-        return launch_shape<Tile<STRIPS, 96, DEPTH>>(ctx, job, tiling);
-    default:
-        return launch_shape<Tile<STRIPS, 128, DEPTH>>(ctx, job, tiling);
+        return launch_strips<96, DEPTH>(ctx, job, tiling);
+    default: /* The widest tiles are chosen only for many rows. */
+        return launch_shape<Tile<2, 128, DEPTH>>(ctx, job, tiling);
     }
-}
-
-template <int DEPTH>
-voxen_status launch_strips(voxen_context *ctx, const voxen_gather_job &job,
-                           const voxen_gather_tiling &tiling)
-{
-    return tiling.strips == 1 ? launch_columns<1, DEPTH>(ctx, job, tiling)
-                              : launch_columns<2, DEPTH>(ctx, job, tiling);
 }
 
 } // namespace
@@ -127,12 +127,12 @@ voxen_status voxen_gather_wgmma(voxen_context *ctx, const voxen_gather_job *job,
 {
     switch (tiling->depth) {
     case 32:
-        return launch_strips<32>(ctx, *job, *tiling);
+        return launch_columns<32>(ctx, *job, *tiling);
     case 64:
-        return launch_strips<64>(ctx, *job, *tiling);
+        return launch_columns<64>(ctx, *job, *tiling);
     case 96:
-        return launch_strips<96>(ctx, *job, *tiling);
+        return launch_columns<96>(ctx, *job, *tiling);
     default:
-        return launch_strips<128>(ctx, *job, *tiling);
+        return launch_columns<128>(ctx, *job, *tiling);
     }
 }

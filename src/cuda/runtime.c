@@ -187,6 +187,12 @@ static voxen_status timer_stop(voxen_context *ctx, double *seconds)
     return VOXEN_OK;
 }
 
+static void limit_multiprocessors(voxen_context *ctx, int32_t count)
+{
+    if (count < voxen_cuda(ctx)->multiprocessors)
+        voxen_cuda(ctx)->multiprocessors = count;
+}
+
 const voxen_runtime voxen_cuda_runtime = {
     .enter = enter,
     .leave = leave,
@@ -201,4 +207,5 @@ const voxen_runtime voxen_cuda_runtime = {
     .fetch_summaries = fetch_summaries,
     .timer_start = timer_start,
     .timer_stop = timer_stop,
+    .limit_multiprocessors = limit_multiprocessors,
 };

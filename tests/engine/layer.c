@@ -328,8 +328,16 @@ static bool is_pointwise(const layer *conv)
            voxen_kernel_map_input(conv->kernel_map) == voxen_kernel_map_output(conv->kernel_map);
 }
 
-static void check_pass(voxen_context *ctx, const layer *conv, const layer_operands *operands,
-                       uint32_t pass)
+static bool is_wanted(const layer *conv, voxen_route route)
+{
+    if (conv->spec.tiled_routes_only)
+        return route == VOXEN_ROUTE_GATHER_WGMMA || route == VOXEN_ROUTE_GATHER_MMA ||
+               route == VOXEN_ROUTE_PAIR_WGMMA || route == VOXEN_ROUTE_PAIR_MMA;
+    return route != VOXEN_ROUTE_PAIR_CUBLAS || is_pointwise(conv);
+}
+
+void layer_check_pass(voxen_context *ctx, const layer *conv, const layer_operands *operands,
+                      uint32_t pass)
 {
     const voxen_dtype dtype = operands->in.dtype;
     const test_family family =
@@ -342,8 +350,7 @@ static void check_pass(voxen_context *ctx, const layer *conv, const layer_operan
     const test_routes routes = test_routes_of(ctx, family);
     for (int i = 0; i < routes.count; i++) {
         const voxen_route route = routes.items[i];
-        if (!layer_route_serves(route, dtype, gathered) ||
-            (route == VOXEN_ROUTE_PAIR_CUBLAS && !is_pointwise(conv)))
+        if (!layer_route_serves(route, dtype, gathered) || !is_wanted(conv, route))
             continue;
         test_case("%s, %s, %s, %s", conv->name, voxen_dtype_name(dtype), pass_name,
                   test_route_name(route));
@@ -362,9 +369,9 @@ void layer_check_routes(voxen_context *ctx, const layer *conv, voxen_dtype dtype
 {
     const test_scope scope = test_scope_open();
     const layer_operands operands = layer_upload(ctx, conv, dtype);
-    check_pass(ctx, conv, &operands, VOXEN_PASS_FORWARD);
-    check_pass(ctx, conv, &operands, VOXEN_PASS_INPUT_GRADIENT);
-    check_pass(ctx, conv, &operands, VOXEN_PASS_WEIGHT_GRADIENT);
+    layer_check_pass(ctx, conv, &operands, VOXEN_PASS_FORWARD);
+    layer_check_pass(ctx, conv, &operands, VOXEN_PASS_INPUT_GRADIENT);
+    layer_check_pass(ctx, conv, &operands, VOXEN_PASS_WEIGHT_GRADIENT);
     test_scope_close(scope);
 }
 

@@ -33,6 +33,7 @@ typedef struct layer_spec {
     bool narrow_weights; /* In the features' type, where the default is f32, or f64 beside f64. */
     test_layout layout;
     weight_order order;
+    bool tiled_routes_only; /* Those of tensor cores that have several shapes of tile. */
 } layer_spec;
 
 /* The leading fields of a layer_spec. */
@@ -104,7 +105,11 @@ void layer_expect(const layer *conv, const layer_results *got, voxen_dtype dtype
 /* Runs all passes on the routes in force and compares. */
 void layer_check(voxen_context *ctx, const layer *conv, voxen_dtype dtype);
 
-/* Runs each pass on every route that serves it, compares, and checks that the route ran. */
+/* Runs a pass on every route that serves it, compares, and checks that the route ran. */
+void layer_check_pass(voxen_context *ctx, const layer *conv, const layer_operands *operands,
+                      uint32_t pass);
+
+/* Likewise for each pass. */
 void layer_check_routes(voxen_context *ctx, const layer *conv, voxen_dtype dtype);
 
 /* Creates, solves and checks each layer in every type and on every route. */

@@ -1,4 +1,4 @@
-/* Every GPU kernel of the engine on little data, for compute-sanitizer. They also run on the CPU,
+/* Every GPU kernel of the engine on little data, for compute-sanitizer. Most also run on the CPU,
  * so that a machine without a GPU keeps them working. */
 #include "engine/layer.h"
 #include "engine/voxels.h"
@@ -57,20 +57,86 @@ FAST_BACKEND_TEST(smoke_conv)
     layer_check_all(ctx, specs, COUNT_OF(specs));
 }
 
-/* One layer for each width of tile, in one 16-bit type. */
-FAST_BACKEND_TEST(smoke_conv_tiles)
+static size_t partial_sums_of(voxen_context *ctx)
+{
+    const layer conv = layer_create(ctx, (layer_spec){SHAPE(9000, 1, 8, 8)});
+    const layer_operands operands = layer_upload(ctx, &conv, VOXEN_F16);
+    size_t bytes = 0;
+    EXPECT_OK(ctx, voxen_conv_workspace(ctx, conv.kernel_map, &bytes, &operands.weights, VOXEN_F16,
+                                        VOXEN_PASS_WEIGHT_GRADIENT));
+    return bytes;
+}
+
+/* The tests below rely on it. Each block of a weight gradient has sums of its own. */
+CUDA_TEST(smoke_fewer_multiprocessors_get_fewer_blocks)
+{
+    EXPECT_ERROR(ctx, voxen_context_limit_multiprocessors(ctx, 0), VOXEN_ERR_ARGUMENT,
+                 "count is 0");
+    const size_t before = partial_sums_of(ctx);
+    REQUIRE_OK(ctx, voxen_context_limit_multiprocessors(ctx, 1));
+    EXPECT(partial_sums_of(ctx) < before, "the workspace did not shrink from %zu bytes", before);
+}
+
+/* With one multiprocessor, a few hundred rows give each block several tiles, and get the tiles of
+ * large layers. */
+static void check_tiles(voxen_context *ctx, layer_spec spec, voxen_dtype dtype, uint32_t pass)
+{
+    if (voxen_context_force_route(ctx, VOXEN_ROUTE_GATHER_MMA) != VOXEN_OK)
+        test_skip("%s", voxen_context_error(ctx));
+    REQUIRE_OK(ctx, voxen_context_limit_multiprocessors(ctx, 1));
+    const test_scope scope = test_scope_open();
+    spec.tiled_routes_only = true;
+    layer conv = layer_create(ctx, spec);
+    layer_solve(&conv);
+    const layer_operands operands = layer_upload(ctx, &conv, dtype);
+    layer_check_pass(ctx, &conv, &operands, pass);
+    test_scope_close(scope);
+}
+
+/* Each depth of step with each height and width of tile: see choose_tiling(). */
+static void check_gather_tiles(voxen_context *ctx, voxen_dtype dtype)
+{
+    static const int32_t depths[] = {32, 64, 96, 128};
+    static const struct {
+        int32_t rows, columns;
+    } tiles[] = {{70, 32}, {200, 64}, {70, 96}, {200, 96}, {200, 128}};
+    for (int i = 0; i < COUNT_OF(depths); i++)
+        for (int j = 0; j < COUNT_OF(tiles); j++)
+            check_tiles(ctx, (layer_spec){SHAPE(tiles[j].rows, 2, depths[i], tiles[j].columns)},
+                        dtype, VOXEN_PASS_FORWARD);
+    /* Two blocks on the multiprocessor, which claim tiles from a counter. */
+    check_tiles(ctx, (layer_spec){SHAPE(600, 2, 32, 64)}, dtype, VOXEN_PASS_FORWARD);
+}
+
+CUDA_TEST(smoke_gather_tiles_in_f16)
+{
+    check_gather_tiles(ctx, VOXEN_F16);
+}
+
+CUDA_TEST(smoke_gather_tiles_in_bf16)
+{
+    check_gather_tiles(ctx, VOXEN_BF16);
+}
+
+CUDA_TEST(smoke_gather_tiles_in_f32)
+{
+    if (voxen_context_force_route(ctx, VOXEN_ROUTE_GATHER_WGMMA) != VOXEN_OK)
+        test_skip("%s", voxen_context_error(ctx));
+    for (int32_t columns = 32; columns <= 128; columns += 32)
+        check_tiles(ctx, (layer_spec){SHAPE(200, 2, 64, columns)}, VOXEN_F32, VOXEN_PASS_FORWARD);
+}
+
+/* Enough pairs that every block reuses its stages. */
+CUDA_TEST(smoke_pair_tiles)
 {
     static const layer_spec specs[] = {
-        {SHAPE(130, 2, 64, 96)},
-        {SHAPE(130, 2, 128, 192), .stride = 2, .transposed = true},
-        {SHAPE(130, 1, 256, 160), .bias = true},
-        {SHAPE(130, 1, 8, 384)},
+        {SHAPE(1800, 1, 32, 32)}, {SHAPE(900, 1, 64, 64)},   {SHAPE(900, 1, 64, 128)},
+        {SHAPE(900, 1, 128, 64)}, {SHAPE(900, 1, 128, 128)}, {SHAPE(900, 1, 128, 256)},
     };
-    for (int i = 0; i < COUNT_OF(specs); i++) {
-        layer conv = layer_create(ctx, specs[i]);
-        layer_solve(&conv);
-        layer_check_routes(ctx, &conv, i % 2 ? VOXEN_F16 : VOXEN_BF16);
-    }
+    static const voxen_dtype types[] = {VOXEN_F16, VOXEN_BF16, VOXEN_F32};
+    for (int i = 0; i < COUNT_OF(specs); i++)
+        for (int type = 0; type < COUNT_OF(types); type++)
+            check_tiles(ctx, specs[i], types[type], VOXEN_PASS_WEIGHT_GRADIENT);
 }
 
 FAST_BACKEND_TEST(smoke_quantize)

@@ -233,6 +233,9 @@ voxen_context *test_context_with(voxen_context_options options)
         test_skip("no usable GPU (%s)", error.message);
     REQUIRE(status == VOXEN_OK, "%s", error.message);
     test_defer(destroy_context, ctx);
+    const char *limit = getenv("VOXEN_TEST_MULTIPROCESSORS");
+    if (limit)
+        REQUIRE_OK(ctx, voxen_context_limit_multiprocessors(ctx, (int32_t)strtol(limit, NULL, 10)));
     return ctx;
 }
 
