@@ -14,13 +14,13 @@ static void destroy_model(void *model)
     voxen_model_destroy(model);
 }
 
-static void train_on_a_town(const voxen_context *ctx)
+/* On the CPU, so that only this process uses the GPU: see tests/sanitize-gpu. */
+static void train_on_a_town(void)
 {
     test_enter_folder();
     las_write_town("town.las", 20000, 1);
-    succeed(test_format("train --preset aerial --train town.las --val town.las --network small "
-                        "--steps 40 --batch 1 --crop 64 --learning-rate 0.02 --out m --device %s",
-                        device_of(ctx)));
+    succeed("train --preset aerial --train town.las --val town.las --network small "
+            "--steps 40 --batch 1 --crop 64 --learning-rate 0.02 --out m --device cpu");
 }
 
 typedef struct tiled {
@@ -58,7 +58,7 @@ static void expect_agreement(tiled got, tiled want)
 
 FAST_BACKEND_TEST(tiles_agree_with_the_whole_and_keep_their_budget)
 {
-    train_on_a_town(ctx);
+    train_on_a_town();
     voxen_model *model;
     voxen_error error;
     REQUIRE_IO(error, voxen_model_read(ctx, &model, "m", &error));
@@ -108,7 +108,7 @@ static double seconds_to_segment(const voxen_context *ctx, int64_t points, struc
 FAST_BACKEND_TEST(large_twenty_million_points_in_four_gigabytes)
 {
     test_require_large();
-    train_on_a_town(ctx);
+    train_on_a_town();
     struct rusage usage;
     const double quarter = seconds_to_segment(ctx, 5000000, &usage);
     EXPECT(seconds_to_segment(ctx, 20000000, &usage) < 5 * quarter, "the time is not linear");
