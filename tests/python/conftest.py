@@ -14,6 +14,12 @@ def skip(reason):
     pytest.skip(reason)
 
 
+def pytest_itemcollected(item):
+    """Lets `-k cuda` select the tests that have no CPU twin, too."""
+    if "gpu" in item.fixturenames:
+        item.extra_keyword_matches.add("cuda")
+
+
 @pytest.fixture
 def gpu():
     if not ME.is_cuda_available():
