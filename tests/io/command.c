@@ -10,7 +10,8 @@ const char *device_of(const voxen_context *ctx)
 test_outcome succeed(const char *arguments)
 {
     const test_outcome outcome = test_run("voxen", arguments);
-    REQUIRE(outcome.status == 0, "'%s' failed: %s", arguments, outcome.err);
+    REQUIRE(outcome.status == 0, "'%s' failed with status %d: %s", arguments, outcome.status,
+            outcome.err);
     return outcome;
 }
 
