@@ -76,57 +76,21 @@ foreach arch : gpu_archs
   endif
 endforeach
 
-kernel_files = [
-  'thrust',
-  'gather_wgmma',
-  'activation',
-  'columns',
-  'gather_mma',
-  'gather_plain',
-  'gather_register',
-  'gather_split',
-  'index',
-  'insert',
-  'list_facts',
-  'list_reduce',
-  'loss',
-  'optimizer',
-  'pack',
-  'pair_lists',
-  'pair_mma',
-  'pair_plain',
-  'pair_sum',
-  'pair_wgmma',
-  'rows',
-  'service',
-  'sites',
-  'split',
-  'table_build',
-  'vendor_operands',
-]
-other_cub_source = files('other_cub.cu') # Built by tests/standins.
+kernel_sources = []
+foreach family : ['coords', 'gather', 'pair', 'rows', 'runtime', 'tables', 'vendor']
+  subdir(family)
+endforeach
 compile_kernels = find_program('compile')
-foreach name : kernel_files
+foreach source : kernel_sources
+  # Files of different families share names.
+  name = '@0@_@1@'.format(fs.name(fs.parent(source)), fs.name(source))
   engine_sources += custom_target(
-    input: name + '.cu',
-    output: name + '.cu.o',
-    depfile: name + '.cu.d',
+    input: source,
+    output: name + '.o',
+    depfile: name + '.d',
     command: [compile_kernels, nvcc, nvcc_args, '-MD', '-MF', '@DEPFILE@', '-c', '@INPUT@', '-o', '@OUTPUT@'],
   )
 endforeach
 
-engine_sources += files(
-  'cublas.c',
-  'cusparse.c',
-  'device.c',
-  'explicit_gemm.c',
-  'gather.c',
-  'open.c',
-  'pair.c',
-  'runtime.c',
-  'table_layout.c',
-  'table_plan.c',
-  'table_stencil.c',
-)
 engine_args += '-DVOXEN_GPU_ARCHS="@0@"'.format(', '.join(gpu_archs))
 engine_deps += [cudart_dep, cc.find_library('stdc++')]

@@ -2,13 +2,13 @@
 #ifndef VOXEN_CUDA_PRIMITIVES_H
 #define VOXEN_CUDA_PRIMITIVES_H
 
-#include "cuda/device.h"
+#include "cuda/runtime/device.h"
 
 #ifdef __cplusplus
 extern "C" {
 #endif
 
-/* service.cu */
+/* probes.cu */
 
 /* Runs a kernel that reports the loaded code to the mailbox, and waits for it. */
 cudaError_t voxen_cuda_probe(voxen_cuda_mailbox *mailbox, cudaStream_t stream);
@@ -39,7 +39,7 @@ voxen_status voxen_cuda_require_index(voxen_context *ctx, voxen_coord_set *set);
 voxen_status voxen_cuda_find(voxen_context *ctx, voxen_coord_set *set, const voxen_matrix *rows,
                              const voxen_matrix *query);
 
-/* table_plan.c, pair_lists.cu */
+/* plan.c, pair_lists.cu */
 
 voxen_status voxen_cuda_build_neighbours(voxen_context *ctx, voxen_table *const *tables,
                                          int32_t count);

@@ -1,6 +1,6 @@
 /* load_both LIBRARY LIBRARY
- * Loads libvoxen and the library of src/cuda/other_cub.cu in this order, lets their symbols meet,
- * and has each of them sort. */
+ * Loads libvoxen and the library of src/cuda/coords/other_cub.cu in this order, lets their symbols
+ * meet, and has each of them sort. */
 #include <dlfcn.h>
 #include <stdio.h>
 

@@ -1,0 +1,226 @@
+/* Insertion: reduces candidate coordinates to their first occurrences, for several sets at once.
+ *
+ * Equal candidates meet in one slot of a hash table, which keeps the lowest of their numbers. A
+ * scan then ranks those winners. Candidates are never stored: they are computed again on demand.
+ */
+#include <algorithm>
+
+#include "cuda/coords/points.cuh"
+
+namespace voxen {
+namespace {
+
+constexpr int MAX_LEVELS = 8;
+
+struct Level {
+    int32_t *coords;
+    voxen_set_summary *summary;
+    int32_t tensor_stride[VOXEN_MAX_DIMS];
+};
+
+/* Candidate i of level l has the number l * capacity + i. */
+struct Insertion {
+    Level levels[MAX_LEVELS];
+    int32_t dims;
+    int32_t capacity;
+    uint32_t table_slots; /* Per level. */
+    uint32_t *table;
+    int32_t *slots; /* Of each candidate and one more. Those without a coordinate have slot 0. */
+    int32_t *ranks;
+    int32_t *unique; /* These two may be null, and go with a single level. */
+    int32_t *inverse;
+};
+
+/* Points and these two are the sources of candidates. `per_row` of them come from each row. */
+
+struct FinerRows {
+    const int32_t *coords;
+    const voxen_set_summary *summary;
+    static constexpr int per_row = 1;
+
+    template <int WIDTH>
+    __device__ Site get(Coord<WIDTH> &coord, const int32_t *tensor_stride, int dims,
+                        int32_t row) const
+    {
+        if (row >= summary->rows)
+            return Site::ABSENT;
+        coord = Coord<WIDTH>::load(coords, row, dims);
+        return snap(coord, tensor_stride);
+    }
+};
+
+struct StencilSites {
+    const int32_t *coords;
+    voxen_stencil stencil;
+    voxen_bounds bounds;
+    int per_row;
+
+    template <int WIDTH>
+    __device__ Site get(Coord<WIDTH> &coord, const int32_t *, int dims, int32_t candidate) const
+    {
+        return find_site(coord, Coord<WIDTH>::load(coords, candidate / per_row, dims), dims,
+                         stencil, candidate % per_row, &bounds);
+    }
+};
+
+template <int WIDTH>
+__device__ bool fits_blocks(const Coord<WIDTH> &coord, const Level &level)
+{
+    bool fits = WIDTH == SPATIAL_WIDTH && (uint32_t)coord.at[0] >> VOXEN_KEY_BATCH_BITS == 0;
+#pragma unroll
+    for (int axis = 0; axis < VOXEN_BLOCK_DIMS; axis++) {
+        const int32_t step = level.tensor_stride[axis], x = coord.at[1 + axis];
+        const int32_t cell = x >> max(__ffs(step) - 1, 0);
+        fits &= step > 0 && ((step | x) & (step - 1)) == 0;
+        fits &= cell > -VOXEN_CELL_LIMIT && cell < VOXEN_CELL_LIMIT;
+    }
+    return fits;
+}
+
+__global__ void clear_table(const __grid_constant__ Insertion job)
+{
+    await_earlier_kernels();
+    const int64_t slot = thread_index();
+    if (slot < job.table_slots)
+        job.table[blockIdx.y * job.table_slots + slot] = EMPTY_SLOT;
+    if (slot == 0)
+        *job.levels[blockIdx.y].summary = {0, UINT32_MAX, 0};
+    if (slot == 0 && blockIdx.y == 0)
+        job.slots[gridDim.y * job.capacity] = 0;
+}
+
+template <int WIDTH, class Source>
+__global__ void claim_slots(const __grid_constant__ Insertion job,
+                            const __grid_constant__ Source source)
+{
+    await_earlier_kernels();
+    if (thread_index() >= job.capacity)
+        return;
+    const Level &level = job.levels[blockIdx.y];
+    const int32_t candidate = (int32_t)thread_index();
+    const uint32_t first = blockIdx.y * job.capacity, number = first + candidate;
+    Coord<WIDTH> coord, other;
+    const Site site = source.get(coord, level.tensor_stride, job.dims, candidate);
+    if (site != Site::FOUND) {
+        if (site == Site::BEYOND_INT32)
+            atomicMin(&level.summary->first_bad_row, candidate / source.per_row);
+        job.slots[number] = 0;
+        return;
+    }
+
+    uint32_t *table = job.table + blockIdx.y * job.table_slots;
+    uint32_t slot = home_slot(coord, job.table_slots);
+    for (;; slot = next_slot(slot, job.table_slots)) {
+        const uint32_t holder = atomicCAS(&table[slot], EMPTY_SLOT, number);
+        if (holder == EMPTY_SLOT)
+            break;
+        source.get(other, level.tensor_stride, job.dims, holder - first);
+        if (other == coord) {
+            if (number < holder)
+                atomicMin(&table[slot], number);
+            break;
+        }
+    }
+    job.slots[number] = blockIdx.y * job.table_slots + slot;
+}
+
+template <int WIDTH, class Source>
+__global__ void write_winners(const __grid_constant__ Insertion job,
+                              const __grid_constant__ Source source)
+{
+    await_earlier_kernels();
+    if (thread_index() >= job.capacity)
+        return;
+    const Level &level = job.levels[blockIdx.y];
+    const int32_t candidate = (int32_t)thread_index();
+    const int32_t *ranks = job.ranks + blockIdx.y * job.capacity;
+    if (candidate == 0)
+        level.summary->rows = ranks[job.capacity] - ranks[0];
+    if (job.inverse && job.table[job.slots[candidate]] != EMPTY_SLOT)
+        job.inverse[candidate] = ranks[job.table[job.slots[candidate]]];
+    if (ranks[candidate + 1] == ranks[candidate])
+        return;
+
+    const int32_t row = ranks[candidate] - ranks[0];
+    Coord<WIDTH> coord;
+    source.get(coord, level.tensor_stride, job.dims, candidate);
+    coord.store(level.coords, row, job.dims);
+    if (job.unique)
+        job.unique[row] = candidate;
+    if (!fits_blocks(coord, level))
+        level.summary->flags = VOXEN_SET_UNFIT_FOR_BLOCKS;
+}
+
+template <int WIDTH, class Source>
+voxen_status run_insertion(voxen_context *ctx, const Insertion &job, int levels,
+                           const Source &source)
+{
+    const char *action = "insert coordinates";
+    const voxen_cuda_grid grid = threads_for(job.capacity, levels);
+    VOXEN_TRY(launch(ctx, action, clear_table, threads_for(job.table_slots, levels), job));
+    VOXEN_TRY(launch(ctx, action, claim_slots<WIDTH, Source>, grid, job, source));
+    VOXEN_TRY(voxen_cuda_rank_winners(ctx, job.ranks, job.table, job.slots, levels * job.capacity));
+    return launch(ctx, action, write_winners<WIDTH, Source>, grid, job, source);
+}
+
+/* The sets have one capacity, and no more than VOXEN_MAX_ROWS between them. */
+template <class Source>
+voxen_status insert(voxen_context *ctx, voxen_coord_set *const *sets, int levels,
+                    const Source &source, int32_t *unique = nullptr, int32_t *inverse = nullptr)
+{
+    Insertion job{};
+    for (int i = 0; i < levels; i++) {
+        job.levels[i] = {sets[i]->coords, sets[i]->summary, {}};
+        std::copy_n(sets[i]->tensor_stride, VOXEN_MAX_DIMS, job.levels[i].tensor_stride);
+    }
+    job.dims = sets[0]->dims;
+    job.capacity = (int32_t)sets[0]->capacity;
+    job.table_slots = voxen_hash_slots(job.capacity);
+    job.unique = unique;
+    job.inverse = inverse;
+    const int64_t candidates = (int64_t)levels * job.capacity;
+    const int64_t slots = (int64_t)levels * job.table_slots;
+    job.slots = scratch<int32_t>(ctx, 2 * (candidates + 1) + slots, "inserting coordinates");
+    if (!job.slots)
+        return VOXEN_ERR_MEMORY;
+    job.ranks = job.slots + candidates + 1;
+    job.table = reinterpret_cast<uint32_t *>(job.ranks + candidates + 1);
+    return job.dims == VOXEN_BLOCK_DIMS ? run_insertion<SPATIAL_WIDTH>(ctx, job, levels, source)
+                                        : run_insertion<ANY_WIDTH>(ctx, job, levels, source);
+}
+
+} // namespace
+} // namespace voxen
+
+using namespace voxen;
+
+voxen_status voxen_cuda_insert_points(voxen_context *ctx, voxen_coord_set *set, int32_t *unique,
+                                      int32_t *inverse, const voxen_matrix *points,
+                                      const voxen_voxelizer *voxelizer)
+{
+    return insert(ctx, &set, 1, Points{points, points->dtype, *voxelizer}, unique, inverse);
+}
+
+voxen_status voxen_cuda_insert_strided(voxen_context *ctx, voxen_coord_set *const *levels,
+                                       int32_t count, const voxen_coord_set *source)
+{
+    const int batch = (int)std::min<int64_t>(MAX_LEVELS, VOXEN_MAX_ROWS / levels[0]->capacity);
+    const FinerRows rows{source->coords, source->summary};
+    for (int first = 0; first < count; first += batch)
+        VOXEN_TRY(
+            VOXEN_CALL(ctx, insert(ctx, levels + first, std::min(batch, count - first), rows)));
+    return VOXEN_OK;
+}
+
+voxen_status voxen_cuda_insert_generated(voxen_context *ctx, voxen_coord_set *set,
+                                         const voxen_coord_set *source,
+                                         const voxen_stencil *stencil, const voxen_bounds *bounds)
+{
+    StencilSites sites{source->coords, *stencil, bounds ? *bounds : voxen_bounds{},
+                       stencil->volume};
+    const void *offsets;
+    VOXEN_TRY(voxen_cuda_upload(ctx, &offsets, stencil->offsets,
+                                sizeof(int32_t) * stencil->volume * set->dims, "kernel offsets"));
+    sites.stencil.offsets = static_cast<const int32_t *>(offsets);
+    return insert(ctx, &set, 1, sites);
+}

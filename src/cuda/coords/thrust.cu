@@ -1,0 +1,110 @@
+/* The scans and sorts that Thrust does. They are kept in one file, since they compile slowly. */
+#include <new>
+#include <thrust/binary_search.h>
+#include <thrust/execution_policy.h>
+#include <thrust/iterator/counting_iterator.h>
+#include <thrust/iterator/transform_iterator.h>
+#include <thrust/scan.h>
+#include <thrust/sort.h>
+#include <thrust/system_error.h>
+
+#include "cuda/toolkit/launch.cuh"
+
+namespace thrust = voxen_cccl::thrust;
+
+namespace voxen {
+namespace {
+
+struct NoScratch {};
+
+/* Scratch goes back when the call ends. */
+struct ScratchAllocator {
+    using value_type = char;
+    voxen_context *ctx;
+
+    char *allocate(std::ptrdiff_t bytes)
+    {
+        char *memory = scratch<char>(ctx, bytes, "a scan or sort");
+        if (!memory)
+            throw NoScratch();
+        return memory;
+    }
+    void deallocate(char *, size_t) {}
+};
+
+template <class Work>
+voxen_status with_thrust(voxen_context *ctx, const char *action, Work work)
+{
+    ScratchAllocator allocator{ctx};
+    try {
+        ctx->counters.launches++;
+        work(thrust::cuda::par_nosync(allocator).on(voxen_cuda_stream(ctx)));
+        return VOXEN_OK;
+    } catch (const NoScratch &) {
+        return VOXEN_ERR_MEMORY;
+    } catch (const thrust::system_error &error) {
+        return voxen_cuda_check(ctx, (cudaError_t)error.code().value(), action);
+    } catch (const std::exception &error) {
+        return voxen_fail(ctx, VOXEN_ERR_DEVICE, "Thrust failed to %s: %s", action, error.what());
+    }
+}
+
+struct IsWinner {
+    const uint32_t *table;
+    const int32_t *slots;
+
+    __host__ __device__ int32_t operator()(int32_t i) const
+    {
+        return table[slots[i]] == (uint32_t)i;
+    }
+};
+
+/* Rows without a segment sort to the end. */
+__global__ void list_rows(int32_t *owners, int32_t *rows, const voxen_segments segments)
+{
+    await_earlier_kernels();
+    const int64_t row = thread_index();
+    if (row < segments.size) {
+        owners[row] = (int32_t)min((int64_t)(uint32_t)segments.owner[row], segments.count);
+        rows[row] = (int32_t)row;
+    }
+}
+
+__global__ void find_starts(int32_t *starts, const int32_t *owners, int64_t count, int64_t size)
+{
+    await_earlier_kernels();
+    const int64_t segment = thread_index();
+    if (segment <= count)
+        starts[segment] = thrust::lower_bound(thrust::seq, owners, owners + size, segment) - owners;
+}
+
+} // namespace
+} // namespace voxen
+
+using namespace voxen;
+
+voxen_status voxen_cuda_rank_winners(voxen_context *ctx, int32_t *ranks, const uint32_t *table,
+                                     const int32_t *slots, int32_t count)
+{
+    const auto winners = thrust::make_transform_iterator(thrust::counting_iterator<int32_t>(0),
+                                                         IsWinner{table, slots});
+    return with_thrust(ctx, "number distinct coordinates", [&](auto policy) {
+        thrust::exclusive_scan(policy, winners, winners + count + 1, ranks);
+    });
+}
+
+voxen_status voxen_cuda_build_segments(voxen_context *ctx, const voxen_segments *segments)
+{
+    const char *action = "sort rows into segments";
+    const int64_t size = segments->size;
+    int32_t *owners = scratch<int32_t>(ctx, size, "sorting segments");
+    if (!owners)
+        return VOXEN_ERR_MEMORY;
+    VOXEN_TRY(
+        launch(ctx, action, list_rows, threads_for(size), owners, segments->members, *segments));
+    VOXEN_TRY(with_thrust(ctx, action, [&](auto policy) {
+        thrust::stable_sort_by_key(policy, owners, owners + size, segments->members);
+    }));
+    return launch(ctx, action, find_starts, threads_for(segments->count + 1), segments->starts,
+                  owners, segments->count, size);
+}

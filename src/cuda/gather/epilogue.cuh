@@ -1,0 +1,199 @@
+/* Finishing and storing the sums of the tensor-core gather kernels, straight from registers. */
+#pragma once
+
+#include "cuda/gather/gather.h"
+#include "cuda/toolkit/mma.cuh"
+
+namespace voxen {
+
+constexpr int GROUP = VOXEN_COLUMN_GROUP;
+constexpr int GROUP_SUMS = GROUP / MMA_COLUMNS * MMA_SUMS; /* A lane's, for 16 rows. */
+
+/* A lane's two rows of a fragment; either may be VOXEN_NO_ROW. */
+struct RowPair {
+    int32_t at[2];
+};
+
+/* The i-th of the 8 adjacent channels that a lane holds of one row of one group. */
+__device__ inline float channel_sum(const float *group_sums, int half, int i)
+{
+    return group_sums[i / 2 * MMA_SUMS + half * 2 + i % 2];
+}
+
+__device__ inline float4 load_factors(const void *from, int col, float otherwise)
+{
+    return from ? __ldg(static_cast<const float4 *>(from) + col / 4)
+                : make_float4(otherwise, otherwise, otherwise, otherwise);
+}
+
+template <class T>
+__device__ const T *residual_at(const voxen_gather_job &job, int32_t row, int col)
+{
+    const bool exists = job.residual && row >= 0 && col < job.out_channels;
+    return exists ? static_cast<const T *>(job.residual) + row * job.residual_stride + col
+                  : nullptr;
+}
+
+/* Brings the residuals of a fragment to the L2 cache. Each lane of a quad takes one group. */
+template <class T>
+__device__ void prefetch_residual(const voxen_gather_job &job, RowPair rows, int tile_col,
+                                  int columns)
+{
+    const int col = lane_index() % QUAD * GROUP;
+#pragma unroll
+    for (const int32_t row : rows.at)
+        if (const T *residual = col < columns ? residual_at<T>(job, row, tile_col + col) : nullptr)
+            asm volatile("prefetch.global.L2 [%0];" ::"l"(residual));
+}
+
+/* In whole words: halves would be unpacked right after their load, which waits for it. */
+struct Residuals {
+    uint4 of[2];
+};
+
+template <class T>
+__device__ Residuals load_residuals(const voxen_gather_job &job, RowPair rows, int col)
+{
+    Residuals residuals;
+#pragma unroll
+    for (int half = 0; half < 2; half++) {
+        const T *residual = residual_at<T>(job, rows.at[half], col);
+        residuals.of[half] = residual ? *reinterpret_cast<const uint4 *>(residual) : uint4{};
+    }
+    return residuals;
+}
+
+/* A lane's part of one group: first the residuals, then the results. */
+template <class T>
+struct ChunkPair {
+    using Stored = typename Values<T, CHUNK>::Stored;
+    Stored of[2];
+
+    __device__ explicit ChunkPair(const Residuals &residuals)
+    {
+        memcpy(static_cast<void *>(of), residuals.of, sizeof of);
+    }
+
+    __device__ void finish(const voxen_gather_job &job, const float *group_sums, int col)
+    {
+#pragma unroll
+        for (int first = 0; first < CHUNK; first += 4) {
+            const float4 scale = load_factors(job.scale, col + first, 1);
+            const float4 shift = load_factors(job.shift, col + first, 0);
+#pragma unroll
+            for (int half = 0; half < 2; half++) {
+                const auto value = [&](int i, float times, float plus) {
+                    const float result =
+                        fmaf(channel_sum(group_sums, half, first + i), times, plus) +
+                        float(of[half].at[first + i]);
+                    return job.relu ? rectified(result) : result;
+                };
+                T *to = of[half].at + first;
+                round_pair(to, value(0, scale.x, shift.x), value(1, scale.y, shift.y));
+                round_pair(to + 2, value(2, scale.z, shift.z), value(3, scale.w, shift.w));
+            }
+        }
+    }
+};
+
+template <class T, int GROUPS>
+__device__ __forceinline__ void store_vectors(const voxen_gather_job &job, const float *sums,
+                                              RowPair rows, int first_col)
+{
+    Residuals next = load_residuals<T>(job, rows, first_col);
+#pragma unroll
+    for (int group = 0; group < GROUPS; group++) {
+        const int col = first_col + group * GROUP;
+        if (col >= job.out_channels)
+            break;
+        ChunkPair<T> chunks(next);
+        if (group + 1 < GROUPS)
+            next = load_residuals<T>(job, rows, col + GROUP);
+        chunks.finish(job, sums + group * GROUP_SUMS, col);
+#pragma unroll
+        for (int half = 0; half < 2; half++)
+            if (rows.at[half] >= 0)
+                *reinterpret_cast<typename ChunkPair<T>::Stored *>(
+                    static_cast<T *>(job.out) + rows.at[half] * job.out_stride + col) =
+                    chunks.of[half];
+    }
+}
+
+template <class T>
+__device__ __forceinline__ void store_element(const voxen_gather_job &job, Wide<T> sum, int32_t row,
+                                              int col)
+{
+    using W = Wide<T>;
+    if (row < 0 || col >= job.out_channels)
+        return;
+    W value = fma(sum, job.scale ? static_cast<const W *>(job.scale)[col] : W(1),
+                  job.shift ? static_cast<const W *>(job.shift)[col] : W(0));
+    if (job.residual)
+        value += W(static_cast<const T *>(job.residual)[row * job.residual_stride + col]);
+    static_cast<T *>(job.out)[row * job.out_stride + col] = T(job.relu ? rectified(value) : value);
+}
+
+template <int GROUPS>
+__device__ __forceinline__ void store_wide_vectors(const voxen_gather_job &job, const float *sums,
+                                                   RowPair rows, int first_col)
+{
+#pragma unroll
+    for (int i = 0; i < 4 * GROUPS; i++) {
+        const int group = i / 4, half = i / 2 % 2, first = i % 2 * 4;
+        const int col = first_col + group * GROUP + first;
+        if (col >= job.out_channels || rows.at[half] < 0)
+            continue;
+        const float4 scale = load_factors(job.scale, col, 1),
+                     shift = load_factors(job.shift, col, 0);
+        const float *residual = residual_at<float>(job, rows.at[half], col);
+        const float4 added = residual ? *reinterpret_cast<const float4 *>(residual) : float4{};
+        const auto value = [&](int at, float times, float plus, float more) {
+            const float sum = channel_sum(sums + group * GROUP_SUMS, half, first + at);
+            const float result = fmaf(sum, times, plus) + more;
+            return job.relu ? rectified(result) : result;
+        };
+        *reinterpret_cast<float4 *>(static_cast<float *>(job.out) + rows.at[half] * job.out_stride +
+                                    col) = {
+            value(0, scale.x, shift.x, added.x), value(1, scale.y, shift.y, added.y),
+            value(2, scale.z, shift.z, added.z), value(3, scale.w, shift.w, added.w)};
+    }
+}
+
+/* A loop that shifts the sums down, since unrolling it would cost every kernel registers. */
+template <class T>
+__device__ __forceinline__ void store_elements(const voxen_gather_job &job, const float *group_sums,
+                                               int half, int32_t row, int first_col)
+{
+    float waiting[CHUNK];
+#pragma unroll
+    for (int i = 0; i < CHUNK; i++)
+        waiting[i] = channel_sum(group_sums, half, i);
+#pragma unroll 1
+    for (int col = first_col; col < min(first_col + CHUNK, job.out_channels); col++) {
+        store_element<T>(job, waiting[0], row, col);
+#pragma unroll
+        for (int i = 1; i < CHUNK; i++)
+            waiting[i - 1] = waiting[i];
+    }
+}
+
+/* Stores a warp's 16 rows of GROUPS groups of columns, starting at `tile_col`. */
+template <class T, int GROUPS>
+__device__ __forceinline__ void store_fragment(const voxen_gather_job &job, const float *sums,
+                                               RowPair rows, int tile_col)
+{
+    const int first_col = tile_col + lane_index() % QUAD * CHUNK;
+    if (job.in_vectors) {
+        if constexpr (std::is_same_v<T, float>)
+            store_wide_vectors<GROUPS>(job, sums, rows, first_col);
+        else
+            store_vectors<T, GROUPS>(job, sums, rows, first_col);
+        return;
+    }
+#pragma unroll
+    for (int i = 0; i < 2 * GROUPS; i++)
+        store_elements<T>(job, sums + i / 2 * GROUP_SUMS, i % 2, rows.at[i % 2],
+                          first_col + i / 2 * GROUP);
+}
+
+} // namespace voxen

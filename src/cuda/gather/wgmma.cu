@@ -1,0 +1,138 @@
+/* Gather-GEMM of 16-bit types on Hopper. Both operands stay in shared memory. */
+#include "cuda/gather/wgmma_ring.cuh"
+
+namespace voxen {
+namespace {
+
+/* One step's products run while the next is prepared. */
+template <class T, class Shape>
+class Multiplier {
+public:
+    __device__ Multiplier(const Schedule &schedule, Rings &rings, int strip)
+        : stages_(schedule.stages), rings_(rings), strip_(strip),
+          weights_(describe_panel<Shape::WIDTH>(aligned_shared_memory() + Shape::WEIGHTS_AT)),
+          rows_(describe_panel<Shape::WIDTH>(aligned_shared_memory() + strip * Shape::STRIP_BYTES))
+    {
+    }
+
+    __device__ __forceinline__ void run(const voxen_gather_job &job)
+    {
+        for_each_tile<T, Shape>(job, rings_, stage_, strip_, [&](auto &sums, auto prefetch) {
+            pin_sums(sums);
+            add_steps(sums);
+            prefetch();
+            await_wgmma<0>();
+            pin_sums(sums);
+            release();
+        });
+    }
+
+private:
+    __device__ void release()
+    {
+        if (held_ >= 0)
+            rings_.stage_empty[held_].arrive();
+        held_ = -1;
+    }
+
+    /* Returns with the tile's last step under way. */
+    __device__ __forceinline__ void add_steps(float (&sums)[Shape::COLUMNS / 2])
+    {
+        for (;;) {
+            const uint32_t flags = uniform(rings_.steps[stage_.index].flags);
+            if (flags >> strip_ & 1) {
+                start_step(sums);
+                await_wgmma<1>();
+            } else {
+                await_wgmma<0>();
+            }
+            release();
+            held_ = stage_.index;
+            stage_.advance(stages_);
+            if (flags & ENDS_TILE)
+                return;
+            /* If the loads lag, they need the held stage more than the tensor cores need overlap.
+             */
+            Barrier &full = rings_.stage_full[stage_.index];
+            if (!__all_sync(ALL_LANES, full.has_ended(stage_.parity))) {
+                await_wgmma<0>();
+                release();
+                full.wait(stage_.parity);
+            }
+        }
+    }
+
+    __device__ __forceinline__ void start_step(float (&sums)[Shape::COLUMNS / 2])
+    {
+        const uint32_t stage = stage_.index * (Shape::STAGE_BYTES / VECTOR_BYTES);
+        fence_async_proxy();
+        begin_wgmma();
+#pragma unroll
+        for (int i = 0; i < Shape::PANELS; i++) {
+#pragma unroll
+            for (int chunk = 0; chunk < Shape::Layout::CHUNKS; chunk += MMA_DEPTH / CHUNK) {
+                const uint32_t at = stage + i * (Shape::SLICE_BYTES / VECTOR_BYTES) + chunk;
+                wgmma<T, false>(sums, moved_by(rows_, at), moved_by(weights_, at));
+            }
+        }
+        commit_wgmma();
+    }
+
+    const int stages_;
+    Rings &rings_;
+    const int strip_;
+    const uint64_t weights_, rows_; /* Descriptions of the first stage. */
+    RingPlace stage_;
+    int held_ = -1; /* The stage that the latest products read. */
+};
+
+template <class Shape>
+voxen_status launch_shape(voxen_context *ctx, const voxen_gather_job &job,
+                          const voxen_gather_tiling &tiling)
+{
+    return with_16_bit_type(job.dtype, [&](auto element) {
+        return launch_ring<Shape, Multiplier<decltype(element), Shape>>(ctx, job, tiling);
+    });
+}
+
+template <int COLUMNS, int DEPTH>
+voxen_status launch_strips(voxen_context *ctx, const voxen_gather_job &job,
+                           const voxen_gather_tiling &tiling)
+{
+    return tiling.strips == 1 ? launch_shape<Tile<1, COLUMNS, DEPTH>>(ctx, job, tiling)
+                              : launch_shape<Tile<2, COLUMNS, DEPTH>>(ctx, job, tiling);
+}
+
+template <int DEPTH>
+voxen_status launch_columns(voxen_context *ctx, const voxen_gather_job &job,
+                            const voxen_gather_tiling &tiling)
+{
+    switch (tiling.columns) {
+    case 64:
+        return launch_strips<64, DEPTH>(ctx, job, tiling);
+    case 96:
+        return launch_strips<96, DEPTH>(ctx, job, tiling);
+    default: /* The widest tiles are chosen only for many rows. */
+        return launch_shape<Tile<2, 128, DEPTH>>(ctx, job, tiling);
+    }
+}
+
+} // namespace
+} // namespace voxen
+
+using namespace voxen;
+
+voxen_status voxen_gather_wgmma(voxen_context *ctx, const voxen_gather_job *job,
+                                const voxen_gather_tiling *tiling)
+{
+    switch (tiling->depth) {
+    case 32:
+        return launch_columns<32>(ctx, *job, *tiling);
+    case 64:
+        return launch_columns<64>(ctx, *job, *tiling);
+    case 96:
+        return launch_columns<96>(ctx, *job, *tiling);
+    default:
+        return launch_columns<128>(ctx, *job, *tiling);
+    }
+}

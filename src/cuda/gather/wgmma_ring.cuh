@@ -1,0 +1,342 @@
+/* Gather-GEMM on Hopper: persistent blocks whose warps each have one role.
+ *
+ *                                 +-> 4 warps that gather rows -+
+ *   scheduler --(ring of entries)-+                             +-(ring of stages)--> multipliers
+ *                                 +-> 1 that fetches weights  --+
+ *
+ * The scheduler claims tiles, heaviest first, and posts an entry with the source rows of each
+ * offset that the tile has. An entry becomes one or more steps: a slice of those rows' channels
+ * beside the matching weights. Each multiplying warpgroup keeps the sums of one strip.
+ *
+ * A lone warp issues an instruction every few cycles, and a step can be as short as a hundred of
+ * them. That is why the roles are so narrow, and why their loops do so little arithmetic.
+ */
+#pragma once
+
+#include <algorithm>
+
+#include "cuda/gather/epilogue.cuh"
+#include "cuda/tables/table.cuh"
+#include "cuda/toolkit/wgmma.cuh"
+
+namespace voxen {
+
+constexpr int ENTRIES = 4, MAX_STAGES = 8, GROUP_WARPS = WARPGROUP / WARP;
+
+/* Bit s of `flags` says that strip s has the offset. */
+constexpr uint32_t ENDS_TILE = 1 << 2, ENDS_WORK = 1 << 3;
+
+struct alignas(16) Note {
+    uint32_t flags;
+    int32_t first_strip;
+    int32_t first_col;
+    int32_t offset;
+};
+
+struct Schedule {
+    uint32_t items; /* Tiles times their blocks of columns. */
+    uint32_t column_blocks;
+    uint32_t *counter; /* Null if a fixed order will do. */
+    int32_t stages;
+    int32_t offset_panels;
+};
+
+/* Every thread that touches a slot arrives on its barriers. One per warp would be no faster, and
+ * the race checker could not follow it. */
+struct Rings {
+    int32_t sources[ENTRIES][VOXEN_MAX_TILE_STRIPS * STRIP];
+    Note entries[ENTRIES];
+    Note steps[MAX_STAGES];
+    Barrier entry_full[ENTRIES], entry_empty[ENTRIES];
+    Barrier stage_full[MAX_STAGES], stage_empty[MAX_STAGES];
+};
+
+struct RingPlace {
+    int index = 0;
+    uint32_t parity = 0;
+
+    __device__ void advance(int size)
+    {
+        const bool wraps = index + 1 == size;
+        index = wraps ? 0 : index + 1;
+        parity ^= wraps;
+    }
+};
+
+/* With 512 threads, each starts with 128. */
+constexpr int MULTIPLIER_REGISTERS = 200, LOADER_REGISTERS = 56;
+
+/* DEPTH counts 16-bit units. With IS_SPLIT the rows are f32, and each of their panels goes with a
+ * narrow panel of weights for each part: see f32_parts.cuh. */
+template <int STRIPS_, int COLUMNS_, int DEPTH, bool IS_SPLIT = false>
+struct Tile {
+    static constexpr int STRIPS = STRIPS_, COLUMNS = COLUMNS_;
+    static constexpr int WIDTH = DEPTH % VOXEN_WIDE_PANEL ? VOXEN_NARROW_PANEL : VOXEN_WIDE_PANEL;
+    static constexpr int PANELS = DEPTH / WIDTH;
+    using Layout = Panel<WIDTH>;
+    static constexpr int WEIGHT_PANELS = IS_SPLIT ? VOXEN_SPLIT_PARTS : 1;
+    static constexpr int WEIGHT_WIDTH = IS_SPLIT ? VOXEN_NARROW_PANEL : WIDTH;
+    static constexpr int WEIGHT_BYTES = COLUMNS * Panel<WEIGHT_WIDTH>::ROW_BYTES;
+    /* Only whole warpgroups can give up registers, so two more warps then come along. */
+    static constexpr bool LENDS_REGISTERS = IS_SPLIT;
+    static constexpr int THREADS = (STRIPS + 1) * WARPGROUP + (LENDS_REGISTERS ? 4 : 2) * WARP;
+    static constexpr int MAX_BLOCKS = IS_SPLIT ? 1 : voxen_resident_tiles(STRIPS, COLUMNS);
+    /* A stage is a run of slices: one panel of each strip's rows, then one of weights. */
+    static constexpr int STRIP_BYTES = STRIP * Layout::ROW_BYTES;
+    static constexpr int WEIGHTS_AT = STRIPS * STRIP_BYTES;
+    static constexpr int SLICE_BYTES = WEIGHTS_AT + WEIGHT_PANELS * WEIGHT_BYTES;
+    static constexpr int STAGE_BYTES = PANELS * SLICE_BYTES;
+};
+
+/* Each lane brings four source rows of an entry. */
+template <class Shape>
+class Scheduler {
+public:
+    __device__ Scheduler(const voxen_table_view &table, Rings &rings) : table_(table), rings_(rings)
+    {
+    }
+
+    __device__ void run(const Schedule &schedule)
+    {
+        for (uint32_t item = blockIdx.x; item < schedule.items;) {
+            post_tile(tile_at<Shape::STRIPS>(table_, item / schedule.column_blocks),
+                      item % schedule.column_blocks * Shape::COLUMNS);
+            /* Every item is followed by one claim, so the last claim wraps the counter to zero. */
+            if (schedule.counter && lane_index() == 0)
+                item = atomicInc(schedule.counter, schedule.items - 1);
+            item = gridDim.x + uniform(item);
+        }
+        post({ENDS_WORK, 0, 0, 0}, nullptr);
+        admit_next_kernel();
+        commit_copies();
+        await_copies<0>();
+    }
+
+private:
+    static constexpr int LANE_ROWS = VECTOR_BYTES / sizeof(int32_t);
+
+    __device__ static int own_strip() { return lane_index() * LANE_ROWS / STRIP; }
+    __device__ static int own_place() { return lane_index() * LANE_ROWS % STRIP; }
+
+    /* Each entry is held back until it is known whether it is the last. */
+    __device__ void post_tile(const voxen_tile &tile, int first_col)
+    {
+        const int32_t *sources =
+            strip_sources(table_, tile.first_strip + own_strip(), 0) + own_place();
+        Note held{0, tile.first_strip, first_col, 0};
+        for (int word = 0; word < table_.words; word++) {
+            const uint32_t first = mask_word(table_, tile, 0, word);
+            const uint32_t second = Shape::STRIPS == 2 ? mask_word(table_, tile, 1, word) : 0;
+            for (uint32_t left = first | second; left;) {
+                if (held.flags)
+                    post(held, sources);
+                const int bit = pop_lowest(left);
+                held.flags = (first >> bit & 1) | (second >> bit & 1) << 1;
+                held.offset = word * VOXEN_MASK_BITS + bit;
+            }
+        }
+        held.flags |= ENDS_TILE;
+        post(held, sources);
+    }
+
+    __device__ void post(const Note &note, const int32_t *sources)
+    {
+        int32_t *rows = rings_.sources[place_.index] + lane_index() * LANE_ROWS;
+        rings_.entry_empty[place_.index].wait(place_.parity ^ 1);
+        if (!table_.sources) {
+#pragma unroll
+            for (int i = 0; i < LANE_ROWS; i++)
+                rows[i] = own_row(table_, note.first_strip + own_strip(), own_place() + i);
+        } else if (note.flags >> own_strip() & 1) {
+            copy_chunk(shared_address(rows), sources + note.offset * STRIP);
+        }
+        rings_.entry_full[place_.index].arrive_after_copies();
+        if (lane_index() == 0)
+            rings_.entries[place_.index] = note;
+        rings_.entry_full[place_.index].arrive();
+        place_.advance(ENTRIES);
+    }
+
+    const voxen_table_view &table_;
+    Rings &rings_;
+    RingPlace place_;
+};
+
+/* Calls `take(entry, note)` for each entry, and then `fill(stage, note, first_panel, last)` for
+ * each of its steps once that stage is free. An entry without an offset has a single step. */
+template <class Shape, class Take, class Fill>
+__device__ __forceinline__ void for_each_step(const Schedule &schedule, Rings &rings, Take take,
+                                              Fill fill)
+{
+    for (RingPlace entry, stage;; entry.advance(ENTRIES)) {
+        rings.entry_full[entry.index].wait(entry.parity);
+        const Note note = rings.entries[entry.index];
+        take(entry.index, note);
+        const int panels = note.flags % ENDS_TILE ? schedule.offset_panels : 1;
+#pragma unroll 1
+        for (int first = 0; first < panels; first += Shape::PANELS) {
+            rings.stage_empty[stage.index].wait(stage.parity ^ 1);
+            fill(stage.index, note, first, first + Shape::PANELS >= panels);
+            stage.advance(schedule.stages);
+        }
+        if (note.flags & ENDS_WORK)
+            return;
+    }
+}
+
+template <class Shape>
+__device__ void gather_rows(const voxen_gather_job &job, const Schedule &schedule, Rings &rings)
+{
+    using Layout = typename Shape::Layout;
+    constexpr int PASS_ROWS = WARPGROUP / Layout::CHUNKS, STRIP_PASSES = STRIP / PASS_ROWS;
+    constexpr int PASSES = Shape::STRIPS * STRIP_PASSES;
+    const int first_row = threadIdx.x % WARPGROUP / Layout::CHUNKS;
+    const int chunk = threadIdx.x % Layout::CHUNKS;
+    const uint32_t first_stage = aligned_shared_memory() + Layout::offset(first_row, chunk);
+    const char *column = static_cast<const char *>(job.in) + chunk * VECTOR_BYTES;
+    const int32_t pitch = (int32_t)job.in_stride * 2;
+    const int own_panels = ceil_div(job.in_channels - chunk * CHUNK, Shape::WIDTH);
+
+    int32_t sources[PASSES];
+    const auto take = [&](int entry, const Note &) {
+#pragma unroll
+        for (int pass = 0; pass < PASSES; pass++)
+            sources[pass] = rings.sources[entry][first_row + pass * PASS_ROWS];
+        rings.entry_empty[entry].arrive();
+    };
+    const auto fill = [&](int stage, const Note &note, int first_panel, bool) {
+        const uint32_t to = first_stage + stage * Shape::STAGE_BYTES;
+        const char *slice = column + first_panel * Layout::ROW_BYTES;
+#pragma unroll
+        for (int strip = 0; strip < Shape::STRIPS; strip++) {
+            if (!(note.flags >> strip & 1))
+                continue;
+#pragma unroll
+            for (int i = 0; i < STRIP_PASSES * Shape::PANELS; i++) {
+                const int pass = strip * STRIP_PASSES + i / Shape::PANELS,
+                          panel = i % Shape::PANELS;
+                copy_chunk(to + panel * Shape::SLICE_BYTES + pass * PASS_ROWS * Layout::ROW_BYTES,
+                           slice + (int64_t)sources[pass] * pitch + panel * Layout::ROW_BYTES,
+                           sources[pass] >= 0 && first_panel + panel < own_panels);
+            }
+        }
+        rings.stage_full[stage].arrive_after_copies();
+    };
+    for_each_step<Shape>(schedule, rings, take, fill);
+    commit_copies();
+    await_copies<0>();
+}
+
+/* For a single thread, which also tells the multipliers what each step is. */
+template <class Shape>
+__device__ void fetch_weights(const voxen_gather_job &job, const Schedule &schedule, Rings &rings)
+{
+    constexpr int ROW_BYTES = Panel<Shape::WEIGHT_WIDTH>::ROW_BYTES,
+                  PER_SLICE = Shape::WEIGHT_PANELS;
+    const uint32_t first_stage = aligned_shared_memory() + Shape::WEIGHTS_AT;
+    const int64_t panel_bytes = (int64_t)job.layout.columns * ROW_BYTES;
+    const char *from = nullptr;
+    uint32_t bytes = 0;
+    const auto take = [&](int entry, const Note &note) {
+        rings.entry_empty[entry].arrive();
+        from = static_cast<const char *>(job.weights) +
+               note.offset * (schedule.offset_panels * PER_SLICE * panel_bytes) +
+               note.first_col * ROW_BYTES;
+        bytes = min(Shape::COLUMNS, job.layout.columns - note.first_col) * ROW_BYTES;
+    };
+    const auto fill = [&](int stage, Note note, int, bool last) {
+        Barrier &full = rings.stage_full[stage];
+        note.flags = last ? note.flags : note.flags & ~ENDS_TILE;
+        rings.steps[stage] = note;
+        full.arrive_expecting(Shape::PANELS * PER_SLICE * bytes);
+#pragma unroll
+        for (int i = 0; i < Shape::PANELS * PER_SLICE; i++, from += panel_bytes)
+            full.copy_bulk(first_stage + stage * Shape::STAGE_BYTES +
+                               i / PER_SLICE * Shape::SLICE_BYTES +
+                               i % PER_SLICE * Shape::WEIGHT_BYTES,
+                           from, bytes);
+    };
+    for_each_step<Shape>(schedule, rings, take, fill);
+}
+
+/* For each tile, calls `finish(sums, prefetch)`, which takes all its steps, and stores the sums. */
+template <class T, class Shape, class Finish>
+__device__ __forceinline__ void for_each_tile(const voxen_gather_job &job, Rings &rings,
+                                              const RingPlace &stage, int strip_in_tile,
+                                              Finish finish)
+{
+    const int place = threadIdx.x % WARPGROUP / WARP * MMA_ROWS + lane_index() / QUAD;
+    for (;;) {
+        rings.stage_full[stage.index].wait(stage.parity);
+        const Note tile = rings.steps[stage.index];
+        if (uniform(tile.flags) & ENDS_WORK)
+            return;
+        const int strip = tile.first_strip + strip_in_tile;
+        const RowPair rows = {{result_row(job.table, strip, place),
+                               result_row(job.table, strip, place + MMA_ROWS / 2)}};
+        float sums[Shape::COLUMNS / 2] = {};
+        finish(sums, [&] { prefetch_residual<T>(job, rows, tile.first_col, Shape::COLUMNS); });
+        store_fragment<T, Shape::COLUMNS / GROUP>(job, sums, rows, tile.first_col);
+    }
+}
+
+template <class Shape, class Multiplier>
+__global__ void __launch_bounds__(Shape::THREADS, IN_SM90A_CODE ? Shape::MAX_BLOCKS : 1)
+    gather_wgmma(const __grid_constant__ voxen_gather_job job,
+                 const __grid_constant__ Schedule schedule)
+{
+    await_earlier_kernels<Successor::HELD>();
+    if constexpr (IN_SM90A_CODE) {
+        __shared__ Rings rings;
+        if (threadIdx.x < ENTRIES) {
+            rings.entry_full[threadIdx.x].initialize(2 * WARP);
+            rings.entry_empty[threadIdx.x].initialize(WARPGROUP + 1);
+        } else if (const unsigned stage = threadIdx.x - WARP; stage < MAX_STAGES) {
+            rings.stage_full[stage].initialize(WARPGROUP + 1);
+            rings.stage_empty[stage].initialize(Shape::STRIPS * WARPGROUP);
+            fence_async_proxy();
+        }
+        __syncthreads();
+
+        const int warp = uniform((int)threadIdx.x / WARP), warpgroup = warp / GROUP_WARPS;
+        if (warpgroup < Shape::STRIPS) {
+            if constexpr (Shape::LENDS_REGISTERS)
+                take_registers<MULTIPLIER_REGISTERS>();
+            Multiplier(schedule, rings, warpgroup).run(job);
+            return;
+        }
+        if constexpr (Shape::LENDS_REGISTERS)
+            give_up_registers<LOADER_REGISTERS>();
+        if (warpgroup == Shape::STRIPS)
+            gather_rows<Shape>(job, schedule, rings);
+        else if (warp % GROUP_WARPS == 0)
+            Scheduler<Shape>(job.table, rings).run(schedule);
+        else if (threadIdx.x % WARPGROUP == WARP)
+            fetch_weights<Shape>(job, schedule, rings);
+    }
+}
+
+template <class Shape, class Multiplier>
+voxen_status launch_ring(voxen_context *ctx, const voxen_gather_job &job,
+                         const voxen_gather_tiling &tiling)
+{
+    /* A multiprocessor has the limit of one block, plus what the system takes from each block. */
+    constexpr int SYSTEM_BYTES = 1024, OVERHEAD = SYSTEM_BYTES + sizeof(Rings) + PANEL_ALIGNMENT;
+    const voxen_cuda_device *device = voxen_cuda(ctx);
+    const int resident = std::min<int>(tiling.blocks_per_multiprocessor, Shape::MAX_BLOCKS);
+    const int room = (device->shared_bytes + SYSTEM_BYTES) / resident - OVERHEAD;
+
+    Schedule schedule{};
+    schedule.column_blocks = ceil_div(job.layout.columns, Shape::COLUMNS);
+    schedule.items = job.table.strips / Shape::STRIPS * schedule.column_blocks;
+    schedule.stages = std::clamp(room / Shape::STAGE_BYTES, 2, MAX_STAGES);
+    schedule.offset_panels = job.layout.offset_depth / (Shape::WEIGHT_PANELS * Shape::WEIGHT_WIDTH);
+    const uint32_t blocks = std::min<uint32_t>(schedule.items, device->multiprocessors * resident);
+    if (job.table.sources && blocks < schedule.items)
+        VOXEN_TRY(voxen_cuda_work_counter(ctx, &schedule.counter));
+    const voxen_cuda_grid grid = {blocks, Shape::THREADS,
+                                  (size_t)schedule.stages * Shape::STAGE_BYTES + PANEL_ALIGNMENT};
+    return launch(ctx, "convolve", gather_wgmma<Shape, Multiplier>, grid, job, schedule);
+}
+
+} // namespace voxen

@@ -1,0 +1,378 @@
+/* Column sums and batch norm. Blocks sum two quantities over fixed chunks of rows, and a second
+ * kernel adds the chunks in double, in a fixed order. */
+#include "cuda/rows/sweep.cuh"
+
+namespace voxen {
+namespace {
+
+constexpr int ROWS_PER_THREAD = 8, CHUNKS_PER_MULTIPROCESSOR = 4;
+constexpr int FINISH_COLUMNS = 4, FINISH_THREADS = 512;
+
+/* Wide values, [chunks][cols][PARTS]. A chunk's moments are taken about its own centre. */
+struct Partials {
+    enum { FIRST, SECOND, CENTRE, PARTS = 4 };
+    void *data;
+    int64_t rows, cols;
+    int chunks;
+};
+
+template <class W>
+struct alignas(Partials::PARTS * sizeof(W)) Partial {
+    W at[Partials::PARTS];
+};
+
+struct Moments {
+    double first, second;
+};
+
+/* Adds the threads of each column, and writes the block's partial sums. */
+template <class V>
+__device__ void write_chunk(const Partials &partials, const V &first, const V &second,
+                            const V &centre)
+{
+    using W = Wide<typename V::Element>;
+    constexpr int SUMS = 2 * V::COUNT;
+    __shared__ W shared[SUMS][BLOCK + 1];
+    const int thread = threadIdx.y * blockDim.x + threadIdx.x;
+    const int64_t first_col = (int64_t)blockIdx.x * blockDim.x * V::COUNT;
+    Partial<W> *chunk = static_cast<Partial<W> *>(partials.data) + blockIdx.y * partials.cols;
+#pragma unroll
+    for (int i = 0; i < V::COUNT; i++) {
+        shared[2 * i + Partials::FIRST][thread] = first.at[i];
+        shared[2 * i + Partials::SECOND][thread] = second.at[i];
+        if (threadIdx.y == 0 && sweep_column<V>() < partials.cols)
+            chunk[sweep_column<V>() + i].at[Partials::CENTRE] = centre.at[i];
+    }
+    __syncthreads();
+    for (int index = thread; index < blockDim.x * SUMS; index += blockDim.x * blockDim.y) {
+        W sum = 0;
+        for (int y = 0; y < blockDim.y; y++)
+            sum += shared[index % SUMS][y * blockDim.x + index / SUMS];
+        if (first_col + index / 2 < partials.cols)
+            chunk[first_col + index / 2].at[index % 2] = sum;
+    }
+}
+
+/* With `centred`, about the chunk's first row, so that a large mean cannot swamp the variance. */
+template <class V>
+__global__ void __launch_bounds__(BLOCK, CHUNKS_PER_MULTIPROCESSOR)
+    sum_moments(Partials partials, Rows in, bool centred)
+{
+    await_earlier_kernels();
+    const int64_t col = sweep_column<V>();
+    V first{}, second{}, centre{};
+    if (col < partials.cols) {
+        if (centred)
+            centre = in.load<V>(first_row_of(partials.rows, blockIdx.y, gridDim.y), col);
+        sweep_rows(
+            partials.rows, [&](int64_t row) { return fetch<V>(row, col, in); },
+            [&](int64_t, const Fetched<V, 1> &read) {
+#pragma unroll
+                for (int i = 0; i < V::COUNT; i++) {
+                    const auto deviation = read.value(0, i) - centre.at[i];
+                    first.at[i] += deviation;
+                    second.at[i] = fma(deviation, deviation, second.at[i]);
+                }
+            });
+    }
+    write_chunk(partials, first, second, centre);
+}
+
+/* `finish(col, moments, centre)` gets the moments of all rows about the first chunk's centre. */
+template <class W, class Finish>
+__global__ void __launch_bounds__(FINISH_THREADS)
+    add_chunks(Partials partials, const __grid_constant__ Finish finish)
+{
+    await_earlier_kernels();
+    __shared__ Moments shared[FINISH_THREADS / WARP][FINISH_COLUMNS];
+    const int within = threadIdx.x % FINISH_COLUMNS;
+    const int64_t col = (int64_t)blockIdx.x * FINISH_COLUMNS + within;
+    const Partial<W> *column = static_cast<const Partial<W> *>(partials.data) + col;
+    const int64_t fewest_rows = partials.rows / partials.chunks;
+    const int longer_chunks = (int)(partials.rows - fewest_rows * partials.chunks);
+    const double centre = col < partials.cols ? column->at[Partials::CENTRE] : 0;
+    Moments sums{};
+    if (col < partials.cols)
+#pragma unroll 4
+        for (int chunk = threadIdx.x / FINISH_COLUMNS; chunk < partials.chunks;
+             chunk += FINISH_THREADS / FINISH_COLUMNS) {
+            const W *part = column[chunk * partials.cols].at;
+            const double rows = (double)(fewest_rows + (chunk < longer_chunks));
+            const double drift = part[Partials::CENTRE] - centre, first = part[Partials::FIRST];
+            sums.first += first + rows * drift;
+            sums.second +=
+                part[Partials::SECOND] + (drift ? drift * (2 * first + rows * drift) : 0);
+        }
+    for (int distance = WARP / 2; distance >= FINISH_COLUMNS; distance /= 2) {
+        sums.first += __shfl_xor_sync(ALL_LANES, sums.first, distance);
+        sums.second += __shfl_xor_sync(ALL_LANES, sums.second, distance);
+    }
+    if (lane_index() < FINISH_COLUMNS)
+        shared[threadIdx.x / WARP][within] = sums;
+    __syncthreads();
+    if (threadIdx.x >= FINISH_COLUMNS || col >= partials.cols)
+        return;
+    for (int warp = 1; warp < FINISH_THREADS / WARP; warp++) {
+        sums.first += shared[warp][within].first;
+        sums.second += shared[warp][within].second;
+    }
+    finish(col, sums, centre);
+}
+
+int64_t most_chunks(const voxen_context *ctx)
+{
+    return (int64_t)voxen_cuda(ctx)->multiprocessors * CHUNKS_PER_MULTIPROCESSOR;
+}
+
+/* Runs `kernel(partials, arguments...)` over a matrix of this shape, and then `finish`. */
+template <class V, class Finish, class Kernel, class... Arguments>
+voxen_status reduce_columns(voxen_context *ctx, const voxen_matrix *shape, const Finish &finish,
+                            Kernel kernel, Arguments... arguments)
+{
+    using W = Wide<typename V::Element>;
+    const voxen_cuda_grid grid =
+        sweep_grid(ctx, shape->rows, shape->cols / V::COUNT, ROWS_PER_THREAD, most_chunks(ctx));
+    const Partials partials = {scratch<Partial<W>>(ctx, grid.blocks.y * shape->cols, "column sums"),
+                               shape->rows, shape->cols, (int)grid.blocks.y};
+    if (!partials.data)
+        return VOXEN_ERR_MEMORY;
+    VOXEN_TRY(launch(ctx, "sum columns", kernel, grid, partials, arguments...));
+    return launch(ctx, "sum columns", add_chunks<W, Finish>,
+                  {(unsigned)voxen_ceil_div(shape->cols, FINISH_COLUMNS), FINISH_THREADS, 0},
+                  partials, finish);
+}
+
+template <class W>
+__device__ W &value_of(const void *array, int64_t col)
+{
+    return static_cast<W *>(const_cast<void *>(array))[col];
+}
+
+template <class W>
+__device__ void put_sum(void *sums, int64_t col, double sum, bool accumulate)
+{
+    value_of<W>(sums, col) = W(accumulate ? value_of<W>(sums, col) + sum : sum);
+}
+
+template <class W>
+struct StoreSums {
+    void *sums;
+    bool accumulate;
+
+    __device__ void operator()(int64_t col, Moments moments, double) const
+    {
+        put_sum<W>(sums, col, moments.first, accumulate);
+    }
+};
+
+template <class W>
+__device__ void set_statistics(const voxen_norm &norm, int64_t col, double mean, double variance)
+{
+    const double inv_std = rsqrt(variance + norm.epsilon);
+    const double scale = value_of<W>(norm.weight, col) * inv_std;
+    value_of<W>(norm.shift, col) = W(value_of<W>(norm.bias, col) - mean * scale);
+    value_of<W>(norm.mean, col) = W(mean);
+    value_of<W>(norm.inv_std, col) = W(inv_std);
+    value_of<W>(norm.scale, col) = W(scale);
+}
+
+template <class W>
+struct StoreStatistics {
+    voxen_norm norm;
+    double rows;
+
+    __device__ void operator()(int64_t col, Moments moments, double centre) const
+    {
+        const double drift = moments.first / rows, mean = centre + drift;
+        const double squares = rectified(moments.second - drift * moments.first);
+        W &running_mean = value_of<W>(norm.running_mean, col);
+        W &running_var = value_of<W>(norm.running_var, col);
+        const double kept_mean = (1 - norm.momentum) * running_mean;
+        const double kept_var = (1 - norm.momentum) * running_var;
+        set_statistics<W>(norm, col, mean, squares / rows);
+        running_mean = W(kept_mean + norm.momentum * mean);
+        if (rows > 1)
+            running_var = W(kept_var + norm.momentum * squares / (rows - 1));
+    }
+};
+
+template <int CAPACITY>
+struct Norms {
+    voxen_norm at[CAPACITY];
+};
+
+/* A block takes one norm. */
+template <class W, int CAPACITY>
+__global__ void use_running_values(const __grid_constant__ Norms<CAPACITY> norms)
+{
+    await_earlier_kernels();
+    const voxen_norm &norm = norms.at[blockIdx.x];
+    for (int64_t col = threadIdx.x; col < norm.channels; col += BLOCK)
+        set_statistics<W>(norm, col, value_of<W>(norm.running_mean, col),
+                          value_of<W>(norm.running_var, col));
+}
+
+template <int CAPACITY>
+voxen_status fold_norms(voxen_context *ctx, const voxen_norm *norms, int32_t count)
+{
+    Norms<CAPACITY> batch{};
+    std::copy_n(norms, count, batch.at);
+    return with_wide_type(norms->wide, [&](auto wide) {
+        return launch(ctx, "fold norms", use_running_values<decltype(wide), CAPACITY>,
+                      {(unsigned)count, BLOCK, 0}, batch);
+    });
+}
+
+/* With g the gated gradient, grad_in = scale * g + slope * (in - mean) + level. */
+struct NormGradient {
+    enum { IN, OUT, GRADIENT };
+    voxen_norm norm;
+    Rows in, out, grad_out, grad_in, grad_residual;
+    int64_t rows;
+    void *grad_weight, *grad_bias;
+    void *slope, *level;
+    bool batch_statistics, accumulate;
+
+    template <class V>
+    __device__ Fetched<V, 3> read(int64_t row, int64_t col) const
+    {
+        return fetch<V>(row, col, in, out, grad_out);
+    }
+
+    template <class V>
+    __device__ auto gated(const Fetched<V, 3> &values, int i) const
+    {
+        /* Both are computed first, or each element would get a branch. */
+        const auto gradient = values.value(GRADIENT, i);
+        const bool passes = (out.data == nullptr) | (values.value(OUT, i) > 0);
+        return passes ? gradient : 0;
+    }
+};
+
+template <class V>
+__global__ void __launch_bounds__(BLOCK, CHUNKS_PER_MULTIPROCESSOR)
+    sum_gradients(Partials partials, const __grid_constant__ NormGradient job)
+{
+    await_earlier_kernels();
+    const int64_t col = sweep_column<V>();
+    V first{}, second{};
+    if (col < partials.cols) {
+        const V mean = V::per_column(job.norm.mean, col, 0);
+        sweep_rows<2>(
+            job.rows, [&](int64_t row) { return job.read<V>(row, col); },
+            [&](int64_t, const Fetched<V, 3> &read) {
+#pragma unroll
+                for (int i = 0; i < V::COUNT; i++) {
+                    const auto gradient = job.gated(read, i);
+                    first.at[i] += gradient;
+                    second.at[i] = fma(gradient, read.value(job.IN, i) - mean.at[i], second.at[i]);
+                }
+            });
+    }
+    write_chunk(partials, first, second, V{});
+}
+
+template <class W>
+struct StoreGradients {
+    NormGradient job;
+
+    __device__ void operator()(int64_t col, Moments sums, double) const
+    {
+        const double inv_std = value_of<W>(job.norm.inv_std, col);
+        const double share = -value_of<W>(job.norm.scale, col) / (double)job.rows;
+        put_sum<W>(job.grad_bias, col, sums.first, job.accumulate);
+        put_sum<W>(job.grad_weight, col, sums.second * inv_std, job.accumulate);
+        value_of<W>(job.slope, col) = W(share * sums.second * inv_std * inv_std);
+        value_of<W>(job.level, col) = W(share * sums.first);
+    }
+};
+
+template <class V>
+__global__ void __launch_bounds__(BLOCK) spread_gradients(const __grid_constant__ NormGradient job)
+{
+    await_earlier_kernels();
+    const int64_t col = sweep_column<V>();
+    if (col >= job.norm.channels)
+        return;
+    const V mean = V::per_column(job.norm.mean, col, 0),
+            scale = V::per_column(job.norm.scale, col, 1);
+    const V slope = V::per_column(job.slope, col, 0), level = V::per_column(job.level, col, 0);
+    sweep_rows<2>(
+        job.rows, [&](int64_t row) { return job.read<V>(row, col); },
+        [&](int64_t row, const Fetched<V, 3> &read) {
+            V gated, result;
+#pragma unroll
+            for (int i = 0; i < V::COUNT; i++) {
+                gated.at[i] = job.gated(read, i);
+                const auto batch_part =
+                    fma(slope.at[i], read.value(job.IN, i) - mean.at[i], level.at[i]);
+                result.at[i] = fma(scale.at[i], gated.at[i], job.batch_statistics ? batch_part : 0);
+            }
+            job.grad_in.store(row, col, result);
+            if (job.grad_residual.data)
+                job.grad_residual.store(row, col, gated);
+        });
+}
+
+} // namespace
+} // namespace voxen
+
+using namespace voxen;
+
+voxen_status voxen_cuda_column_sum(voxen_context *ctx, void *sums, const voxen_matrix *in,
+                                   bool accumulate)
+{
+    return with_values(in->dtype, voxen_cuda_in_vectors(in), [&](auto values) {
+        using V = decltype(values);
+        const StoreSums<Wide<typename V::Element>> store{sums, accumulate};
+        return reduce_columns<V>(ctx, in, store, sum_moments<V>, Rows(in), false);
+    });
+}
+
+size_t voxen_cuda_column_sum_scratch(voxen_context *ctx, int64_t rows, int64_t cols)
+{
+    return voxen_aligned(std::min(rows, most_chunks(ctx)) * cols * sizeof(Partial<double>));
+}
+
+voxen_status voxen_cuda_norm_statistics(voxen_context *ctx, const voxen_norm *norm,
+                                        const voxen_matrix *in)
+{
+    if (!in)
+        return fold_norms<1>(ctx, norm, 1);
+    return with_values(in->dtype, voxen_cuda_in_vectors(in), [&](auto values) {
+        using V = decltype(values);
+        const StoreStatistics<Wide<typename V::Element>> store{*norm, (double)in->rows};
+        return reduce_columns<V>(ctx, in, store, sum_moments<V>, Rows(in), true);
+    });
+}
+
+voxen_status voxen_cuda_fold_norms(voxen_context *ctx, const voxen_norm *norms, int32_t count)
+{
+    return fold_norms<VOXEN_MAX_BATCHED>(ctx, norms, count);
+}
+
+voxen_status voxen_cuda_norm_gradient(voxen_context *ctx, const voxen_norm_gradient *given)
+{
+    const voxen_matrix *in = given->in;
+    double *factors = scratch<double>(ctx, 2 * in->cols, "a norm's gradient");
+    if (!factors)
+        return VOXEN_ERR_MEMORY;
+    const NormGradient job = {*given->norm,       in,
+                              given->out,         given->grad_out,
+                              given->grad_in,     given->grad_residual,
+                              in->rows,           given->grad_weight,
+                              given->grad_bias,   factors,
+                              factors + in->cols, given->batch_statistics,
+                              given->accumulate};
+    bool in_vectors = true;
+    for (const voxen_matrix *matrix :
+         {in, given->out, given->grad_out, given->grad_in, given->grad_residual})
+        in_vectors &= voxen_cuda_in_vectors(matrix);
+    return with_values(in->dtype, in_vectors, [&](auto values) {
+        using V = decltype(values);
+        const StoreGradients<Wide<typename V::Element>> store{job};
+        VOXEN_TRY(reduce_columns<V>(ctx, in, store, sum_gradients<V>, job));
+        return launch(ctx, "compute a norm's gradient", spread_gradients<V>,
+                      sweep_grid(ctx, in->rows, in->cols / V::COUNT, ROWS_PER_THREAD), job);
+    });
+}

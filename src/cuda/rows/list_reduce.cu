@@ -1,0 +1,360 @@
+/* Reductions over lists of rows. A thread takes one vector of columns of one list.
+ *
+ * Few long lists would leave the GPU idle, so those are cut into parts, whose results a second
+ * kernel joins in a fixed order. The number of parts depends only on the lists' shape.
+ */
+#include "cuda/rows/lists.cuh"
+#include "cuda/rows/sweep.cuh"
+#include "cuda/vendor/vendor.h"
+
+namespace voxen {
+namespace {
+
+constexpr int ENTRIES_PER_PART = 16, MAX_PARTS = 4096, MIN_CUT_LENGTH = 64;
+
+enum class Kind { PLAIN_SUM, SUM, MAX };
+
+struct ListJob {
+    voxen_lists lists;
+    Rows out, in, factors, candidates, peaks;
+    int64_t cols;
+    voxen_reduction reduction;
+    voxen_dtype out_dtype;
+    int32_t *winners;
+    const int32_t *divisors, *chosen;
+    int64_t chosen_cols;
+    const void *shift;
+
+    int32_t parts;
+    void *partials;           /* Wide, [count][parts][cols]. Null if the lists are not cut. */
+    int32_t *partial_winners; /* Likewise; -1 for a part without entries. */
+};
+
+template <class W>
+__device__ bool exceeds(W value, W best)
+{
+    return !(value <= best) && best == best;
+}
+
+/* What one thread has made of its entries so far. */
+template <class V, Kind KIND>
+struct Reduction {
+    using T = typename V::Element;
+    using W = Wide<T>;
+    V values;
+    int32_t winners[V::COUNT];
+    int32_t terms = 0;
+
+    __device__ Reduction()
+    {
+#pragma unroll
+        for (int i = 0; i < V::COUNT; i++) {
+            values.at[i] = -W(0); /* So that a lone term keeps the sign of its zero. */
+            winners[i] = -1;
+        }
+    }
+
+    __device__ bool is_complete(const ListJob &job) const
+    {
+        return KIND == Kind::SUM && job.reduction == VOXEN_REDUCE_FIRST && terms > 0;
+    }
+
+    __device__ void adjust(V &term, const ListJob &job, int64_t list, Entry entry, int32_t tag,
+                           int64_t col) const
+    {
+        const voxen_lists &lists = job.lists;
+        if (lists.weights) {
+            const W weight = load_as<W>(lists.weights, lists.weight_dtype, entry.number);
+            for (W &value : term.at)
+                value *= weight;
+        }
+        if (job.divisors) {
+            const W divisor = W(job.divisors[entry.row]);
+            for (W &value : term.at)
+                value /= divisor;
+        }
+        if (job.chosen) {
+            const int32_t *chosen = job.chosen + entry.row * job.chosen_cols;
+#pragma unroll
+            for (int i = 0; i < V::COUNT; i++)
+                term.at[i] = chosen[job.chosen_cols == 1 ? 0 : col + i] == tag ? term.at[i] : 0;
+        }
+        if (job.peaks.data) {
+            const V own = job.candidates.load<V>(list, col),
+                    peak = job.peaks.load<V>(entry.row, col);
+#pragma unroll
+            for (int i = 0; i < V::COUNT; i++)
+                term.at[i] = own.at[i] == peak.at[i] ? term.at[i] : 0;
+        }
+    }
+
+    __device__ void take(const V &term, int32_t tag)
+    {
+#pragma unroll
+        for (int i = 0; i < V::COUNT; i++) {
+            if constexpr (KIND != Kind::MAX) {
+                values.at[i] += term.at[i];
+            } else if (terms == 0 || exceeds(term.at[i], values.at[i])) {
+                values.at[i] = term.at[i];
+                winners[i] = tag;
+            }
+        }
+        terms++;
+    }
+};
+
+template <class V>
+__device__ typename V::Stored load_row_if(bool wanted, const Rows &matrix, int64_t row, int64_t col)
+{
+    using Stored = typename V::Stored;
+    const auto *from = matrix.at<typename V::Element>(row, col);
+    Stored stored{};
+    if constexpr (sizeof(Stored) == VECTOR_BYTES) {
+        const uint4 bits = load_vector_if(wanted, from, 0);
+        memcpy((void *)&stored, &bits, sizeof bits);
+    } else if (wanted) {
+        stored.at[0] = *from;
+    }
+    return stored;
+}
+
+template <class V, Kind KIND, int AT_ONCE>
+__device__ __forceinline__ void
+take_places(Reduction<V, KIND> &result, const ListJob &job, const List &list, int64_t index,
+            const int32_t (&places)[AT_ONCE], int32_t end, int64_t col)
+{
+    using W = Wide<typename V::Element>;
+    Entry entries[AT_ONCE];
+    typename V::Stored rows[AT_ONCE], factors[AT_ONCE];
+#pragma unroll
+    for (int k = 0; k < AT_ONCE; k++)
+        entries[k] = list.at(places[k], end);
+#pragma unroll
+    for (int k = 0; k < AT_ONCE; k++) {
+        const int32_t row = entries[k].row;
+        rows[k] = load_row_if<V>(row >= 0, job.in, row, col);
+        if (KIND == Kind::SUM)
+            factors[k] =
+                load_row_if<V>(row >= 0 && job.factors.data, job.factors,
+                               job.lists.form == VOXEN_LISTS_SORTED ? row : places[k], col);
+    }
+#pragma unroll
+    for (int k = 0; k < AT_ONCE; k++) {
+        if (entries[k].row < 0 || result.is_complete(job))
+            continue;
+        const int32_t tag = list.tag(places[k], entries[k]);
+        V term;
+#pragma unroll
+        for (int i = 0; i < V::COUNT; i++) {
+            term.at[i] = W(rows[k].at[i]);
+            if (KIND == Kind::SUM && job.factors.data)
+                term.at[i] *= W(factors[k].at[i]);
+        }
+        if constexpr (KIND == Kind::SUM)
+            result.adjust(term, job, index, entries[k], tag, col);
+        result.take(term, tag);
+    }
+}
+
+/* Most places of a window are empty, so the filled ones are found first. */
+template <class V, Kind KIND, int AT_ONCE>
+__device__ __forceinline__ void reduce_places(Reduction<V, KIND> &result, const ListJob &job,
+                                              const List &list, int64_t index, int32_t begin,
+                                              int32_t end, int64_t col)
+{
+    constexpr int32_t SPAN = AT_ONCE == 1 ? 1 : MASK_PLACES;
+    for (int32_t first = begin; first < end && !result.is_complete(job); first += SPAN) {
+        for (uint32_t left = AT_ONCE == 1 ? 1 : list.filled_places(first, end); left != 0;) {
+            int32_t places[AT_ONCE];
+#pragma unroll
+            for (int32_t &place : places) {
+                place = left != 0 ? first + __ffs(left) - 1 : end;
+                left &= left - 1;
+            }
+            take_places<V, KIND, AT_ONCE>(result, job, list, index, places, end, col);
+        }
+    }
+}
+
+template <class W>
+__device__ W finished(const ListJob &job, W value, int32_t terms, int64_t col)
+{
+    if (terms == 0)
+        value = 0;
+    else if (job.reduction == VOXEN_REDUCE_MEAN && terms > 1)
+        value /= W(terms);
+    return job.shift ? value + static_cast<const W *>(job.shift)[col] : value;
+}
+
+template <class V, Kind KIND, int AT_ONCE>
+__global__ void __launch_bounds__(BLOCK) reduce_lists(const __grid_constant__ ListJob job)
+{
+    await_earlier_kernels<Successor::HELD>();
+    using W = Wide<typename V::Element>;
+    const int64_t col = sweep_column<V>(), tasks = job.lists.count * job.parts;
+    if (col >= job.cols)
+        return;
+    for (int64_t task = (int64_t)blockIdx.y * blockDim.y + threadIdx.y; task < tasks;
+         task += (int64_t)gridDim.y * blockDim.y) {
+        const int64_t index = job.parts == 1 ? task : (uint32_t)task / job.parts;
+        const List list(job.lists, index);
+        const int32_t share = job.parts == 1 ? list.length : ceil_div(list.length, job.parts);
+        const int32_t begin = (int32_t)(task - index * job.parts) * share;
+        Reduction<V, KIND> result;
+        reduce_places<V, KIND, AT_ONCE>(result, job, list, index, begin,
+                                        min(begin + share, list.length), col);
+
+        int32_t *winners = job.partials ? job.partial_winners : job.winners;
+#pragma unroll
+        for (int i = 0; i < V::COUNT; i++) {
+            if (KIND == Kind::MAX && winners)
+                winners[task * job.cols + col + i] = result.winners[i];
+            if (job.partials)
+                static_cast<W *>(job.partials)[task * job.cols + col + i] = result.values.at[i];
+            else
+                result.values.at[i] = finished(job, result.values.at[i], result.terms, col + i);
+        }
+        if (!job.partials)
+            job.out.store(index, col, result.values);
+    }
+}
+
+template <class W>
+struct Partial {
+    W value;
+    int32_t winner;
+
+    /* Tags ascend along a list, so the lower one came first. */
+    __device__ void join(Partial other, bool is_max)
+    {
+        if (!is_max)
+            value += other.value;
+        else if (other.winner >= 0 && (winner < 0 || exceeds(other.value, value) ||
+                                       (!exceeds(value, other.value) && other.winner < winner)))
+            *this = other;
+    }
+};
+
+constexpr int JOIN_COLUMNS = 8;
+
+/* Threads along y share the parts of one element. A cut list that is averaged has no gaps. */
+template <class W>
+__global__ void join_parts(const __grid_constant__ ListJob job)
+{
+    await_earlier_kernels<Successor::HELD>();
+    __shared__ Partial<W> shared[MAX_BLOCK];
+    const bool is_max = job.reduction == VOXEN_REDUCE_MAX;
+    const int64_t element = thread_index(), index = element / job.cols, col = element % job.cols;
+    const int thread = threadIdx.y * blockDim.x + threadIdx.x;
+    Partial<W> own{0, -1};
+    if (index < job.lists.count) {
+#pragma unroll 8
+        for (int part = threadIdx.y; part < job.parts; part += blockDim.y) {
+            const int64_t at = (index * job.parts + part) * job.cols + col;
+            own.join(
+                {static_cast<const W *>(job.partials)[at], is_max ? job.partial_winners[at] : 0},
+                is_max);
+        }
+    }
+    for (int half = blockDim.y / 2; half > 0; half /= 2) {
+        shared[thread] = own;
+        __syncthreads();
+        if (threadIdx.y < half)
+            own.join(shared[thread + half * blockDim.x], is_max);
+        __syncthreads();
+    }
+    if (threadIdx.y > 0 || index >= job.lists.count)
+        return;
+    store_as(job.out.data, job.out_dtype, index * job.out.stride + col,
+             finished(job, own.value, List(job.lists, index).length, col));
+    if (job.winners)
+        job.winners[element] = own.winner;
+}
+
+int32_t count_parts(const voxen_list_job &job)
+{
+    const voxen_lists &lists = *job.lists;
+    const int64_t length = lists.size / lists.count;
+    if (lists.form == VOXEN_LISTS_ROWS || job.reduction == VOXEN_REDUCE_FIRST ||
+        length < MIN_CUT_LENGTH)
+        return 1;
+    return (int32_t)std::min<int64_t>(length / ENTRIES_PER_PART, MAX_PARTS);
+}
+
+template <class V, int AT_ONCE>
+auto kernel_for(const voxen_list_job &job)
+{
+    const bool plain = job.reduction != VOXEN_REDUCE_FIRST && !job.lists->weights && !job.factors &&
+                       !job.divisors && !job.chosen && !job.peaks;
+    return job.reduction == VOXEN_REDUCE_MAX ? reduce_lists<V, Kind::MAX, AT_ONCE>
+           : plain                           ? reduce_lists<V, Kind::PLAIN_SUM, AT_ONCE>
+                                             : reduce_lists<V, Kind::SUM, AT_ONCE>;
+}
+
+template <class V>
+voxen_status run(voxen_context *ctx, ListJob job, const voxen_list_job &given)
+{
+    using W = Wide<typename V::Element>;
+    const char *action = "reduce rows";
+    const int64_t tasks = job.lists.count * job.parts;
+    if (job.parts > 1 || job.out_dtype != given.in->dtype) {
+        const bool is_max = job.reduction == VOXEN_REDUCE_MAX;
+        job.partials = scratch<W>(ctx, tasks * job.cols, "partial reductions");
+        job.partial_winners = scratch<int32_t>(ctx, is_max * tasks * job.cols, "partial maxima");
+        if (!job.partials || !job.partial_winners)
+            return VOXEN_ERR_MEMORY;
+    }
+    /* Short lists gain more from many resident threads than from several loads in each. */
+    auto kernel = kernel_for<V, 1>(given);
+    if constexpr (V::COUNT > 1)
+        if (job.lists.size > 3 * job.lists.count)
+            kernel = kernel_for<V, 4>(given);
+    VOXEN_TRY(launch(ctx, action, kernel, sweep_grid(ctx, tasks, job.cols / V::COUNT, 1), job));
+    if (!job.partials)
+        return VOXEN_OK;
+    unsigned height = 1;
+    while (height < MAX_BLOCK / JOIN_COLUMNS && height * 4 < (unsigned)job.parts)
+        height *= 2;
+    const dim3 threads(std::max<unsigned>(JOIN_COLUMNS, BLOCK / height), height);
+    return launch(ctx, action, join_parts<W>,
+                  {(unsigned)voxen_ceil_div(job.lists.count * job.cols, threads.x), threads, 0},
+                  job);
+}
+
+} // namespace
+} // namespace voxen
+
+using namespace voxen;
+
+voxen_status voxen_cuda_reduce_lists(voxen_context *ctx, const voxen_list_job *given)
+{
+    bool served = false;
+    if (ctx->forced[VOXEN_ROUTE_SEGMENT_CUSPARSE])
+        VOXEN_TRY(voxen_cusparse_reduce(ctx, given, &served));
+    if (served)
+        return VOXEN_OK;
+    voxen_count_route(ctx, VOXEN_ROUTE_SEGMENT_KERNEL);
+    const ListJob job = {*given->lists,
+                         given->out,
+                         given->in,
+                         given->factors,
+                         given->candidates,
+                         given->peaks,
+                         given->in->cols,
+                         given->reduction,
+                         given->out->dtype,
+                         given->winners,
+                         given->divisors,
+                         given->chosen,
+                         given->chosen_cols,
+                         given->shift,
+                         count_parts(*given),
+                         nullptr,
+                         nullptr};
+    bool in_vectors = true;
+    for (const voxen_matrix *matrix :
+         {given->out, given->in, given->factors, given->candidates, given->peaks})
+        in_vectors &= voxen_cuda_in_vectors(matrix);
+    return with_values(given->in->dtype, in_vectors,
+                       [&](auto values) { return run<decltype(values)>(ctx, job, *given); });
+}

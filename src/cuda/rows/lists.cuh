@@ -1,0 +1,72 @@
+/* Walking one of a voxen_lists. */
+#pragma once
+
+#include "cuda/toolkit/numbers.cuh"
+
+namespace voxen {
+
+struct Entry {
+    int64_t number;
+    int32_t row; /* Negative for none. */
+};
+
+constexpr int32_t MASK_PLACES = 32;
+
+class List {
+public:
+    int32_t length;
+
+    __device__ List(const voxen_lists &lists, int64_t index) : lists_(lists)
+    {
+        if (lists.form == VOXEN_LISTS_SORTED) {
+            first_ = lists.starts[index];
+            length = lists.starts[index + 1] - (int32_t)first_;
+        } else if (lists.form == VOXEN_LISTS_ROWS) {
+            first_ = index * lists.width;
+            length = lists.width;
+        } else {
+            first_ = index;
+            step_ = lists.width;
+            length = (int32_t)(lists.size / lists.width);
+        }
+    }
+
+    /* Without a row at and past `end`. */
+    __device__ Entry at(int32_t place, int32_t end) const
+    {
+        const bool exists = place < end;
+        int64_t number = first_ + (int64_t)place * step_;
+        if (lists_.form == VOXEN_LISTS_SORTED)
+            number = load_if(exists, lists_.members + number, 0);
+        if (lists_.rows)
+            return {number, load_if(exists, lists_.rows + number, VOXEN_NO_ROW)};
+        /* Such widths are powers of two: one entry per point, or one per corner. */
+        return {number, exists ? (int32_t)number >> (__ffs(lists_.width) - 1) : VOXEN_NO_ROW};
+    }
+
+    /* Bit i is set if place first + i has a row. */
+    __device__ uint32_t filled_places(int32_t first, int32_t end) const
+    {
+        const int32_t count = min(end - first, MASK_PLACES);
+        if (lists_.form == VOXEN_LISTS_SORTED || !lists_.rows)
+            return ~0U >> (MASK_PLACES - count);
+        const int32_t *rows = lists_.rows + first_ + (int64_t)first * step_;
+        uint32_t mask = 0;
+#pragma unroll 16
+        for (int i = 0; i < MASK_PLACES; i++)
+            mask |= uint32_t(load_if(i < count, rows + (int64_t)i * step_, VOXEN_NO_ROW) >= 0) << i;
+        return mask;
+    }
+
+    __device__ int32_t tag(int32_t place, Entry entry) const
+    {
+        return lists_.tags_are_columns ? place : (int32_t)entry.number;
+    }
+
+private:
+    const voxen_lists &lists_;
+    int64_t first_;
+    int32_t step_ = 1;
+};
+
+} // namespace voxen

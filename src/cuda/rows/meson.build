@@ -1,0 +1,9 @@
+kernel_sources += files(
+  'activation.cu',
+  'columns.cu',
+  'list_facts.cu',
+  'list_reduce.cu',
+  'loss.cu',
+  'optimizer.cu',
+  'rows.cu',
+)

@@ -1,0 +1,255 @@
+/* Row-wise maps: the epilogue on its own, conversions, ReLU's gradient, arithmetic and padding. */
+#include "cuda/rows/sweep.cuh"
+
+namespace voxen {
+namespace {
+
+constexpr int ROWS_PER_THREAD = 4;
+
+struct Affine {
+    Rows out, in, residual;
+    int64_t rows, cols;
+    const void *scale, *shift;
+    bool relu;
+};
+
+template <class V>
+__global__ void __launch_bounds__(BLOCK) apply_affine(const __grid_constant__ Affine job)
+{
+    await_earlier_kernels();
+    enum { IN, RESIDUAL };
+    const int64_t col = sweep_column<V>();
+    if (col >= job.cols)
+        return;
+    /* Adding minus zero changes nothing, not even the sign of a zero. */
+    const V scale = V::per_column(job.scale, col, 1), shift = V::per_column(job.shift, col, -0.0);
+    sweep_rows(
+        job.rows, [&](int64_t row) { return fetch<V>(row, col, job.in, job.residual); },
+        [&](int64_t row, const Fetched<V, 2> &read) {
+            V result;
+#pragma unroll
+            for (int i = 0; i < V::COUNT; i++) {
+                auto value = fma(read.value(IN, i), scale.at[i], shift.at[i]);
+                value = job.residual.data ? value + read.value(RESIDUAL, i) : value;
+                result.at[i] = job.relu ? rectified(value) : value;
+            }
+            job.out.store(row, col, result);
+        });
+}
+
+/* W holds both types exactly. */
+template <class W>
+__global__ void convert(const __grid_constant__ Affine job, voxen_dtype to, voxen_dtype from)
+{
+    await_earlier_kernels();
+    const int64_t col = thread_index();
+    if (col >= job.cols)
+        return;
+    const voxen_dtype wide = to == VOXEN_F64 ? VOXEN_F64 : VOXEN_F32;
+    const W scale = job.scale ? load_as<W>(job.scale, wide, col) : W(1);
+    const W shift = job.shift ? load_as<W>(job.shift, wide, col) : W(-0.0);
+    sweep_rows(
+        job.rows,
+        [&](int64_t row) { return load_as<W>(job.in.data, from, row * job.in.stride + col); },
+        [&](int64_t row, W value) {
+            value = fma(value, scale, shift);
+            if (job.residual.data)
+                value += load_as<W>(job.residual.data, to, row * job.residual.stride + col);
+            store_as(job.out.data, to, row * job.out.stride + col,
+                     job.relu ? rectified(value) : value);
+        });
+}
+
+template <class V>
+__global__ void __launch_bounds__(BLOCK)
+    gate_gradient(Rows grad_in, Rows grad_out, Rows out, int64_t rows, int64_t cols)
+{
+    await_earlier_kernels();
+    enum { GRADIENT, OUT };
+    const int64_t col = sweep_column<V>();
+    if (col >= cols)
+        return;
+    sweep_rows(
+        rows, [&](int64_t row) { return fetch<V>(row, col, grad_out, out); },
+        [&](int64_t row, const Fetched<V, 2> &read) {
+            V result;
+#pragma unroll
+            for (int i = 0; i < V::COUNT; i++)
+                result.at[i] = read.value(OUT, i) > 0 ? read.value(GRADIENT, i) : 0;
+            grad_in.store(row, col, result);
+        });
+}
+
+template <class W>
+__device__ W calculate(voxen_arithmetic arithmetic, W left, W right, W epsilon)
+{
+    switch (arithmetic) {
+    case VOXEN_ADD:
+        return left + right;
+    case VOXEN_SUBTRACT:
+        return left - right;
+    case VOXEN_MULTIPLY:
+        return left * right;
+    case VOXEN_DIVIDE:
+        return left / right;
+    case VOXEN_DIVIDE_BY_ROOT:
+        return left / sqrt(right + epsilon);
+    default:
+        return -left / right / right;
+    }
+}
+
+template <class V>
+__global__ void __launch_bounds__(BLOCK)
+    combine_rows(Rows out, Rows left, Rows right, int64_t rows, int64_t cols,
+                 const __grid_constant__ voxen_combine_job job)
+{
+    await_earlier_kernels();
+    struct Read {
+        Fetched<V, 1> own;
+        int64_t other;
+    };
+    const int64_t col = sweep_column<V>();
+    if (col >= cols)
+        return;
+    const auto epsilon = Wide<typename V::Element>(job.epsilon);
+    sweep_rows<2>(
+        rows,
+        [&](int64_t row) {
+            return Read{fetch<V>(row, col, left), job.rows ? job.rows[row] : row};
+        },
+        [&](int64_t row, const Read &read) {
+            V result = read.other < 0 ? V{} : right.load<V>(read.other, col);
+#pragma unroll
+            for (int i = 0; i < V::COUNT; i++)
+                result.at[i] = read.other < 0 ? read.own.value(0, i)
+                                              : calculate(job.arithmetic, read.own.value(0, i),
+                                                          result.at[i], epsilon);
+            out.store(row, col, result);
+        });
+}
+
+__global__ void mark_rows(int32_t *mask, int64_t rows, Rows in, int64_t cols, voxen_dtype dtype,
+                          bool all)
+{
+    await_earlier_kernels();
+    const int64_t row = thread_index();
+    bool marked = all;
+    for (int64_t col = 0; row < rows && col < cols && !marked; col++)
+        marked = load_as<double>(in.data, dtype, row * in.stride + col) != 0;
+    if (row < rows)
+        mask[row] = marked;
+}
+
+using PaddedChunk = Values<f16, VECTOR_BYTES / sizeof(f16)>;
+
+/* Copies bits, so it serves every type. */
+__global__ void pad_rows(Rows to, Rows from, int64_t rows, int64_t cols)
+{
+    await_earlier_kernels();
+    using Stored = PaddedChunk::Stored;
+    const int64_t col = sweep_column<PaddedChunk>();
+    if (col >= cols)
+        return;
+    const auto read = [&](int64_t row) {
+        Stored chunk{};
+#pragma unroll
+        for (int i = 0; i < PaddedChunk::COUNT; i++)
+            if (col + i < cols)
+                chunk.at[i] = *from.at<f16>(row, col + i);
+        return chunk;
+    };
+    sweep_rows(rows, read, [&](int64_t row, const Stored &chunk) {
+        *reinterpret_cast<Stored *>(to.at<f16>(row, col)) = chunk;
+    });
+}
+
+} // namespace
+} // namespace voxen
+
+using namespace voxen;
+
+voxen_status voxen_cuda_affine(voxen_context *ctx, const voxen_matrix *out, const voxen_matrix *in,
+                               const voxen_epilogue *epilogue)
+{
+    const Affine job = {out,
+                        in,
+                        epilogue->residual,
+                        out->rows,
+                        out->cols,
+                        epilogue->scale,
+                        epilogue->shift,
+                        epilogue->relu};
+    if (out->dtype != in->dtype) {
+        const bool any_f64 = out->dtype == VOXEN_F64 || in->dtype == VOXEN_F64;
+        return launch(ctx, "convert a matrix", any_f64 ? convert<double> : convert<float>,
+                      sweep_grid(ctx, job.rows, job.cols, ROWS_PER_THREAD), job, out->dtype,
+                      in->dtype);
+    }
+    const bool in_vectors = voxen_cuda_in_vectors(out) && voxen_cuda_in_vectors(in) &&
+                            voxen_cuda_in_vectors(epilogue->residual);
+    return with_values(out->dtype, in_vectors, [&](auto values) {
+        using V = decltype(values);
+        return launch(ctx, "map rows", apply_affine<V>,
+                      sweep_grid(ctx, job.rows, job.cols / V::COUNT, ROWS_PER_THREAD), job);
+    });
+}
+
+voxen_status voxen_cuda_relu_gradient(voxen_context *ctx, const voxen_matrix *grad_in,
+                                      const voxen_matrix *grad_out, const voxen_matrix *out)
+{
+    const bool in_vectors = voxen_cuda_in_vectors(grad_in) && voxen_cuda_in_vectors(grad_out) &&
+                            voxen_cuda_in_vectors(out);
+    return with_values(out->dtype, in_vectors, [&](auto values) {
+        using V = decltype(values);
+        return launch(ctx, "compute ReLU's gradient", gate_gradient<V>,
+                      sweep_grid(ctx, out->rows, out->cols / V::COUNT, ROWS_PER_THREAD), grad_in,
+                      grad_out, out, out->rows, out->cols);
+    });
+}
+
+voxen_status voxen_cuda_combine(voxen_context *ctx, const voxen_combine_job *job)
+{
+    const voxen_matrix *out = job->out;
+    const bool in_vectors = voxen_cuda_in_vectors(out) && voxen_cuda_in_vectors(job->left) &&
+                            voxen_cuda_in_vectors(job->right);
+    return with_values(out->dtype, in_vectors, [&](auto values) {
+        using V = decltype(values);
+        return launch(ctx, "combine rows", combine_rows<V>,
+                      sweep_grid(ctx, out->rows, out->cols / V::COUNT, 2), out, job->left,
+                      job->right, out->rows, out->cols, *job);
+    });
+}
+
+voxen_status voxen_cuda_mark_nonzero(voxen_context *ctx, int32_t *mask, int64_t rows,
+                                     const voxen_matrix *in)
+{
+    return launch(ctx, "find occupied cells", mark_rows, threads_for(rows), mask, rows, in,
+                  in ? in->cols : 0, in ? in->dtype : VOXEN_F32, !in);
+}
+
+voxen_status voxen_cuda_pad(voxen_context *ctx, voxen_matrix *padded, const voxen_matrix *given)
+{
+    const int64_t units = voxen_dtype_size(given->dtype) / sizeof(f16);
+    const voxen_matrix bits = {given->data,           given->rows, given->cols * units,
+                               given->stride * units, VOXEN_F16,   given->device};
+    const voxen_matrix *matrix = &bits;
+    *padded = bits;
+    if (voxen_cuda_in_vectors(matrix) && matrix->stride <= INT32_MAX / (int)sizeof(f16))
+        return VOXEN_OK;
+    const int64_t chunks = voxen_ceil_div(matrix->cols, PaddedChunk::COUNT);
+    VOXEN_TRY(voxen_scratch_matrix(ctx, padded, matrix->rows, chunks * PaddedChunk::COUNT,
+                                   matrix->dtype, "padded rows"));
+    return launch(ctx, "pad rows", pad_rows, sweep_grid(ctx, matrix->rows, chunks, ROWS_PER_THREAD),
+                  padded, matrix, matrix->rows, matrix->cols);
+}
+
+size_t voxen_cuda_pad_scratch(voxen_dtype dtype, int64_t rows, int64_t cols)
+{
+    if (dtype == VOXEN_F32)
+        return voxen_aligned(rows * VOXEN_SPLIT_PARTS * voxen_round_up(cols, PaddedChunk::COUNT) *
+                             sizeof(bf16));
+    if (dtype == VOXEN_F64)
+        return 0;
+    return voxen_aligned(rows * voxen_round_up(cols, PaddedChunk::COUNT) * sizeof(f16));
+}

@@ -1,0 +1,72 @@
+/* Kernels that serve the runtime: the probe, the idler and the post to the mailbox. */
+#include "cuda/toolkit/launch.cuh"
+
+namespace voxen {
+namespace {
+
+__global__ void report_code(voxen_cuda_code *code)
+{
+    await_earlier_kernels();
+#ifdef __CUDA_ARCH__
+    code->architecture = __CUDA_ARCH__ / 10;
+#endif
+#ifdef __CUDA_ARCH_FEAT_SM90_ALL
+    code->has_wgmma = 1;
+#else
+    code->has_wgmma = 0;
+#endif
+}
+
+__device__ uint64_t nanoseconds()
+{
+    uint64_t time;
+    asm volatile("mov.u64 %0, %%globaltimer;" : "=l"(time));
+    return time;
+}
+
+__global__ void idle(uint64_t duration)
+{
+    await_earlier_kernels();
+    const uint64_t start = nanoseconds();
+    while (nanoseconds() - start < duration) {
+    }
+}
+
+struct SummaryList {
+    const voxen_set_summary *at[VOXEN_CUDA_MAILBOX_SETS];
+};
+
+__global__ void post_summaries(voxen_set_summary *to, const __grid_constant__ SummaryList from)
+{
+    await_earlier_kernels();
+    to[threadIdx.x] = *from.at[threadIdx.x];
+}
+
+} // namespace
+} // namespace voxen
+
+using namespace voxen;
+
+cudaError_t voxen_cuda_probe(voxen_cuda_mailbox *mailbox, cudaStream_t stream)
+{
+    voxen_cuda_code *code = &mailbox->code;
+    void *arguments[] = {&code};
+    const cudaError_t error =
+        cudaLaunchKernel((const void *)report_code, 1, 1, arguments, 0, stream);
+    return error != cudaSuccess ? error : cudaStreamSynchronize(stream);
+}
+
+voxen_status voxen_cuda_idle(voxen_context *ctx, double seconds)
+{
+    return launch(ctx, "idle", idle, {1, 1, 0}, (uint64_t)(seconds * 1e9));
+}
+
+voxen_status voxen_cuda_post_summaries(voxen_context *ctx, voxen_coord_set *const *sets,
+                                       int32_t count)
+{
+    SummaryList list{};
+    for (int32_t i = 0; i < count; i++)
+        list.at[i] = sets[i]->summary;
+    return launch(ctx, "read row counts", post_summaries, {1, dim3(count), 0},
+                  voxen_cuda(ctx)->mailbox->summaries, list);
+}

@@ -1,0 +1,344 @@
+/* Builds a batch of neighbour tables, and the block hashes that they lack, in seven launches.
+ *
+ * Each layer of a grid works on one table or one index. Rows are ordered by a counting sort on a
+ * 16-bit key that sums up their neighbours.
+ */
+#include <algorithm>
+
+#include "cuda/tables/blocks.cuh"
+
+namespace voxen {
+namespace {
+
+static_assert(sizeof(voxen_table_batch) <= 4096);
+
+using Batch = voxen_table_batch;
+
+/* The same interface as BlockNeighbours, over the general hash table. */
+class HashNeighbours {
+public:
+    static constexpr int AT_ONCE = 1;
+
+    __device__ HashNeighbours(const voxen_table_job &job, int32_t row)
+        : search_(*job.hash), coord_(Coord<ANY_WIDTH>::load(job.coords, row, search_.dims))
+    {
+    }
+
+    __device__ uint32_t key_bits(int offset) const { return search_.key_bits[offset]; }
+    __device__ bool has(int offset) const { return source(offset, true) != VOXEN_NO_ROW; }
+
+    __device__ int32_t source(int offset, bool wanted) const
+    {
+        Coord<ANY_WIDTH> site;
+        if (!wanted ||
+            find_site(site, coord_, search_.dims, search_.stencil, offset, nullptr) != Site::FOUND)
+            return VOXEN_NO_ROW;
+        return find_row(search_.index, search_.coords, search_.rows, search_.dims, site);
+    }
+
+private:
+    const voxen_hash_search &search_;
+    Coord<ANY_WIDTH> coord_;
+};
+
+__global__ void clear(const __grid_constant__ Batch batch)
+{
+    await_earlier_kernels();
+    uint4 *memory = static_cast<uint4 *>(batch.zeroed);
+    int64_t count = batch.zeroed_bytes / sizeof(uint4);
+    if (blockIdx.y < batch.index_count) {
+        memory = reinterpret_cast<uint4 *>(batch.indexes[blockIdx.y].index.slots);
+        count = batch.indexes[blockIdx.y].index.slot_count;
+    }
+    for (int64_t i = thread_index(); i < count; i += thread_count())
+        memory[i] = uint4{};
+}
+
+__global__ void occupy_cells(const __grid_constant__ Batch batch)
+{
+    await_earlier_kernels();
+    const voxen_index_job &job = batch.indexes[blockIdx.y];
+    if (thread_index() < job.rows)
+        occupy_cell(job, (int32_t)thread_index());
+}
+
+/* Neighbouring Gray ranks differ in one bit of the key. */
+__device__ uint32_t gray_rank(uint32_t key)
+{
+#pragma unroll
+    for (int shift = 1; shift < VOXEN_SORT_KEY_BITS; shift *= 2)
+        key ^= key >> shift;
+    return key;
+}
+
+/* Writes the row's mask and returns its key. */
+template <class Neighbours>
+__device__ uint32_t mark_neighbours(const voxen_table_view &view, int32_t row,
+                                    const Neighbours &neighbours)
+{
+    uint32_t key = 0;
+    for (int word = 0; word < view.words; word++) {
+        const int first = word * VOXEN_MASK_BITS, count = min(VOXEN_MASK_BITS, view.volume - first);
+        uint32_t mask = 0;
+#pragma unroll Neighbours::AT_ONCE
+        for (int bit = 0; bit < count; bit++) {
+            const uint32_t present = neighbours.has(first + bit);
+            mask |= present << bit;
+            key |= present * neighbours.key_bits(first + bit);
+        }
+        view.row_masks[(int64_t)word * view.rows + row] = mask;
+    }
+    return gray_rank(key);
+}
+
+/* A few keys are very common, and atomic additions to one address queue up. So a block's rows first
+ * meet in a hash table in shared memory, and each key then takes its ranks with one addition. */
+class BinRanker {
+public:
+    __device__ void clear()
+    {
+        for (int slot = threadIdx.x; slot < SLOTS; slot += BLOCK) {
+            keys_[slot] = EMPTY_SLOT;
+            counts_[slot] = 0;
+        }
+        __syncthreads();
+    }
+
+    /* For the whole block. A thread without a row passes EMPTY_SLOT. */
+    __device__ int32_t rank(int32_t *histogram, uint32_t key)
+    {
+        uint32_t slot = home_slot(scramble(key), SLOTS);
+        int32_t rank = -1;
+        if (key != EMPTY_SLOT) {
+            for (;; slot = next_slot(slot, SLOTS)) {
+                const uint32_t holder = atomicCAS(&keys_[slot], EMPTY_SLOT, key);
+                if (holder == EMPTY_SLOT || holder == key)
+                    break;
+            }
+            rank = atomicAdd(&counts_[slot], 1);
+        }
+        __syncthreads();
+        if (rank == 0)
+            counts_[slot] = atomicAdd(&histogram[key], counts_[slot]);
+        __syncthreads();
+        return counts_[slot] + rank;
+    }
+
+private:
+    static constexpr int SLOTS = 2 * BLOCK;
+    uint32_t keys_[SLOTS];
+    int32_t counts_[SLOTS];
+};
+
+template <bool ANY_HASH>
+__global__ void __launch_bounds__(BLOCK) mark_rows(const __grid_constant__ Batch batch)
+{
+    await_earlier_kernels<Successor::HELD>();
+    __shared__ BinRanker ranker;
+    __shared__ NearbyBlocks nearby;
+    const int32_t row = (int32_t)thread_index();
+    if (blockIdx.y >= batch.table_count) {
+        const voxen_index_job &job = batch.indexes[blockIdx.y - batch.table_count];
+        if (row - (int)threadIdx.x < job.rows)
+            make_room(job, row);
+        return;
+    }
+    const voxen_table_job &job = batch.tables[blockIdx.y];
+    if (row - (int)threadIdx.x >= job.view.rows)
+        return;
+    ranker.clear();
+    uint32_t key = EMPTY_SLOT;
+    if (row < job.view.rows)
+        key = ANY_HASH && job.hash
+                  ? mark_neighbours(job.view, row, HashNeighbours(job, row))
+                  : mark_neighbours(job.view, row, BlockNeighbours<false>(batch, job, nearby, row));
+    const int32_t rank = ranker.rank(job.histogram, key);
+    if (row < job.view.rows) {
+        job.keys[row] = (uint16_t)key;
+        job.view.places[row] = rank;
+    }
+}
+
+/* Turns each chunk of bins into its prefix sums, and notes its total. */
+__global__ void scan_bins(const __grid_constant__ Batch batch)
+{
+    await_earlier_kernels();
+    static_assert(VOXEN_SCAN_CHUNK == 4 * BLOCK);
+    const voxen_table_job &job = batch.tables[blockIdx.y];
+    if (blockIdx.x * VOXEN_SCAN_CHUNK >= job.bins)
+        return;
+    int4 &bins = reinterpret_cast<int4 *>(job.histogram)[thread_index()];
+    const int4 count = bins;
+    const Prefix prefix = block_prefix(count.x + count.y + count.z + count.w);
+    const int first = prefix.before;
+    bins = {first, first + count.x, first + count.x + count.y, first + count.x + count.y + count.z};
+    if (threadIdx.x == 0)
+        job.histogram[job.bins + blockIdx.x] = prefix.total;
+}
+
+__global__ void place_rows(const __grid_constant__ Batch batch)
+{
+    await_earlier_kernels();
+    __shared__ int32_t chunk_starts[BLOCK];
+    const int32_t row = (int32_t)thread_index();
+    if (blockIdx.y >= batch.table_count) {
+        const voxen_index_job &job = batch.indexes[blockIdx.y - batch.table_count];
+        if (row < job.rows)
+            list_row(job, row);
+        return;
+    }
+    const voxen_table_job &job = batch.tables[blockIdx.y];
+    const voxen_table_view &view = job.view;
+    const int32_t places = view.strips * VOXEN_STRIP_ROWS;
+    if (row - (int)threadIdx.x >= places)
+        return;
+    const bool has_chunk = threadIdx.x * VOXEN_SCAN_CHUNK < job.bins;
+    const int32_t chunk_total = has_chunk ? job.histogram[job.bins + threadIdx.x] : 0;
+    const int key = row < view.rows ? job.keys[row] : 0;
+    const int32_t within_chunk = row < view.rows ? job.histogram[key] + view.places[row] : 0;
+    chunk_starts[threadIdx.x] = block_prefix(chunk_total).before;
+    __syncthreads();
+    if (row < view.rows) {
+        const int32_t place = chunk_starts[key / VOXEN_SCAN_CHUNK] + within_chunk;
+        view.places[row] = place;
+        view.sorted_rows[place] = row;
+    } else if (row < places) {
+        view.sorted_rows[row] = VOXEN_NO_ROW;
+    }
+}
+
+/* The union over a strip, which is two warps. */
+__device__ uint32_t strip_or(uint32_t mask)
+{
+    __shared__ uint32_t warp_masks[BLOCK / WARP];
+    const int warp = threadIdx.x / WARP;
+    mask = warp_or(mask);
+    __syncthreads();
+    if (lane_index() == 0)
+        warp_masks[warp] = mask;
+    __syncthreads();
+    return mask | warp_masks[warp ^ 1];
+}
+
+template <class Neighbours>
+__device__ void write_strip(const voxen_table_view &view, int32_t place, int32_t row,
+                            const Neighbours &neighbours)
+{
+    constexpr int AT_ONCE = Neighbours::AT_ONCE;
+    const int64_t strip = place / VOXEN_STRIP_ROWS;
+    for (int word = 0; word < view.words; word++) {
+        const uint32_t own = row >= 0 ? view.row_masks[(int64_t)word * view.rows + row] : 0;
+        uint32_t left = strip_or(own);
+        if (place % VOXEN_STRIP_ROWS == 0 && strip < view.strips)
+            view.strip_masks[strip * view.words + word] = left;
+        const int first = word * VOXEN_MASK_BITS;
+        int32_t *column = view.sources + (strip * view.volume + first) * VOXEN_STRIP_ROWS +
+                          place % VOXEN_STRIP_ROWS;
+        while (left) {
+            int bits[AT_ONCE];
+            int32_t sources[AT_ONCE];
+#pragma unroll
+            for (int i = 0; i < AT_ONCE; i++) {
+                bits[i] = pop_lowest(left);
+                const bool present = bits[i] >= 0 && (own >> bits[i] & 1);
+                sources[i] = neighbours.source(first + max(bits[i], 0), present);
+            }
+#pragma unroll
+            for (int i = 0; i < AT_ONCE; i++)
+                if (bits[i] >= 0)
+                    column[bits[i] * VOXEN_STRIP_ROWS] = sources[i];
+        }
+    }
+}
+
+template <bool ANY_HASH>
+__global__ void __launch_bounds__(BLOCK) write_sources(const __grid_constant__ Batch batch)
+{
+    await_earlier_kernels<Successor::HELD>();
+    __shared__ NearbyBlocks nearby;
+    const voxen_table_job &job = batch.tables[blockIdx.y];
+    const voxen_table_view &view = job.view;
+    const int32_t place = (int32_t)thread_index();
+    if (place - (int)threadIdx.x >= view.strips * VOXEN_STRIP_ROWS)
+        return;
+    const int32_t row = place < view.rows ? view.sorted_rows[place] : VOXEN_NO_ROW;
+    if (ANY_HASH && job.hash)
+        write_strip(view, place, row, HashNeighbours(job, max(row, 0)));
+    else
+        write_strip(view, place, row, BlockNeighbours<true>(batch, job, nearby, max(row, 0)));
+}
+
+constexpr int TILE_SORT_THREADS = 1024;
+
+struct WeighedTile {
+    voxen_tile tile;
+    int bin; /* Heavier tiles get lower ones. */
+};
+
+__device__ WeighedTile weigh_tile(const voxen_table_view &view, int first_strip, int height)
+{
+    const uint32_t *masks = view.strip_masks + (int64_t)first_strip * view.words;
+    const uint32_t *last_masks = masks + (height - 1) * view.words;
+    int offsets = 0;
+    for (int word = 0; word < view.words; word++)
+        offsets += __popc(masks[word] | last_masks[word]);
+    return {{first_strip, {masks[0], last_masks[0]}},
+            (view.volume - offsets) * (TILE_SORT_THREADS - 1) / view.volume};
+}
+
+/* One block sorts the tiles of one height of one table. */
+__global__ void __launch_bounds__(TILE_SORT_THREADS)
+    order_tiles(const __grid_constant__ Batch batch)
+{
+    await_earlier_kernels();
+    __shared__ int32_t bins[TILE_SORT_THREADS];
+    const voxen_table_view &view = batch.tables[blockIdx.y].view;
+    const int height = blockIdx.x + 1;
+    const int first = threadIdx.x * height, step = TILE_SORT_THREADS * height;
+    bins[threadIdx.x] = 0;
+    __syncthreads();
+    for (int strip = first; strip < view.strips; strip += step)
+        atomicAdd(&bins[weigh_tile(view, strip, height).bin], 1);
+    __syncthreads();
+    bins[threadIdx.x] = block_prefix(bins[threadIdx.x]).before;
+    __syncthreads();
+    for (int strip = first; strip < view.strips; strip += step) {
+        const WeighedTile weighed = weigh_tile(view, strip, height);
+        view.tiles[blockIdx.x][atomicAdd(&bins[weighed.bin], 1)] = weighed.tile;
+    }
+}
+
+} // namespace
+} // namespace voxen
+
+using namespace voxen;
+
+voxen_status voxen_cuda_run_table_batch(voxen_context *ctx, const voxen_table_batch *batch)
+{
+    const char *action = "build a neighbour table";
+    const int tables = batch->table_count, indexes = batch->index_count;
+    int64_t places = 0, indexed_rows = 0, bins = 0;
+    bool any_hash = false;
+    for (int i = 0; i < tables; i++) {
+        const voxen_table_job &job = batch->tables[i];
+        places = std::max<int64_t>(places, job.view.strips * VOXEN_STRIP_ROWS);
+        bins = std::max<int64_t>(bins, job.bins);
+        any_hash |= job.hash != nullptr;
+    }
+    for (int i = 0; i < indexes; i++)
+        indexed_rows = std::max<int64_t>(indexed_rows, batch->indexes[i].rows);
+    const int64_t rows = std::max(places, indexed_rows);
+    const voxen_cuda_grid all_rows = threads_for(rows, tables + indexes);
+
+    VOXEN_TRY(
+        launch(ctx, action, clear, threads_for(std::max(rows, bins) / 2, indexes + 1), *batch));
+    if (indexes > 0)
+        VOXEN_TRY(launch(ctx, action, occupy_cells, threads_for(indexed_rows, indexes), *batch));
+    VOXEN_TRY(launch(ctx, action, any_hash ? mark_rows<true> : mark_rows<false>, all_rows, *batch));
+    VOXEN_TRY(launch(ctx, action, scan_bins, threads_for(bins / 4, tables), *batch));
+    VOXEN_TRY(launch(ctx, action, place_rows, all_rows, *batch));
+    VOXEN_TRY(launch(ctx, action, any_hash ? write_sources<true> : write_sources<false>,
+                     threads_for(places, tables), *batch));
+    return launch(ctx, action, order_tiles,
+                  {dim3(VOXEN_MAX_TILE_STRIPS, tables), TILE_SORT_THREADS, 0}, *batch);
+}

@@ -1,0 +1,176 @@
+/* Gathers the tables of one call into batches, and gives each its memory and its way to search. */
+#include "cuda/primitives.h"
+#include "cuda/tables/build.h"
+
+#include <stdlib.h>
+#include <string.h>
+
+typedef struct planner {
+    voxen_context *ctx;
+    voxen_table_batch batch;
+    voxen_coord_set *unbuilt[VOXEN_BATCH_INDEXES]; /* The sets of the batch's index jobs. */
+} planner;
+
+/* Returns the bytes used. The first `zeroed_bytes` of them must start at zero. */
+static size_t carve_scratch(voxen_table_batch *batch, void *memory)
+{
+    size_t used = 0;
+    for (int32_t i = 0; i < batch->table_count; i++) {
+        const size_t bins = (size_t)batch->tables[i].bins;
+        batch->tables[i].histogram =
+            voxen_carve(memory, &used, (bins + bins / VOXEN_SCAN_CHUNK) * sizeof(int32_t));
+    }
+    for (int32_t i = 0; i < batch->index_count; i++)
+        batch->indexes[i].listed = voxen_carve(memory, &used, sizeof(int32_t));
+    batch->zeroed = memory;
+    batch->zeroed_bytes = used;
+    for (int32_t i = 0; i < batch->table_count; i++) {
+        voxen_table_job *job = &batch->tables[i];
+        const size_t rows = (size_t)job->view.rows;
+        job->keys = voxen_carve(memory, &used, rows * sizeof(uint16_t));
+        job->findings = voxen_carve(memory, &used,
+                                    job->hash ? 0 : rows * VOXEN_FINDING_VECTORS * sizeof(uint4));
+    }
+    for (int32_t i = 0; i < batch->index_count; i++)
+        batch->indexes[i].row_slots =
+            voxen_carve(memory, &used, (size_t)batch->indexes[i].rows * sizeof(uint32_t));
+    return used;
+}
+
+static voxen_status flush(planner *plan)
+{
+    voxen_table_batch *batch = &plan->batch;
+    void *memory = voxen_scratch(plan->ctx, carve_scratch(batch, NULL), "sorting rows");
+    if (!memory)
+        return VOXEN_ERR_MEMORY;
+    carve_scratch(batch, memory);
+    VOXEN_TRY(voxen_cuda_run_table_batch(plan->ctx, batch));
+    batch->table_count = batch->index_count = batch->step_count = 0;
+    return VOXEN_OK;
+}
+
+/* Where the batch has these steps, or would have them if they were appended. The levels of a
+ * pyramid have the same ones. */
+static int32_t find_steps(const voxen_table_batch *batch, const voxen_step *steps, int32_t count)
+{
+    for (int32_t i = 0; i < batch->table_count; i++) {
+        const voxen_table_job *job = &batch->tables[i];
+        if (!job->hash && job->view.volume == count &&
+            memcmp(batch->steps + job->blocks.first_step, steps, (size_t)count * sizeof *steps) ==
+                0)
+            return job->blocks.first_step;
+    }
+    return batch->step_count;
+}
+
+static voxen_block_index block_index_of(const voxen_coord_set *set)
+{
+    return (voxen_block_index){set->block_index.data, voxen_block_slots(set->host.rows)};
+}
+
+static voxen_status add_index_job(planner *plan, voxen_coord_set *set)
+{
+    const size_t rows = (size_t)set->host.rows, slots = voxen_block_slots(set->host.rows);
+    VOXEN_TRY(voxen_buffer_allocate(
+        plan->ctx, &set->block_index,
+        slots * sizeof(voxen_block_slot) + (slots + rows) * sizeof(int32_t), "a block hash"));
+    plan->unbuilt[plan->batch.index_count] = set;
+    voxen_index_job *job = &plan->batch.indexes[plan->batch.index_count++];
+    *job = (voxen_index_job){block_index_of(set), set->coords, .rows = set->host.rows};
+    for (int axis = 0; axis < VOXEN_BLOCK_DIMS; axis++)
+        job->cell_shift[axis] = (uint8_t)__builtin_ctz((unsigned)set->tensor_stride[axis]);
+    return VOXEN_OK;
+}
+
+static voxen_status plan_block_search(planner *plan, voxen_block_search *search,
+                                      const voxen_step *steps, const voxen_table *table)
+{
+    voxen_table_batch *batch = &plan->batch;
+    const int32_t volume = table->stencil.volume;
+    const bool indexed = table->target->block_index.data != NULL;
+    if (find_steps(batch, steps, volume) + volume > VOXEN_BATCH_STEPS ||
+        (!indexed && batch->index_count == VOXEN_BATCH_INDEXES))
+        VOXEN_TRY(flush(plan));
+    search->first_step = (uint8_t)find_steps(batch, steps, volume);
+    if (search->first_step == batch->step_count) {
+        memcpy(batch->steps + batch->step_count, steps, (size_t)volume * sizeof *steps);
+        batch->step_count += volume;
+    }
+    if (!indexed)
+        VOXEN_TRY(add_index_job(plan, table->target));
+    search->index = block_index_of(table->target);
+    voxen_count_route(plan->ctx, VOXEN_ROUTE_TABLE_BLOCKS);
+    return VOXEN_OK;
+}
+
+static voxen_status upload_key_bits(voxen_context *ctx, const void **copy, const voxen_table *table)
+{
+    const size_t volume = (size_t)table->stencil.volume;
+    uint32_t *key_bits = voxen_host_allocate(ctx, volume, sizeof *key_bits, "sort keys");
+    if (!key_bits)
+        return VOXEN_ERR_MEMORY;
+    voxen_choose_sort_keys(key_bits, &table->stencil, table->target->dims);
+    const voxen_status status =
+        voxen_cuda_upload(ctx, copy, key_bits, volume * sizeof *key_bits, "sort keys");
+    free(key_bits);
+    return status;
+}
+
+static voxen_status plan_hash_search(voxen_context *ctx, const voxen_hash_search **search,
+                                     const voxen_table *table)
+{
+    voxen_coord_set *target = table->target;
+    const size_t values = (size_t)table->stencil.volume * (size_t)target->dims;
+    const void *offsets, *key_bits, *copy;
+    VOXEN_TRY(voxen_cuda_require_index(ctx, target));
+    VOXEN_TRY(voxen_cuda_upload(ctx, &offsets, table->stencil.offsets, values * sizeof(int32_t),
+                                "kernel offsets"));
+    VOXEN_TRY(upload_key_bits(ctx, &key_bits, table));
+    voxen_hash_search host = {table->stencil, key_bits,          target->index.data,
+                              target->coords, target->host.rows, target->dims};
+    host.stencil.offsets = offsets;
+    VOXEN_TRY(voxen_cuda_upload(ctx, &copy, &host, sizeof host, "a stencil"));
+    *search = copy;
+    voxen_count_route(ctx, VOXEN_ROUTE_TABLE_HASH);
+    return VOXEN_OK;
+}
+
+static voxen_status add_table(planner *plan, voxen_table *table)
+{
+    voxen_context *ctx = plan->ctx;
+    if (plan->batch.table_count == VOXEN_BATCH_TABLES)
+        VOXEN_TRY(flush(plan));
+    voxen_table_job job = {.coords = table->query->coords};
+    VOXEN_TRY(voxen_buffer_allocate(ctx, &table->neighbours, voxen_view_table(&job.view, table),
+                                    "a neighbour table"));
+    voxen_view_table(&job.view, table);
+    const int32_t volume = table->stencil.volume;
+    const int64_t keys = 1 << (volume < VOXEN_SORT_KEY_BITS ? volume : VOXEN_SORT_KEY_BITS);
+    job.bins = (int32_t)voxen_round_up(keys, VOXEN_SCAN_CHUNK);
+
+    voxen_step steps[VOXEN_BATCH_STEPS];
+    if (!ctx->forced[VOXEN_ROUTE_TABLE_HASH] && voxen_fit_block_search(&job.blocks, steps, table))
+        VOXEN_TRY(plan_block_search(plan, &job.blocks, steps, table));
+    else
+        VOXEN_TRY(plan_hash_search(ctx, &job.hash, table));
+    plan->batch.tables[plan->batch.table_count++] = job;
+    return VOXEN_OK;
+}
+
+voxen_status voxen_cuda_build_neighbours(voxen_context *ctx, voxen_table *const *tables,
+                                         int32_t count)
+{
+    planner plan = {.ctx = ctx};
+    voxen_status status = VOXEN_OK;
+    for (int32_t i = 0; i < count && status == VOXEN_OK; i++)
+        status = add_table(&plan, tables[i]);
+    if (status == VOXEN_OK)
+        status = flush(&plan);
+    if (status == VOXEN_OK)
+        return VOXEN_OK;
+    for (int32_t i = 0; i < plan.batch.index_count; i++)
+        voxen_buffer_free(&plan.unbuilt[i]->block_index);
+    for (int32_t i = 0; i < count; i++)
+        voxen_buffer_free(&tables[i]->neighbours);
+    return status;
+}
