@@ -57,6 +57,10 @@ test_sources = files(
   'net/test_train.c',
 )
 
+if meson.is_cross_build()
+  test_sources += files('harness/emulator.c')
+endif
+
 test_program = executable(
   'voxen-tests',
   test_sources,

@@ -24,6 +24,7 @@ typedef enum voxen_route {
     VOXEN_ROUTE_SEGMENT_CUSPARSE,
     VOXEN_ROUTE_CPU_AVX512, /**< The CPU back end's microkernels. */
     VOXEN_ROUTE_CPU_AVX2,
+    VOXEN_ROUTE_CPU_NEON,
     VOXEN_ROUTE_CPU_PORTABLE,
     VOXEN_ROUTE_COUNT,
 } voxen_route;

@@ -26,6 +26,7 @@ static const struct {
     [VOXEN_ROUTE_SEGMENT_CUSPARSE] = {"segment-cusparse", SEGMENT},
     [VOXEN_ROUTE_CPU_AVX512] = {"cpu-avx512", MICROKERNEL},
     [VOXEN_ROUTE_CPU_AVX2] = {"cpu-avx2", MICROKERNEL},
+    [VOXEN_ROUTE_CPU_NEON] = {"cpu-neon", MICROKERNEL},
     [VOXEN_ROUTE_CPU_PORTABLE] = {"cpu-portable", MICROKERNEL},
 };
 

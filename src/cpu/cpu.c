@@ -10,30 +10,43 @@
 
 enum { MAX_THREADS = 1024 };
 
-static voxen_route detect_route(void)
+static const char *const INSTRUCTION_SETS[VOXEN_ROUTE_COUNT] = {
+    [VOXEN_ROUTE_CPU_AVX512] = "AVX-512",
+    [VOXEN_ROUTE_CPU_AVX2] = "AVX2",
+    [VOXEN_ROUTE_CPU_NEON] = "NEON",
+    [VOXEN_ROUTE_CPU_PORTABLE] = "portable kernels",
+};
+
+static bool processor_has(voxen_route route)
 {
-#ifdef VOXEN_CPU_X86
+#if defined(VOXEN_CPU_X86)
     /* The built-in also asks whether the system saves the registers, but does not know F16C. */
     unsigned eax, ebx, ecx, edx;
     const bool has_f16c = __get_cpuid(1, &eax, &ebx, &ecx, &edx) && (ecx & bit_F16C);
-    if (has_f16c && __builtin_cpu_supports("avx2") && __builtin_cpu_supports("fma")) {
-        const bool has_avx512 = __builtin_cpu_supports("avx512f") &&
-                                __builtin_cpu_supports("avx512bw") &&
-                                __builtin_cpu_supports("avx512vl");
-        return has_avx512 ? VOXEN_ROUTE_CPU_AVX512 : VOXEN_ROUTE_CPU_AVX2;
-    }
-#endif
-    return VOXEN_ROUTE_CPU_PORTABLE;
-}
-
-static const char *instruction_set(voxen_route route)
-{
+    const bool has_avx2 =
+        has_f16c && __builtin_cpu_supports("avx2") && __builtin_cpu_supports("fma");
+    if (route == VOXEN_ROUTE_CPU_AVX2)
+        return has_avx2;
     if (route == VOXEN_ROUTE_CPU_AVX512)
-        return "AVX-512";
-    return route == VOXEN_ROUTE_CPU_AVX2 ? "AVX2" : "portable kernels";
+        return has_avx2 && __builtin_cpu_supports("avx512f") &&
+               __builtin_cpu_supports("avx512bw") && __builtin_cpu_supports("avx512vl");
+#elif defined(VOXEN_CPU_ARM)
+    /* Linux on AArch64 requires NEON, with its fused multiply-add and its conversions of f16. */
+    if (route == VOXEN_ROUTE_CPU_NEON)
+        return true;
+#endif
+    return route == VOXEN_ROUTE_CPU_PORTABLE;
 }
 
-/* The routes are numbered from best to plainest, and a machine that has one has all after it. */
+/* The routes are numbered from best to plainest. */
+static voxen_route detect_route(void)
+{
+    voxen_route route = VOXEN_ROUTE_CPU_AVX512;
+    while (!processor_has(route))
+        route++;
+    return route;
+}
+
 voxen_route voxen_cpu_route(const voxen_context *ctx)
 {
     const voxen_route best = voxen_cpu_of(ctx)->best_route;
@@ -45,13 +58,13 @@ voxen_route voxen_cpu_route(const voxen_context *ctx)
 
 static voxen_status check_route(voxen_context *ctx, voxen_route route)
 {
-    if (route < VOXEN_ROUTE_CPU_AVX512 || route > VOXEN_ROUTE_CPU_PORTABLE)
+    if (!INSTRUCTION_SETS[route])
         return voxen_fail(ctx, VOXEN_ERR_UNSUPPORTED, "the CPU back end has no route %s",
                           voxen_route_name(route));
-    if (route < voxen_cpu_of(ctx)->best_route)
+    if (!processor_has(route))
         return voxen_fail(ctx, VOXEN_ERR_UNSUPPORTED,
                           "route %s needs %s, which this processor lacks", voxen_route_name(route),
-                          instruction_set(route));
+                          INSTRUCTION_SETS[route]);
     return VOXEN_OK;
 }
 
@@ -59,11 +72,14 @@ const voxen_cpu_kernels *voxen_cpu_route_kernels(voxen_route route, voxen_dtype 
 {
     const bool f64 = dtype == VOXEN_F64;
     switch (route) {
-#ifdef VOXEN_CPU_X86
+#if defined(VOXEN_CPU_X86)
     case VOXEN_ROUTE_CPU_AVX512:
         return f64 ? &voxen_cpu_avx512_f64 : &voxen_cpu_avx512_f32;
     case VOXEN_ROUTE_CPU_AVX2:
         return f64 ? &voxen_cpu_avx2_f64 : &voxen_cpu_avx2_f32;
+#elif defined(VOXEN_CPU_ARM)
+    case VOXEN_ROUTE_CPU_NEON:
+        return f64 ? &voxen_cpu_neon_f64 : &voxen_cpu_neon_f32;
 #endif
     default:
         return f64 ? &voxen_cpu_portable_f64 : &voxen_cpu_portable_f32;
@@ -126,6 +142,6 @@ voxen_status voxen_cpu_open(voxen_context *ctx, int32_t threads)
     ctx->primitives = &PRIMITIVES;
     ctx->state = cpu;
     snprintf(ctx->description, sizeof ctx->description, "CPU, %d thread%s, %s", threads,
-             threads == 1 ? "" : "s", instruction_set(cpu->best_route));
+             threads == 1 ? "" : "s", INSTRUCTION_SETS[cpu->best_route]);
     return VOXEN_OK;
 }

@@ -110,13 +110,15 @@ typedef struct voxen_cpu_kernels {
     double (*sum_squares)(const void *values, voxen_dtype dtype, voxen_span elements);
 } voxen_cpu_kernels;
 
-/* kernels/kernels.c defines each of these. Those for AVX exist only on x86-64. */
+/* kernels/kernels.c defines each of these: AVX only on x86-64, and NEON only on AArch64. */
 extern const voxen_cpu_kernels voxen_cpu_portable_f32;
 extern const voxen_cpu_kernels voxen_cpu_portable_f64;
 extern const voxen_cpu_kernels voxen_cpu_avx2_f32;
 extern const voxen_cpu_kernels voxen_cpu_avx2_f64;
 extern const voxen_cpu_kernels voxen_cpu_avx512_f32;
 extern const voxen_cpu_kernels voxen_cpu_avx512_f64;
+extern const voxen_cpu_kernels voxen_cpu_neon_f32;
+extern const voxen_cpu_kernels voxen_cpu_neon_f64;
 
 static inline int64_t voxen_min(int64_t a, int64_t b)
 {

@@ -24,6 +24,10 @@ if host_machine.cpu_family() == 'x86_64'
     'avx512': avx2_args + ['-mavx512f', '-mavx512bw', '-mavx512vl', '-DKERNELS_AVX512'],
   }
   engine_args += '-DVOXEN_CPU_X86'
+elif host_machine.cpu_family() == 'aarch64'
+  # GCC's first scheduling pass loads a whole column of the left factor at once, and so spills sums.
+  instruction_sets += {'neon': cc.get_supported_arguments('-fno-schedule-insns') + ['-DKERNELS_NEON']}
+  engine_args += '-DVOXEN_CPU_ARM'
 endif
 
 foreach instruction_set, set_args : instruction_sets

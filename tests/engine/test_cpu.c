@@ -156,6 +156,11 @@ CPU_TEST(route_avx2_matches_the_reference)
     check_route(ctx, VOXEN_ROUTE_CPU_AVX2);
 }
 
+CPU_TEST(route_neon_matches_the_reference)
+{
+    check_route(ctx, VOXEN_ROUTE_CPU_NEON);
+}
+
 CPU_TEST(route_portable_matches_the_reference)
 {
     check_route(ctx, VOXEN_ROUTE_CPU_PORTABLE);

@@ -1,5 +1,5 @@
 /* One table of kernels. The build names it (KERNELS_TABLE) and sets its precision (KERNELS_BITS)
- * and instruction set (KERNELS_AVX512, KERNELS_AVX2 or neither). */
+ * and instruction set (KERNELS_AVX512, KERNELS_AVX2, KERNELS_NEON or none). */
 #include "cpu/kernels/lists.h"
 #include "cpu/kernels/products.h"
 #include "cpu/kernels/rows.h"

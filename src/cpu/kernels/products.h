@@ -9,7 +9,7 @@
 #include "cpu/kernels/vector.h"
 
 /* SUM_REGISTERS leaves room for one row of the right factor and one element of the left. */
-#if defined(KERNELS_AVX512)
+#if defined(KERNELS_AVX512) || defined(KERNELS_NEON)
 enum { PANEL_VECTORS = 4, SUM_REGISTERS = 24 };
 #elif defined(KERNELS_AVX2)
 enum { PANEL_VECTORS = 2, SUM_REGISTERS = 12 };

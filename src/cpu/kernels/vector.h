@@ -14,6 +14,9 @@
 #elif defined(KERNELS_AVX2)
 #include <immintrin.h>
 #define VECTOR_BYTES 32
+#elif defined(KERNELS_NEON)
+#include <arm_neon.h>
+#define VECTOR_BYTES 16
 #else
 #define VECTOR_BYTES 16
 #endif
@@ -67,6 +70,10 @@ INLINE vec multiply_add(vec a, vec b, vec c)
     return _mm256_fmadd_ps(a, b, c);
 #elif defined(KERNELS_AVX2)
     return _mm256_fmadd_pd(a, b, c);
+#elif defined(KERNELS_NEON) && KERNELS_BITS == 32
+    return vfmaq_f32(c, a, b);
+#elif defined(KERNELS_NEON)
+    return vfmaq_f64(c, a, b);
 #else
     return a * b + c;
 #endif
@@ -78,6 +85,10 @@ INLINE vec square_root(vec x)
     return _mm512_sqrt_ps(x);
 #elif defined(KERNELS_AVX2) && KERNELS_BITS == 32
     return _mm256_sqrt_ps(x);
+#elif defined(KERNELS_NEON) && KERNELS_BITS == 32
+    return vsqrtq_f32(x);
+#elif defined(KERNELS_NEON)
+    return vsqrtq_f64(x);
 #else
     for (int lane = 0; lane < LANES; lane++)
         x[lane] = (real)sqrt((double)x[lane]);
@@ -89,6 +100,8 @@ INLINE real sum_of_lanes(vec x)
 {
 #if defined(KERNELS_AVX512) && KERNELS_BITS == 32
     return _mm512_reduce_add_ps(x);
+#elif defined(KERNELS_NEON) && KERNELS_BITS == 32
+    return vaddvq_f32(x);
 #else
     real sum = x[0];
     for (int lane = 1; lane < LANES; lane++)
@@ -102,6 +115,8 @@ INLINE real largest_lane(vec x)
 {
 #if defined(KERNELS_AVX512) && KERNELS_BITS == 32
     return _mm512_reduce_max_ps(x);
+#elif defined(KERNELS_NEON) && KERNELS_BITS == 32
+    return vmaxvq_f32(x);
 #else
     real largest = x[0];
     for (int lane = 1; lane < LANES; lane++)
@@ -195,6 +210,8 @@ INLINE vec_f32 from_f16(vec_u16 bits)
     return _mm256_cvtph_ps((__m128i)bits);
 #elif defined(KERNELS_AVX2)
     return _mm_cvtph_ps(_mm_cvtsi64_si128((long long)bits));
+#elif defined(KERNELS_NEON) && KERNELS_BITS == 32
+    return vcvt_f32_f16(vreinterpret_f16_u16(bits));
 #else
     vec_f32 value = {0};
     for (int lane = 0; lane < LANES; lane++)
@@ -209,6 +226,8 @@ INLINE vec_u16 to_f16(vec value)
     return (vec_u16)_mm512_cvtps_ph(value, _MM_FROUND_TO_NEAREST_INT);
 #elif KERNELS_BITS == 32 && LANES == 8
     return (vec_u16)_mm256_cvtps_ph(value, _MM_FROUND_TO_NEAREST_INT);
+#elif KERNELS_BITS == 32 && defined(KERNELS_NEON)
+    return vreinterpret_u16_f16(vcvt_f16_f32(value));
 #else
     vec_u16 bits = {0};
     for (int lane = 0; lane < LANES; lane++)
@@ -219,7 +238,11 @@ INLINE vec_u16 to_f16(vec value)
 
 INLINE vec_f32 from_bf16(vec_u16 bits)
 {
+#if defined(KERNELS_NEON) && KERNELS_BITS == 32
+    return (vec_f32)vshll_n_u16(bits, 16);
+#else
     return (vec_f32)(__builtin_convertvector(bits, vec_u32) << 16);
+#endif
 }
 
 INLINE vec_u16 to_bf16(vec value)
