@@ -146,6 +146,7 @@ static void check_route(voxen_context *ctx, voxen_route route)
         EXPECT_INT(counters.routes[other], other == route ? products : 0);
 }
 
+#if defined(__x86_64__)
 CPU_TEST(route_avx512_matches_the_reference)
 {
     check_route(ctx, VOXEN_ROUTE_CPU_AVX512);
@@ -156,10 +157,18 @@ CPU_TEST(route_avx2_matches_the_reference)
     check_route(ctx, VOXEN_ROUTE_CPU_AVX2);
 }
 
+CPU_TEST(route_of_arm_is_refused)
+{
+    EXPECT_ERROR(ctx, voxen_context_force_route(ctx, VOXEN_ROUTE_CPU_NEON), VOXEN_ERR_UNSUPPORTED,
+                 "needs NEON");
+}
+#elif defined(__aarch64__)
 CPU_TEST(route_neon_matches_the_reference)
 {
+    EXPECT(strstr(voxen_context_description(ctx), "NEON"), "NEON is not the default");
     check_route(ctx, VOXEN_ROUTE_CPU_NEON);
 }
+#endif
 
 CPU_TEST(route_portable_matches_the_reference)
 {

@@ -48,6 +48,7 @@ static voxen_status check_route(voxen_context *ctx, voxen_route route)
         return voxen_cublas_open(ctx);
     case VOXEN_ROUTE_CPU_AVX512:
     case VOXEN_ROUTE_CPU_AVX2:
+    case VOXEN_ROUTE_CPU_NEON:
     case VOXEN_ROUTE_CPU_PORTABLE:
         return voxen_fail(ctx, VOXEN_ERR_UNSUPPORTED, "the CUDA back end has no route %s",
                           voxen_route_name(route));
