@@ -43,6 +43,11 @@ else
   command_placement = {'install_rpath': '$ORIGIN/..' / get_option('libdir')}
 endif
 
+has_python = is_wheel or get_option('python') != ''
+if has_python
+  interpreter = is_wheel ? python : find_program(get_option('python'))
+endif
+
 subdir('src')
 
 jansson_dep = dependency('jansson', required: get_option('io'))
@@ -72,7 +77,7 @@ elif not get_option('io').disabled()
   warning('the voxen command needs pkg-config, libjansson-dev, liblzf-dev, libpng-dev and libstb-dev')
 endif
 
-if is_wheel or get_option('python') != ''
+if has_python
   subdir('python')
 endif
 if is_wheel

@@ -1,5 +1,4 @@
 # The extension is a plain module with a fixed name: Meson knows the limited API only from 1.3 on.
-interpreter = is_wheel ? python : find_program(get_option('python'))
 python_include = run_command(
   interpreter, '-c', 'import sysconfig; print(sysconfig.get_path("include"))', check: true,
 ).stdout().strip()

@@ -77,6 +77,7 @@ if get_option('b_sanitize') == 'none' and get_option('default_library') != 'stat
     args: [meson.project_source_root(), meson.project_build_root()],
     timeout: 300,
   )
+  test('toolkit-search', find_program('package/toolkit-search'), args: meson.project_source_root(), timeout: 300)
 endif
 
 if get_option('python') != ''

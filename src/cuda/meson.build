@@ -1,53 +1,93 @@
 # nvcc runs as a custom command. Meson's own CUDA support would link the shared runtime, and pick
 # architectures from the machine that builds.
-nvcc_names = get_option('nvcc') == '' ? ['nvcc', '/usr/local/cuda/bin/nvcc'] : [get_option('nvcc')]
-nvcc = find_program(nvcc_names, required: get_option('cuda'))
-cuda_summary = 'no CUDA'
 cuda_version = -1
 cudart_dep = dependency('', required: false)
 
-if nvcc.found()
-  nvcc_release = run_command(nvcc, '--version', check: true).stdout()
-  nvcc_release = nvcc_release.split('release ')[1].split(',')[0]
-  cuda_root = fs.parent(fs.parent(run_command('realpath', nvcc.full_path(), check: true).stdout().strip()))
-  cuda_roots = [cuda_root, cuda_root / 'targets' / host_machine.cpu_family() + '-linux']
-  cuda_include_args = []
-  cuda_library_dirs = []
-  foreach root : cuda_roots
-    if root != '/usr' and fs.exists(root / 'include/cuda_runtime_api.h')
-      cuda_include_args = ['-isystem', root / 'include']
-    endif
-    cuda_library_dirs += [root / 'lib64', root / 'lib']
+nvcc_names = [get_option('nvcc')]
+if get_option('nvcc') == ''
+  nvcc_names = ['nvcc']
+  foreach variable : ['CUDA_HOME', 'CUDA_PATH']
+    folder = run_command('printenv', variable, check: false).stdout().strip()
+    nvcc_names += folder == '' ? [] : [folder / 'bin/nvcc']
   endforeach
-  if nvcc_release.version_compare('>=12.1')
-    cudart = cc.find_library('cudart_static', dirs: cuda_library_dirs, required: get_option('cuda'))
-    if cudart.found()
-      cudart_dep = declare_dependency(
-        compile_args: cuda_include_args,
-        dependencies: [cudart, threads_dep, cc.find_library('dl'), cc.find_library('rt')],
-      )
-    endif
-  elif get_option('cuda').enabled()
-    error('the CUDA back end needs nvcc 12.1 or later, but this is ' + nvcc_release)
+  nvcc_names += ['/usr/local/cuda/bin/nvcc', '/usr/local/cuda-*/bin/nvcc']
+  if has_python
+    # pip does not put NVIDIA's compiler on the path.
+    packages = run_command(interpreter, '-c', 'import sysconfig; print(sysconfig.get_path("purelib"))', check: true)
+    nvcc_names += packages.stdout().strip() / 'nvidia/cu*/bin/nvcc'
   endif
 endif
 
-if not cudart_dep.found()
+no_cuda_reason = 'it was built with -Dcuda=disabled'
+if not get_option('cuda').disabled()
+  search = run_command(find_program('find-toolkit'), nvcc_names, check: false)
+  findings = search.stdout().strip().split('\n')
+  if search.returncode() == 0
+    no_cuda_reason = ''
+  elif findings != ['']
+    no_cuda_reason = '; '.join(findings)
+  else
+    no_cuda_reason = '@0@ was not found'.format(nvcc_names[0])
+  endif
+  if no_cuda_reason != '' and get_option('cuda').enabled()
+    error('the CUDA back end cannot be built: ' + no_cuda_reason)
+  elif no_cuda_reason != ''
+    warning('building without the CUDA back end: ' + no_cuda_reason)
+  endif
+endif
+
+if no_cuda_reason != ''
+  no_cuda_reason = no_cuda_reason.replace('"', '\'').replace('\\', '/') # It becomes a C string.
+  cuda_summary = 'no CUDA: ' + no_cuda_reason
+  engine_args += '-DVOXEN_NO_CUDA_REASON="@0@"'.format(no_cuda_reason)
   engine_sources += files('absent.c')
   subdir_done()
 endif
 
-# Machine code for each generation, and PTX that the driver compiles for any later one.
+nvcc = find_program(findings[0])
+nvcc_release = findings[1]
+foreach index : range(4, findings.length())
+  message('passing over a compiler: ' + findings[index])
+endforeach
+cudart_dep = declare_dependency(
+  compile_args: findings[2] in ['', '/usr/include'] ? [] : ['-isystem', findings[2]],
+  dependencies: [
+    cc.find_library('cudart_static', dirs: findings[3]),
+    threads_dep,
+    cc.find_library('dl'),
+    cc.find_library('rt'),
+  ],
+)
+
+# The architectures that both nvcc and the kernels serve.
+oldest_arch = 70
+known_archs = []
+foreach code : run_command(nvcc, '--list-gpu-code', check: true).stdout().split()
+  arch = code.substring(3).strip('af')
+  known_archs += arch.to_int() >= oldest_arch ? [arch] : []
+endforeach
+
+# Machine code for each generation, and PTX that the driver compiles for any later one. Code serves
+# the later cards of its generation too, except the Jetsons: Orin is 87, and Thor 110, or 101
+# before CUDA 13. Code for 80 would run on 86 and 89, but is not scheduled for their doubled f32 units.
 gpu_archs = get_option('gpu_archs')
 if gpu_archs.length() == 0
-  known_archs = run_command(nvcc, '--list-gpu-code', check: true).stdout().split()
-  foreach arch : ['70', '75', '80', '90a', '100', '120']
-    if known_archs.contains('sm_' + arch.strip('a'))
-      gpu_archs += arch
-    endif
+  if host_machine.cpu_family() == 'aarch64'
+    wanted_archs = ['75', '80', '87', '90a', '100', '101', '110', '120', '121']
+  else
+    wanted_archs = ['70', '75', '80', '86', '90a', '100', '120']
+  endif
+  foreach arch : wanted_archs
+    gpu_archs += arch.strip('a') in known_archs ? [arch] : []
   endforeach
   gpu_archs += 'ptx80'
 endif
+foreach arch : gpu_archs
+  if arch.strip('ptxaf') not in known_archs
+    error('CUDA @0@ cannot compile for @1@: Voxen needs sm_@2@ or later, and this nvcc knows @3@'.format(
+      nvcc_release, arch, oldest_arch, ', '.join(known_archs)))
+  endif
+endforeach
 cuda_summary = 'CUDA @0@, code for @1@'.format(nvcc_release, ', '.join(gpu_archs))
 
 cuda_version = 1000 * nvcc_release.split('.')[0].to_int() + 10 * nvcc_release.split('.')[1].to_int()
@@ -68,11 +108,14 @@ endif
 if get_option('debug')
   nvcc_args += ['-g', '-lineinfo']
 endif
+# These have the instructions of another. If that is built too they share its PTX, so only ptxas runs for them.
+same_instructions = {'86': '80', '87': '80', '121': '120'}
 foreach arch : gpu_archs
   if arch.startswith('ptx')
     nvcc_args += '-gencode=arch=compute_@0@,code=compute_@0@'.format(arch.substring(3))
   else
-    nvcc_args += '-gencode=arch=compute_@0@,code=sm_@0@'.format(arch)
+    source_arch = same_instructions.get(arch, arch)
+    nvcc_args += '-gencode=arch=compute_@0@,code=sm_@1@'.format(source_arch in gpu_archs ? source_arch : arch, arch)
   endif
 endforeach
 
@@ -80,7 +123,7 @@ kernel_sources = []
 foreach family : ['coords', 'gather', 'pair', 'rows', 'runtime', 'tables', 'vendor']
   subdir(family)
 endforeach
-compile_kernels = find_program('compile')
+compile_kernels = get_option('werror') ? [find_program('compile'), nvcc] : [nvcc]
 foreach source : kernel_sources
   # Files of different families share names.
   name = '@0@_@1@'.format(fs.name(fs.parent(source)), fs.name(source))
@@ -88,9 +131,10 @@ foreach source : kernel_sources
     input: source,
     output: name + '.o',
     depfile: name + '.d',
-    command: [compile_kernels, nvcc, nvcc_args, '-MD', '-MF', '@DEPFILE@', '-c', '@INPUT@', '-o', '@OUTPUT@'],
+    command: [compile_kernels, nvcc_args, '-MD', '-MF', '@DEPFILE@', '-c', '@INPUT@', '-o', '@OUTPUT@'],
   )
 endforeach
 
 engine_args += '-DVOXEN_GPU_ARCHS="@0@"'.format(', '.join(gpu_archs))
+engine_args += '-DVOXEN_KNOWN_ARCHS=' + ','.join(known_archs)
 engine_deps += [cudart_dep, cc.find_library('stdc++')]
