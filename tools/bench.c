@@ -20,6 +20,7 @@ static const struct {
     const char *name;
     cli_status (*run)(bench *run, const workload *load);
 } parts[] = {{"layers", bench_layers},
+             {"groups", bench_groups},
              {"maps", bench_maps},
              {"operators", bench_operators},
              {"network", bench_network}};
@@ -29,15 +30,16 @@ static bool is_chosen(const char *choice, const char *name)
     return !choice || strcmp(choice, name) == 0;
 }
 
-static cli_status parse(bench_request *request, voxen_dtype *dtype, int argc, char **argv)
+static cli_status parse(bench_request *request, bench *run, int argc, char **argv)
 {
     const cli_option options[] = {
         {"--data", "DIR", "the folder of real scans (default: simulate some)",
          .text = &request->folder},
-        {"--only", "PART", "layers, maps, operators, network or stream", .text = &request->part},
+        {"--only", "PART", "layers, groups, maps, operators, network or stream",
+         .text = &request->part},
         {"--workload", "NAME", "kitti, street, room4 or kitti10, with --data",
          .text = &request->workload},
-        {"--dtype", "TYPE", "f16, bf16 or f32 (default: f16 on a GPU, else f32)",
+        {"--dtype", "TYPE", "f16, bf16, f32 or tf32 (default: f16 on a GPU, else f32)",
          .text = &request->dtype},
         {"--routes", "LIST", "force kernel routes, such as gather-mma,pair-mma",
          .text = &request->routes},
@@ -57,12 +59,14 @@ static cli_status parse(bench_request *request, voxen_dtype *dtype, int argc, ch
     for (int i = 0; i < COUNT_OF(parts); i++)
         known |= is_chosen(request->part, parts[i].name);
     if (!known)
-        return cli_misuse("--only takes layers, maps, operators, network or stream, not '%s'",
-                          request->part);
-    for (*dtype = VOXEN_F32; *dtype <= VOXEN_BF16; (*dtype)++)
-        if (is_chosen(request->dtype, voxen_dtype_name(*dtype)))
+        return cli_misuse(
+            "--only takes layers, groups, maps, operators, network or stream, not '%s'",
+            request->part);
+    run->allows_tf32 = request->dtype && strcmp(request->dtype, "tf32") == 0;
+    for (run->dtype = VOXEN_F32; run->dtype <= VOXEN_BF16; run->dtype++)
+        if (run->allows_tf32 || is_chosen(request->dtype, voxen_dtype_name(run->dtype)))
             return CLI_OK;
-    return cli_misuse("--dtype takes f16, bf16 or f32, not '%s'", request->dtype);
+    return cli_misuse("--dtype takes f16, bf16, f32 or tf32, not '%s'", request->dtype);
 }
 
 static cli_status force_routes(voxen_context *ctx, const char *list)
@@ -81,6 +85,11 @@ static cli_status force_routes(voxen_context *ctx, const char *list)
     return CLI_OK;
 }
 
+static const char *precision_name(const bench *run)
+{
+    return run->allows_tf32 ? "tf32" : voxen_dtype_name(run->dtype);
+}
+
 static cli_status set_up(bench *run, const bench_request *request)
 {
     voxen_context_options host = {sizeof host, .threads = request->device.threads};
@@ -88,6 +97,9 @@ static cli_status set_up(bench *run, const bench_request *request)
     CLI_TRY(cli_open_device(&run->ctx, &request->device));
     if (voxen_context_create(&run->host, &host, &error) != VOXEN_OK)
         return cli_fail("%s", error.message);
+    /* A card profile keeps all of the GPU's multiprocessors here. */
+    CLI_TRY_ENGINE(run->ctx, voxen_context_limit_multiprocessors(run->ctx, INT32_MAX));
+    voxen_context_allow_tf32(run->ctx, run->allows_tf32);
     CLI_TRY(force_routes(run->ctx, request->routes));
     CLI_TRY(bench_load(run, request->folder, request->workload));
     if (voxen_context_backend(run->ctx) == VOXEN_BACKEND_CUDA) {
@@ -101,7 +113,7 @@ static cli_status set_up(bench *run, const bench_request *request)
         run->flop_rate = 1e12 * request->teraflops;
     if (request->terabytes > 0)
         run->byte_rate = 1e12 * request->terabytes;
-    fprintf(stderr, "Type: %s. Floors: %.3g TFLOP/s and %.3g TB/s\n", voxen_dtype_name(run->dtype),
+    fprintf(stderr, "Type: %s. Floors: %.3g TFLOP/s and %.3g TB/s\n", precision_name(run),
             run->flop_rate / 1e12, run->byte_rate / 1e12);
 
     bool found = false;
@@ -133,15 +145,15 @@ static cli_status run_parts(bench *run, const bench_request *request)
         return CLI_OK;
     return cli_print_json(json_pack("{ss ss sf sf sO}", "device",
                                     voxen_context_description(run->ctx), "dtype",
-                                    voxen_dtype_name(run->dtype), "tflops", run->flop_rate / 1e12,
-                                    "tbps", run->byte_rate / 1e12, "results", run->results));
+                                    precision_name(run), "tflops", run->flop_rate / 1e12, "tbps",
+                                    run->byte_rate / 1e12, "results", run->results));
 }
 
 cli_status command_bench(int argc, char **argv)
 {
     bench_request request = {0};
     bench run = {0};
-    CLI_TRY(parse(&request, &run.dtype, argc, argv));
+    CLI_TRY(parse(&request, &run, argc, argv));
     cli_status status = run_parts(&run, &request);
     json_decref(run.results);
     bench_unload(&run);

@@ -55,6 +55,10 @@ VOXEN_API voxen_backend voxen_context_backend(const voxen_context *ctx);
 /** Where the matrices passed to operators must live. */
 VOXEN_API voxen_device voxen_context_device(const voxen_context *ctx);
 
+/** Whether the device has tensor cores for bf16, as GPUs do from sm_80 on. Elsewhere convolutions
+ * are no faster in bf16 than in f32. */
+VOXEN_API bool voxen_context_has_fast_bf16(const voxen_context *ctx);
+
 /** One line for people: the device, and why it is the CPU if VOXEN_BACKEND_AUTO chose that. */
 VOXEN_API const char *voxen_context_description(const voxen_context *ctx);
 
@@ -65,6 +69,11 @@ VOXEN_API voxen_status voxen_context_set_stream(voxen_context *ctx, void *stream
 /** Lends device memory for the temporaries of later calls, or takes it back (null, 0). What does
  * not fit comes from the allocator. `memory` must be aligned to 256 bytes. */
 VOXEN_API voxen_status voxen_context_set_workspace(voxen_context *ctx, void *memory, size_t bytes);
+
+/** Lets later convolutions and linear layers in f32 round their operands to TF32, which keeps 11
+ * significant bits, and sum in f32. It is off at first, and only GPUs from sm_80 on make use of it.
+ * Results still repeat bit for bit. */
+VOXEN_API void voxen_context_allow_tf32(voxen_context *ctx, bool allowed);
 
 /** Waits for the work queued on the context's stream. */
 VOXEN_API voxen_status voxen_context_synchronize(voxen_context *ctx);

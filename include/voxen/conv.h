@@ -69,7 +69,8 @@ VOXEN_API voxen_status voxen_conv_workspace(voxen_context *ctx, voxen_kernel_map
  * one on every call; keep your own while the weights do not change. */
 typedef struct voxen_packed_weights voxen_packed_weights;
 
-/** Packs `weights` for features of type `dtype`. */
+/** Packs `weights` for features of type `dtype`. Pack them again after a call of
+ * voxen_context_allow_tf32(): a copy for TF32 is refused once that is not allowed. */
 VOXEN_API voxen_status voxen_weights_pack(voxen_context *ctx, voxen_packed_weights **packed,
                                           const voxen_weights *weights, voxen_dtype dtype);
 
@@ -82,9 +83,8 @@ VOXEN_API voxen_status voxen_conv_forward_packed(voxen_context *ctx, voxen_kerne
                                                  const voxen_matrix *bias);
 
 /** Channelwise convolution: out[u] = bias + the sum over j of in[u + offset[j]] * kernel[j],
- * element by element. It equals one group per channel, and is far faster. `kernel` is [volume,
- * channels] and `bias` [1, channels] or null, of any floating-point type. The first call on a
- * kernel map builds lists, and cannot be captured in a graph. */
+ * element by element. It is the convolution with one group per channel, also called depthwise.
+ * `kernel` is [volume, channels] and `bias` [1, channels] or null, of any floating-point type. */
 VOXEN_API voxen_status voxen_channelwise_forward(voxen_context *ctx, voxen_kernel_map *kernel_map,
                                                  const voxen_matrix *out, const voxen_matrix *in,
                                                  const voxen_matrix *kernel,

@@ -9,13 +9,17 @@
 
 /** The ways in which a back end can run a primitive. Routes that share a prefix are a family. */
 typedef enum voxen_route {
-    VOXEN_ROUTE_GATHER_WGMMA,    /**< Gather-GEMM, 16-bit types and f32, Hopper. */
-    VOXEN_ROUTE_GATHER_MMA,      /**< Gather-GEMM, 16-bit types, from sm_80. */
-    VOXEN_ROUTE_GATHER_REGISTER, /**< Likewise, for few channels; rows go straight to registers. */
-    VOXEN_ROUTE_GATHER_CUBLAS,   /**< Rows are unfolded, and multiplied densely. */
-    VOXEN_ROUTE_GATHER_PLAIN,    /**< Gather-GEMM without tensor cores. */
-    VOXEN_ROUTE_PAIR_WGMMA,      /**< Pair-GEMM, likewise. */
+    VOXEN_ROUTE_GATHER_WGMMA,     /**< Gather-GEMM on Hopper's tensor cores. */
+    VOXEN_ROUTE_GATHER_MMA,       /**< On mma.sync: f16, and from sm_80 on bf16 and f32. */
+    VOXEN_ROUTE_GATHER_REGISTER,  /**< For few 16-bit channels; rows go straight to registers. */
+    VOXEN_ROUTE_GATHER_SCALAR,    /**< f32 without tensor cores. */
+    VOXEN_ROUTE_GATHER_DEPTHWISE, /**< One channel in each group. */
+    VOXEN_ROUTE_GATHER_CUBLAS,    /**< One group. Rows are unfolded, and multiplied densely. */
+    VOXEN_ROUTE_GATHER_PLAIN,     /**< Any type, untuned. */
+    VOXEN_ROUTE_PAIR_WGMMA,       /**< Pair-GEMM, likewise. */
     VOXEN_ROUTE_PAIR_MMA,
+    VOXEN_ROUTE_PAIR_SCALAR,
+    VOXEN_ROUTE_PAIR_DEPTHWISE,
     VOXEN_ROUTE_PAIR_CUBLAS, /**< Only where each row meets itself alone. */
     VOXEN_ROUTE_PAIR_PLAIN,
     VOXEN_ROUTE_TABLE_BLOCKS, /**< Neighbour tables from the 3-D block hash. */
@@ -47,9 +51,9 @@ VOXEN_API voxen_status voxen_context_force_route(voxen_context *ctx, voxen_route
 /** Returns to the default routes. */
 VOXEN_API void voxen_context_reset_routes(voxen_context *ctx);
 
-/** Plans work as for a GPU with at most `count` multiprocessors, so that small inputs take the
- * paths of large ones. Call it before making maps, and share those only with contexts of the same
- * limit. Other back ends ignore it. */
+/** Plans work for `count` multiprocessors, or for all of the GPU's if those are fewer, whatever its
+ * card profile has. With few, small inputs take the paths of large ones. Call it before making
+ * maps, and share those only with contexts of the same limit. Other back ends ignore it. */
 VOXEN_API voxen_status voxen_context_limit_multiprocessors(voxen_context *ctx, int32_t count);
 
 VOXEN_API voxen_counters voxen_context_counters(const voxen_context *ctx);

@@ -31,13 +31,6 @@ OPERATOR(conv_weight_gradient, "KWoIIN",
          voxen_conv_weight_gradient(HANDLE, grouped(&c.at[1], INTEGER(5)), MATRIX(2), MATRIX(3),
                                     MATRIX(4)))
 
-OPERATOR(channelwise_forward, "KOIIi",
-         voxen_channelwise_forward(HANDLE, MATRIX(1), MATRIX(2), MATRIX(3), MATRIX(4)))
-OPERATOR(channelwise_input_gradient, "KOII",
-         voxen_channelwise_input_gradient(HANDLE, MATRIX(1), MATRIX(2), MATRIX(3)))
-OPERATOR(channelwise_kernel_gradient, "KOoII",
-         voxen_channelwise_kernel_gradient(HANDLE, MATRIX(1), MATRIX(2), MATRIX(3), MATRIX(4)))
-
 OPERATOR(pool, "KOINN", voxen_pool(HANDLE, MATRIX(1), MATRIX(2), INTEGER(3), INTEGER(4)))
 OPERATOR(pool_gradient, "KOIiNN",
          voxen_pool_gradient(HANDLE, MATRIX(1), MATRIX(2), MATRIX(3), INTEGER(4), INTEGER(5)))
@@ -101,9 +94,6 @@ PyMethodDef operator_functions[] = {
     ENTRY(conv_forward),
     ENTRY(conv_input_gradient),
     ENTRY(conv_weight_gradient),
-    ENTRY(channelwise_forward),
-    ENTRY(channelwise_input_gradient),
-    ENTRY(channelwise_kernel_gradient),
     ENTRY(pool),
     ENTRY(pool_gradient),
     ENTRY(quantize),

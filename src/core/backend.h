@@ -17,28 +17,33 @@ extern "C" {
 #endif
 
 /* Items of pack_all() and fold_norms(). That many fit the 4 KB of a kernel's arguments. */
-enum { VOXEN_MAX_BATCHED = 40 };
+enum { VOXEN_MAX_BATCHED = 36 };
 
-/* One group's weights. Element (j, i, o) is at data + j * offset_stride + i * in_stride +
- * o * out_stride; a stride may be negative. */
+/* Weights, with the channels of one group. Element (j, i, o) of group g is at data +
+ * j * offset_stride + i * in_stride + o * out_stride + g * group_stride; a stride may be negative.
+ */
 typedef struct voxen_filter {
     void *data;
     voxen_dtype dtype; /* Any floating-point type. */
     int32_t volume;
     int32_t in_channels;
     int32_t out_channels;
+    int32_t groups;
     int64_t offset_stride;
     int64_t in_stride;
     int64_t out_stride;
+    int64_t group_stride;
 } voxen_filter;
 
 /* A filter rounded to `dtype`, in a back end's own layout. */
 typedef struct voxen_packed {
     voxen_dtype dtype;
     int32_t volume;
-    int32_t in_channels;
+    int32_t in_channels; /* Of one group, as in the filter. */
     int32_t out_channels;
-    voxen_route route; /* Set by plan_packed(), as is `bytes`. It fixes the layout. */
+    int32_t groups;
+    int32_t kernel; /* Set by plan_packed(), as are the next two. It fixes the layout. */
+    bool is_tf32;
     size_t bytes;
     void *data;
 } voxen_packed;
@@ -56,11 +61,36 @@ typedef struct voxen_epilogue {
 typedef struct voxen_gemm_shape {
     voxen_dtype dtype;
     int32_t volume;
-    int64_t target_rows; /* With `target_channels`, the shape of the gathered matrix; */
-    int64_t query_rows;  /* these two, of the matrix that has one row per table row. */
-    int32_t target_channels;
+    int64_t target_rows;     /* With `target_channels`, the shape of the gathered matrix; */
+    int64_t query_rows;      /* these two, of the matrix that has one row per table row. */
+    int32_t target_channels; /* Of one group. */
     int32_t query_channels;
+    int32_t groups;
 } voxen_gemm_shape;
+
+static inline voxen_gemm_shape voxen_gather_shape(const voxen_matrix *out, const voxen_matrix *in,
+                                                  const voxen_packed *packed)
+{
+    const voxen_gemm_shape shape = {packed->dtype, packed->volume,      in->rows,
+                                    out->rows,     packed->in_channels, packed->out_channels,
+                                    packed->groups};
+    return shape;
+}
+
+static inline voxen_gemm_shape
+voxen_pair_shape(const voxen_filter *result, const voxen_matrix *target, const voxen_matrix *query)
+{
+    const voxen_gemm_shape shape = {query->dtype,  result->volume,      target->rows,
+                                    query->rows,   result->in_channels, result->out_channels,
+                                    result->groups};
+    return shape;
+}
+
+/* Whether each of several channels is a group of its own. */
+static inline bool voxen_is_depthwise(int32_t in_channels, int32_t out_channels, int32_t groups)
+{
+    return groups > 1 && in_channels == 1 && out_channels == 1;
+}
 
 /* A batch norm. All pointers are to [channels] values of type `wide`. */
 typedef struct voxen_norm {
@@ -82,11 +112,13 @@ typedef struct voxen_norm {
  * grad_residual = g, grad_bias = sum g, grad_weight = sum g * xhat, and grad_in = scale * g, or
  * with batch statistics scale * (g - mean(g) - xhat * mean(g * xhat)). Outputs overlap no input. */
 typedef struct voxen_norm_gradient {
-    const voxen_norm *norm; /* Only `wide`, `channels`, `mean`, `inv_std` and `scale` are read. */
+    const voxen_norm *norm; /* Only its type, its channels and its results are read. */
     bool batch_statistics;
     bool accumulate; /* Add to grad_weight and grad_bias. */
     const voxen_matrix *in;
     const voxen_matrix *out; /* Null without ReLU. */
+    /* Whether `out` is what affine() made of `in` with the norm's scale and shift, and ReLU. */
+    bool can_recompute_out;
     const voxen_matrix *grad_out;
     const voxen_matrix *grad_in;
     const voxen_matrix *grad_residual; /* May be null. */
@@ -211,9 +243,10 @@ typedef struct voxen_primitives {
     voxen_status (*export_neighbours)(voxen_context *ctx, const voxen_matrix *out,
                                       const voxen_table *table);
 
-    /* Matrix products. A null table pairs row r with row r under a single offset. */
+    /* Matrix products. A null table pairs row r with row r under a single offset. Each group of a
+     * filter has its own run of columns in each matrix, and no value reaches another group. */
 
-    /* Sets `route` and `bytes` from the fields before them. */
+    /* Sets `kernel`, `is_tf32` and `bytes` from the fields before them. */
     void (*plan_packed)(voxen_context *ctx, voxen_packed *packed);
     voxen_status (*pack)(voxen_context *ctx, const voxen_packed *packed,
                          const voxen_filter *filter);

@@ -144,6 +144,11 @@ voxen_device voxen_context_device(const voxen_context *ctx)
     return ctx ? ctx->device : (voxen_device){VOXEN_DEVICE_CPU, 0};
 }
 
+bool voxen_context_has_fast_bf16(const voxen_context *ctx)
+{
+    return ctx && ctx->has_fast_bf16;
+}
+
 const char *voxen_context_description(const voxen_context *ctx)
 {
     return ctx ? ctx->description : "no context";
@@ -184,4 +189,10 @@ voxen_status voxen_context_set_workspace(voxen_context *ctx, void *memory, size_
 voxen_status voxen_context_synchronize(voxen_context *ctx)
 {
     return VOXEN_CALL(ctx, ctx->primitives->runtime->synchronize(ctx));
+}
+
+void voxen_context_allow_tf32(voxen_context *ctx, bool allowed)
+{
+    if (ctx)
+        ctx->allows_tf32 = allowed;
 }

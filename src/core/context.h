@@ -35,6 +35,8 @@ struct voxen_context {
     voxen_scratch_mark marks[VOXEN_MAX_CALL_DEPTH];
     int32_t depth;
 
+    bool has_fast_bf16;
+    bool allows_tf32;
     bool forced[VOXEN_ROUTE_COUNT]; /* At most one per family. */
     voxen_counters counters;
     double timer_origin; /* For the host runtime. */

@@ -7,9 +7,8 @@
 #include "voxen/structure.h"
 
 typedef enum voxen_list_form {
-    VOXEN_LISTS_SORTED,  /* List s has the entries members[starts[s]] and on; all have a row. */
-    VOXEN_LISTS_ROWS,    /* Entries form a matrix of `width` columns, and a list is a row of it, */
-    VOXEN_LISTS_COLUMNS, /* or a column. */
+    VOXEN_LISTS_SORTED, /* List s has the entries members[starts[s]] and on; all have a row. */
+    VOXEN_LISTS_ROWS,   /* Entries form a matrix of `width` columns, and a list is a row of it. */
 } voxen_list_form;
 
 /* `count` lists over `size` numbered entries, each of which stands for a row of some matrix. */
@@ -40,16 +39,13 @@ typedef struct voxen_list_job {
     voxen_reduction reduction; /* Not VOXEN_REDUCE_MAX_TIES. The first and max have no weights. */
     int32_t *winners;          /* For a max: [count][cols] tags, or -1. May be null. */
 
-    /* Times a row of this: the entry's column in ROWS form, and its number over `width` in COLUMNS
-     * form. In SORTED form, the same row as of `in`. */
-    const voxen_matrix *factors;
-    const int32_t *divisors; /* Divided by divisors[row]. */
+    const voxen_matrix *factors; /* Times factors[row]. */
+    const int32_t *divisors;     /* Divided by divisors[row]. */
     /* Kept only where chosen[row][col] is the entry's tag; with one column, for all channels. */
     const int32_t *chosen;
     int64_t chosen_cols;
     const voxen_matrix *candidates; /* Kept only where candidates[s][col] == peaks[row][col]. */
     const voxen_matrix *peaks;
-    const void *shift; /* Wide, [cols]: added to every result. */
 } voxen_list_job;
 
 typedef enum voxen_arithmetic {

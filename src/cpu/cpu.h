@@ -95,12 +95,10 @@ voxen_status voxen_cpu_build_neighbours(voxen_context *ctx, voxen_table *const *
 voxen_status voxen_cpu_export_neighbours(voxen_context *ctx, const voxen_matrix *out,
                                          const voxen_table *table);
 
-/* pack.c */
+/* products.c */
 void voxen_cpu_plan_packed(voxen_context *ctx, voxen_packed *packed);
 voxen_status voxen_cpu_pack(voxen_context *ctx, const voxen_packed *packed,
                             const voxen_filter *filter);
-
-/* gather_gemm.c and pair_gemm.c */
 voxen_status voxen_cpu_gather_gemm(voxen_context *ctx, const voxen_matrix *out,
                                    const voxen_matrix *in, const voxen_table *table,
                                    const voxen_packed *packed, const voxen_epilogue *epilogue);

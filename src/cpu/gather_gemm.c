@@ -3,6 +3,7 @@
  * in a fixed order, so the size of the blocks is free to follow the thread count. */
 #include "core/matrix.h"
 #include "cpu/panels.h"
+#include "cpu/products.h"
 #include "cpu/tables.h"
 
 #include <string.h>
@@ -78,7 +79,7 @@ static size_t worker_bytes(const voxen_context *ctx, const voxen_gemm_shape *sha
     return voxen_aligned((size_t)(block_rows(ctx, shape) * per_row * voxen_element_bytes(real)));
 }
 
-size_t voxen_cpu_gather_gemm_scratch(voxen_context *ctx, const voxen_gemm_shape *shape)
+size_t voxen_cpu_gather_dense_scratch(voxen_context *ctx, const voxen_gemm_shape *shape)
 {
     return (size_t)voxen_cpu_of(ctx)->pool.threads * worker_bytes(ctx, shape);
 }
@@ -150,17 +151,9 @@ static void finish_block(const gather_job *job, const block *work)
     sums.stride = job->sums_stride;
     voxen_matrix out = voxen_row_view(job->out, work->rows);
     out = voxen_columns(&out, first, cols);
-    voxen_epilogue epilogue = job->epilogue;
     voxen_matrix residual;
-    if (epilogue.scale)
-        epilogue.scale = voxen_element(epilogue.scale, real, first);
-    if (epilogue.shift)
-        epilogue.shift = voxen_element(epilogue.shift, real, first);
-    if (epilogue.residual) {
-        residual = voxen_row_view(epilogue.residual, work->rows);
-        residual = voxen_columns(&residual, first, cols);
-        epilogue.residual = &residual;
-    }
+    const voxen_epilogue epilogue =
+        voxen_epilogue_within(&job->epilogue, &residual, work->rows, first, &out);
     job->kernels->affine(&out, &sums, &epilogue);
 }
 
@@ -189,14 +182,13 @@ static void run_block(const void *argument, int64_t task, int32_t worker)
     finish_block(job, &work);
 }
 
-voxen_status voxen_cpu_gather_gemm(voxen_context *ctx, const voxen_matrix *out,
-                                   const voxen_matrix *in, const voxen_table *table,
-                                   const voxen_packed *packed, const voxen_epilogue *epilogue)
+voxen_status voxen_cpu_gather_dense(voxen_context *ctx, const voxen_matrix *out,
+                                    const voxen_matrix *in, const voxen_table *table,
+                                    const voxen_packed *packed, const voxen_epilogue *epilogue)
 {
     const voxen_cpu *cpu = voxen_cpu_of(ctx);
-    const voxen_cpu_kernels *kernels = voxen_cpu_route_kernels(packed->route, packed->dtype);
-    const voxen_gemm_shape shape = {packed->dtype, packed->volume,      in->rows,
-                                    out->rows,     packed->in_channels, packed->out_channels};
+    const voxen_cpu_kernels *kernels = voxen_cpu_packed_kernels(packed);
+    const voxen_gemm_shape shape = voxen_gather_shape(out, in, packed);
     gather_job job = {
         .kernels = kernels,
         .out = out,
@@ -219,7 +211,7 @@ voxen_status voxen_cpu_gather_gemm(voxen_context *ctx, const voxen_matrix *out,
                       "the sums of a convolution");
     if (!job.memory)
         return VOXEN_ERR_MEMORY;
-    voxen_count_route(ctx, packed->route);
+    voxen_count_route(ctx, (voxen_route)packed->kernel);
     voxen_cpu_run(ctx, run_block, &job, tasks);
     return VOXEN_OK;
 }

@@ -90,6 +90,9 @@ typedef struct voxen_cpu_kernels {
 
     void (*gather_panel)(const voxen_gather_panel *panel);
     void (*pair_panel)(const voxen_pair_panel *panel);
+    /* Adds a row of `left` times a row of `right` to reals that are padded to whole vectors. */
+    void (*add_product)(void *sums, const voxen_matrix *left, int64_t left_row,
+                        const voxen_matrix *right, int64_t right_row);
     /* Copies the listed rows to reals, and pads each with zeros to whole vectors. */
     void (*collect_rows)(void *to, int64_t to_stride, const voxen_matrix *from,
                          voxen_row_list list);

@@ -4,23 +4,21 @@
 
 #include "core/backend.h"
 
-/* Place p of the list is entry first + p * step, or the member with that index. */
+/* Place p of the list is entry first + p, or the member with that index. */
 typedef struct voxen_list {
-    int64_t first, step, length;
+    int64_t first, length;
 } voxen_list;
 
 static inline voxen_list voxen_list_at(const voxen_lists *lists, int64_t list)
 {
     if (lists->form == VOXEN_LISTS_ROWS)
-        return (voxen_list){list * lists->width, 1, lists->width};
-    if (lists->form == VOXEN_LISTS_COLUMNS)
-        return (voxen_list){list, lists->width, lists->size / lists->width};
-    return (voxen_list){lists->starts[list], 1, lists->starts[list + 1] - lists->starts[list]};
+        return (voxen_list){list * lists->width, lists->width};
+    return (voxen_list){lists->starts[list], lists->starts[list + 1] - lists->starts[list]};
 }
 
 static inline int64_t voxen_entry_at(const voxen_lists *lists, voxen_list list, int64_t place)
 {
-    const int64_t index = list.first + place * list.step;
+    const int64_t index = list.first + place;
     return lists->form == VOXEN_LISTS_SORTED ? lists->members[index] : index;
 }
 

@@ -1,17 +1,17 @@
 /* Packing weights into the layout of panels.h. */
 #include "cpu/panels.h"
+#include "cpu/products.h"
 
 #include <string.h>
 
 enum { MAX_PANEL_BYTES = 256, BAND_ROWS = 16 };
 
-void voxen_cpu_plan_packed(voxen_context *ctx, voxen_packed *packed)
+size_t voxen_cpu_dense_bytes(const voxen_packed *packed)
 {
-    packed->route = voxen_cpu_route(ctx);
-    const voxen_cpu_kernels *kernels = voxen_cpu_route_kernels(packed->route, packed->dtype);
+    const voxen_cpu_kernels *kernels = voxen_cpu_packed_kernels(packed);
     const voxen_panels panels = voxen_panels_of(kernels, packed->out_channels);
-    packed->bytes = (size_t)packed->volume * (size_t)packed->in_channels *
-                    (size_t)voxen_padded_cols(&panels) * voxen_dtype_size(kernels->real);
+    return (size_t)packed->volume * (size_t)packed->in_channels *
+           (size_t)voxen_padded_cols(&panels) * voxen_dtype_size(kernels->real);
 }
 
 typedef struct pack_job {
@@ -93,14 +93,13 @@ static void pack_chunk(const void *argument, voxen_span panels, int64_t chunk)
                    voxen_panel_cols(&job->panels, panel % job->panels.count));
 }
 
-voxen_status voxen_cpu_pack(voxen_context *ctx, const voxen_packed *packed,
-                            const voxen_filter *filter)
+void voxen_cpu_pack_dense(voxen_context *ctx, const voxen_packed *packed,
+                          const voxen_filter *filter)
 {
-    const voxen_cpu_kernels *kernels = voxen_cpu_route_kernels(packed->route, packed->dtype);
+    const voxen_cpu_kernels *kernels = voxen_cpu_packed_kernels(packed);
     const voxen_dtype widest = filter->dtype == VOXEN_F64 ? VOXEN_F64 : packed->dtype;
     const pack_job job = {packed, filter, voxen_panels_of(kernels, packed->out_channels),
-                          voxen_cpu_route_kernels(packed->route, widest)};
+                          voxen_cpu_route_kernels((voxen_route)packed->kernel, widest)};
     voxen_cpu_run_chunks(ctx, pack_chunk, &job, packed->volume * job.panels.count,
                          packed->in_channels * voxen_length(voxen_panel_cols(&job.panels, 0)));
-    return VOXEN_OK;
 }

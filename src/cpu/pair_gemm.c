@@ -6,6 +6,7 @@
  */
 #include "core/matrix.h"
 #include "cpu/panels.h"
+#include "cpu/products.h"
 #include "cpu/tables.h"
 
 #include <string.h>
@@ -70,7 +71,7 @@ static size_t pieces_bytes(int64_t volume, const patch_layout *layout)
     return voxen_aligned((size_t)(volume + layout->shares) * sizeof(piece));
 }
 
-size_t voxen_cpu_pair_gemm_scratch(voxen_context *ctx, const voxen_gemm_shape *shape)
+size_t voxen_cpu_pair_dense_scratch(voxen_context *ctx, const voxen_gemm_shape *shape)
 {
     /* A list that is cut holds more than one share, and so has under two pieces per share. */
     const patch_layout layout = plan_patch(shape);
@@ -255,12 +256,11 @@ static void join_pieces(const void *argument, int64_t task, int32_t worker)
     write_result(job, first->j, first->partial);
 }
 
-voxen_status voxen_cpu_pair_gemm(voxen_context *ctx, const voxen_filter *result,
-                                 const voxen_matrix *target, const voxen_matrix *query,
-                                 const voxen_table *table, bool accumulate)
+voxen_status voxen_cpu_pair_dense(voxen_context *ctx, const voxen_filter *result,
+                                  const voxen_matrix *target, const voxen_matrix *query,
+                                  const voxen_table *table, bool accumulate)
 {
-    const voxen_gemm_shape shape = {query->dtype, result->volume,        target->rows,
-                                    query->rows,  (int32_t)target->cols, (int32_t)query->cols};
+    const voxen_gemm_shape shape = voxen_pair_shape(result, target, query);
     pair_job job = {
         .kernels = voxen_cpu_kernels_for(ctx, query->dtype),
         .result = *result,

@@ -13,6 +13,10 @@ extern "C" {
 /* Runs a kernel that reports the loaded code to the mailbox, and waits for it. */
 cudaError_t voxen_cuda_probe(voxen_cuda_mailbox *mailbox, cudaStream_t stream);
 voxen_status voxen_cuda_idle(voxen_context *ctx, double seconds);
+/* A copy of host data in scratch. It travels as kernel arguments, so the data may be freed at once,
+ * even during a capture. `bytes` is a multiple of 4. */
+voxen_status voxen_cuda_upload(voxen_context *ctx, const void **copy, const void *data,
+                               size_t bytes, const char *purpose);
 /* Queues a copy of up to VOXEN_CUDA_MAILBOX_SETS summaries to the mailbox. */
 voxen_status voxen_cuda_post_summaries(voxen_context *ctx, voxen_coord_set *const *sets,
                                        int32_t count);
@@ -63,6 +67,19 @@ voxen_status voxen_cuda_pair_gemm(voxen_context *ctx, const voxen_filter *result
                                   const voxen_table *table, bool accumulate);
 size_t voxen_cuda_pair_gemm_scratch(voxen_context *ctx, const voxen_gemm_shape *shape);
 
+/* pad.cu, pair/f32_parts.cu: a matrix as the tuned products need it, counted in 16-bit units. Its
+ * columns are `runs` equal runs, one for each bundle, and each is widened to whole vectors. */
+
+/* The matrix itself if it is in that form and its rows are less than 2 GiB apart, or else a copy in
+ * scratch. */
+voxen_status voxen_cuda_pad(voxen_context *ctx, voxen_matrix *padded, const voxen_matrix *matrix,
+                            int32_t runs);
+/* An f32 matrix as its bf16 parts side by side, in scratch. */
+voxen_status voxen_cuda_split(voxen_context *ctx, voxen_matrix *parts, const voxen_matrix *matrix,
+                              int32_t runs);
+/* Covers either. */
+size_t voxen_cuda_pad_scratch(voxen_dtype dtype, int64_t rows, int64_t run_cols, int32_t runs);
+
 /* list_reduce.cu, list_facts.cu, sites.cu */
 
 voxen_status voxen_cuda_reduce_lists(voxen_context *ctx, const voxen_list_job *job);
@@ -85,13 +102,6 @@ voxen_status voxen_cuda_mark_nonzero(voxen_context *ctx, int32_t *mask, int64_t 
 voxen_status voxen_cuda_activate(voxen_context *ctx, const voxen_activation *job);
 voxen_status voxen_cuda_relu_gradient(voxen_context *ctx, const voxen_matrix *grad_in,
                                       const voxen_matrix *grad_out, const voxen_matrix *out);
-/* A matrix as tensor-core kernels need it, counted in 16-bit units: itself if its rows are whole
- * vectors less than 2 GiB apart, or else a copy in scratch, widened with zeros. */
-voxen_status voxen_cuda_pad(voxen_context *ctx, voxen_matrix *padded, const voxen_matrix *matrix);
-/* An f32 matrix as its bf16 parts side by side, each widened to whole vectors, in scratch. */
-voxen_status voxen_cuda_split(voxen_context *ctx, voxen_matrix *parts, const voxen_matrix *matrix);
-/* Covers either. */
-size_t voxen_cuda_pad_scratch(voxen_dtype dtype, int64_t rows, int64_t cols);
 voxen_status voxen_cuda_column_sum(voxen_context *ctx, void *sums, const voxen_matrix *in,
                                    bool accumulate);
 size_t voxen_cuda_column_sum_scratch(voxen_context *ctx, int64_t rows, int64_t cols);

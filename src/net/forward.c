@@ -78,7 +78,8 @@ static voxen_run *create_run(voxen_context *ctx, voxen_net *net, const voxen_ten
     run->dtype = inputs[0].features.dtype;
     run->batch_statistics = mode & VOXEN_RUN_BATCH_STATISTICS;
     run->can_go_backward = mode & VOXEN_RUN_GRADIENTS;
-    run->frozen = mode == VOXEN_RUN_INFERENCE && net->frozen && net->frozen_dtype == run->dtype;
+    run->frozen = mode == VOXEN_RUN_INFERENCE && net->frozen && net->frozen_dtype == run->dtype &&
+                  (run->dtype != VOXEN_F32 || net->frozen_allows_tf32 == ctx->allows_tf32);
     run->updates = net->updates;
     for (size_t value = 0; value < count; value++) {
         const voxen_residence *placement = &run->plan->placements[value];

@@ -37,6 +37,7 @@ static voxen_status freeze(voxen_context *ctx, voxen_net *net, voxen_dtype dtype
     voxen_net_thaw(net);
     net->frozen = true;
     net->frozen_dtype = dtype;
+    net->frozen_allows_tf32 = ctx->allows_tf32;
     net->frozen_stream = ctx->stream;
     const voxen_status status = derive(ctx, net);
     if (status != VOXEN_OK)

@@ -129,6 +129,7 @@ struct voxen_net {
 
     bool frozen;
     voxen_dtype frozen_dtype;
+    bool frozen_allows_tf32;
     void *frozen_stream;
     voxen_buffer frozen_statistics;
 };

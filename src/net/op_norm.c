@@ -167,6 +167,8 @@ static voxen_status compute_gradients(voxen_context *ctx, voxen_run *run, const 
         .accumulate = run->accumulate,
         .in = &voxen_input_slot(run, layer, 0)->value.matrix,
         .out = step->relu ? &result->value.matrix : NULL,
+        .can_recompute_out =
+            step->relu && step->residual == VOXEN_NO_VALUE && !is_joint(run, layer),
         .grad_out = &result->gradient.matrix,
         .grad_in = &grad_in->matrix,
         .grad_residual = grad_residual->present ? &grad_residual->matrix : NULL,

@@ -30,14 +30,9 @@ static voxen_status enqueue(voxen_context *ctx, pack_queue *queue, const voxen_r
     voxen_pass_plan plan = {0};
     if (backward)
         VOXEN_TRY(voxen_plan_pass(ctx, &plan, slot->kernel_map, VOXEN_PASS_INPUT_GRADIENT));
-    for (int32_t group = 0; group < weights.groups; group++) {
-        queue->packed[queue->count] = voxen_packed_group(&slot->packed, group);
-        queue->filters[queue->count] =
-            voxen_weights_filter(&weights, group, backward, plan.mirrored);
-        if (++queue->count == VOXEN_MAX_BATCHED)
-            VOXEN_TRY(flush(ctx, queue));
-    }
-    return VOXEN_OK;
+    queue->packed[queue->count] = slot->packed.filter;
+    queue->filters[queue->count] = voxen_weights_filter(&weights, backward, plan.mirrored);
+    return ++queue->count == VOXEN_MAX_BATCHED ? flush(ctx, queue) : VOXEN_OK;
 }
 
 /* Plans the layer's packed weights, and returns their bytes: none if the pass needs none. */
@@ -74,7 +69,7 @@ voxen_status voxen_pack_ahead(voxen_context *ctx, voxen_run *run, int32_t *next,
         const size_t bytes = plan_layer(ctx, run, layer, backward);
         if (bytes == 0)
             continue;
-        run->slots[layer->value].packed.first.data = memory;
+        run->slots[layer->value].packed.filter.data = memory;
         memory += bytes;
         VOXEN_TRY(enqueue(ctx, &queue, run, layer, backward));
     }

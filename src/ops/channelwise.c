@@ -1,10 +1,23 @@
-/* Channelwise convolution: sums over windows, with one factor per offset and channel. */
+/* Channelwise convolution: a convolution with one group for each channel. */
 #include "coords/tables.h"
 #include "core/check.h"
 #include "core/dtype.h"
 #include "core/matrix.h"
+#include "ops/conv.h"
 #include "ops/reduce.h"
-#include "voxen/conv.h"
+
+#include <inttypes.h>
+
+/* `kernel` is [volume, channels], with at least one channel. */
+static voxen_status view_as_weights(voxen_context *ctx, voxen_weights *weights,
+                                    const voxen_matrix *kernel)
+{
+    if (kernel->cols > INT32_MAX)
+        return voxen_fail(ctx, VOXEN_ERR_RANGE, "%" PRId64 " channels are too many", kernel->cols);
+    *weights = voxen_weights_from_matrix(kernel, (int32_t)kernel->rows);
+    weights->groups = weights->in_channels = weights->out_channels;
+    return VOXEN_OK;
+}
 
 /* The forward pass, or with the sides exchanged the input gradient. */
 static voxen_status convolve(voxen_context *ctx, voxen_kernel_map *kernel_map, voxen_operand to,
@@ -22,18 +35,16 @@ static voxen_status convolve(voxen_context *ctx, voxen_kernel_map *kernel_map, v
         VOXEN_TRY(voxen_check_float_matrix(ctx, "bias", bias, 1, in->cols));
         VOXEN_TRY(voxen_check_disjoint(ctx, to.name, to.matrix, "bias", bias));
     }
+    if (in->cols == 0)
+        return VOXEN_OK;
 
-    voxen_lists lists;
-    voxen_matrix rounded = *kernel;
-    voxen_list_job job = {to.matrix, in, &lists, VOXEN_REDUCE_SUM, .factors = &rounded};
-    VOXEN_TRY(voxen_window_lists(ctx, &lists, kernel_map, forward));
-    VOXEN_TRY(voxen_widen_row(ctx, &job.shift, bias, voxen_wide_dtype(in->dtype)));
-    if (kernel->dtype != in->dtype) {
-        VOXEN_TRY(
-            voxen_scratch_matrix(ctx, &rounded, kernel->rows, in->cols, in->dtype, "a kernel"));
-        VOXEN_TRY(voxen_affine(ctx, &rounded, kernel, NULL));
-    }
-    return voxen_run_lists(ctx, &job);
+    voxen_weights weights;
+    VOXEN_TRY(view_as_weights(ctx, &weights, kernel));
+    if (!forward)
+        return voxen_convolve_input_gradient(ctx, kernel_map, to.matrix, in, &weights);
+    voxen_epilogue epilogue = {0};
+    VOXEN_TRY(voxen_widen_row(ctx, &epilogue.shift, bias, voxen_wide_dtype(in->dtype)));
+    return voxen_convolve(ctx, kernel_map, to.matrix, in, &weights, &epilogue);
 }
 
 voxen_status voxen_channelwise_forward(voxen_context *ctx, voxen_kernel_map *kernel_map,
@@ -76,14 +87,13 @@ static voxen_status kernel_gradient(voxen_context *ctx, voxen_kernel_map *kernel
     if (grad_bias) {
         VOXEN_TRY(check_gradient(ctx, (voxen_operand){"grad_bias", grad_bias, 1}, in, grad_out));
         VOXEN_TRY(voxen_check_disjoint(ctx, "grad_bias", grad_bias, "grad_kernel", grad_kernel));
-        VOXEN_TRY(voxen_sum_columns(ctx, grad_bias, grad_out, false));
     }
-    voxen_lists by_offset;
-    VOXEN_TRY(voxen_window_lists(ctx, &by_offset, kernel_map, true));
-    by_offset.form = VOXEN_LISTS_COLUMNS;
-    by_offset.count = volume;
-    return voxen_run_lists(
-        ctx, &(voxen_list_job){grad_kernel, in, &by_offset, VOXEN_REDUCE_SUM, .factors = grad_out});
+    if (in->cols == 0)
+        return VOXEN_OK;
+    voxen_weights gradient;
+    VOXEN_TRY(view_as_weights(ctx, &gradient, grad_kernel));
+    return voxen_convolve_weight_gradient(ctx, kernel_map, &gradient, grad_bias, in, grad_out,
+                                          false);
 }
 
 voxen_status voxen_channelwise_kernel_gradient(voxen_context *ctx, voxen_kernel_map *kernel_map,

@@ -77,18 +77,22 @@ static voxen_status forward_packed(voxen_context *ctx, voxen_kernel_map *kernel_
     VOXEN_CHECK_NOT_NULL(ctx, kernel_map);
     VOXEN_CHECK_NOT_NULL(ctx, packed);
     VOXEN_TRY(voxen_check_owner(ctx, "packed", packed->owner));
-    const voxen_packed *group = &packed->first;
-    if (group->volume != voxen_kernel_map_volume(kernel_map))
+    const voxen_packed *filter = &packed->filter;
+    if (filter->volume != voxen_kernel_map_volume(kernel_map))
         return voxen_fail(ctx, VOXEN_ERR_ARGUMENT,
                           "packed has a volume of %d, but the kernel map has %d offsets",
-                          group->volume, voxen_kernel_map_volume(kernel_map));
+                          filter->volume, voxen_kernel_map_volume(kernel_map));
     VOXEN_TRY(check_sides(ctx, kernel_map,
-                          (side){"in", in, (int64_t)group->in_channels * packed->groups},
-                          (side){"out", out, (int64_t)group->out_channels * packed->groups}));
-    if (in->dtype != group->dtype)
+                          (side){"in", in, (int64_t)filter->in_channels * filter->groups},
+                          (side){"out", out, (int64_t)filter->out_channels * filter->groups}));
+    if (in->dtype != filter->dtype)
         return voxen_fail(ctx, VOXEN_ERR_ARGUMENT,
                           "in has dtype %s, but the weights were packed for %s",
-                          voxen_dtype_name(in->dtype), voxen_dtype_name(group->dtype));
+                          voxen_dtype_name(in->dtype), voxen_dtype_name(filter->dtype));
+    if (filter->is_tf32 && !ctx->allows_tf32)
+        return voxen_fail(ctx, VOXEN_ERR_ARGUMENT,
+                          "the weights were packed for TF32, which the context no longer allows; "
+                          "pack them again");
     VOXEN_TRY(voxen_check_disjoint(ctx, "out", out, "in", in));
     voxen_epilogue epilogue;
     VOXEN_TRY(read_bias(ctx, &epilogue, out, bias));
@@ -170,10 +174,10 @@ static voxen_status workspace(voxen_context *ctx, voxen_kernel_map *kernel_map, 
 
     const int32_t in_channels = weights->in_channels / weights->groups;
     const int32_t out_channels = weights->out_channels / weights->groups;
-    const voxen_gemm_shape from_in = {dtype,    weights->volume, in_rows,
-                                      out_rows, in_channels,     out_channels};
-    const voxen_gemm_shape from_out = {dtype,   weights->volume, out_rows,
-                                       in_rows, out_channels,    in_channels};
+    const voxen_gemm_shape from_in = {dtype,       weights->volume, in_rows,        out_rows,
+                                      in_channels, out_channels,    weights->groups};
+    const voxen_gemm_shape from_out = {dtype,        weights->volume, out_rows,       in_rows,
+                                       out_channels, in_channels,     weights->groups};
     const size_t wide_row = voxen_aligned((size_t)weights->out_channels * sizeof(double));
     const voxen_primitives *primitives = ctx->primitives;
     const bool has_pairs = in_rows > 0 && out_rows > 0;

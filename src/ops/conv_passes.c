@@ -2,34 +2,9 @@
 #include "ops/conv.h"
 
 #include "coords/tables.h"
-#include "core/dtype.h"
 #include "core/matrix.h"
 #include "ops/reduce.h"
 #include "ops/weights.h"
-
-static const void *wide_columns(const void *values, int64_t first, voxen_dtype dtype)
-{
-    const size_t size = voxen_dtype_size(voxen_wide_dtype(dtype));
-    return values ? (const char *)values + (size_t)first * size : NULL;
-}
-
-static voxen_status gather_group(voxen_context *ctx, const voxen_matrix *out,
-                                 const voxen_matrix *in, const voxen_table *table,
-                                 const voxen_packed_weights *packed, const voxen_epilogue *epilogue,
-                                 int32_t group)
-{
-    const voxen_packed part = voxen_packed_group(packed, group);
-    const int64_t first = (int64_t)group * part.out_channels;
-    const voxen_matrix out_part = voxen_columns(out, first, part.out_channels);
-    const voxen_matrix in_part =
-        voxen_columns(in, (int64_t)group * part.in_channels, part.in_channels);
-    const voxen_matrix residual =
-        voxen_columns(epilogue->residual ? epilogue->residual : out, first, part.out_channels);
-    const voxen_epilogue finish = {wide_columns(epilogue->scale, first, out->dtype),
-                                   wide_columns(epilogue->shift, first, out->dtype),
-                                   epilogue->residual ? &residual : NULL, epilogue->relu};
-    return ctx->primitives->gather_gemm(ctx, &out_part, &in_part, table, &part, &finish);
-}
 
 /* out = epilogue(0), for a layer without input rows. */
 static voxen_status finish_nothing(voxen_context *ctx, const voxen_matrix *out,
@@ -53,9 +28,8 @@ static voxen_status gather(voxen_context *ctx, const voxen_matrix *out, const vo
         return VOXEN_OK;
     if (in->rows == 0)
         return finish_nothing(ctx, out, epilogue);
-    for (int32_t group = 0; group < packed->groups; group++)
-        VOXEN_TRY(VOXEN_CALL(ctx, gather_group(ctx, out, in, table, packed, epilogue, group)));
-    return VOXEN_OK;
+    return VOXEN_CALL(ctx,
+                      ctx->primitives->gather_gemm(ctx, out, in, table, &packed->filter, epilogue));
 }
 
 voxen_status voxen_convolve_packed(voxen_context *ctx, voxen_kernel_map *kernel_map,
@@ -103,36 +77,27 @@ voxen_status voxen_convolve_input_gradient_packed(voxen_context *ctx, voxen_kern
 
 /* A layer without pairs has zero gradients. Weights with gaps between them are zeroed
  * one input channel at a time. */
-static voxen_status zero_filter(voxen_context *ctx, const voxen_filter *filter)
-{
-    const int64_t size = (int64_t)voxen_dtype_size(filter->dtype);
-    const int64_t step = filter->out_stride < 0 ? -filter->out_stride : filter->out_stride;
-    const int64_t last = (filter->out_channels - 1) * filter->out_stride;
-    for (int32_t offset = 0; offset < filter->volume; offset++) {
-        for (int32_t in = 0; in < filter->in_channels; in++) {
-            const int64_t first =
-                offset * filter->offset_stride + in * filter->in_stride + (last < 0 ? last : 0);
-            const voxen_matrix column = {(char *)filter->data + first * size,
-                                         filter->out_channels,
-                                         1,
-                                         step > 0 ? step : 1,
-                                         filter->dtype,
-                                         ctx->device};
-            VOXEN_TRY(voxen_zero(ctx, &column));
-        }
-    }
-    return VOXEN_OK;
-}
-
 static voxen_status zero_weights(voxen_context *ctx, const voxen_weights *weights)
 {
     const voxen_matrix extent = voxen_weights_extent(weights);
-    if (extent.cols ==
-        (int64_t)weights->volume * (weights->in_channels / weights->groups) * weights->out_channels)
+    const int32_t in_channels = weights->in_channels / weights->groups;
+    if (extent.cols == (int64_t)weights->volume * in_channels * weights->out_channels)
         return voxen_zero(ctx, &extent);
-    for (int32_t group = 0; group < weights->groups; group++) {
-        const voxen_filter filter = voxen_weights_filter(weights, group, false, false);
-        VOXEN_TRY(zero_filter(ctx, &filter));
+    const int64_t size = (int64_t)voxen_dtype_size(weights->dtype);
+    const int64_t step = weights->out_stride < 0 ? -weights->out_stride : weights->out_stride;
+    const int64_t last = (weights->out_channels - 1) * weights->out_stride;
+    for (int32_t offset = 0; offset < weights->volume; offset++) {
+        for (int32_t in = 0; in < in_channels; in++) {
+            const int64_t first =
+                offset * weights->offset_stride + in * weights->in_stride + (last < 0 ? last : 0);
+            const voxen_matrix column = {(char *)weights->data + first * size,
+                                         weights->out_channels,
+                                         1,
+                                         step > 0 ? step : 1,
+                                         weights->dtype,
+                                         ctx->device};
+            VOXEN_TRY(voxen_zero(ctx, &column));
+        }
     }
     return VOXEN_OK;
 }
@@ -151,15 +116,7 @@ voxen_status voxen_convolve_weight_gradient(voxen_context *ctx, voxen_kernel_map
 
     const voxen_matrix *target = plan.gathers_output ? grad_out : in;
     const voxen_matrix *query = plan.gathers_output ? in : grad_out;
-    for (int32_t group = 0; group < grad_weights->groups; group++) {
-        const voxen_filter result =
-            voxen_weights_filter(grad_weights, group, plan.gathers_output, false);
-        const voxen_matrix target_part =
-            voxen_columns(target, (int64_t)group * result.in_channels, result.in_channels);
-        const voxen_matrix query_part =
-            voxen_columns(query, (int64_t)group * result.out_channels, result.out_channels);
-        VOXEN_TRY(VOXEN_CALL(ctx, ctx->primitives->pair_gemm(ctx, &result, &target_part,
-                                                             &query_part, plan.table, accumulate)));
-    }
-    return VOXEN_OK;
+    const voxen_filter result = voxen_weights_filter(grad_weights, plan.gathers_output, false);
+    return VOXEN_CALL(
+        ctx, ctx->primitives->pair_gemm(ctx, &result, target, query, plan.table, accumulate));
 }

@@ -101,23 +101,22 @@ voxen_matrix voxen_weights_extent(const voxen_weights *weights)
     return (voxen_matrix){data, 1, count, count, weights->dtype, weights->device};
 }
 
-voxen_filter voxen_weights_filter(const voxen_weights *weights, int32_t group, bool swapped,
-                                  bool mirrored)
+voxen_filter voxen_weights_filter(const voxen_weights *weights, bool swapped, bool mirrored)
 {
     const int32_t in_channels = weights->in_channels / weights->groups;
     const int32_t out_channels = weights->out_channels / weights->groups;
-    int64_t first = (int64_t)group * out_channels * weights->out_stride;
-    if (mirrored)
-        first += (weights->volume - 1) * weights->offset_stride;
+    const int64_t first = mirrored ? (weights->volume - 1) * weights->offset_stride : 0;
     return (voxen_filter){
         .data = (char *)weights->data + first * (int64_t)voxen_dtype_size(weights->dtype),
         .dtype = weights->dtype,
         .volume = weights->volume,
         .in_channels = swapped ? out_channels : in_channels,
         .out_channels = swapped ? in_channels : out_channels,
+        .groups = weights->groups,
         .offset_stride = mirrored ? -weights->offset_stride : weights->offset_stride,
         .in_stride = swapped ? weights->out_stride : weights->in_stride,
         .out_stride = swapped ? weights->in_stride : weights->out_stride,
+        .group_stride = out_channels * weights->out_stride,
     };
 }
 
@@ -128,32 +127,21 @@ size_t voxen_plan_weights(voxen_context *ctx, voxen_packed_weights *packed,
     const int32_t out_channels = weights->out_channels / weights->groups;
     *packed = (voxen_packed_weights){
         .owner = ctx,
-        .first = {.dtype = dtype,
-                  .volume = weights->volume,
-                  .in_channels = swapped ? out_channels : in_channels,
-                  .out_channels = swapped ? in_channels : out_channels},
-        .groups = weights->groups,
+        .filter = {.dtype = dtype,
+                   .volume = weights->volume,
+                   .in_channels = swapped ? out_channels : in_channels,
+                   .out_channels = swapped ? in_channels : out_channels,
+                   .groups = weights->groups},
     };
-    ctx->primitives->plan_packed(ctx, &packed->first);
-    return (size_t)packed->groups * voxen_aligned(packed->first.bytes);
+    ctx->primitives->plan_packed(ctx, &packed->filter);
+    return voxen_aligned(packed->filter.bytes);
 }
 
-voxen_packed voxen_packed_group(const voxen_packed_weights *packed, int32_t group)
+static voxen_status pack(voxen_context *ctx, const voxen_packed_weights *packed,
+                         const voxen_weights *weights, bool swapped, bool mirrored)
 {
-    voxen_packed part = packed->first;
-    part.data = (char *)part.data + (size_t)group * voxen_aligned(part.bytes);
-    return part;
-}
-
-static voxen_status pack_groups(voxen_context *ctx, const voxen_packed_weights *packed,
-                                const voxen_weights *weights, bool swapped, bool mirrored)
-{
-    for (int32_t group = 0; group < packed->groups; group++) {
-        const voxen_packed part = voxen_packed_group(packed, group);
-        const voxen_filter filter = voxen_weights_filter(weights, group, swapped, mirrored);
-        VOXEN_TRY(ctx->primitives->pack(ctx, &part, &filter));
-    }
-    return VOXEN_OK;
+    const voxen_filter filter = voxen_weights_filter(weights, swapped, mirrored);
+    return ctx->primitives->pack(ctx, &packed->filter, &filter);
 }
 
 voxen_status voxen_pack_for_call(voxen_context *ctx, voxen_packed_weights *packed,
@@ -161,10 +149,10 @@ voxen_status voxen_pack_for_call(voxen_context *ctx, voxen_packed_weights *packe
                                  bool mirrored)
 {
     const size_t bytes = voxen_plan_weights(ctx, packed, weights, dtype, swapped);
-    packed->first.data = voxen_scratch(ctx, bytes, "packed weights");
-    if (!packed->first.data)
+    packed->filter.data = voxen_scratch(ctx, bytes, "packed weights");
+    if (!packed->filter.data)
         return VOXEN_ERR_MEMORY;
-    return pack_groups(ctx, packed, weights, swapped, mirrored);
+    return pack(ctx, packed, weights, swapped, mirrored);
 }
 
 static voxen_status pack_to_keep(voxen_context *ctx, voxen_packed_weights **packed,
@@ -180,9 +168,9 @@ static voxen_status pack_to_keep(voxen_context *ctx, voxen_packed_weights **pack
     const size_t bytes = voxen_plan_weights(ctx, kept, weights, dtype, false);
     voxen_context_retain(ctx);
     voxen_status status = voxen_buffer_allocate(ctx, &kept->storage, bytes, "packed weights");
-    kept->first.data = kept->storage.data;
+    kept->filter.data = kept->storage.data;
     if (status == VOXEN_OK)
-        status = pack_groups(ctx, kept, weights, false, false);
+        status = pack(ctx, kept, weights, false, false);
     if (status != VOXEN_OK) {
         voxen_packed_weights_release(kept);
         return status;

@@ -1,4 +1,4 @@
-/* Weights: their checks, their groups and their packed form. */
+/* Weights: their checks and their packed form. */
 #ifndef VOXEN_OPS_WEIGHTS_H
 #define VOXEN_OPS_WEIGHTS_H
 
@@ -8,8 +8,7 @@
 struct voxen_packed_weights {
     voxen_context *owner; /* A reference, unless the struct lives for one call only. */
     voxen_buffer storage;
-    voxen_packed first; /* Group 0. The others follow it at voxen_aligned(first.bytes). */
-    int32_t groups;
+    voxen_packed filter;
 };
 
 /* Everything about a view but its memory. */
@@ -27,10 +26,8 @@ voxen_status voxen_check_weights_distinct(voxen_context *ctx, const char *name,
 /* The addresses that checked weights span, as a one-row matrix. */
 voxen_matrix voxen_weights_extent(const voxen_weights *weights);
 
-/* The filter of one group. `swapped` exchanges its input and output channels, and `mirrored`
- * reverses its offsets. */
-voxen_filter voxen_weights_filter(const voxen_weights *weights, int32_t group, bool swapped,
-                                  bool mirrored);
+/* `swapped` exchanges the input and output channels, and `mirrored` reverses the offsets. */
+voxen_filter voxen_weights_filter(const voxen_weights *weights, bool swapped, bool mirrored);
 
 /* Sets all of `packed` but its memory, and returns the bytes that it needs. */
 size_t voxen_plan_weights(voxen_context *ctx, voxen_packed_weights *packed,
@@ -40,7 +37,5 @@ size_t voxen_plan_weights(voxen_context *ctx, voxen_packed_weights *packed,
 voxen_status voxen_pack_for_call(voxen_context *ctx, voxen_packed_weights *packed,
                                  const voxen_weights *weights, voxen_dtype dtype, bool swapped,
                                  bool mirrored);
-
-voxen_packed voxen_packed_group(const voxen_packed_weights *packed, int32_t group);
 
 #endif

@@ -33,7 +33,7 @@ voxen_status voxen_ref_build_segments(voxen_context *ctx, const voxen_segments *
 }
 
 typedef struct entry {
-    int64_t number, row, factor_row;
+    int64_t number, row;
     int32_t tag;
 } entry;
 
@@ -41,17 +41,16 @@ static int64_t length_of(const voxen_lists *lists, int64_t list)
 {
     if (lists->form == VOXEN_LISTS_SORTED)
         return lists->starts[list + 1] - lists->starts[list];
-    return lists->form == VOXEN_LISTS_ROWS ? lists->width : lists->size / lists->width;
+    return lists->width;
 }
 
 static entry entry_of(const voxen_lists *lists, int64_t list, int64_t place)
 {
-    const bool sorted = lists->form == VOXEN_LISTS_SORTED;
-    const int64_t number = sorted ? lists->members[lists->starts[list] + place]
-                           : lists->form == VOXEN_LISTS_ROWS ? list * lists->width + place
-                                                             : place * lists->width + list;
+    const int64_t number = lists->form == VOXEN_LISTS_SORTED
+                               ? lists->members[lists->starts[list] + place]
+                               : list * lists->width + place;
     const int64_t row = lists->rows ? lists->rows[number] : number / lists->width;
-    return (entry){number, row, sorted ? row : place,
+    return (entry){number, row,
                    (int32_t)(lists->tags_are_columns ? number % lists->width : number)};
 }
 
@@ -61,7 +60,7 @@ static double term_of(const voxen_list_job *job, int64_t list, entry at, int64_t
     if (job->lists->weights)
         term *= voxen_load(job->lists->weights, job->lists->weight_dtype, at.number);
     if (job->factors)
-        term *= voxen_ref_get(job->factors, at.factor_row, col);
+        term *= voxen_ref_get(job->factors, at.row, col);
     if (job->divisors)
         term /= job->divisors[at.row];
     if (job->chosen && job->chosen[at.row * job->chosen_cols + col % job->chosen_cols] != at.tag)
@@ -93,8 +92,6 @@ static void reduce_element(const voxen_list_job *job, int64_t list, int64_t col)
     }
     if (job->reduction == VOXEN_REDUCE_MEAN && count > 0)
         result /= count;
-    if (job->shift)
-        result += voxen_load(job->shift, voxen_wide_dtype(job->in->dtype), col);
     voxen_ref_set(job->out, list, col, (double)result);
     if (job->winners)
         job->winners[list * job->out->cols + col] = winner;

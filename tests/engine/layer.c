@@ -306,34 +306,47 @@ void layer_check(voxen_context *ctx, const layer *conv, voxen_dtype dtype)
     test_scope_close(scope);
 }
 
-bool layer_route_serves(voxen_route route, voxen_dtype dtype, int32_t channels)
-{
-    switch (route) {
-    case VOXEN_ROUTE_GATHER_REGISTER:
-        return is_16_bit(dtype) && channels <= REGISTER_ROUTE_CHANNELS;
-    case VOXEN_ROUTE_GATHER_WGMMA:
-    case VOXEN_ROUTE_PAIR_WGMMA:
-        return dtype != VOXEN_F64;
-    case VOXEN_ROUTE_GATHER_MMA:
-    case VOXEN_ROUTE_PAIR_MMA:
-        return is_16_bit(dtype);
-    default:
-        return true;
-    }
-}
-
 static bool is_pointwise(const layer *conv)
 {
     return voxen_kernel_map_volume(conv->kernel_map) == 1 &&
            voxen_kernel_map_input(conv->kernel_map) == voxen_kernel_map_output(conv->kernel_map);
 }
 
-static bool is_wanted(const layer *conv, voxen_route route)
+bool layer_route_serves(const voxen_context *ctx, voxen_route route, const layer *conv,
+                        voxen_dtype dtype, uint32_t pass)
 {
-    if (conv->spec.tiled_routes_only)
-        return route == VOXEN_ROUTE_GATHER_WGMMA || route == VOXEN_ROUTE_GATHER_MMA ||
-               route == VOXEN_ROUTE_PAIR_WGMMA || route == VOXEN_ROUTE_PAIR_MMA;
-    return route != VOXEN_ROUTE_PAIR_CUBLAS || is_pointwise(conv);
+    const bool has_groups = conv->spec.groups > 1;
+    const int32_t gathered =
+        pass == VOXEN_PASS_INPUT_GRADIENT ? group_outputs(conv) : group_inputs(conv);
+    switch (route) {
+    case VOXEN_ROUTE_GATHER_REGISTER:
+        return is_16_bit(dtype) && gathered <= REGISTER_ROUTE_CHANNELS;
+    case VOXEN_ROUTE_GATHER_WGMMA:
+    case VOXEN_ROUTE_PAIR_WGMMA:
+        return dtype != VOXEN_F64;
+    case VOXEN_ROUTE_GATHER_MMA:
+    case VOXEN_ROUTE_PAIR_MMA:
+        return voxen_context_has_fast_bf16(ctx) ? dtype != VOXEN_F64 : dtype == VOXEN_F16;
+    case VOXEN_ROUTE_GATHER_SCALAR:
+    case VOXEN_ROUTE_PAIR_SCALAR:
+        return dtype == VOXEN_F32;
+    case VOXEN_ROUTE_GATHER_DEPTHWISE:
+    case VOXEN_ROUTE_PAIR_DEPTHWISE:
+        return has_groups && group_inputs(conv) == 1 && group_outputs(conv) == 1;
+    case VOXEN_ROUTE_GATHER_CUBLAS:
+        return !has_groups;
+    case VOXEN_ROUTE_PAIR_CUBLAS:
+        return !has_groups && is_pointwise(conv);
+    default:
+        return true;
+    }
+}
+
+static bool is_tiled(voxen_route route)
+{
+    return route == VOXEN_ROUTE_GATHER_WGMMA || route == VOXEN_ROUTE_GATHER_MMA ||
+           route == VOXEN_ROUTE_GATHER_SCALAR || route == VOXEN_ROUTE_PAIR_WGMMA ||
+           route == VOXEN_ROUTE_PAIR_MMA || route == VOXEN_ROUTE_PAIR_SCALAR;
 }
 
 void layer_check_pass(voxen_context *ctx, const layer *conv, const layer_operands *operands,
@@ -342,15 +355,14 @@ void layer_check_pass(voxen_context *ctx, const layer *conv, const layer_operand
     const voxen_dtype dtype = operands->in.dtype;
     const test_family family =
         pass == VOXEN_PASS_WEIGHT_GRADIENT ? TEST_PAIR_GEMM : TEST_GATHER_GEMM;
-    const int32_t gathered =
-        pass == VOXEN_PASS_INPUT_GRADIENT ? group_outputs(conv) : group_inputs(conv);
     const char *pass_name = pass == VOXEN_PASS_FORWARD          ? "forward"
                             : pass == VOXEN_PASS_INPUT_GRADIENT ? "input gradient"
                                                                 : "weight gradient";
     const test_routes routes = test_routes_of(ctx, family);
     for (int i = 0; i < routes.count; i++) {
         const voxen_route route = routes.items[i];
-        if (!layer_route_serves(route, dtype, gathered) || !is_wanted(conv, route))
+        if (!layer_route_serves(ctx, route, conv, dtype, pass) ||
+            (conv->spec.tiled_routes_only && !is_tiled(route)))
             continue;
         test_case("%s, %s, %s, %s", conv->name, voxen_dtype_name(dtype), pass_name,
                   test_route_name(route));

@@ -33,7 +33,7 @@ typedef struct layer_spec {
     bool narrow_weights; /* In the features' type, where the default is f32, or f64 beside f64. */
     test_layout layout;
     weight_order order;
-    bool tiled_routes_only; /* Those of tensor cores that have several shapes of tile. */
+    bool tiled_routes_only; /* Those that have several shapes of tile. */
 } layer_spec;
 
 /* The leading fields of a layer_spec. */
@@ -115,7 +115,8 @@ void layer_check_routes(voxen_context *ctx, const layer *conv, voxen_dtype dtype
 /* Creates, solves and checks each layer in every type and on every route. */
 void layer_check_all(voxen_context *ctx, const layer_spec *specs, int count);
 
-/* Whether a GEMM route serves features of this type that have `channels` channels per group. */
-bool layer_route_serves(voxen_route route, voxen_dtype dtype, int32_t channels);
+/* Whether a GEMM route serves this pass of the layer in this type. */
+bool layer_route_serves(const voxen_context *ctx, voxen_route route, const layer *conv,
+                        voxen_dtype dtype, uint32_t pass);
 
 #endif

@@ -223,6 +223,8 @@ BACKEND_TEST(conv_stays_within_its_workspace)
         {SHAPE(200, 5, 3, 20), .layout = TEST_MISALIGNED, .narrow_weights = true, .bias = true},
         {SHAPE(300, 2, 100, 36), .stride = 2, .transposed = true, .groups = 2,
          .layout = TEST_MISALIGNED},
+        {SHAPE(300, 2, 30, 30), .groups = 30},
+        {SHAPE(300, 2, 36, 60), .groups = 12},
         {SHAPE(1500, 1, 20, 12), .layout = TEST_PADDED, .bias = true},
     };
     test_allocator *allocator = NULL;
@@ -237,7 +239,7 @@ BACKEND_TEST(conv_stays_within_its_workspace)
             for (int variant = 0; variant < routes.count * TEST_FLOAT_TYPE_COUNT; variant++) {
                 const voxen_dtype dtype = test_float_types[variant % TEST_FLOAT_TYPE_COUNT];
                 const voxen_route route = routes.items[variant / TEST_FLOAT_TYPE_COUNT];
-                if (!layer_route_serves(route, dtype, 1))
+                if (!layer_route_serves(watched, route, &conv, dtype, pass))
                     continue;
                 test_case("%s, %s, pass %u, %s", conv.name, voxen_dtype_name(dtype), pass,
                           test_route_name(route));
@@ -267,6 +269,7 @@ FAST_BACKEND_TEST(conv_repeats_bit_for_bit)
     } cases[] = {
         {{SHAPE(10000, 3, 16, 20), .stride = 2, .bias = true}, VOXEN_F32},
         {{SHAPE(10000, 3, 64, 48), .bias = true}, VOXEN_BF16},
+        {{SHAPE(10000, 3, 24, 24), .groups = 24}, VOXEN_F32},
         {{SHAPE(6000, 5, 4, 32), .bias = true, .density = 0.1}, VOXEN_F16},
     };
     for (int i = 0; i < COUNT_OF(cases); i++) {
@@ -312,7 +315,7 @@ CUDA_TEST(conv_has_no_rare_race)
     }
 }
 
-CUDA_TEST(conv_uses_tensor_cores_by_default)
+CUDA_TEST(conv_uses_a_tuned_kernel_by_default)
 {
     static const layer_spec specs[] = {
         {SHAPE(2000, 5, 4, 32)},
@@ -320,9 +323,7 @@ CUDA_TEST(conv_uses_tensor_cores_by_default)
         {SHAPE(2000, 3, 32, 32)},
         {SHAPE(2000, 2, 128, 96), .stride = 2, .transposed = true},
     };
-    if (voxen_context_force_route(ctx, VOXEN_ROUTE_GATHER_MMA) != VOXEN_OK)
-        test_skip("%s", voxen_context_error(ctx));
-    const bool is_hopper = voxen_context_force_route(ctx, VOXEN_ROUTE_GATHER_WGMMA) == VOXEN_OK;
+    const bool has_bf16 = voxen_context_has_fast_bf16(ctx);
     for (int i = 0; i < COUNT_OF(specs); i++) {
         layer conv = layer_create(ctx, specs[i]);
         layer_solve(&conv);
@@ -332,12 +333,7 @@ CUDA_TEST(conv_uses_tensor_cores_by_default)
             layer_check(ctx, &conv, dtype);
             const voxen_counters counters = voxen_context_counters(ctx);
             const int64_t *ran = counters.routes;
-            const bool wanted = voxen_dtype_size(dtype) == 2 || (dtype == VOXEN_F32 && is_hopper);
-            EXPECT_INT(ran[VOXEN_ROUTE_GATHER_WGMMA] + ran[VOXEN_ROUTE_GATHER_MMA] +
-                               ran[VOXEN_ROUTE_GATHER_REGISTER] >=
-                           2,
-                       wanted);
-            EXPECT_INT(ran[VOXEN_ROUTE_PAIR_WGMMA] + ran[VOXEN_ROUTE_PAIR_MMA] > 0, wanted);
+            const bool wanted = dtype != VOXEN_F64 && (dtype != VOXEN_BF16 || has_bf16);
             EXPECT_INT(ran[VOXEN_ROUTE_GATHER_PLAIN] > 0, !wanted);
             EXPECT_INT(ran[VOXEN_ROUTE_PAIR_PLAIN] > 0, !wanted);
         }

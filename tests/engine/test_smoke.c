@@ -52,6 +52,8 @@ FAST_BACKEND_TEST(smoke_conv)
         {SHAPE(70, 5, 4, 20)},
         {SHAPE(70, 2, 3, 48), .stride = 2, .layout = TEST_MISALIGNED, .narrow_weights = true,
          .bias = true},
+        {SHAPE(70, 2, 12, 12), .groups = 12},
+        {SHAPE(70, 2, 72, 48), .groups = 24},
         {SHAPE(70, 1, 100, 16), .order = OUT_OFFSET_IN},
     };
     layer_check_all(ctx, specs, COUNT_OF(specs));
@@ -81,8 +83,6 @@ CUDA_TEST(smoke_fewer_multiprocessors_get_fewer_blocks)
  * large layers. */
 static void check_tiles(voxen_context *ctx, layer_spec spec, voxen_dtype dtype, uint32_t pass)
 {
-    if (voxen_context_force_route(ctx, VOXEN_ROUTE_GATHER_MMA) != VOXEN_OK)
-        test_skip("%s", voxen_context_error(ctx));
     REQUIRE_OK(ctx, voxen_context_limit_multiprocessors(ctx, 1));
     const test_scope scope = test_scope_open();
     spec.tiled_routes_only = true;
@@ -93,13 +93,13 @@ static void check_tiles(voxen_context *ctx, layer_spec spec, voxen_dtype dtype, 
     test_scope_close(scope);
 }
 
-/* Each depth of step with each height and width of tile: see choose_tiling(). */
+/* Each depth of step with each height and width of tile. */
 static void check_gather_tiles(voxen_context *ctx, voxen_dtype dtype)
 {
     static const int32_t depths[] = {32, 64, 96, 128};
     static const struct {
         int32_t rows, columns;
-    } tiles[] = {{70, 32}, {200, 64}, {70, 96}, {200, 96}, {200, 128}};
+    } tiles[] = {{70, 32}, {70, 64}, {200, 64}, {70, 96}, {400, 96}, {200, 128}};
     for (int i = 0; i < COUNT_OF(depths); i++)
         for (int j = 0; j < COUNT_OF(tiles); j++)
             check_tiles(ctx, (layer_spec){SHAPE(tiles[j].rows, 2, depths[i], tiles[j].columns)},
@@ -120,10 +120,12 @@ CUDA_TEST(smoke_gather_tiles_in_bf16)
 
 CUDA_TEST(smoke_gather_tiles_in_f32)
 {
-    if (voxen_context_force_route(ctx, VOXEN_ROUTE_GATHER_WGMMA) != VOXEN_OK)
-        test_skip("%s", voxen_context_error(ctx));
-    for (int32_t columns = 32; columns <= 128; columns += 32)
-        check_tiles(ctx, (layer_spec){SHAPE(200, 2, 64, columns)}, VOXEN_F32, VOXEN_PASS_FORWARD);
+    for (int variant = 0; variant < 3; variant++) {
+        voxen_context_allow_tf32(ctx, variant > 0);
+        for (int32_t columns = 32; columns <= 128; columns += 32)
+            check_tiles(ctx, (layer_spec){SHAPE(500, 2, variant == 2 ? 96 : 64, columns)},
+                        VOXEN_F32, VOXEN_PASS_FORWARD);
+    }
 }
 
 /* Enough pairs that every block reuses its stages. */
@@ -132,11 +134,14 @@ CUDA_TEST(smoke_pair_tiles)
     static const layer_spec specs[] = {
         {SHAPE(1800, 1, 32, 32)}, {SHAPE(900, 1, 64, 64)},   {SHAPE(900, 1, 64, 128)},
         {SHAPE(900, 1, 128, 64)}, {SHAPE(900, 1, 128, 128)}, {SHAPE(900, 1, 128, 256)},
+        {SHAPE(900, 1, 96, 96)},
     };
-    static const voxen_dtype types[] = {VOXEN_F16, VOXEN_BF16, VOXEN_F32};
-    for (int i = 0; i < COUNT_OF(specs); i++)
-        for (int type = 0; type < COUNT_OF(types); type++)
+    static const voxen_dtype types[] = {VOXEN_F16, VOXEN_BF16, VOXEN_F32, VOXEN_F32};
+    for (int type = 0; type < COUNT_OF(types); type++) {
+        voxen_context_allow_tf32(ctx, type == COUNT_OF(types) - 1);
+        for (int i = 0; i < COUNT_OF(specs); i++)
             check_tiles(ctx, specs[i], types[type], VOXEN_PASS_WEIGHT_GRADIENT);
+    }
 }
 
 FAST_BACKEND_TEST(smoke_quantize)

@@ -15,19 +15,20 @@ static bool belongs(voxen_route route, test_family family)
     }
 }
 
+bool test_has_route(voxen_context *ctx, voxen_route route)
+{
+    const voxen_status status = voxen_context_force_route(ctx, route);
+    REQUIRE(status == VOXEN_OK || status == VOXEN_ERR_UNSUPPORTED, "%s", voxen_context_error(ctx));
+    voxen_context_reset_routes(ctx);
+    return status == VOXEN_OK;
+}
+
 test_routes test_routes_of(voxen_context *ctx, test_family family)
 {
     test_routes routes = {0};
-    for (voxen_route route = 0; route < VOXEN_ROUTE_COUNT; route++) {
-        if (!belongs(route, family))
-            continue;
-        const voxen_status status = voxen_context_force_route(ctx, route);
-        REQUIRE(status == VOXEN_OK || status == VOXEN_ERR_UNSUPPORTED, "%s",
-                voxen_context_error(ctx));
-        if (status == VOXEN_OK)
+    for (voxen_route route = 0; route < VOXEN_ROUTE_COUNT; route++)
+        if (belongs(route, family) && test_has_route(ctx, route))
             routes.items[routes.count++] = route;
-    }
-    voxen_context_reset_routes(ctx);
     if (routes.count == 0)
         routes.items[routes.count++] = TEST_DEFAULT_ROUTE;
     return routes;

@@ -24,6 +24,9 @@ typedef struct test_routes {
  * leaves no route forced. */
 test_routes test_routes_of(voxen_context *ctx, test_family family);
 
+/* Whether a route can be forced. It leaves none forced. */
+bool test_has_route(voxen_context *ctx, voxen_route route);
+
 /* Forces this route and no other, and zeroes the counters. */
 void test_use_route(voxen_context *ctx, voxen_route route);
 

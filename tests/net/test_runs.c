@@ -387,6 +387,20 @@ BACKEND_TEST(net_keeps_only_the_activations_it_needs)
     EXPECT_INT(voxen_context_counters(ctx).bytes - before, layer_bytes);
 }
 
+BACKEND_TEST(net_frozen_under_tf32_is_exact_once_that_is_off)
+{
+    voxen_net *net = net_randomize(ctx, net_build(ctx, residual_chain, NULL), VOXEN_F32);
+    const net_inputs inputs =
+        net_random_inputs(ctx, net, test_map(ctx, cloud_of(1, 100)), 1, VOXEN_F32);
+    const test_values exact = test_download(
+        ctx, &voxen_run_output(net_forward(ctx, net, inputs, VOXEN_RUN_INFERENCE), 0)->features);
+    voxen_context_allow_tf32(ctx, true);
+    REQUIRE_OK(ctx, voxen_net_freeze(ctx, net, VOXEN_F32));
+    voxen_context_allow_tf32(ctx, false);
+    const voxen_run *run = net_forward(ctx, net, inputs, VOXEN_RUN_INFERENCE);
+    EXPECT_EQUAL("out", test_download(ctx, &voxen_run_output(run, 0)->features), exact);
+}
+
 CUDA_TEST(net_skips_the_input_gradient_that_nobody_needs)
 {
     voxen_net *net = net_randomize(ctx, net_build(ctx, residual_chain, NULL), VOXEN_F16);
@@ -401,15 +415,13 @@ CUDA_TEST(net_skips_the_input_gradient_that_nobody_needs)
 CUDA_TEST(net_minkunet34c_runs_on_tensor_cores_with_one_launch_a_layer)
 {
     enum { ROWS = 5000, CONVOLUTIONS = 63 };
-    if (voxen_context_force_route(ctx, VOXEN_ROUTE_GATHER_MMA) != VOXEN_OK)
-        test_skip("%s", voxen_context_error(ctx));
-    voxen_context_reset_routes(ctx);
+    const bool has_bf16 = voxen_context_has_fast_bf16(ctx);
     const voxen_minkunet_options options = {sizeof options, .in_channels = 4, .classes = 20};
     voxen_net *net = NULL;
     REQUIRE_OK(ctx, voxen_net_create_minkunet(ctx, &net, &options));
     REQUIRE_OK(ctx, voxen_net_initialize(ctx, net_own(net), VOXEN_F32, 0));
 
-    for (voxen_dtype dtype = VOXEN_F16; dtype <= VOXEN_BF16; dtype++) {
+    for (voxen_dtype dtype = VOXEN_F16; dtype <= (has_bf16 ? VOXEN_BF16 : VOXEN_F16); dtype++) {
         test_case("%s", voxen_dtype_name(dtype));
         const net_inputs inputs =
             net_random_inputs(ctx, net, test_map(ctx, cloud_of(1, ROWS)), 1, dtype);

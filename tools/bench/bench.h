@@ -20,6 +20,7 @@ typedef struct bench {
     voxen_context *ctx;
     voxen_context *host; /* On the CPU back end. */
     voxen_dtype dtype;
+    bool allows_tf32;
     double flop_rate, byte_rate; /* Per second, for the floors. */
     workload workloads[MAX_WORKLOADS], stream[MAX_STREAM_SCANS];
     int workload_count, stream_count;
@@ -49,7 +50,8 @@ typedef struct deviation {
     double error_squares, squares;
 } deviation;
 void deviation_add(deviation *total, double got, double want);
-cli_status bench_check(voxen_dtype dtype, const char *what, deviation total, double roundings);
+cli_status bench_check(const bench *run, voxen_dtype dtype, const char *what, deviation total,
+                       double roundings);
 
 typedef struct timed_work {
     cli_status (*prepare)(void *state); /* Before each round, untimed. May be null. */
@@ -84,6 +86,7 @@ cli_status bench_measure_cpu(bench *run);
 
 /* The parts. */
 cli_status bench_layers(bench *run, const workload *load);
+cli_status bench_groups(bench *run, const workload *load);
 cli_status bench_maps(bench *run, const workload *load);
 cli_status bench_operators(bench *run, const workload *load);
 cli_status bench_network(bench *run, const workload *load);

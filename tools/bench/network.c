@@ -120,7 +120,8 @@ static cli_status check_logits(network_job *job, const workload *load)
     for (int64_t i = 0; status == CLI_OK && i < rows * CLASSES; i++)
         deviation_add(&total, job->logits[i], twin.logits[i]);
     if (status == CLI_OK)
-        status = bench_check(job->run->dtype, "the network's output", total, network_roundings);
+        status = bench_check(job->run, job->run->dtype, "the network's output", total,
+                             network_roundings);
     voxen_net_destroy(twin.net);
     free(twin.logits);
     free(features);

@@ -178,7 +178,7 @@ static cli_status compare(const operator_job *job, const operator_job *twin, con
         for (int64_t i = 0; i < want->rows * want->cols; i++)
             deviation_add(&total, got[i], ((const float *)want->data)[i]);
         free(got);
-        CLI_TRY(bench_check(job->in->dtype, name, total, 1));
+        CLI_TRY(bench_check(job->run, job->in->dtype, name, total, 1));
     }
     return CLI_OK;
 }

@@ -56,10 +56,13 @@ void deviation_add(deviation *total, double got, double want)
     total->squares += want * want;
 }
 
-cli_status bench_check(voxen_dtype dtype, const char *what, deviation total, double roundings)
+cli_status bench_check(const bench *run, voxen_dtype dtype, const char *what, deviation total,
+                       double roundings)
 {
     /* In f32 the long sums, not the last rounding, make the error. */
-    double precision = dtype == VOXEN_F16 ? 0x1p-11 : dtype == VOXEN_BF16 ? 0x1p-8 : 0x1p-17;
+    double precision = dtype == VOXEN_F16 || (dtype == VOXEN_F32 && run->allows_tf32) ? 0x1p-11
+                       : dtype == VOXEN_BF16                                          ? 0x1p-8
+                                                                                      : 0x1p-17;
     double error = sqrt(total.error_squares / total.squares);
     if (error <= roundings * precision)
         return CLI_OK;

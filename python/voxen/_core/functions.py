@@ -135,8 +135,6 @@ def convolve(
 ) -> Tensor:
     """`kernel` is [volume, in / groups, out], or without the first axis for one offset."""
     features = cast_for(features, kernel, kernel.shape[-2] * groups)
-    if kernel.shape[-1] == groups > 1 and kernel.shape[-2] == 1:
-        return run(_Channelwise, features, kernel.reshape(-1, groups), bias, pairs)
     return run(_Convolution, features, kernel, bias, pairs, groups)
 
 
@@ -157,44 +155,12 @@ def multiply_rows(features: Tensor, weight: Tensor, bias: Tensor | None) -> Tens
     return torch.nn.functional.linear(features, weight.reshape(weight.shape[-1], -1).t(), bias)
 
 
-class _Channelwise(torch.autograd.Function):
-    @staticmethod
-    def compute(features: Tensor, kernel: Tensor, bias: Tensor | None, pairs: KernelMap) -> Tensor:
-        out = features.new_empty((pairs.out_rows, features.shape[1]))
-        _engine.channelwise_forward(pairs.context, pairs.handle, out, features, kernel, bias)
-        return out
-
-    @staticmethod
-    def forward(
-        ctx: Any, features: Tensor, kernel: Tensor, bias: Tensor | None, pairs: KernelMap
-    ) -> Tensor:
-        ctx.save_for_backward(features, kernel, bias)
-        ctx.pairs = pairs
-        return _Channelwise.compute(features, kernel, bias, pairs)
-
-    @staticmethod
-    @first_order
-    def backward(ctx: Any, grad: Tensor) -> Gradients:
-        features, kernel, bias = ctx.saved_tensors
-        pairs, wanted = ctx.pairs, ctx.needs_input_grad
-        grad_in = grad_kernel = grad_bias = None
-        if wanted[0]:
-            grad_in = features.new_empty(features.shape)
-            _engine.channelwise_input_gradient(pairs.context, pairs.handle, grad_in, grad, kernel)
-        if wanted[1] or wanted[2]:
-            grad_kernel = kernel.new_empty(kernel.shape)
-            grad_bias = bias.new_empty(bias.shape) if wanted[2] else None
-            _engine.channelwise_kernel_gradient(
-                pairs.context, pairs.handle, grad_kernel, grad_bias, features, grad
-            )
-        return grad_in, grad_kernel, grad_bias, None
-
-
 @recordable
 def convolve_channelwise(
     features: Tensor, kernel: Tensor, bias: Tensor | None, pairs: KernelMap
 ) -> Tensor:
-    return run(_Channelwise, cast_for(features, kernel, kernel.shape[-1]), kernel, bias, pairs)
+    """`kernel` is [volume, channels]."""
+    return convolve(features, kernel.unsqueeze(1), bias, pairs, kernel.shape[-1])
 
 
 def _keep_for_maximum(ctx: Any, features: Tensor, reduction: Reduction) -> None:

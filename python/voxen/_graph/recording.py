@@ -200,8 +200,6 @@ class Recording:
 
     def convolve(self, x: Symbol, kernel: Tensor, bias: Any, reach: Reach, groups: int = 1) -> Any:
         widths = kernel.shape[-2] * groups, kernel.shape[-1]
-        if widths == (groups, groups) and groups > 1:
-            return self._product("channelwise", x, reach, widths, parameters=(kernel, bias))
         settings = {"groups": groups} if groups > 1 else {}
         return self._product("conv", x, reach, widths, parameters=(kernel, bias), **settings)
 

@@ -11,6 +11,7 @@ const voxen_cpu_kernels KERNELS_TABLE = {
     .panel_vectors = PANEL_VECTORS,
     .gather_panel = gather_panel,
     .pair_panel = pair_panel,
+    .add_product = add_product,
     .collect_rows = collect_rows,
     .affine = affine,
     .relu_gradient = relu_gradient,

@@ -26,12 +26,11 @@ INLINE vec keep_chosen(const voxen_list_job *job, vec term, int64_t row, int64_t
     return choose(keep, term, splat(0));
 }
 
-static void add_entry(list_strip *strip, const voxen_list_job *job, int64_t entry, int64_t row,
-                      int64_t place)
+static void add_entry(list_strip *strip, const voxen_list_job *job, int64_t entry, int64_t row)
 {
     const voxen_lists *lists = job->lists;
     const run in = row_of(job->in, row);
-    const run factors = row_of(job->factors, lists->form == VOXEN_LISTS_SORTED ? row : place);
+    const run factors = row_of(job->factors, row);
     const real weight =
         lists->weights ? (real)voxen_load(lists->weights, lists->weight_dtype, entry) : 1;
     for (int64_t i = 0; i < strip->vectors; i++) {
@@ -68,12 +67,11 @@ static void compare_entry(list_strip *strip, const voxen_list_job *job, int64_t 
 static void finish_strip(const list_strip *strip, const voxen_list_job *job)
 {
     const run out = row_of(job->out, strip->list);
-    const run shift = run_of(job->shift, voxen_wide_dtype(job->in->dtype), out.length);
     const bool divides = job->reduction == VOXEN_REDUCE_MEAN && strip->terms > 1;
     for (int64_t i = 0; i < strip->vectors; i++) {
         const int64_t col = strip->first_col + i * LANES;
         const vec value = divides ? strip->values[i] / (real)strip->terms : strip->values[i];
-        put(out, col, job->shift ? value + get(shift, col) : value);
+        put(out, col, value);
         for (int64_t lane = 0; job->winners && lane < voxen_min(LANES, out.length - col); lane++)
             job->winners[strip->list * out.length + col + lane] = (int32_t)strip->winners[i][lane];
     }
@@ -99,7 +97,7 @@ static void reduce_strip(const voxen_list_job *job, int64_t index, int64_t first
         if (job->reduction == VOXEN_REDUCE_MAX)
             compare_entry(&strip, job, entry, row);
         else
-            add_entry(&strip, job, entry, row, place);
+            add_entry(&strip, job, entry, row);
         strip.terms++;
         if (job->reduction == VOXEN_REDUCE_FIRST)
             break;

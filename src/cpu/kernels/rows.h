@@ -29,6 +29,16 @@ static void affine(const voxen_matrix *out, const voxen_matrix *in, const voxen_
     }
 }
 
+static void add_product(void *sums, const voxen_matrix *left, int64_t left_row,
+                        const voxen_matrix *right, int64_t right_row)
+{
+    real *to = sums;
+    const run first = row_of(left, left_row);
+    const run second = row_of(right, right_row);
+    for (int64_t col = 0; col < first.length; col += LANES)
+        store(to + col, multiply_add(get(first, col), get(second, col), load(to + col)));
+}
+
 /* `gate` may be absent. */
 INLINE vec get_gated(run values, run gate, int64_t at)
 {

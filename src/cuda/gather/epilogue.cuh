@@ -1,18 +1,35 @@
 /* Finishing and storing the sums of the tensor-core gather kernels, straight from registers. */
 #pragma once
 
-#include "cuda/gather/gather.h"
+#include "cuda/gather/bundles.cuh"
 #include "cuda/toolkit/mma.cuh"
 
 namespace voxen {
 
-constexpr int GROUP = VOXEN_COLUMN_GROUP;
 constexpr int GROUP_SUMS = GROUP / MMA_COLUMNS * MMA_SUMS; /* A lane's, for 16 rows. */
 
 /* A lane's two rows of a fragment; either may be VOXEN_NO_ROW. */
 struct RowPair {
     int32_t at[2];
 };
+
+/* `place` is that of the fragment's first row, counted from the start of a strip. */
+__device__ inline RowPair fragment_rows(const voxen_table_view &table, int strip, int place)
+{
+    const int own = place + lane_index() / QUAD;
+    return {{result_row(table, strip, own), result_row(table, strip, own + MMA_ROWS / 2)}};
+}
+
+/* mend_bundle() for a warp's 16 rows. */
+template <class T>
+__device__ __forceinline__ void mend_fragment(const voxen_gather_job &job, TileStart bundle,
+                                              float *sums, RowPair rows)
+{
+    mend_bundle<T, GROUP_SUMS>(job, bundle, sums, [&](int i) {
+        return SumPlace{i & 2 ? rows.at[1] : rows.at[0],
+                        lane_index() % QUAD * CHUNK + i / MMA_SUMS * 2 + i % 2};
+    });
+}
 
 /* The i-th of the 8 adjacent channels that a lane holds of one row of one group. */
 __device__ inline float channel_sum(const float *group_sums, int half, int i)
@@ -27,22 +44,23 @@ __device__ inline float4 load_factors(const void *from, int col, float otherwise
 }
 
 template <class T>
-__device__ const T *residual_at(const voxen_gather_job &job, int32_t row, int col)
+__device__ const T *residual_at(const voxen_gather_job &job, int32_t row, Columns at)
 {
-    const bool exists = job.residual && row >= 0 && col < job.out_channels;
-    return exists ? static_cast<const T *>(job.residual) + row * job.residual_stride + col
+    const bool exists = job.residual && row >= 0 && at.first < at.end;
+    return exists ? static_cast<const T *>(job.residual) + row * job.residual_stride + at.first
                   : nullptr;
 }
 
 /* Brings the residuals of a fragment to the L2 cache. Each lane of a quad takes one group. */
 template <class T>
-__device__ void prefetch_residual(const voxen_gather_job &job, RowPair rows, int tile_col,
+__device__ void prefetch_residual(const voxen_gather_job &job, RowPair rows, Columns tile,
                                   int columns)
 {
     const int col = lane_index() % QUAD * GROUP;
 #pragma unroll
     for (const int32_t row : rows.at)
-        if (const T *residual = col < columns ? residual_at<T>(job, row, tile_col + col) : nullptr)
+        if (const T *residual =
+                col < columns ? residual_at<T>(job, row, tile.moved_by(col)) : nullptr)
             asm volatile("prefetch.global.L2 [%0];" ::"l"(residual));
 }
 
@@ -52,12 +70,12 @@ struct Residuals {
 };
 
 template <class T>
-__device__ Residuals load_residuals(const voxen_gather_job &job, RowPair rows, int col)
+__device__ Residuals load_residuals(const voxen_gather_job &job, RowPair rows, Columns at)
 {
     Residuals residuals;
 #pragma unroll
     for (int half = 0; half < 2; half++) {
-        const T *residual = residual_at<T>(job, rows.at[half], col);
+        const T *residual = residual_at<T>(job, rows.at[half], at);
         residuals.of[half] = residual ? *reinterpret_cast<const uint4 *>(residual) : uint4{};
     }
     return residuals;
@@ -98,17 +116,17 @@ struct ChunkPair {
 
 template <class T, int GROUPS>
 __device__ __forceinline__ void store_vectors(const voxen_gather_job &job, const float *sums,
-                                              RowPair rows, int first_col)
+                                              RowPair rows, Columns own)
 {
-    Residuals next = load_residuals<T>(job, rows, first_col);
+    Residuals next = load_residuals<T>(job, rows, own);
 #pragma unroll
     for (int group = 0; group < GROUPS; group++) {
-        const int col = first_col + group * GROUP;
-        if (col >= job.out_channels)
+        const int col = own.first + group * GROUP;
+        if (col >= own.end)
             break;
         ChunkPair<T> chunks(next);
         if (group + 1 < GROUPS)
-            next = load_residuals<T>(job, rows, col + GROUP);
+            next = load_residuals<T>(job, rows, {col + GROUP, own.end});
         chunks.finish(job, sums + group * GROUP_SUMS, col);
 #pragma unroll
         for (int half = 0; half < 2; half++)
@@ -124,7 +142,7 @@ __device__ __forceinline__ void store_element(const voxen_gather_job &job, Wide<
                                               int col)
 {
     using W = Wide<T>;
-    if (row < 0 || col >= job.out_channels)
+    if (row < 0)
         return;
     W value = fma(sum, job.scale ? static_cast<const W *>(job.scale)[col] : W(1),
                   job.shift ? static_cast<const W *>(job.shift)[col] : W(0));
@@ -135,17 +153,17 @@ __device__ __forceinline__ void store_element(const voxen_gather_job &job, Wide<
 
 template <int GROUPS>
 __device__ __forceinline__ void store_wide_vectors(const voxen_gather_job &job, const float *sums,
-                                                   RowPair rows, int first_col)
+                                                   RowPair rows, Columns own)
 {
 #pragma unroll
     for (int i = 0; i < 4 * GROUPS; i++) {
         const int group = i / 4, half = i / 2 % 2, first = i % 2 * 4;
-        const int col = first_col + group * GROUP + first;
-        if (col >= job.out_channels || rows.at[half] < 0)
+        const int col = own.first + group * GROUP + first;
+        if (col >= own.end || rows.at[half] < 0)
             continue;
         const float4 scale = load_factors(job.scale, col, 1),
                      shift = load_factors(job.shift, col, 0);
-        const float *residual = residual_at<float>(job, rows.at[half], col);
+        const float *residual = residual_at<float>(job, rows.at[half], {col, own.end});
         const float4 added = residual ? *reinterpret_cast<const float4 *>(residual) : float4{};
         const auto value = [&](int at, float times, float plus, float more) {
             const float sum = channel_sum(sums + group * GROUP_SUMS, half, first + at);
@@ -162,14 +180,14 @@ __device__ __forceinline__ void store_wide_vectors(const voxen_gather_job &job, 
 /* A loop that shifts the sums down, since unrolling it would cost every kernel registers. */
 template <class T>
 __device__ __forceinline__ void store_elements(const voxen_gather_job &job, const float *group_sums,
-                                               int half, int32_t row, int first_col)
+                                               int half, int32_t row, Columns own)
 {
     float waiting[CHUNK];
 #pragma unroll
     for (int i = 0; i < CHUNK; i++)
         waiting[i] = channel_sum(group_sums, half, i);
 #pragma unroll 1
-    for (int col = first_col; col < min(first_col + CHUNK, job.out_channels); col++) {
+    for (int col = own.first; col < min(own.first + CHUNK, own.end); col++) {
         store_element<T>(job, waiting[0], row, col);
 #pragma unroll
         for (int i = 1; i < CHUNK; i++)
@@ -177,23 +195,23 @@ __device__ __forceinline__ void store_elements(const voxen_gather_job &job, cons
     }
 }
 
-/* Stores a warp's 16 rows of GROUPS groups of columns, starting at `tile_col`. */
+/* Stores a warp's 16 rows of GROUPS groups of columns. */
 template <class T, int GROUPS>
 __device__ __forceinline__ void store_fragment(const voxen_gather_job &job, const float *sums,
-                                               RowPair rows, int tile_col)
+                                               RowPair rows, Columns columns)
 {
-    const int first_col = tile_col + lane_index() % QUAD * CHUNK;
+    const Columns own = columns.moved_by(lane_index() % QUAD * CHUNK);
     if (job.in_vectors) {
         if constexpr (std::is_same_v<T, float>)
-            store_wide_vectors<GROUPS>(job, sums, rows, first_col);
+            store_wide_vectors<GROUPS>(job, sums, rows, own);
         else
-            store_vectors<T, GROUPS>(job, sums, rows, first_col);
+            store_vectors<T, GROUPS>(job, sums, rows, own);
         return;
     }
 #pragma unroll
     for (int i = 0; i < 2 * GROUPS; i++)
         store_elements<T>(job, sums + i / 2 * GROUP_SUMS, i % 2, rows.at[i % 2],
-                          first_col + i / 2 * GROUP);
+                          own.moved_by(i / 2 * GROUP));
 }
 
 } // namespace voxen

@@ -1,4 +1,4 @@
-/* Gather-GEMM: choosing a kernel and its tile by the layer's shape. */
+/* Gather-GEMM: the table of its kernels, and the choice of a kernel and its tile. */
 #include "cuda/gather/gather.h"
 
 #include "cuda/primitives.h"
@@ -6,157 +6,210 @@
 
 enum { CHUNK_CHANNELS = 8, MAX_TILE_COLUMNS = 128 };
 
-static voxen_route choose_route(const voxen_context *ctx, const voxen_packed *packed)
+static bool has_few_inputs(const voxen_cuda_card *card, const voxen_gemm_shape *shape)
 {
-    const voxen_cuda_code code = voxen_cuda(ctx)->code;
-    if (ctx->forced[VOXEN_ROUTE_GATHER_CUBLAS])
-        return VOXEN_ROUTE_GATHER_CUBLAS;
-    if (packed->dtype == VOXEN_F32 && voxen_splits_f32(ctx, VOXEN_ROUTE_GATHER_PLAIN))
-        return VOXEN_ROUTE_GATHER_WGMMA;
-    if (voxen_dtype_size(packed->dtype) != 2 || !voxen_has_mma(code) ||
-        ctx->forced[VOXEN_ROUTE_GATHER_PLAIN])
-        return VOXEN_ROUTE_GATHER_PLAIN;
-    if (ctx->forced[VOXEN_ROUTE_GATHER_WGMMA])
-        return VOXEN_ROUTE_GATHER_WGMMA;
-    if (ctx->forced[VOXEN_ROUTE_GATHER_MMA])
-        return VOXEN_ROUTE_GATHER_MMA;
-    /* The register kernel gathers again for each group of columns, but folds narrow offsets. */
-    if (packed->in_channels <= VOXEN_NARROW_PANEL &&
-        (packed->out_channels <= VOXEN_COLUMN_GROUP ||
-         (packed->in_channels <= VOXEN_NARROW_PANEL / 2 && packed->volume > 1) ||
-         ctx->forced[VOXEN_ROUTE_GATHER_REGISTER]))
-        return VOXEN_ROUTE_GATHER_REGISTER;
-    return code.has_wgmma ? VOXEN_ROUTE_GATHER_WGMMA : VOXEN_ROUTE_GATHER_MMA;
+    (void)card;
+    return shape->target_channels <= VOXEN_NARROW_PANEL;
 }
 
-static bool takes_cublas(voxen_context *ctx, const voxen_gemm_shape *shape)
+/* The register kernel gathers again for each 32 columns, but folds narrow offsets. */
+static bool suits_registers(const voxen_cuda_card *card, const voxen_gemm_shape *shape)
 {
-    return ctx->forced[VOXEN_ROUTE_GATHER_CUBLAS] ||
-           (!ctx->forced[VOXEN_ROUTE_GATHER_PLAIN] && voxen_cublas_is_faster(ctx, shape));
+    (void)card;
+    return shape->query_channels <= VOXEN_COLUMN_GROUP ||
+           (shape->target_channels <= VOXEN_NARROW_PANEL / 2 && shape->volume > 1);
 }
 
-voxen_weight_layout voxen_weight_layout_of(const voxen_packed *packed)
-{
-    voxen_weight_layout layout = {
-        .offset_depth = (int32_t)voxen_round_up(packed->in_channels, VOXEN_NARROW_PANEL),
-        .columns = (int32_t)voxen_round_up(packed->out_channels, VOXEN_COLUMN_GROUP),
-        .swizzled = packed->route != VOXEN_ROUTE_GATHER_REGISTER,
-    };
-    const bool is_split = packed->dtype == VOXEN_F32;
-    layout.panel_width = !is_split && layout.offset_depth % VOXEN_WIDE_PANEL == 0
-                             ? VOXEN_WIDE_PANEL
-                             : VOXEN_NARROW_PANEL;
-    layout.offset_depth *= is_split ? VOXEN_SPLIT_PARTS : 1;
-    while (!layout.swizzled && layout.offset_depth > CHUNK_CHANNELS &&
-           layout.offset_depth >= 2 * packed->in_channels)
-        layout.offset_depth /= 2;
-    layout.panels =
-        voxen_ceil_div((int64_t)packed->volume * layout.offset_depth, layout.panel_width);
-    return layout;
-}
+typedef struct gather_kernel {
+    voxen_kernel_rule rule;
+    voxen_weight_form form;
+    const voxen_gather_tiles *tiles; /* Null for cuBLAS. */
+    bool bundles;                    /* Whether its tile of 32 columns calls mend_bundle(). */
+} gather_kernel;
 
-void voxen_cuda_plan_packed(voxen_context *ctx, voxen_packed *packed)
+/* clang-format off */
+static const gather_kernel KERNELS[] = {
+    {{VOXEN_ROUTE_GATHER_DEPTHWISE, VOXEN_ON_ALL, VOXEN_TAKES_ALL, .takes = voxen_has_single_channels},
+     VOXEN_WEIGHTS_PLAIN, .tiles = &voxen_gather_depthwise},
+
+    {{VOXEN_ROUTE_GATHER_REGISTER, VOXEN_FROM_AMPERE, VOXEN_TAKES_16_BIT, .takes = has_few_inputs,
+      .suits = suits_registers},
+     VOXEN_WEIGHTS_FOLDED, .tiles = &voxen_gather_register, .bundles = true},
+    {{VOXEN_ROUTE_GATHER_WGMMA, VOXEN_ON_HOPPER, .types = VOXEN_TAKES_16_BIT},
+     VOXEN_WEIGHTS_TILED, .tiles = &voxen_gather_wgmma},
+    {{VOXEN_ROUTE_GATHER_MMA, VOXEN_FROM_AMPERE, .types = VOXEN_TAKES_16_BIT},
+     VOXEN_WEIGHTS_TILED, .tiles = &voxen_gather_mma, .bundles = true},
+    {{VOXEN_ROUTE_GATHER_MMA, VOXEN_ON_TURING, .types = VOXEN_TAKES_F16},
+     VOXEN_WEIGHTS_TILED, .tiles = &voxen_gather_turing, .bundles = true},
+    {{VOXEN_ROUTE_GATHER_MMA, VOXEN_ON_VOLTA, .types = VOXEN_TAKES_F16},
+     VOXEN_WEIGHTS_TILED, .tiles = &voxen_gather_volta, .bundles = true},
+
+    {{VOXEN_ROUTE_GATHER_WGMMA, VOXEN_ON_HOPPER, VOXEN_TAKES_F32, .is_tf32 = true,
+      .suits = voxen_has_wide_groups},
+     VOXEN_WEIGHTS_TF32, .tiles = &voxen_gather_wgmma_tf32},
+    {{VOXEN_ROUTE_GATHER_MMA, VOXEN_FROM_AMPERE, VOXEN_TAKES_F32, .is_tf32 = true,
+      .suits = voxen_has_wide_groups},
+     VOXEN_WEIGHTS_TF32, .tiles = &voxen_gather_mma_tf32},
+    {{VOXEN_ROUTE_GATHER_WGMMA, VOXEN_ON_HOPPER, VOXEN_TAKES_F32, .suits = voxen_has_wide_groups},
+     VOXEN_WEIGHTS_PARTS, .tiles = &voxen_gather_wgmma_parts},
+    {{VOXEN_ROUTE_GATHER_MMA, VOXEN_FROM_AMPERE, VOXEN_TAKES_F32, .suits = voxen_favours_f32_parts},
+     VOXEN_WEIGHTS_PARTS, .tiles = &voxen_gather_mma_parts},
+    {{VOXEN_ROUTE_GATHER_SCALAR, VOXEN_FROM_AMPERE, .types = VOXEN_TAKES_F32},
+     VOXEN_WEIGHTS_TILED, .tiles = &voxen_gather_scalar, .bundles = true},
+    {{VOXEN_ROUTE_GATHER_SCALAR, VOXEN_BEFORE_AMPERE, .types = VOXEN_TAKES_F32},
+     VOXEN_WEIGHTS_TILED, .tiles = &voxen_gather_scalar_before_ampere, .bundles = true},
+
+    {{VOXEN_ROUTE_GATHER_CUBLAS, VOXEN_ON_ALL, VOXEN_TAKES_ALL, .takes = voxen_has_one_group,
+      .suits = voxen_only_if_forced},
+     VOXEN_WEIGHTS_PLAIN, .tiles = NULL},
+    {{VOXEN_ROUTE_GATHER_PLAIN, VOXEN_ON_ALL, .types = VOXEN_TAKES_ALL},
+     VOXEN_WEIGHTS_PLAIN, .tiles = &voxen_gather_plain},
+};
+/* clang-format on */
+
+enum { KERNEL_COUNT = sizeof KERNELS / sizeof *KERNELS };
+
+static int32_t choose_kernel(const voxen_context *ctx, const voxen_gemm_shape *shape)
 {
-    packed->route = choose_route(ctx, packed);
-    packed->bytes = (size_t)packed->volume * (size_t)packed->in_channels *
-                    (size_t)packed->out_channels * voxen_dtype_size(packed->dtype);
-    if (voxen_has_panels(packed)) {
-        const voxen_weight_layout layout = voxen_weight_layout_of(packed);
-        packed->bytes =
-            (size_t)(layout.panels * layout.columns * layout.panel_width) * sizeof(uint16_t);
+    int32_t best = 0;
+    voxen_merit highest = VOXEN_UNFIT;
+    for (int32_t i = 0; i < KERNEL_COUNT; i++) {
+        const voxen_merit merit = voxen_kernel_merit(ctx, &KERNELS[i].rule, shape);
+        if (merit > highest) {
+            best = i;
+            highest = merit;
+        }
     }
+    return best;
 }
 
-static int32_t tile_columns(int32_t columns)
+static voxen_gemm_shape shape_without_rows(const voxen_packed *packed)
+{
+    const voxen_matrix empty = {0};
+    return voxen_gather_shape(&empty, &empty, packed);
+}
+
+/* The widest tile worth having for so many outputs. Any tile that divides it may be taken. */
+static int32_t widest_tile(int32_t outputs)
 {
     enum { THREE_GROUPS = 3 * VOXEN_COLUMN_GROUP };
+    const int32_t columns = (int32_t)voxen_round_up(outputs, VOXEN_COLUMN_GROUP);
     if (columns <= MAX_TILE_COLUMNS)
         return columns;
     return columns % MAX_TILE_COLUMNS != 0 && columns % THREE_GROUPS == 0 ? THREE_GROUPS
                                                                           : MAX_TILE_COLUMNS;
 }
 
-/* The deepest step of at most `channels` that divides an offset into whole panels. */
-static int32_t step_depth(const voxen_weight_layout *layout, int32_t channels)
+/* The first tile that can take a layer gives its weights their panels. */
+static bool can_take(const voxen_gather_tiles *tiles, int32_t index, int32_t offset_depth,
+                     int32_t outputs)
 {
-    int32_t depth = channels - channels % layout->panel_width;
-    while (layout->offset_depth % depth != 0)
-        depth -= layout->panel_width;
-    return depth;
+    const int32_t narrowest = tiles->at[tiles->count - 1].columns;
+    return offset_depth % tiles->at[index].depth == 0 &&
+           widest_tile(outputs > narrowest ? outputs : narrowest) % tiles->at[index].columns == 0;
 }
 
-static voxen_gather_tiling choose_tiling(const voxen_context *ctx, const voxen_gather_job *job)
+voxen_weight_layout voxen_weight_layout_of(const voxen_packed *packed)
 {
-    const voxen_weight_layout *layout = &job->layout;
-    const int32_t columns = layout->columns < 64 ? 64 : tile_columns(layout->columns);
-    const int64_t tiles = job->table.strips * voxen_ceil_div(layout->columns, columns);
-    const int64_t multiprocessors = voxen_cuda(ctx)->multiprocessors;
-    /* With few rows, a tile with every offset outlasts all the rest: so tiles get smaller. */
-    const int64_t narrow_tiles = job->table.strips * voxen_ceil_div(layout->columns, 64);
-    const int32_t depth = step_depth(layout, 128);
-    if (columns == 64)
-        return (voxen_gather_tiling){tiles > 2 * multiprocessors ? 2 : 1, 64, depth,
-                                     tiles > 6 * multiprocessors && depth <= 96 ? 2 : 1};
-    if (columns == MAX_TILE_COLUMNS && narrow_tiles <= 6 * multiprocessors)
-        return (voxen_gather_tiling){2 * narrow_tiles > 3 * multiprocessors ? 2 : 1, 64, depth, 1};
-    return (voxen_gather_tiling){tiles > 2 * multiprocessors ? 2 : 1, columns, depth, 1};
+    const gather_kernel *kernel = &KERNELS[packed->kernel];
+    const voxen_gemm_shape shape = shape_without_rows(packed);
+    voxen_weight_layout layout = {kernel->form,
+                                  .bundle_size = kernel->bundles ? voxen_bundle_size(&shape) : 1};
+    if (layout.form == VOXEN_WEIGHTS_PLAIN)
+        return layout;
+    const int32_t inputs = layout.bundle_size * packed->in_channels;
+    const int32_t outputs = layout.bundle_size * packed->out_channels;
+    const int32_t units = layout.form == VOXEN_WEIGHTS_PARTS
+                              ? VOXEN_SPLIT_PARTS
+                              : (int32_t)(voxen_dtype_size(packed->dtype) / sizeof(uint16_t));
+    layout.bundle_columns = (int32_t)voxen_round_up(outputs, widest_tile(outputs));
+    layout.columns = packed->groups / layout.bundle_size * layout.bundle_columns;
+    layout.offset_depth = units * (int32_t)voxen_round_up(inputs, VOXEN_NARROW_PANEL);
+    layout.panel_width = VOXEN_NARROW_PANEL;
+    for (int32_t i = kernel->tiles->count - 1; i >= 0; i--)
+        if (can_take(kernel->tiles, i, layout.offset_depth, outputs))
+            layout.panel_width = kernel->tiles->at[i].panel_width;
+    while (layout.form == VOXEN_WEIGHTS_FOLDED && layout.offset_depth > CHUNK_CHANNELS &&
+           layout.offset_depth >= 2 * inputs)
+        layout.offset_depth /= 2;
+    return layout;
 }
 
-/* Wide tiles split each row less often, but too few of them leave multiprocessors idle. */
-static voxen_gather_tiling choose_split_tiling(const voxen_context *ctx,
-                                               const voxen_gather_job *job)
+void voxen_cuda_plan_packed(voxen_context *ctx, voxen_packed *packed)
 {
-    int32_t columns = tile_columns(job->layout.columns);
-    const int64_t tiles = job->table.strips / 2 * voxen_ceil_div(job->layout.columns, columns);
-    if (columns == MAX_TILE_COLUMNS && 2 * tiles < 3 * (int64_t)voxen_cuda(ctx)->multiprocessors)
-        columns /= 2;
-    return (voxen_gather_tiling){2, columns, VOXEN_WIDE_PANEL, 1};
-}
-
-static voxen_status run_kernel(voxen_context *ctx, voxen_route route, const voxen_gather_job *job)
-{
-    voxen_count_route(ctx, route);
-    switch (route) {
-    case VOXEN_ROUTE_GATHER_WGMMA: {
-        const voxen_gather_tiling tiling =
-            job->dtype == VOXEN_F32 ? choose_split_tiling(ctx, job) : choose_tiling(ctx, job);
-        return job->dtype == VOXEN_F32 ? voxen_gather_split(ctx, job, &tiling)
-                                       : voxen_gather_wgmma(ctx, job, &tiling);
+    const voxen_gemm_shape shape = shape_without_rows(packed);
+    packed->kernel = choose_kernel(ctx, &shape);
+    packed->is_tf32 = KERNELS[packed->kernel].rule.is_tf32;
+    const voxen_weight_layout layout = voxen_weight_layout_of(packed);
+    if (layout.form == VOXEN_WEIGHTS_PLAIN) {
+        packed->bytes = (size_t)packed->volume * (size_t)packed->groups *
+                        (size_t)packed->in_channels * (size_t)packed->out_channels *
+                        voxen_dtype_size(packed->dtype);
+        return;
     }
-    case VOXEN_ROUTE_GATHER_MMA:
-        return voxen_gather_mma(ctx, job, tile_columns(job->layout.columns));
-    case VOXEN_ROUTE_GATHER_REGISTER:
-        return voxen_gather_register(ctx, job);
-    default:
-        return voxen_gather_plain(ctx, job);
+    const int64_t depth =
+        voxen_round_up((int64_t)packed->volume * layout.offset_depth, layout.panel_width);
+    packed->bytes = (size_t)(depth * layout.columns) * sizeof(uint16_t);
+}
+
+static voxen_status launch_tile(voxen_context *ctx, const voxen_gather_tiles *tiles,
+                                const voxen_gather_job *job)
+{
+    if (tiles->count == 1)
+        return tiles->at->launch(ctx, job);
+    for (int32_t i = 0; i < tiles->count; i++) {
+        const voxen_gather_tile *tile = &tiles->at[i];
+        const int64_t count = (int64_t)job->table.strips / tile->strips * job->bundles *
+                              voxen_ceil_div(job->out_columns, tile->columns);
+        if (can_take(tiles, i, job->layout.offset_depth, job->out_columns) &&
+            tile->panel_width == job->layout.panel_width &&
+            (float)count > tile->least_load * (float)voxen_cuda(ctx)->card.multiprocessors)
+            return tile->launch(ctx, job);
     }
+    return voxen_fail(ctx, VOXEN_ERR_UNSUPPORTED,
+                      "no tile takes %d and %d channels; please report this", job->group_inputs,
+                      job->group_outputs);
+}
+
+/* Large 1x1 layers that would take the plain kernel go to cuBLAS. */
+static bool takes_cublas(voxen_context *ctx, const gather_kernel *kernel,
+                         const voxen_gemm_shape *shape)
+{
+    const voxen_route route = kernel->rule.route;
+    return route == VOXEN_ROUTE_GATHER_CUBLAS ||
+           (route == VOXEN_ROUTE_GATHER_PLAIN && !ctx->forced[route] &&
+            voxen_cublas_is_faster(ctx, shape));
 }
 
 voxen_status voxen_cuda_gather_gemm(voxen_context *ctx, const voxen_matrix *out,
                                     const voxen_matrix *in, const voxen_table *table,
                                     const voxen_packed *packed, const voxen_epilogue *epilogue)
 {
-    const voxen_gemm_shape shape = {in->dtype, packed->volume,      in->rows,
-                                    out->rows, packed->in_channels, packed->out_channels};
-    if (packed->route == VOXEN_ROUTE_GATHER_CUBLAS ||
-        (packed->route == VOXEN_ROUTE_GATHER_PLAIN && !table && takes_cublas(ctx, &shape))) {
+    const gather_kernel *kernel = &KERNELS[packed->kernel];
+    const voxen_gemm_shape shape = voxen_gather_shape(out, in, packed);
+    if (!kernel->tiles || (!table && takes_cublas(ctx, kernel, &shape))) {
         const voxen_status status = voxen_explicit_gather(ctx, out, in, table, packed, epilogue);
-        if (packed->route == VOXEN_ROUTE_GATHER_CUBLAS || !voxen_cublas_give_up(ctx, status))
+        if (!kernel->tiles || !voxen_cublas_give_up(ctx, status))
             return status;
     }
+    const voxen_weight_layout layout = voxen_weight_layout_of(packed);
+    const int32_t bundles = packed->groups / layout.bundle_size;
     voxen_matrix rows = *in;
-    if (packed->route != VOXEN_ROUTE_GATHER_PLAIN)
-        VOXEN_TRY(voxen_cuda_pad(ctx, &rows, in));
+    if (layout.form != VOXEN_WEIGHTS_PLAIN)
+        VOXEN_TRY(voxen_cuda_pad(ctx, &rows, in, bundles));
     const voxen_matrix *residual = epilogue->residual;
     voxen_gather_job job = {
         .table = voxen_identity_table(out->rows),
         .dtype = out->dtype,
-        .in_channels = (int32_t)rows.cols,
-        .out_channels = (int32_t)out->cols,
+        .bundles = bundles,
+        .group_inputs = packed->in_channels,
+        .group_outputs = packed->out_channels,
         .in = rows.data,
+        .in_columns = (int32_t)(rows.cols / bundles),
         .in_stride = rows.stride,
         .weights = packed->data,
-        .layout = voxen_weight_layout_of(packed),
+        .layout = layout,
+        .out_columns = (int32_t)(out->cols / bundles),
         .out = out->data,
         .out_stride = out->stride,
         .scale = epilogue->scale,
@@ -167,15 +220,25 @@ voxen_status voxen_cuda_gather_gemm(voxen_context *ctx, const voxen_matrix *out,
         .in_vectors = voxen_cuda_in_vectors(out) && voxen_cuda_in_vectors(residual) &&
                       ((uintptr_t)epilogue->scale | (uintptr_t)epilogue->shift) % 16 == 0,
     };
+    if (layout.form == VOXEN_WEIGHTS_PLAIN)
+        job.in_vectors &= voxen_cuda_in_vectors(in);
+    else
+        job.in_vectors &= voxen_cuda_runs_in_vectors(out, bundles);
     if (table)
         voxen_view_table(&job.table, table);
-    return run_kernel(ctx, packed->route, &job);
+    voxen_count_route(ctx, kernel->rule.route);
+    return launch_tile(ctx, kernel->tiles, &job);
 }
 
 size_t voxen_cuda_gather_gemm_scratch(voxen_context *ctx, const voxen_gemm_shape *shape)
 {
-    if (takes_cublas(ctx, shape))
+    const gather_kernel *kernel = &KERNELS[choose_kernel(ctx, shape)];
+    if (takes_cublas(ctx, kernel, shape))
         return voxen_explicit_scratch(shape);
-    return VOXEN_ALIGNMENT +
-           voxen_cuda_pad_scratch(shape->dtype, shape->target_rows, shape->target_channels);
+    if (kernel->form == VOXEN_WEIGHTS_PLAIN)
+        return 0;
+    const int32_t size = kernel->bundles ? voxen_bundle_size(shape) : 1;
+    return VOXEN_ALIGNMENT + voxen_cuda_pad_scratch(shape->dtype, shape->target_rows,
+                                                    size * shape->target_channels,
+                                                    shape->groups / size);
 }

@@ -2,6 +2,7 @@
 #ifndef VOXEN_CUDA_GATHER_H
 #define VOXEN_CUDA_GATHER_H
 
+#include "cuda/runtime/choice.h"
 #include "cuda/tables/table.h"
 
 #ifdef __cplusplus
@@ -10,40 +11,47 @@ extern "C" {
 
 enum { VOXEN_COLUMN_GROUP = 32, VOXEN_NARROW_PANEL = 32, VOXEN_WIDE_PANEL = 64 };
 
-/* Weights for tensor cores are [panels][columns][panel_width], padded with zeros. Channel i of
- * offset j has the depth j * offset_depth + i, which gives its panel and its place in that.
+typedef enum voxen_weight_form {
+    VOXEN_WEIGHTS_PLAIN,  /* A [volume * in, groups * out] matrix. All others are in panels. */
+    VOXEN_WEIGHTS_FOLDED, /* Offsets of 8 or 16 channels share a panel. */
+    VOXEN_WEIGHTS_TILED,  /* Each panel is an image of its shared memory: see panel.cuh. */
+    VOXEN_WEIGHTS_TF32,   /* Likewise, and rounded. */
+    /* Likewise, with three narrow panels for each 32 channels: their bf16 parts, in which the
+     * channels are permuted as the columns are. */
+    VOXEN_WEIGHTS_PARTS,
+} voxen_weight_form;
+
+/* Weights in panels are [panels][columns][panel_width], padded with zeros. Widths and depths count
+ * units of 16 bits. Unit i of offset j has the depth j * offset_depth + i, which gives its panel
+ * and its place in that. The bundles (see voxen_bundle_size()) lie side by side in the columns.
  *
- * Within each group of 32 columns, column 8t + 2j + e lies at 8j + 2t + e (t, j < 4; e < 2), so
- * that a thread's results are 8 adjacent channels. The plain kernel's weights are
- * [volume][in][out]. For f32, each 32 channels have three narrow panels, their bf16 parts,
- * in which the channels are permuted as the columns are.
+ * Within each 32 columns, column 8t + 2j + e lies at 8j + 2t + e (t, j < 4; e < 2), so that a
+ * thread's results are 8 adjacent channels.
  */
 typedef struct voxen_weight_layout {
+    voxen_weight_form form;
     int32_t offset_depth;
-    int32_t columns;
     int32_t panel_width;
-    int32_t swizzled; /* Then each panel is an image of its shared memory: see panel.cuh. */
-    int64_t panels;
+    int32_t columns;
+    int32_t bundle_columns; /* Whole tiles. */
+    int32_t bundle_size;    /* 1 for a kernel that takes each group by itself. */
 } voxen_weight_layout;
 
 voxen_weight_layout voxen_weight_layout_of(const voxen_packed *packed);
 
-/* If not, the weights are a plain [volume * in, out] matrix. */
-static inline bool voxen_has_panels(const voxen_packed *packed)
-{
-    return packed->route != VOXEN_ROUTE_GATHER_PLAIN && packed->route != VOXEN_ROUTE_GATHER_CUBLAS;
-}
-
 typedef struct voxen_gather_job {
     voxen_table_view table;
     voxen_dtype dtype;
-    int32_t in_channels; /* For tensor cores, as voxen_cuda_pad() leaves them. */
-    int32_t out_channels;
-    const void *in;
+    int32_t bundles;
+    int32_t group_inputs; /* The channels of one group. */
+    int32_t group_outputs;
+    const void *in;     /* With weights in panels, as voxen_cuda_pad() leaves it. */
+    int32_t in_columns; /* Of one bundle. */
     int64_t in_stride;
     const void *weights;
     voxen_weight_layout layout;
 
+    int32_t out_columns; /* Of one bundle. */
     void *out;
     int64_t out_stride;
     const void *scale;
@@ -54,25 +62,30 @@ typedef struct voxen_gather_job {
     bool in_vectors; /* Whether all of this paragraph can be accessed 16 bytes at a time. */
 } voxen_gather_job;
 
-/* The tile of the wgmma kernel, and its ring in shared memory. */
-typedef struct voxen_gather_tiling {
-    int32_t strips;  /* 1 or 2. */
-    int32_t columns; /* 64, 96 or 128; for f32 also 32. */
-    int32_t
-        depth; /* Channels per step: 32 to 128, in whole panels, and a divisor of the offset's. */
-    int32_t blocks_per_multiprocessor; /* The ring gets as many stages as then fit. */
-} voxen_gather_tiling;
+/* One compiled shape of a kernel. */
+typedef struct voxen_gather_tile {
+    voxen_status (*launch)(voxen_context *ctx, const voxen_gather_job *job);
+    int32_t strips;
+    int32_t columns;
+    int32_t depth; /* Of the weights of a step. It must divide an offset's. */
+    int32_t panel_width;
+    /* It needs more than this many tiles for each multiprocessor. With few rows, a tile with every
+     * offset would outlast all the rest. */
+    float least_load;
+} voxen_gather_tile;
 
-/* How many blocks the registers of a multiprocessor hold. */
-#define voxen_resident_tiles(strips, columns) ((columns) <= 64 ? 4 - (strips) : 3 - (strips))
+/* The first tile that suits a layer is taken. The last is the narrowest. */
+typedef struct voxen_gather_tiles {
+    const voxen_gather_tile *at;
+    int32_t count;
+} voxen_gather_tiles;
 
-voxen_status voxen_gather_wgmma(voxen_context *ctx, const voxen_gather_job *job,
-                                const voxen_gather_tiling *tiling);
-voxen_status voxen_gather_split(voxen_context *ctx, const voxen_gather_job *job,
-                                const voxen_gather_tiling *tiling);
-voxen_status voxen_gather_mma(voxen_context *ctx, const voxen_gather_job *job, int32_t columns);
-voxen_status voxen_gather_register(voxen_context *ctx, const voxen_gather_job *job);
-voxen_status voxen_gather_plain(voxen_context *ctx, const voxen_gather_job *job);
+extern const voxen_gather_tiles voxen_gather_depthwise, voxen_gather_plain, voxen_gather_register;
+extern const voxen_gather_tiles voxen_gather_wgmma, voxen_gather_wgmma_tf32,
+    voxen_gather_wgmma_parts;
+extern const voxen_gather_tiles voxen_gather_mma, voxen_gather_mma_tf32, voxen_gather_mma_parts;
+extern const voxen_gather_tiles voxen_gather_turing, voxen_gather_volta;
+extern const voxen_gather_tiles voxen_gather_scalar, voxen_gather_scalar_before_ampere;
 
 #ifdef __cplusplus
 }

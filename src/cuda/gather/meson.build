@@ -1,9 +1,13 @@
 engine_sources += files('gather.c')
 kernel_sources += files(
+  'wgmma.cu',
   'mma.cu',
+  'mma_f32.cu',
+  'scalar.cu',
+  'before_ampere.cu',
+  'depthwise.cu',
   'pack.cu',
   'plain.cu',
   'register.cu',
-  'wgmma.cu',
   'wgmma_f32.cu',
 )

@@ -2,9 +2,8 @@
 #include <algorithm>
 #include <type_traits>
 
-#include "cuda/gather/gather.h"
-#include "cuda/toolkit/f32_parts.cuh"
-#include "cuda/toolkit/panel.cuh"
+#include "cuda/gather/weights.cuh"
+#include "cuda/toolkit/mma.cuh"
 
 namespace voxen {
 namespace {
@@ -12,20 +11,16 @@ namespace {
 constexpr const char *ACTION = "pack weights";
 
 template <class From>
-__device__ const From *weight_at(const voxen_filter &filter, int64_t offset, int in, int out)
+__device__ const From *weight_at(const voxen_filter &filter, int group, int64_t offset, int in,
+                                 int out)
 {
-    return static_cast<const From *>(filter.data) + offset * filter.offset_stride +
-           in * filter.in_stride + out * filter.out_stride;
+    return static_cast<const From *>(filter.data) + group * filter.group_stride +
+           offset * filter.offset_stride + in * filter.in_stride + out * filter.out_stride;
 }
 
-/* The permutation of voxen_weight_layout, which is its own inverse. */
-__device__ int column_at(int position)
-{
-    return (position & ~0b11110) | (position >> 2 & 0b00110) | (position << 2 & 0b11000);
-}
-
-/* A filter is cut into slices of 32 input channels. A thread writes one chunk of a slice's column,
- * so a warp reads whole sectors whether the weights' inputs or their outputs are adjacent. */
+/* A filter is cut into slices as deep as a narrow panel. A thread writes one chunk of a slice's
+ * column, so a warp reads whole sectors whether the weights' inputs or their outputs are adjacent.
+ */
 constexpr int SLICE_CHUNKS = VOXEN_NARROW_PANEL / CHUNK, BLOCK_COLUMNS = BLOCK / SLICE_CHUNKS;
 
 struct PanelJob {
@@ -51,59 +46,83 @@ struct PanelJobs {
     }
 };
 
+/* One packed column under one offset, which is zero outside its group's inputs. */
+template <class From>
+class Column {
+public:
+    __device__ Column(const PanelJob &job, int64_t offset, int column)
+        : stride_(job.filter.in_stride)
+    {
+        const voxen_filter &filter = job.filter;
+        const int bundle = filter.groups == 1 ? 0 : column / job.layout.bundle_columns;
+        const int col = column - bundle * job.layout.bundle_columns;
+        const int member =
+            filter.groups == 1 ? col >= filter.out_channels : col / filter.out_channels;
+        first_ = member * filter.in_channels;
+        count_ = offset < filter.volume && member < job.layout.bundle_size ? filter.in_channels : 0;
+        weights_ = weight_at<From>(filter, bundle * job.layout.bundle_size + member, offset,
+                                   -first_, col - member * filter.out_channels);
+    }
+
+    /* `in` counts the bundle's inputs. */
+    __device__ From at(int in) const
+    {
+        From weight{};
+        if ((uint32_t)(in - first_) < count_)
+            weight = weights_[in * stride_];
+        return weight;
+    }
+
+private:
+    const From *weights_;
+    int64_t stride_;
+    int first_;
+    uint32_t count_;
+};
+
 template <class T, class From>
 __device__ void pack_chunk(const PanelJob &job, int64_t slice, int column, int within)
 {
-    const voxen_filter &filter = job.filter;
-    const voxen_weight_layout &layout = job.layout;
+    constexpr int UNITS = sizeof(T) / UNIT_BYTES, COUNT = CHUNK / UNITS;
     const int64_t depth = slice * VOXEN_NARROW_PANEL + within * CHUNK;
-    const int64_t offset = depth / layout.offset_depth;
-    const int first_in = (int)(depth - offset * layout.offset_depth), position = column_at(column);
-    const bool is_inside = offset < filter.volume && column < filter.out_channels;
-    const int count = is_inside ? filter.in_channels - first_in : 0;
+    const int64_t offset = depth / job.layout.offset_depth;
+    const int first_in = (int)(depth - offset * job.layout.offset_depth) / UNITS;
+    const Column<From> weights(job, offset, column);
     /* All are read before any is rounded, so that the reads overlap. */
-    const From *weights = weight_at<From>(filter, offset, first_in, column);
-    From given[CHUNK] = {};
+    From given[COUNT];
 #pragma unroll
-    for (int i = 0; i < CHUNK; i++, weights += filter.in_stride)
-        if (i < count)
-            given[i] = *weights;
-    typename Values<T, CHUNK>::Stored values;
+    for (int i = 0; i < COUNT; i++)
+        given[i] = weights.at(first_in + i);
+    typename Values<T, COUNT>::Stored values;
 #pragma unroll
-    for (int i = 0; i < CHUNK; i++)
+    for (int i = 0; i < COUNT; i++)
         values.at[i] = T(Wide<From>(given[i]));
-
-    const int64_t panel = layout.panel_width == VOXEN_WIDE_PANEL ? slice / 2 : slice;
-    int chunk = (int)(depth - panel * layout.panel_width) / CHUNK;
-    if (layout.swizzled)
-        chunk = swizzled_chunk(layout.panel_width, position, chunk);
-    T *row =
-        static_cast<T *>(job.packed) + (panel * layout.columns + position) * layout.panel_width;
-    *reinterpret_cast<decltype(values) *>(row + chunk * CHUNK) = values;
+    uint4 bits;
+    memcpy(&bits, &values, sizeof bits);
+    if (std::is_same_v<T, float> && job.layout.form == VOXEN_WEIGHTS_TF32)
+        bits = round_to_tf32(bits);
+    static_cast<uint4 *>(job.packed)[weight_chunk(job.layout, depth, column)] = bits;
 }
 
-/* For f32: the chunk of all three parts. */
+/* The chunk of all three parts. A slice is 32 channels here. */
 template <class From>
 __device__ void pack_parts(const PanelJob &job, int64_t slice, int column, int chunk)
 {
     constexpr int WIDTH = VOXEN_NARROW_PANEL;
-    const int position = column_at(column),
-              offset_slices = job.layout.offset_depth / (PARTS * WIDTH);
+    const int offset_slices = job.layout.offset_depth / (PARTS * WIDTH);
     const int64_t offset = slice / offset_slices;
     const int first_in = (int)(slice - offset * offset_slices) * WIDTH;
-    float values[CHUNK] = {};
+    const Column<From> weights(job, offset, column);
+    float values[CHUNK];
 #pragma unroll
-    for (int i = 0; i < CHUNK; i++) {
-        const int in = first_in + column_at(chunk * CHUNK + i);
-        if (in < job.filter.in_channels && column < job.filter.out_channels)
-            values[i] = float(Wide<From>(*weight_at<From>(job.filter, offset, in, column)));
+    for (int i = 0; i < CHUNK; i++)
+        values[i] = float(Wide<From>(weights.at(first_in + column_at(chunk * CHUNK + i))));
+    const ChunkParts parts(values);
+#pragma unroll
+    for (int part = 0; part < PARTS; part++) {
+        const int64_t depth = (slice * PARTS + part) * WIDTH + chunk * CHUNK;
+        static_cast<uint4 *>(job.packed)[weight_chunk(job.layout, depth, column)] = parts.at[part];
     }
-    uint4 parts[PARTS], *packed = static_cast<uint4 *>(job.packed);
-    split_chunk(parts, values);
-#pragma unroll
-    for (int part = 0; part < PARTS; part++)
-        packed[((slice * PARTS + part) * job.layout.columns + position) * SLICE_CHUNKS +
-               swizzled_chunk(WIDTH, position, chunk)] = parts[part];
 }
 
 template <class T, class From, int CAPACITY>
@@ -116,7 +135,7 @@ __global__ void pack_panels(const __grid_constant__ PanelJobs<CAPACITY> jobs)
     const int column = block % slice_blocks * BLOCK_COLUMNS + threadIdx.x / SLICE_CHUNKS;
     if (column >= job.layout.columns)
         return;
-    if constexpr (std::is_same_v<T, float>)
+    if (std::is_same_v<T, float> && job.layout.form == VOXEN_WEIGHTS_PARTS)
         pack_parts<From>(job, block / slice_blocks, column, threadIdx.x % SLICE_CHUNKS);
     else
         pack_chunk<T, From>(job, block / slice_blocks, column, threadIdx.x % SLICE_CHUNKS);
@@ -127,10 +146,11 @@ __global__ void pack_plain(T *packed, const __grid_constant__ voxen_filter filte
 {
     await_earlier_kernels();
     for (int64_t i = thread_index(); i < count; i += thread_count()) {
-        const int64_t row = i / filter.out_channels;
-        packed[i] = T(Wide<From>(*weight_at<From>(filter, row / filter.in_channels,
-                                                  (int)(row % filter.in_channels),
-                                                  (int)(i % filter.out_channels))));
+        const int columns = filter.groups * filter.out_channels, col = (int)(i % columns);
+        const int64_t row = i / columns;
+        packed[i] = T(Wide<From>(
+            *weight_at<From>(filter, col / filter.out_channels, row / filter.in_channels,
+                             (int)(row % filter.in_channels), col % filter.out_channels)));
     }
 }
 
@@ -138,13 +158,13 @@ template <class From, int CAPACITY>
 voxen_status launch_panels(voxen_context *ctx, const voxen_packed *packed,
                            const voxen_filter *filters, int32_t count)
 {
-    const bool is_split = packed->dtype == VOXEN_F32;
     PanelJobs<CAPACITY> jobs{};
     int64_t blocks = 0;
     for (; jobs.count < count; jobs.count++) {
         const voxen_weight_layout layout = voxen_weight_layout_of(&packed[jobs.count]);
-        const int64_t slices = is_split ? layout.panels / PARTS
-                                        : layout.panels * (layout.panel_width / VOXEN_NARROW_PANEL);
+        const int64_t panels =
+            packed[jobs.count].bytes / ((size_t)layout.columns * VOXEN_NARROW_PANEL * UNIT_BYTES);
+        const int64_t slices = layout.form == VOXEN_WEIGHTS_PARTS ? panels / PARTS : panels;
         jobs.at[jobs.count] = {packed[jobs.count].data, filters[jobs.count], layout, blocks};
         blocks += slices * ceil_div(layout.columns, BLOCK_COLUMNS);
     }
@@ -152,13 +172,19 @@ voxen_status launch_panels(voxen_context *ctx, const voxen_packed *packed,
         return launch(ctx, ACTION, pack_panels<decltype(element), From, CAPACITY>,
                       {(unsigned)blocks, BLOCK, 0}, jobs);
     };
-    return is_split ? launch_for(float()) : with_16_bit_type(packed->dtype, launch_for);
+    return packed->dtype == VOXEN_F32 ? launch_for(float())
+                                      : with_16_bit_type(packed->dtype, launch_for);
+}
+
+bool has_panels(const voxen_packed &packed)
+{
+    return voxen_weight_layout_of(&packed).form != VOXEN_WEIGHTS_PLAIN;
 }
 
 template <class From>
 voxen_status pack_from(voxen_context *ctx, const voxen_packed *packed, const voxen_filter *filter)
 {
-    if (voxen_has_panels(packed))
+    if (has_panels(*packed))
         return launch_panels<From, 1>(ctx, packed, filter, 1);
     return with_type(packed->dtype, [&](auto element) {
         using T = decltype(element);
@@ -182,9 +208,7 @@ voxen_status voxen_cuda_pack(voxen_context *ctx, const voxen_packed *packed,
 voxen_status voxen_cuda_pack_all(voxen_context *ctx, const voxen_packed *packed,
                                  const voxen_filter *filters, int32_t count)
 {
-    if (filters->dtype == VOXEN_F32 && std::all_of(packed, packed + count, [](const auto &each) {
-            return voxen_has_panels(&each);
-        }))
+    if (filters->dtype == VOXEN_F32 && std::all_of(packed, packed + count, voxen::has_panels))
         return voxen::launch_panels<float, VOXEN_MAX_BATCHED>(ctx, packed, filters, count);
     for (int32_t i = 0; i < count; i++)
         VOXEN_TRY(voxen_cuda_pack(ctx, &packed[i], &filters[i]));

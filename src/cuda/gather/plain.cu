@@ -1,4 +1,5 @@
-/* Gather-GEMM without tensor cores, for every type and GPU. A block takes one strip. */
+/* The plain gather-GEMM, for the types that have no tuned kernel on a GPU. A block takes one strip.
+ */
 #include "cuda/gather/epilogue.cuh"
 #include "cuda/tables/table.cuh"
 #include "cuda/toolkit/plain_tile.cuh"
@@ -10,32 +11,33 @@ static_assert(PLAIN_SIDE == STRIP);
 
 template <class T>
 __device__ void add_offset(PlainSums<Wide<T>> &sums, const voxen_gather_job &job, int strip,
-                           int offset, int first_col)
+                           int offset, TileStart start)
 {
     using W = Wide<T>;
     constexpr int PASS_ROWS = BLOCK / PLAIN_DEPTH, PASS_DEPTH = BLOCK / PLAIN_SIDE;
     __shared__ PlainOperands<W> operands;
     const int row = threadIdx.x / PLAIN_DEPTH, row_depth = threadIdx.x % PLAIN_DEPTH;
     const int col = threadIdx.x % PLAIN_SIDE, col_depth = threadIdx.x / PLAIN_SIDE;
-    const T *in = static_cast<const T *>(job.in);
-    const T *weights = static_cast<const T *>(job.weights) +
-                       (int64_t)offset * job.in_channels * job.out_channels + first_col + col;
+    const int64_t columns = (int64_t)job.bundles * job.out_columns;
+    const T *in = static_cast<const T *>(job.in) + (int64_t)start.bundle * job.in_columns;
+    const T *weights = static_cast<const T *>(job.weights) + offset * columns * job.in_columns +
+                       start.output(job).first + col;
 
     int32_t sources[PLAIN_LOADS];
 #pragma unroll
     for (int i = 0; i < PLAIN_LOADS; i++)
         sources[i] = source_row(job.table, strip, offset, row + i * PASS_ROWS);
-    for (int first = 0; first < job.in_channels; first += PLAIN_DEPTH) {
+    for (int first = 0; first < job.in_columns; first += PLAIN_DEPTH) {
 #pragma unroll
         for (int i = 0; i < PLAIN_LOADS; i++) {
             const int channel = first + row_depth, depth = col_depth + i * PASS_DEPTH;
             operands.left[row_depth][row + i * PASS_ROWS] =
-                sources[i] >= 0 && channel < job.in_channels
+                sources[i] >= 0 && channel < job.in_columns
                     ? W(in[sources[i] * job.in_stride + channel])
                     : W(0);
             operands.right[depth][col] =
-                first + depth < job.in_channels && first_col + col < job.out_channels
-                    ? W(weights[(int64_t)(first + depth) * job.out_channels])
+                first + depth < job.in_columns && start.col + col < job.out_columns
+                    ? W(weights[(first + depth) * columns])
                     : W(0);
         }
         sums.add_product(operands);
@@ -44,34 +46,39 @@ __device__ void add_offset(PlainSums<Wide<T>> &sums, const voxen_gather_job &job
 
 template <class T>
 __global__ void __launch_bounds__(BLOCK)
-    gather_plain(const __grid_constant__ voxen_gather_job job, int column_blocks)
+    gather_plain(const __grid_constant__ voxen_gather_job job, TileOrder order)
 {
     await_earlier_kernels<Successor::HELD>();
-    const voxen_tile tile = tile_at<1>(job.table, blockIdx.x / column_blocks);
-    const int first_col = blockIdx.x % column_blocks * PLAIN_SIDE;
+    const voxen_tile tile = tile_at<1>(job.table, order.rank(blockIdx.x));
+    const TileStart start = order.start<PLAIN_SIDE>(blockIdx.x);
     PlainSums<Wide<T>> sums;
-    OffsetWalk offsets(job.table, tile);
-    for (int offset = offsets.next(); offset >= 0; offset = offsets.next())
-        add_offset<T>(sums, job, tile.first_strip, offset, first_col);
+    for (OffsetWalk<1> offsets(job.table, tile); offsets.exists(); offsets.prepare()) {
+        add_offset<T>(sums, job, tile.first_strip, offsets.offset(), start);
+        offsets.advance_if(true);
+    }
+    const Columns own = start.output(job).moved_by(sums.first_col());
 #pragma unroll
     for (int i = 0; i < THREAD_SIDE; i++) {
         const int32_t row = result_row(job.table, tile.first_strip, sums.first_row() + i);
 #pragma unroll
         for (int j = 0; j < THREAD_SIDE; j++)
-            store_element<T>(job, sums.at[i][j], row, first_col + sums.first_col() + j);
+            if (own.first + j < own.end)
+                store_element<T>(job, sums.at[i][j], row, own.first + j);
     }
 }
+
+voxen_status launch_plain(voxen_context *ctx, const voxen_gather_job *job)
+{
+    const TileOrder order(*job, PLAIN_SIDE);
+    return with_type(job->dtype, [&](auto element) {
+        return launch(ctx, "convolve", gather_plain<decltype(element)>,
+                      {dim3(job->table.strips * order.across), BLOCK, 0}, *job, order);
+    });
+}
+
+constexpr voxen_gather_tile TILES[] = {sole_tile(launch_plain)};
 
 } // namespace
 } // namespace voxen
 
-using namespace voxen;
-
-voxen_status voxen_gather_plain(voxen_context *ctx, const voxen_gather_job *job)
-{
-    const int column_blocks = ceil_div(job->out_channels, PLAIN_SIDE);
-    return with_type(job->dtype, [&](auto element) {
-        return launch(ctx, "convolve", gather_plain<decltype(element)>,
-                      {dim3(job->table.strips * column_blocks), BLOCK, 0}, *job, column_blocks);
-    });
-}
+const voxen_gather_tiles voxen_gather_plain = voxen::tiles_of(voxen::TILES);

@@ -32,11 +32,12 @@ class RegisterTile {
 public:
     float sums[FRAGMENTS][GROUP_SUMS] = {};
 
-    __device__ RegisterTile(const voxen_gather_job &job, int first_col)
-        : column_(static_cast<const char *>(job.in) + chunk() * VECTOR_BYTES),
+    __device__ RegisterTile(const voxen_gather_job &job, TileStart start)
+        : column_(start.input(job) + chunk() * VECTOR_BYTES),
           pitch_((int32_t)job.in_stride * (int)sizeof(T)),
-          row_limit_(chunk() * CHUNK < job.in_channels ? INT32_MAX : 0),
-          weights_(static_cast<const uint4 *>(job.weights) + first_col * QUAD + lane_index()),
+          row_limit_(chunk() * CHUNK < job.in_columns ? INT32_MAX : 0),
+          weights_(static_cast<const uint4 *>(job.weights) + start.packed_column(job) * QUAD +
+                   lane_index()),
           round_weights_(job.layout.columns * QUAD)
     {
     }
@@ -141,15 +142,15 @@ private:
 
 template <class T, int FOLD>
 __global__ void __launch_bounds__(THREADS, BLOCKS_PER_MULTIPROCESSOR)
-    gather_register(const __grid_constant__ voxen_gather_job job, int column_blocks)
+    gather_register(const __grid_constant__ voxen_gather_job job, TileOrder order)
 {
     await_earlier_kernels<Successor::HELD>();
-    if constexpr (IN_SM80_CODE) {
+    if constexpr (Ampere<T>::IN_CODE) {
         const voxen_table_view &table = job.table;
-        const voxen_tile tile = tile_at<1>(table, blockIdx.x / column_blocks);
-        const int first_col = blockIdx.x % column_blocks * GROUP;
+        const voxen_tile tile = tile_at<1>(table, order.rank(blockIdx.x));
+        const TileStart start = order.start<GROUP>(blockIdx.x);
         const int strip = tile.first_strip, place = threadIdx.x / QUAD * LANE_ROWS;
-        RegisterTile<T, FOLD> work(job, first_col);
+        RegisterTile<T, FOLD> work(job, start);
         uint4 rows;
         if (table.sources) {
             rows =
@@ -163,26 +164,33 @@ __global__ void __launch_bounds__(THREADS, BLOCKS_PER_MULTIPROCESSOR)
             work.add_rows(rows);
         }
         admit_next_kernel();
-        store_fragment<T, 1>(job, work.sums[0], {{(int32_t)rows.x, (int32_t)rows.y}}, first_col);
-        store_fragment<T, 1>(job, work.sums[1], {{(int32_t)rows.z, (int32_t)rows.w}}, first_col);
+        const RowPair pairs[] = {{{(int32_t)rows.x, (int32_t)rows.y}},
+                                 {{(int32_t)rows.z, (int32_t)rows.w}}};
+#pragma unroll
+        for (int i = 0; i < FRAGMENTS; i++) {
+            mend_fragment<T>(job, start, work.sums[i], pairs[i]);
+            store_fragment<T, 1>(job, work.sums[i], pairs[i], start.output(job));
+        }
     }
 }
 
-} // namespace
-} // namespace voxen
-
-using namespace voxen;
-
-voxen_status voxen_gather_register(voxen_context *ctx, const voxen_gather_job *job)
+voxen_status launch_register(voxen_context *ctx, const voxen_gather_job *job)
 {
-    const int column_blocks = job->layout.columns / GROUP;
+    const TileOrder order(*job, GROUP);
     const int fold = VOXEN_NARROW_PANEL / job->layout.offset_depth;
     return with_16_bit_type(job->dtype, [&](auto element) {
         using T = decltype(element);
         const auto kernel = fold == 1   ? gather_register<T, 1>
                             : fold == 2 ? gather_register<T, 2>
                                         : gather_register<T, 4>;
-        return launch(ctx, "convolve", kernel,
-                      {dim3(job->table.strips * column_blocks), THREADS, 0}, *job, column_blocks);
+        return launch(ctx, "convolve", kernel, {dim3(job->table.strips * order.across), THREADS, 0},
+                      *job, order);
     });
 }
+
+constexpr voxen_gather_tile TILES[] = {sole_tile(launch_register)};
+
+} // namespace
+} // namespace voxen
+
+const voxen_gather_tiles voxen_gather_register = voxen::tiles_of(voxen::TILES);

@@ -39,7 +39,7 @@ private:
     __device__ __forceinline__ void add_steps(float (&sums)[Shape::COLUMNS / 2])
     {
         for (;;) {
-            const uint32_t flags = uniform(rings_.steps[stage_.index].flags);
+            const uint32_t flags = uniform<uint32_t>(rings_.steps[stage_.index].flags);
             if (flags >> strip_ & 1) {
                 start_step(sums);
                 await_wgmma<1>();
@@ -86,53 +86,38 @@ private:
     int held_ = -1; /* The stage that the latest products read. */
 };
 
-template <class Shape>
-voxen_status launch_shape(voxen_context *ctx, const voxen_gather_job &job,
-                          const voxen_gather_tiling &tiling)
+template <class Shape, int BLOCKS>
+voxen_status launch_shape(voxen_context *ctx, const voxen_gather_job *job)
 {
-    return with_16_bit_type(job.dtype, [&](auto element) {
-        return launch_ring<Shape, Multiplier<decltype(element), Shape>>(ctx, job, tiling);
+    return with_16_bit_type(job->dtype, [&](auto element) {
+        return launch_ring<Shape, Multiplier<decltype(element), Shape>, BLOCKS>(ctx, job);
     });
 }
 
-template <int COLUMNS, int DEPTH>
-voxen_status launch_strips(voxen_context *ctx, const voxen_gather_job &job,
-                           const voxen_gather_tiling &tiling)
+template <int STRIPS, int COLUMNS, int DEPTH, int BLOCKS = 1>
+constexpr voxen_gather_tile tile(float least_load = 0)
 {
-    return tiling.strips == 1 ? launch_shape<Tile<1, COLUMNS, DEPTH>>(ctx, job, tiling)
-                              : launch_shape<Tile<2, COLUMNS, DEPTH>>(ctx, job, tiling);
+    using Shape = Tile<STRIPS, COLUMNS, DEPTH>;
+    return describe_ring<Shape>(launch_shape<Shape, BLOCKS>, least_load);
 }
 
-template <int DEPTH>
-voxen_status launch_columns(voxen_context *ctx, const voxen_gather_job &job,
-                            const voxen_gather_tiling &tiling)
-{
-    switch (tiling.columns) {
-    case 64:
-        return launch_strips<64, DEPTH>(ctx, job, tiling);
-    case 96:
-        return launch_strips<96, DEPTH>(ctx, job, tiling);
-    default: /* The widest tiles are chosen only for many rows. */
-        return launch_shape<Tile<2, 128, DEPTH>>(ctx, job, tiling);
-    }
-}
+/* clang-format off */
+constexpr voxen_gather_tile TILES[] = {
+    tile<2, 128, 128>(1.5), tile<2, 96, 128>(1), tile<1, 96, 128>(),
+    tile<2, 64, 128>(0.75), tile<1, 64, 128>(),
+
+    tile<2, 128, 96>(1.5), tile<2, 96, 96>(1), tile<1, 96, 96>(),
+    tile<2, 64, 96, 2>(3), tile<2, 64, 96>(0.75), tile<1, 64, 96>(),
+
+    tile<2, 128, 64>(1.5), tile<2, 96, 64>(1), tile<1, 96, 64>(),
+    tile<2, 64, 64, 2>(3), tile<2, 64, 64>(0.75), tile<1, 64, 64>(),
+
+    tile<2, 128, 32>(1.5), tile<2, 96, 32>(1), tile<1, 96, 32>(),
+    tile<2, 64, 32, 2>(3), tile<2, 64, 32>(0.75), tile<1, 64, 32>(),
+};
+/* clang-format on */
 
 } // namespace
 } // namespace voxen
 
-using namespace voxen;
-
-voxen_status voxen_gather_wgmma(voxen_context *ctx, const voxen_gather_job *job,
-                                const voxen_gather_tiling *tiling)
-{
-    switch (tiling->depth) {
-    case 32:
-        return launch_columns<32>(ctx, *job, *tiling);
-    case 64:
-        return launch_columns<64>(ctx, *job, *tiling);
-    case 96:
-        return launch_columns<96>(ctx, *job, *tiling);
-    default:
-        return launch_columns<128>(ctx, *job, *tiling);
-    }
-}
+const voxen_gather_tiles voxen_gather_wgmma = voxen::tiles_of(voxen::TILES);

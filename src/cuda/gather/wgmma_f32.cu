@@ -1,29 +1,17 @@
-/* Gather-GEMM of f32 on Hopper. The multipliers split the rows into parts in their registers. */
+/* Gather-GEMM of f32 on Hopper. The multipliers take the rows into their registers, to round them
+ * to TF32 or to split them into parts. While one warpgroup does that, the other's products run. */
+#include "cuda/gather/fragments.cuh"
 #include "cuda/gather/wgmma_ring.cuh"
-#include "cuda/toolkit/f32_parts.cuh"
 
 namespace voxen {
 namespace {
 
-constexpr int STEP_CHANNELS = VOXEN_NARROW_PANEL, STEP_SLICES = STEP_CHANNELS / MMA_DEPTH;
-
-__device__ inline float4 load_shared(uint32_t address)
-{
-    float4 four;
-    asm volatile("ld.shared.v4.f32 {%0, %1, %2, %3}, [%4];"
-                 : "=f"(four.x), "=f"(four.y), "=f"(four.z), "=f"(four.w)
-                 : "r"(address)
-                 : "memory");
-    return four;
-}
-
-/* While one warpgroup splits or adds, the other's products run. */
 template <class Shape>
-class SplitMultiplier {
+class F32Multiplier {
 public:
-    __device__ SplitMultiplier(const Schedule &schedule, Rings &rings, int strip)
+    __device__ F32Multiplier(const Schedule &schedule, Rings &rings, int strip)
         : stages_(schedule.stages), rings_(rings), strip_(strip),
-          weights_(describe_panel<STEP_CHANNELS>(aligned_shared_memory() + Shape::WEIGHTS_AT))
+          weights_(describe_panel<Shape::WEIGHT_WIDTH>(aligned_shared_memory() + Shape::WEIGHTS_AT))
     {
     }
 
@@ -32,11 +20,13 @@ public:
         for_each_tile<float, Shape>(job, rings_, stage_, strip_, [&](auto &total, auto prefetch) {
             prefetch();
             for (;;) {
-                const uint32_t flags = uniform(rings_.steps[stage_.index].flags);
-                if (flags >> strip_ & 1)
-                    add_step(total);
-                else
+                const uint32_t flags = uniform<uint32_t>(rings_.steps[stage_.index].flags);
+                if (!(flags >> strip_ & 1))
                     rings_.stage_empty[stage_.index].arrive();
+                else if constexpr (Shape::IS_SPLIT)
+                    add_parts(total);
+                else
+                    add_rounded(total);
                 stage_.advance(stages_);
                 if (flags & ENDS_TILE)
                     return;
@@ -46,50 +36,72 @@ public:
     }
 
 private:
-    /* A lane takes 8 adjacent channels of its two rows; the weights are packed to match. */
-    __device__ __forceinline__ void split_rows(uint32_t (&parts)[PARTS][STEP_SLICES][4]) const
+    using Layout = typename Shape::Layout;
+    using Sums = float[Shape::COLUMNS / 2];
+
+    /* This warp's, in the stage's first panel. */
+    __device__ uint32_t rows() const
     {
-        const int row =
-            strip_ * STRIP + threadIdx.x % WARPGROUP / WARP * MMA_ROWS + lane_index() / QUAD;
-        const uint32_t rows = aligned_shared_memory() + stage_.index * Shape::STAGE_BYTES;
-#pragma unroll
-        for (int i = 0; i < 2 * STEP_SLICES; i++) {
-            const int slice = i / 2, half = i % 2;
-            const float4 four = load_shared(
-                rows + Shape::Layout::offset(row + half * MMA_ROWS / 2,
-                                             lane_index() % QUAD * STEP_SLICES + slice));
-            const PartsOfTwo low(four.x, four.y), high(four.z, four.w);
-#pragma unroll
-            for (int part = 0; part < PARTS; part++) {
-                parts[part][slice][half] = low.at[part];
-                parts[part][slice][2 + half] = high.at[part];
-            }
-        }
+        const int row = strip_ * STRIP + threadIdx.x % WARPGROUP / WARP * MMA_ROWS;
+        return aligned_shared_memory() + stage_.index * Shape::STAGE_BYTES +
+               row * Layout::ROW_BYTES;
     }
 
-    __device__ __forceinline__ void add_step(float (&total)[Shape::COLUMNS / 2])
+    __device__ uint64_t weights(int panel_at, int slice) const
     {
-        uint32_t parts[PARTS][STEP_SLICES][4];
-        split_rows(parts);
-        float sums[Shape::COLUMNS / 2];
-        const uint32_t stage = stage_.index * (Shape::STAGE_BYTES / VECTOR_BYTES);
-#pragma unroll
-        for (int i = 0; i < PARTS * STEP_SLICES; i++)
-            pin_operand(parts[i / STEP_SLICES][i % STEP_SLICES]);
-        begin_wgmma();
-#pragma unroll
-        for (int i = 0; i < PART_PRODUCTS * STEP_SLICES; i++) {
-            const PartPair pair = part_product(i / STEP_SLICES);
-            const int slice = i % STEP_SLICES;
-            const uint32_t at = stage + pair.right * (Shape::WEIGHT_BYTES / VECTOR_BYTES) +
-                                slice * (MMA_DEPTH / CHUNK);
-            wgmma_from_registers(sums, parts[pair.left][slice], moved_by(weights_, at), i > 0);
-        }
+        return moved_by(weights_, (stage_.index * Shape::STAGE_BYTES + panel_at) / VECTOR_BYTES +
+                                      slice * (MMA_DEPTH / CHUNK));
+    }
+
+    __device__ __forceinline__ void finish_step(Sums &sums)
+    {
         commit_wgmma();
         await_wgmma<0>();
         pin_sums(sums);
         rings_.stage_empty[stage_.index].arrive();
-        add_sums(total, sums);
+    }
+
+    __device__ __forceinline__ void add_rounded(Sums &sums)
+    {
+        constexpr int SLICES = Layout::WIDTH / MMA_DEPTH;
+        uint4 fragments[Shape::PANELS * SLICES];
+#pragma unroll
+        for (int i = 0; i < Shape::PANELS * SLICES; i++)
+            fragments[i] =
+                read_rows<Layout>(Tf32(), rows() + i / SLICES * Shape::SLICE_BYTES, i % SLICES);
+#pragma unroll
+        for (uint4 &fragment : fragments)
+            pin_operand(fragment);
+        pin_sums(sums);
+        begin_wgmma();
+#pragma unroll
+        for (int i = 0; i < Shape::PANELS * SLICES; i++)
+            wgmma_from_registers<float>(sums, fragments[i],
+                                        weights(i / SLICES * Shape::SLICE_BYTES, i % SLICES), true);
+        finish_step(sums);
+    }
+
+    __device__ __forceinline__ void add_parts(Sums &total)
+    {
+        constexpr int SLICES = VOXEN_NARROW_PANEL / MMA_DEPTH;
+        ChunkParts fragments[SLICES];
+#pragma unroll
+        for (int i = 0; i < SLICES; i++)
+            fragments[i] = read_rows<Layout>(F32Parts(), rows(), i);
+#pragma unroll
+        for (int i = 0; i < PARTS * SLICES; i++)
+            pin_operand(fragments[i % SLICES].at[i / SLICES]);
+        pin_sums(step_sums_);
+        begin_wgmma();
+#pragma unroll
+        for (int i = 0; i < PART_PRODUCTS * SLICES; i++) {
+            const PartPair pair = part_product(i / SLICES);
+            wgmma_from_registers<bf16>(step_sums_, fragments[i % SLICES].at[pair.left],
+                                       weights(pair.right * Shape::WEIGHT_BYTES, i % SLICES),
+                                       i > 0);
+        }
+        finish_step(step_sums_);
+        add_sums(total, step_sums_);
     }
 
     const int stages_;
@@ -97,32 +109,35 @@ private:
     const int strip_;
     const uint64_t weights_; /* The description of the first stage's. */
     RingPlace stage_;
+    /* Each step overwrites them. If they began undefined, ptxas would serialise the products. */
+    Sums step_sums_ = {};
 };
 
-template <int COLUMNS>
-voxen_status launch_shape(voxen_context *ctx, const voxen_gather_job &job,
-                          const voxen_gather_tiling &tiling)
+template <voxen_weight_form FORM, int COLUMNS, int DEPTH = VOXEN_WIDE_PANEL>
+constexpr voxen_gather_tile tile(float least_load = 0)
 {
-    using Shape = Tile<VOXEN_MAX_TILE_STRIPS, COLUMNS, VOXEN_WIDE_PANEL, true>;
-    return launch_ring<Shape, SplitMultiplier<Shape>>(ctx, job, tiling);
+    using Shape = Tile<VOXEN_MAX_TILE_STRIPS, COLUMNS, DEPTH, FORM>;
+    return describe_ring<Shape>(launch_ring<Shape, F32Multiplier<Shape>>, least_load);
 }
+
+constexpr auto TF32 = VOXEN_WEIGHTS_TF32, IN_PARTS = VOXEN_WEIGHTS_PARTS;
+
+constexpr voxen_gather_tile TF32_TILES[] = {
+    tile<TF32, 128, 128>(1.5), tile<TF32, 96, 128>(), tile<TF32, 64, 128>(),
+    tile<TF32, 128, 64>(1.5),  tile<TF32, 96, 64>(),  tile<TF32, 64, 64>(),
+    tile<TF32, 32, 64>(),
+};
+
+/* Wide tiles split each row less often. */
+constexpr voxen_gather_tile PARTS_TILES[] = {
+    tile<IN_PARTS, 128>(1.5),
+    tile<IN_PARTS, 96>(),
+    tile<IN_PARTS, 64>(),
+    tile<IN_PARTS, 32>(),
+};
 
 } // namespace
 } // namespace voxen
 
-using namespace voxen;
-
-voxen_status voxen_gather_split(voxen_context *ctx, const voxen_gather_job *job,
-                                const voxen_gather_tiling *tiling)
-{
-    switch (tiling->columns) {
-    case 32:
-        return launch_shape<32>(ctx, *job, *tiling);
-    case 64:
-        return launch_shape<64>(ctx, *job, *tiling);
-    case 96:
-        return launch_shape<96>(ctx, *job, *tiling);
-    default:
-        return launch_shape<128>(ctx, *job, *tiling);
-    }
-}
+const voxen_gather_tiles voxen_gather_wgmma_tf32 = voxen::tiles_of(voxen::TF32_TILES);
+const voxen_gather_tiles voxen_gather_wgmma_parts = voxen::tiles_of(voxen::PARTS_TILES);

@@ -18,6 +18,7 @@
 #include "cuda/gather/epilogue.cuh"
 #include "cuda/tables/table.cuh"
 #include "cuda/toolkit/wgmma.cuh"
+#include "voxen/kernel_map.h"
 
 namespace voxen {
 
@@ -27,15 +28,17 @@ constexpr int ENTRIES = 4, MAX_STAGES = 8, GROUP_WARPS = WARPGROUP / WARP;
 constexpr uint32_t ENDS_TILE = 1 << 2, ENDS_WORK = 1 << 3;
 
 struct alignas(16) Note {
-    uint32_t flags;
+    uint16_t flags;
+    uint16_t offset;
     int32_t first_strip;
-    int32_t first_col;
-    int32_t offset;
+    TileStart start;
 };
 
+static_assert(VOXEN_MAX_VOLUME <= UINT16_MAX);
+
 struct Schedule {
-    uint32_t items; /* Tiles times their blocks of columns. */
-    uint32_t column_blocks;
+    uint32_t items; /* Tiles. */
+    TileOrder order;
     uint32_t *counter; /* Null if a fixed order will do. */
     int32_t stages;
     int32_t offset_panels;
@@ -66,10 +69,11 @@ struct RingPlace {
 /* With 512 threads, each starts with 128. */
 constexpr int MULTIPLIER_REGISTERS = 200, LOADER_REGISTERS = 56;
 
-/* DEPTH counts 16-bit units. With IS_SPLIT the rows are f32, and each of their panels goes with a
- * narrow panel of weights for each part: see f32_parts.cuh. */
-template <int STRIPS_, int COLUMNS_, int DEPTH, bool IS_SPLIT = false>
+/* DEPTH is that of a step's rows. With weights in parts, each panel of rows goes with a narrow
+ * panel for each part: see f32_parts.cuh. */
+template <int STRIPS_, int COLUMNS_, int DEPTH, voxen_weight_form FORM = VOXEN_WEIGHTS_TILED>
 struct Tile {
+    static constexpr bool IS_SPLIT = FORM == VOXEN_WEIGHTS_PARTS;
     static constexpr int STRIPS = STRIPS_, COLUMNS = COLUMNS_;
     static constexpr int WIDTH = DEPTH % VOXEN_WIDE_PANEL ? VOXEN_NARROW_PANEL : VOXEN_WIDE_PANEL;
     static constexpr int PANELS = DEPTH / WIDTH;
@@ -80,7 +84,9 @@ struct Tile {
     /* Only whole warpgroups can give up registers, so two more warps then come along. */
     static constexpr bool LENDS_REGISTERS = IS_SPLIT;
     static constexpr int THREADS = (STRIPS + 1) * WARPGROUP + (LENDS_REGISTERS ? 4 : 2) * WARP;
-    static constexpr int MAX_BLOCKS = IS_SPLIT ? 1 : voxen_resident_tiles(STRIPS, COLUMNS);
+    /* How many the registers of a multiprocessor are to hold. */
+    static constexpr int MAX_BLOCKS =
+        FORM == VOXEN_WEIGHTS_TILED && STRIPS == 2 && COLUMNS == 64 ? 2 : 1;
     /* A stage is a run of slices: one panel of each strip's rows, then one of weights. */
     static constexpr int STRIP_BYTES = STRIP * Layout::ROW_BYTES;
     static constexpr int WEIGHTS_AT = STRIPS * STRIP_BYTES;
@@ -99,14 +105,14 @@ public:
     __device__ void run(const Schedule &schedule)
     {
         for (uint32_t item = blockIdx.x; item < schedule.items;) {
-            post_tile(tile_at<Shape::STRIPS>(table_, item / schedule.column_blocks),
-                      item % schedule.column_blocks * Shape::COLUMNS);
+            post_tile(tile_at<Shape::STRIPS>(table_, schedule.order.rank(item)),
+                      schedule.order.start<Shape::COLUMNS>(item));
             /* Every item is followed by one claim, so the last claim wraps the counter to zero. */
             if (schedule.counter && lane_index() == 0)
                 item = atomicInc(schedule.counter, schedule.items - 1);
             item = gridDim.x + uniform(item);
         }
-        post({ENDS_WORK, 0, 0, 0}, nullptr);
+        post({ENDS_WORK, 0, 0, {0, 0}}, nullptr);
         admit_next_kernel();
         commit_copies();
         await_copies<0>();
@@ -119,11 +125,11 @@ private:
     __device__ static int own_place() { return lane_index() * LANE_ROWS % STRIP; }
 
     /* Each entry is held back until it is known whether it is the last. */
-    __device__ void post_tile(const voxen_tile &tile, int first_col)
+    __device__ void post_tile(const voxen_tile &tile, TileStart start)
     {
         const int32_t *sources =
             strip_sources(table_, tile.first_strip + own_strip(), 0) + own_place();
-        Note held{0, tile.first_strip, first_col, 0};
+        Note held{0, 0, tile.first_strip, start};
         for (int word = 0; word < table_.words; word++) {
             const uint32_t first = mask_word(table_, tile, 0, word);
             const uint32_t second = Shape::STRIPS == 2 ? mask_word(table_, tile, 1, word) : 0;
@@ -193,12 +199,13 @@ __device__ void gather_rows(const voxen_gather_job &job, const Schedule &schedul
     const int first_row = threadIdx.x % WARPGROUP / Layout::CHUNKS;
     const int chunk = threadIdx.x % Layout::CHUNKS;
     const uint32_t first_stage = aligned_shared_memory() + Layout::offset(first_row, chunk);
-    const char *column = static_cast<const char *>(job.in) + chunk * VECTOR_BYTES;
-    const int32_t pitch = (int32_t)job.in_stride * 2;
-    const int own_panels = ceil_div(job.in_channels - chunk * CHUNK, Shape::WIDTH);
+    const int32_t pitch = (int32_t)job.in_stride * UNIT_BYTES;
+    const int own_panels = ceil_div(job.in_columns - chunk * CHUNK, Shape::WIDTH);
 
     int32_t sources[PASSES];
-    const auto take = [&](int entry, const Note &) {
+    const char *column = nullptr;
+    const auto take = [&](int entry, const Note &note) {
+        column = note.start.input(job) + chunk * VECTOR_BYTES;
 #pragma unroll
         for (int pass = 0; pass < PASSES; pass++)
             sources[pass] = rings.sources[entry][first_row + pass * PASS_ROWS];
@@ -241,8 +248,8 @@ __device__ void fetch_weights(const voxen_gather_job &job, const Schedule &sched
         rings.entry_empty[entry].arrive();
         from = static_cast<const char *>(job.weights) +
                note.offset * (schedule.offset_panels * PER_SLICE * panel_bytes) +
-               note.first_col * ROW_BYTES;
-        bytes = min(Shape::COLUMNS, job.layout.columns - note.first_col) * ROW_BYTES;
+               (int64_t)note.start.packed_column(job) * ROW_BYTES;
+        bytes = min(Shape::COLUMNS, job.layout.bundle_columns - note.start.col) * ROW_BYTES;
     };
     const auto fill = [&](int stage, Note note, int, bool last) {
         Barrier &full = rings.stage_full[stage];
@@ -265,18 +272,17 @@ __device__ __forceinline__ void for_each_tile(const voxen_gather_job &job, Rings
                                               const RingPlace &stage, int strip_in_tile,
                                               Finish finish)
 {
-    const int place = threadIdx.x % WARPGROUP / WARP * MMA_ROWS + lane_index() / QUAD;
+    const int place = threadIdx.x % WARPGROUP / WARP * MMA_ROWS;
     for (;;) {
         rings.stage_full[stage.index].wait(stage.parity);
         const Note tile = rings.steps[stage.index];
-        if (uniform(tile.flags) & ENDS_WORK)
+        if (uniform<uint32_t>(tile.flags) & ENDS_WORK)
             return;
-        const int strip = tile.first_strip + strip_in_tile;
-        const RowPair rows = {{result_row(job.table, strip, place),
-                               result_row(job.table, strip, place + MMA_ROWS / 2)}};
+        const RowPair rows = fragment_rows(job.table, tile.first_strip + strip_in_tile, place);
         float sums[Shape::COLUMNS / 2] = {};
-        finish(sums, [&] { prefetch_residual<T>(job, rows, tile.first_col, Shape::COLUMNS); });
-        store_fragment<T, Shape::COLUMNS / GROUP>(job, sums, rows, tile.first_col);
+        finish(sums,
+               [&] { prefetch_residual<T>(job, rows, tile.start.output(job), Shape::COLUMNS); });
+        store_fragment<T, Shape::COLUMNS / GROUP>(job, sums, rows, tile.start.output(job));
     }
 }
 
@@ -316,27 +322,35 @@ __global__ void __launch_bounds__(Shape::THREADS, IN_SM90A_CODE ? Shape::MAX_BLO
     }
 }
 
-template <class Shape, class Multiplier>
-voxen_status launch_ring(voxen_context *ctx, const voxen_gather_job &job,
-                         const voxen_gather_tiling &tiling)
+/* The ring gets as many stages as fit beside BLOCKS - 1 other blocks. */
+template <class Shape, class Multiplier, int BLOCKS = 1>
+voxen_status launch_ring(voxen_context *ctx, const voxen_gather_job *job)
 {
-    /* A multiprocessor has the limit of one block, plus what the system takes from each block. */
-    constexpr int SYSTEM_BYTES = 1024, OVERHEAD = SYSTEM_BYTES + sizeof(Rings) + PANEL_ALIGNMENT;
-    const voxen_cuda_device *device = voxen_cuda(ctx);
-    const int resident = std::min<int>(tiling.blocks_per_multiprocessor, Shape::MAX_BLOCKS);
-    const int room = (device->shared_bytes + SYSTEM_BYTES) / resident - OVERHEAD;
+    static_assert(BLOCKS <= Shape::MAX_BLOCKS);
+    const voxen_cuda_card &card = voxen_cuda(ctx)->card;
+    const int room =
+        card.shared_bytes / BLOCKS - card.reserved_bytes - (int)sizeof(Rings) - PANEL_ALIGNMENT;
 
     Schedule schedule{};
-    schedule.column_blocks = ceil_div(job.layout.columns, Shape::COLUMNS);
-    schedule.items = job.table.strips / Shape::STRIPS * schedule.column_blocks;
+    schedule.order = TileOrder(*job, Shape::COLUMNS);
+    schedule.items = job->table.strips / Shape::STRIPS * schedule.order.across;
     schedule.stages = std::clamp(room / Shape::STAGE_BYTES, 2, MAX_STAGES);
-    schedule.offset_panels = job.layout.offset_depth / (Shape::WEIGHT_PANELS * Shape::WEIGHT_WIDTH);
-    const uint32_t blocks = std::min<uint32_t>(schedule.items, device->multiprocessors * resident);
-    if (job.table.sources && blocks < schedule.items)
+    schedule.offset_panels =
+        job->layout.offset_depth / (Shape::WEIGHT_PANELS * Shape::WEIGHT_WIDTH);
+    const uint32_t blocks = std::min<uint32_t>(schedule.items, card.multiprocessors * BLOCKS);
+    if (job->table.sources && blocks < schedule.items)
         VOXEN_TRY(voxen_cuda_work_counter(ctx, &schedule.counter));
     const voxen_cuda_grid grid = {blocks, Shape::THREADS,
                                   (size_t)schedule.stages * Shape::STAGE_BYTES + PANEL_ALIGNMENT};
-    return launch(ctx, "convolve", gather_wgmma<Shape, Multiplier>, grid, job, schedule);
+    return launch(ctx, "convolve", gather_wgmma<Shape, Multiplier>, grid, *job, schedule);
+}
+
+template <class Shape>
+constexpr voxen_gather_tile describe_ring(decltype(voxen_gather_tile::launch) launch,
+                                          float least_load)
+{
+    constexpr int DEPTH = Shape::PANELS * Shape::WEIGHT_PANELS * Shape::WEIGHT_WIDTH;
+    return {launch, Shape::STRIPS, Shape::COLUMNS, DEPTH, Shape::WEIGHT_WIDTH, least_load};
 }
 
 } // namespace voxen

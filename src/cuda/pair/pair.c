@@ -1,97 +1,159 @@
-/* Pair-GEMM: choosing a kernel, its tile and its number of blocks by the layer's shape. */
+/* Pair-GEMM: the table of its kernels, and the choice of a kernel, its tile and its blocks. */
 #include "cuda/pair/pair.h"
 
 #include "core/dtype.h"
 #include "cuda/primitives.h"
 #include "cuda/vendor/vendor.h"
 
-enum { CHUNK_CHANNELS = 8 };
-enum { SMALL_SIDE = 32, MEDIUM_SIDE = 64, LARGE_SIDE = 128, WIDE_SIDE = 256 };
+/* How a kernel wants its rows. */
+typedef enum row_form { AS_GIVEN, PADDED, IN_PARTS } row_form;
+
+typedef struct pair_kernel {
+    voxen_kernel_rule rule;
+    row_form rows;
+    const voxen_pair_tiles *tiles;
+    /* Gathering a channel of a pair takes as long as this many products. */
+    int32_t gather_cost;
+} pair_kernel;
+
+/* wgmma's smallest tile is four times mma.sync's. */
+static bool has_many_channels(const voxen_cuda_card *card, const voxen_gemm_shape *shape)
+{
+    (void)card;
+    return shape->target_channels > VOXEN_BUNDLE_CHANNELS ||
+           shape->query_channels > VOXEN_BUNDLE_CHANNELS;
+}
+
+/* clang-format off */
+static const pair_kernel KERNELS[] = {
+    {{VOXEN_ROUTE_PAIR_DEPTHWISE, VOXEN_ON_ALL, VOXEN_TAKES_ALL, .takes = voxen_has_single_channels},
+     AS_GIVEN, &voxen_pair_depthwise, 0},
+
+    {{VOXEN_ROUTE_PAIR_WGMMA, VOXEN_ON_HOPPER, VOXEN_TAKES_16_BIT, .suits = has_many_channels},
+     PADDED, &voxen_pair_wgmma, 128},
+    {{VOXEN_ROUTE_PAIR_MMA, VOXEN_FROM_AMPERE, .types = VOXEN_TAKES_16_BIT},
+     PADDED, &voxen_pair_mma, 128},
+    {{VOXEN_ROUTE_PAIR_MMA, VOXEN_ON_TURING, .types = VOXEN_TAKES_F16},
+     PADDED, &voxen_pair_turing, 128},
+    {{VOXEN_ROUTE_PAIR_MMA, VOXEN_ON_VOLTA, .types = VOXEN_TAKES_F16},
+     PADDED, &voxen_pair_volta, 128},
+
+    /* wgmma cannot read TF32 across rows. */
+    {{VOXEN_ROUTE_PAIR_MMA, VOXEN_FROM_AMPERE, VOXEN_TAKES_F32, .is_tf32 = true},
+     PADDED, &voxen_pair_mma_tf32, 128},
+    {{VOXEN_ROUTE_PAIR_WGMMA, VOXEN_ON_HOPPER, VOXEN_TAKES_F32, .suits = has_many_channels},
+     IN_PARTS, &voxen_pair_wgmma_parts, 128},
+    {{VOXEN_ROUTE_PAIR_MMA, VOXEN_FROM_AMPERE, VOXEN_TAKES_F32, .suits = voxen_favours_f32_parts},
+     IN_PARTS, &voxen_pair_mma_parts, 128},
+    {{VOXEN_ROUTE_PAIR_SCALAR, VOXEN_FROM_AMPERE, .types = VOXEN_TAKES_F32},
+     PADDED, &voxen_pair_scalar, 16},
+    {{VOXEN_ROUTE_PAIR_SCALAR, VOXEN_BEFORE_AMPERE, .types = VOXEN_TAKES_F32},
+     PADDED, &voxen_pair_scalar_before_ampere, 16},
+
+    {{VOXEN_ROUTE_PAIR_PLAIN, VOXEN_ON_ALL, .types = VOXEN_TAKES_ALL},
+     AS_GIVEN, &voxen_pair_plain, 0},
+};
+/* clang-format on */
 
 typedef struct pair_plan {
-    voxen_route route;
-    int32_t tile_rows, tile_columns;
-    int32_t resident; /* Blocks that a multiprocessor holds at once. */
+    const pair_kernel *kernel;
+    const voxen_pair_tile *tile;
+    int32_t bundles, rows, columns; /* The result of one offset. */
     int budget;
     int32_t blocks;
     int32_t partial_columns;
     size_t partial_bytes;
 } pair_plan;
 
-static voxen_route choose_route(const voxen_context *ctx, const voxen_gemm_shape *shape)
+static const pair_kernel *choose_kernel(const voxen_context *ctx, const voxen_gemm_shape *shape)
 {
-    const voxen_cuda_code code = voxen_cuda(ctx)->code;
-    if (shape->dtype == VOXEN_F32 && voxen_splits_f32(ctx, VOXEN_ROUTE_PAIR_PLAIN))
-        return VOXEN_ROUTE_PAIR_WGMMA;
-    if (voxen_dtype_size(shape->dtype) != 2 || !voxen_has_mma(code) ||
-        ctx->forced[VOXEN_ROUTE_PAIR_PLAIN])
-        return VOXEN_ROUTE_PAIR_PLAIN;
-    if (ctx->forced[VOXEN_ROUTE_PAIR_WGMMA])
-        return VOXEN_ROUTE_PAIR_WGMMA;
-    const bool small = shape->target_channels <= SMALL_SIDE && shape->query_channels <= SMALL_SIDE;
-    return small || !code.has_wgmma || ctx->forced[VOXEN_ROUTE_PAIR_MMA] ? VOXEN_ROUTE_PAIR_MMA
-                                                                         : VOXEN_ROUTE_PAIR_WGMMA;
-}
-
-static bool takes_cublas(voxen_context *ctx, const voxen_gemm_shape *shape)
-{
-    return ctx->forced[VOXEN_ROUTE_PAIR_CUBLAS] ||
-           (!ctx->forced[VOXEN_ROUTE_PAIR_PLAIN] && voxen_cublas_is_faster(ctx, shape));
-}
-
-static pair_plan choose_tile(voxen_route route, const voxen_gemm_shape *shape)
-{
-    const int32_t rows = shape->target_channels, columns = shape->query_channels;
-    if (route == VOXEN_ROUTE_PAIR_PLAIN)
-        return (pair_plan){route, MEDIUM_SIDE, MEDIUM_SIDE, .resident = 4};
-    if (route == VOXEN_ROUTE_PAIR_MMA) {
-        if (rows <= SMALL_SIDE || columns <= SMALL_SIDE)
-            return (pair_plan){route, SMALL_SIDE, SMALL_SIDE, .resident = 4};
-        if (rows <= MEDIUM_SIDE || columns <= MEDIUM_SIDE)
-            return (pair_plan){route, MEDIUM_SIDE, MEDIUM_SIDE, .resident = 2};
-        return (pair_plan){route, LARGE_SIDE, LARGE_SIDE, .resident = 2};
+    const pair_kernel *best = KERNELS;
+    voxen_merit highest = VOXEN_UNFIT;
+    for (size_t i = 0; i < sizeof KERNELS / sizeof *KERNELS; i++) {
+        const voxen_merit merit = voxen_kernel_merit(ctx, &KERNELS[i].rule, shape);
+        if (merit > highest) {
+            best = &KERNELS[i];
+            highest = merit;
+        }
     }
-    const int32_t tile_rows = rows <= MEDIUM_SIDE ? MEDIUM_SIDE : LARGE_SIDE;
-    if (tile_rows == LARGE_SIDE && columns % WIDE_SIDE == 0 && shape->dtype != VOXEN_F32)
-        return (pair_plan){route, LARGE_SIDE, WIDE_SIDE, .resident = 1};
-    const int32_t tile_columns = columns <= MEDIUM_SIDE ? MEDIUM_SIDE : LARGE_SIDE;
-    return (pair_plan){route, tile_rows, tile_columns,
-                       .resident = tile_rows == LARGE_SIDE && tile_columns == LARGE_SIDE ? 1 : 2};
+    return best;
 }
 
-/* The largest budget whose blocks all run at once. */
+/* Large 1x1 layers that would take the plain kernel go to cuBLAS. */
+static bool takes_cublas(voxen_context *ctx, const pair_kernel *kernel,
+                         const voxen_gemm_shape *shape)
+{
+    const voxen_route route = kernel->rule.route;
+    if (ctx->forced[VOXEN_ROUTE_PAIR_CUBLAS])
+        return shape->groups == 1;
+    return route == VOXEN_ROUTE_PAIR_PLAIN && !ctx->forced[route] &&
+           voxen_cublas_is_faster(ctx, shape);
+}
+
+static int64_t count_tiles(const pair_plan *plan, const voxen_pair_tile *tile)
+{
+    return plan->bundles * voxen_ceil_div(plan->rows, tile->rows) *
+           voxen_ceil_div(plan->columns, tile->columns);
+}
+
+/* The first of those that take the least time, padding included. */
+static const voxen_pair_tile *choose_tile(const pair_plan *plan)
+{
+    const voxen_pair_tiles *tiles = plan->kernel->tiles;
+    const voxen_pair_tile *best = tiles->at;
+    int64_t least = INT64_MAX;
+    for (const voxen_pair_tile *tile = tiles->at; tile < tiles->at + tiles->count; tile++) {
+        const int64_t cost =
+            count_tiles(plan, tile) *
+            (tile->rows * tile->columns + plan->kernel->gather_cost * (tile->rows + tile->columns));
+        if (cost < least) {
+            best = tile;
+            least = cost;
+        }
+    }
+    return best;
+}
+
+/* It takes the largest budget whose blocks all run at once. The result of a depthwise layer is
+ * summed as a single row. */
 static pair_plan plan_for(const voxen_context *ctx, const voxen_gemm_shape *shape)
 {
-    pair_plan plan = choose_tile(choose_route(ctx, shape), shape);
-    const int64_t tiles = voxen_ceil_div(shape->target_channels, plan.tile_rows) *
-                          voxen_ceil_div(shape->query_channels, plan.tile_columns);
-    const int64_t room = (int64_t)voxen_cuda(ctx)->multiprocessors * plan.resident;
+    const voxen_cuda_card *card = &voxen_cuda(ctx)->card;
+    const int32_t size = voxen_bundle_size(shape);
+    pair_plan plan = {choose_kernel(ctx, shape), .bundles = shape->groups / size,
+                      .rows = size * shape->target_channels,
+                      .columns = size * shape->query_channels};
+    if (plan.kernel->tiles == &voxen_pair_depthwise)
+        plan = (pair_plan){plan.kernel, .bundles = 1, .rows = 1, .columns = shape->groups};
+    plan.tile = choose_tile(&plan);
+    const int32_t fitting = voxen_blocks_that_fit(card, (size_t)plan.tile->shared_bytes);
+    const int64_t room = (int64_t)card->multiprocessors *
+                         (fitting < plan.tile->blocks ? fitting : plan.tile->blocks);
     while (plan.budget + 1 < VOXEN_PAIR_BUDGETS &&
-           voxen_pair_budget(ctx, plan.budget, 1) * tiles > room)
+           voxen_pair_budget(ctx, plan.budget, 1) * count_tiles(&plan, plan.tile) > room)
         plan.budget++;
     const int64_t useful =
         shape->volume * voxen_ceil_div(shape->query_rows, VOXEN_MIN_PAIRS_PER_BLOCK);
     plan.blocks = voxen_pair_budget(ctx, plan.budget, shape->volume);
     if (useful < plan.blocks)
         plan.blocks = (int32_t)useful;
-    plan.partial_columns = (int32_t)voxen_round_up(shape->query_channels, VOXEN_PARTIAL_ALIGNMENT);
-    plan.partial_bytes = (size_t)plan.blocks * (size_t)shape->target_channels *
+    plan.partial_columns = (int32_t)voxen_round_up(plan.columns, VOXEN_PARTIAL_ALIGNMENT);
+    plan.partial_bytes = (size_t)plan.blocks * (size_t)plan.bundles * (size_t)plan.rows *
                          (size_t)plan.partial_columns *
                          voxen_dtype_size(voxen_wide_dtype(shape->dtype));
     return plan;
 }
 
 static voxen_status read_side(voxen_context *ctx, voxen_pair_side *side, const voxen_matrix *matrix,
-                              voxen_route route)
+                              const pair_plan *plan)
 {
+    const row_form form = plan->kernel->rows;
     voxen_matrix rows = *matrix;
-    int32_t channels = (int32_t)matrix->cols;
-    if (route != VOXEN_ROUTE_PAIR_PLAIN) {
-        channels = (int32_t)voxen_round_up(channels, CHUNK_CHANNELS);
-        VOXEN_TRY(matrix->dtype == VOXEN_F32 ? voxen_cuda_split(ctx, &rows, matrix)
-                                             : voxen_cuda_pad(ctx, &rows, matrix));
-    }
-    *side = (voxen_pair_side){rows.data, rows.stride, channels};
+    if (form != AS_GIVEN)
+        VOXEN_TRY((form == IN_PARTS ? voxen_cuda_split : voxen_cuda_pad)(ctx, &rows, matrix,
+                                                                         plan->bundles));
+    const int64_t columns = rows.cols / plan->bundles / (form == IN_PARTS ? VOXEN_SPLIT_PARTS : 1);
+    *side = (voxen_pair_side){rows.data, rows.stride, (int32_t)columns};
     return VOXEN_OK;
 }
 
@@ -99,43 +161,54 @@ voxen_status voxen_cuda_pair_gemm(voxen_context *ctx, const voxen_filter *result
                                   const voxen_matrix *target, const voxen_matrix *query,
                                   const voxen_table *table, bool accumulate)
 {
-    const voxen_gemm_shape shape = {target->dtype, result->volume,      target->rows,
-                                    query->rows,   result->in_channels, result->out_channels};
-    if (!table && takes_cublas(ctx, &shape)) {
+    const voxen_gemm_shape shape = voxen_pair_shape(result, target, query);
+    const pair_plan plan = plan_for(ctx, &shape);
+    if (!table && takes_cublas(ctx, plan.kernel, &shape)) {
         const voxen_status status = voxen_explicit_pair(ctx, result, target, query, accumulate);
         if (ctx->forced[VOXEN_ROUTE_PAIR_CUBLAS] || !voxen_cublas_give_up(ctx, status))
             return status;
     }
-    const pair_plan plan = plan_for(ctx, &shape);
     voxen_pair_job job = {
         .dtype = shape.dtype,
+        .in_vectors = voxen_cuda_in_vectors(target) && voxen_cuda_in_vectors(query),
         .lists = {.volume = 1, .lists = 1, .capacity = (int32_t)query->rows},
         .blocks = plan.blocks,
-        .tile_rows = plan.tile_rows,
-        .tile_columns = plan.tile_columns,
-        .partial_rows = shape.target_channels,
+        .tile_rows = plan.tile->rows,
+        .tile_columns = plan.tile->columns,
+        .bundles = plan.bundles,
+        .partial_rows = plan.rows,
         .partial_columns = plan.partial_columns,
         .partials = voxen_scratch(ctx, plan.partial_bytes, "partial weight gradients"),
     };
     if (!job.partials)
         return VOXEN_ERR_MEMORY;
-    VOXEN_TRY(read_side(ctx, &job.target, target, plan.route));
-    VOXEN_TRY(read_side(ctx, &job.query, query, plan.route));
+    VOXEN_TRY(read_side(ctx, &job.target, target, &plan));
+    VOXEN_TRY(read_side(ctx, &job.query, query, &plan));
     if (table) {
         voxen_view_pairs(&job.lists, table);
         job.first_blocks = job.lists.first_blocks + (int64_t)plan.budget * (shape.volume + 1);
     }
-    voxen_count_route(ctx, plan.route);
-    VOXEN_TRY(plan.route == VOXEN_ROUTE_PAIR_WGMMA ? voxen_pair_wgmma(ctx, &job)
-              : plan.route == VOXEN_ROUTE_PAIR_MMA ? voxen_pair_mma(ctx, &job)
-                                                   : voxen_pair_plain(ctx, &job));
-    return voxen_pair_sum(ctx, result, &job, accumulate);
+    voxen_count_route(ctx, plan.kernel->rule.route);
+    VOXEN_TRY(plan.tile->launch(ctx, &job));
+
+    voxen_filter sums = *result;
+    if (plan.kernel->tiles == &voxen_pair_depthwise) {
+        sums.out_channels = result->groups;
+        sums.out_stride = result->group_stride;
+        sums.groups = 1;
+    }
+    return voxen_pair_sum(ctx, &sums, &job, accumulate);
 }
 
 size_t voxen_cuda_pair_gemm_scratch(voxen_context *ctx, const voxen_gemm_shape *shape)
 {
-    return (shape->volume == 1 && takes_cublas(ctx, shape) ? voxen_explicit_scratch(shape) : 0) +
-           voxen_aligned(plan_for(ctx, shape).partial_bytes) +
-           voxen_cuda_pad_scratch(shape->dtype, shape->target_rows, shape->target_channels) +
-           voxen_cuda_pad_scratch(shape->dtype, shape->query_rows, shape->query_channels);
+    const pair_plan plan = plan_for(ctx, shape);
+    size_t bytes = voxen_aligned(plan.partial_bytes);
+    if (shape->volume == 1 && takes_cublas(ctx, plan.kernel, shape))
+        bytes += voxen_explicit_scratch(shape);
+    if (plan.kernel->rows != AS_GIVEN)
+        bytes +=
+            voxen_cuda_pad_scratch(shape->dtype, shape->target_rows, plan.rows, plan.bundles) +
+            voxen_cuda_pad_scratch(shape->dtype, shape->query_rows, plan.columns, plan.bundles);
+    return bytes;
 }

@@ -1,4 +1,4 @@
-/* Pair-GEMM without tensor cores, for every type and GPU. */
+/* The plain pair-GEMM, for the types that have no tuned kernel on a GPU. */
 #include "cuda/pair/share.cuh"
 #include "cuda/toolkit/plain_tile.cuh"
 
@@ -6,11 +6,12 @@ namespace voxen {
 namespace {
 
 template <class T>
-__device__ Wide<T> element_of(const voxen_pair_side &side, int32_t row, int channel)
+__device__ Wide<T> element_of(const voxen_pair_side &side, int bundle, int32_t row, int channel)
 {
-    if (row < 0 || channel >= side.channels)
+    if (row < 0 || channel >= side.columns)
         return 0;
-    return Wide<T>(static_cast<const T *>(side.data)[row * side.stride + channel]);
+    return Wide<T>(
+        static_cast<const T *>(side.data)[row * side.stride + bundle * side.columns + channel]);
 }
 
 template <class T>
@@ -29,10 +30,10 @@ __global__ void __launch_bounds__(BLOCK) pair_plain(const __grid_constant__ voxe
         for (int i = 0; i < PLAIN_LOADS; i++) {
             const int place = (threadIdx.x + i * BLOCK) / PLAIN_SIDE;
             const voxen_pair pair = share.pair<PLAIN_DEPTH>(step, place);
-            operands.left[place][channel] =
-                element_of<T>(job.target, share.target_of(pair), share.first_row + channel);
-            operands.right[place][channel] =
-                element_of<T>(job.query, share.query_of(pair), share.first_col + channel);
+            operands.left[place][channel] = element_of<T>(
+                job.target, share.bundle, share.target_of(pair), share.first_row + channel);
+            operands.right[place][channel] = element_of<T>(
+                job.query, share.bundle, share.query_of(pair), share.first_col + channel);
         }
         sums.add_product(operands);
     }
@@ -40,19 +41,20 @@ __global__ void __launch_bounds__(BLOCK) pair_plain(const __grid_constant__ voxe
     for (int i = 0; i < THREAD_SIDE; i++)
 #pragma unroll
         for (int j = 0; j < THREAD_SIDE; j++)
-            if (W *to = share.partial<W>(job, sums.first_row() + i, sums.first_col() + j))
-                *to = sums.at[i][j];
+            share.store(job, sums.first_row() + i, sums.first_col() + j, sums.at[i][j]);
 }
+
+voxen_status launch_plain(voxen_context *ctx, const voxen_pair_job *job)
+{
+    return with_type(job->dtype, [&](auto element) {
+        return launch(ctx, PAIR_ACTION, pair_plain<decltype(element)>,
+                      {pair_blocks(*job), BLOCK, 0}, *job);
+    });
+}
+
+constexpr voxen_pair_tile TILES[] = {{launch_plain, PLAIN_SIDE, PLAIN_SIDE, 4, 0}};
 
 } // namespace
 } // namespace voxen
 
-using namespace voxen;
-
-voxen_status voxen_pair_plain(voxen_context *ctx, const voxen_pair_job *job)
-{
-    return with_type(job->dtype, [&](auto element) {
-        return launch(ctx, "compute a weight gradient", pair_plain<decltype(element)>,
-                      {pair_blocks(*job), BLOCK, 0}, *job);
-    });
-}
+const voxen_pair_tiles voxen_pair_plain = voxen::tiles_of(voxen::TILES);

@@ -1,21 +1,37 @@
 /* The second stage of a pair-GEMM: adds each offset's partial sums in a fixed order. */
-#include "cuda/pair/pair.h"
-#include "cuda/toolkit/numbers.cuh"
+#include "cuda/pair/share.cuh"
 
 namespace voxen {
 namespace {
 
 constexpr int MAX_ADDERS = 32, READS_IN_FLIGHT = 6;
 
+/* Where an element of a partial sum lies in the result. `col` may be outside its group. */
+struct Place {
+    int group = 0, row, col;
+
+    __device__ Place(const voxen_filter &result, const voxen_pair_job &job, int64_t element)
+        : row((int)(element / job.partial_columns)),
+          col((int)(element - (int64_t)row * job.partial_columns))
+    {
+        if (result.groups == 1)
+            return;
+        group = row / result.in_channels;
+        col -= row % job.partial_rows / result.in_channels * result.out_channels;
+        row -= group * result.in_channels;
+    }
+};
+
 template <class V>
-__device__ void store_sums(const voxen_filter &result, int row, int col, V sums, bool accumulate)
+__device__ void store_sums(const voxen_filter &result, Place place, V sums, bool accumulate)
 {
     using W = typename V::Element;
-    const int64_t first =
-        blockIdx.y * result.offset_stride + row * result.in_stride + col * result.out_stride;
+    const int col = place.col;
+    const int64_t first = blockIdx.y * result.offset_stride + place.group * result.group_stride +
+                          place.row * result.in_stride + col * result.out_stride;
     W *direct = static_cast<W *>(result.data) + first;
     const voxen_dtype wide = sizeof(W) == sizeof(double) ? VOXEN_F64 : VOXEN_F32;
-    if (!accumulate && result.dtype == wide && result.out_stride == 1 &&
+    if (!accumulate && result.dtype == wide && result.out_stride == 1 && col >= 0 &&
         col + V::COUNT <= result.out_channels && (uintptr_t)direct % VECTOR_BYTES == 0) {
         sums.store(direct);
         return;
@@ -23,8 +39,8 @@ __device__ void store_sums(const voxen_filter &result, int row, int col, V sums,
 #pragma unroll
     for (int i = 0; i < V::COUNT; i++) {
         const int64_t index = first + i * result.out_stride;
-        if (col + i >= result.out_channels)
-            break;
+        if (col + i < 0 || col + i >= result.out_channels)
+            continue;
         if (accumulate)
             store_as(result.data, result.dtype, index,
                      load_as<double>(result.data, result.dtype, index) + sums.at[i]);
@@ -41,10 +57,13 @@ __global__ void add_partials(const __grid_constant__ voxen_filter result,
     await_earlier_kernels();
     using V = Values<W, VECTOR_BYTES / sizeof(W)>;
     __shared__ V shared[BLOCK];
-    const int64_t size = (int64_t)job.partial_rows * job.partial_columns;
+    const int64_t size = (int64_t)job.bundles * job.partial_rows * job.partial_columns;
     const int64_t element = thread_index() * V::COUNT;
     const int first = job.first_blocks ? job.first_blocks[blockIdx.y] : blockIdx.y * job.blocks;
     const int end = job.first_blocks ? job.first_blocks[blockIdx.y + 1] : first + job.blocks;
+
+    const Place place(result, job, element);
+    const bool is_kept = element < size && place.col > -V::COUNT && place.col < result.out_channels;
 
     V sums{};
     const auto add = [&](const V &more) {
@@ -53,7 +72,7 @@ __global__ void add_partials(const __grid_constant__ voxen_filter result,
             sums.at[i] += more.at[i];
     };
     const W *partials = static_cast<const W *>(job.partials) + element;
-    for (int block = first + threadIdx.y; block < end && element < size;) {
+    for (int block = first + threadIdx.y; block < end && is_kept;) {
         V read[READS_IN_FLIGHT];
 #pragma unroll
         for (int i = 0; i < READS_IN_FLIGHT; i++, block += blockDim.y)
@@ -64,12 +83,11 @@ __global__ void add_partials(const __grid_constant__ voxen_filter result,
     }
     shared[threadIdx.y * blockDim.x + threadIdx.x] = sums;
     __syncthreads();
-    if (threadIdx.y > 0 || element >= size)
+    if (threadIdx.y > 0 || !is_kept)
         return;
     for (int other = 1; other < min((int)blockDim.y, end - first); other++)
         add(shared[other * blockDim.x + threadIdx.x]);
-    const int row = (int)(element / job.partial_columns);
-    store_sums(result, row, (int)(element - (int64_t)row * job.partial_columns), sums, accumulate);
+    store_sums(result, place, sums, accumulate);
 }
 
 } // namespace
@@ -88,11 +106,11 @@ voxen_status voxen_pair_sum(voxen_context *ctx, const voxen_filter *result,
         adders *= 2;
     return with_wide_type(job->dtype, [&](auto wide) {
         using W = decltype(wide);
-        const int64_t vectors =
-            (int64_t)job->partial_rows * job->partial_columns * sizeof(W) / VECTOR_BYTES;
+        const int64_t vectors = (int64_t)job->bundles * job->partial_rows * job->partial_columns *
+                                sizeof(W) / VECTOR_BYTES;
         const dim3 threads(BLOCK / adders, adders);
         const dim3 blocks((unsigned)voxen_ceil_div(vectors, threads.x), result->volume);
-        return launch(ctx, "compute a weight gradient", add_partials<W>, {blocks, threads, 0},
-                      *result, *job, accumulate);
+        return launch(ctx, PAIR_ACTION, add_partials<W>, {blocks, threads, 0}, *result, *job,
+                      accumulate);
     });
 }

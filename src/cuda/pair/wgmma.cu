@@ -1,6 +1,5 @@
 /* Pair-GEMM on Hopper. Each warpgroup sums 64 target channels; all threads gather meanwhile. */
-#include "cuda/pair/share.cuh"
-#include "cuda/toolkit/f32_parts.cuh"
+#include "cuda/pair/mma.cuh"
 #include "cuda/toolkit/wgmma.cuh"
 
 namespace voxen {
@@ -9,7 +8,8 @@ namespace {
 constexpr int GROUP_ROWS = 64, SPLIT_PAIRS = 32;
 
 template <int ROWS, int COLUMNS, int PAIRS, int STAGES, int PARTS = 1>
-using Tile = PairTile<ROWS / GROUP_ROWS * WARPGROUP, ROWS, COLUMNS, PAIRS, STAGES, PARTS>;
+using Tile =
+    PairShape<AsyncCopies, ROWS / GROUP_ROWS * WARPGROUP, ROWS, COLUMNS, PAIRS, STAGES, 1, PARTS>;
 
 template <int ROWS, int COLUMNS>
 using SplitTile = Tile<ROWS, COLUMNS, SPLIT_PAIRS, ROWS == COLUMNS ? 4 : 3, PARTS>;
@@ -17,7 +17,8 @@ using SplitTile = Tile<ROWS, COLUMNS, SPLIT_PAIRS, ROWS == COLUMNS ? 4 : 3, PART
 /* The next step's copies start while the products run. */
 template <class T, class Shape>
 __device__ __forceinline__ void add_step(float (&sums)[Shape::COLUMNS / 2],
-                                         PairLoader<Shape> &loader, uint32_t stage, int warpgroup)
+                                         Pipeline<Shape, PairLoader<Shape>> &pipeline,
+                                         uint32_t stage, int warpgroup)
 {
     constexpr int DEPTH_CHUNKS = MMA_DEPTH * Shape::Layout::CHUNKS;
     constexpr int PART_CHUNKS = Shape::PART_BYTES / VECTOR_BYTES;
@@ -37,7 +38,7 @@ __device__ __forceinline__ void add_step(float (&sums)[Shape::COLUMNS / 2],
                                     query + parts.right * PART_CHUNKS + i * DEPTH_CHUNKS);
     }
     commit_wgmma();
-    loader.load_next();
+    pipeline.refill();
     await_wgmma<0>();
     pin_sums(sums);
 }
@@ -53,63 +54,67 @@ __global__ void __launch_bounds__(Shape::THREADS)
             return;
         const int warpgroup = uniform((int)threadIdx.x / WARPGROUP);
         PairLoader<Shape> loader(job, share);
-        const int steps = uniform(loader.steps);
+        Pipeline<Shape, decltype(loader)> pipeline(loader, aligned_shared_memory());
         float total[Shape::COLUMNS / 2] = {};
-        for (int step = 0; step < steps; step++) {
-            await_copies<Shape::STAGES - 2>();
-            fence_async_proxy();
-            __syncthreads();
+        for (;;) {
+            const Step step = pipeline.await_step(fence_async_proxy);
+            if (!step.note)
+                break;
             if constexpr (Shape::PARTS == 1) {
-                add_step<T>(total, loader, Shape::stage(step), warpgroup);
+                add_step<T>(total, pipeline, step.stage, warpgroup);
             } else {
                 float sums[Shape::COLUMNS / 2] = {};
-                add_step<T>(sums, loader, Shape::stage(step), warpgroup);
+                add_step<T>(sums, pipeline, step.stage, warpgroup);
                 add_sums(total, sums);
             }
         }
         admit_next_kernel();
-        share.store_fragment<Shape::COLUMNS>(job, total, threadIdx.x / WARP * MMA_ROWS, 0);
+#pragma unroll
+        for (int j = 0; j < Shape::COLUMNS / FRAGMENT; j++)
+            store_fragment(Ampere<Operand<T>>(), total + j * FRAGMENT_SUMS,
+                           [&](int row, int col, float2 sums) {
+                               share.store(job, threadIdx.x / WARP * MMA_ROWS + row,
+                                           j * FRAGMENT + col, sums);
+                           });
     }
 }
 
 template <class Shape>
-voxen_status launch_shape(voxen_context *ctx, const voxen_pair_job &job)
+voxen_status launch_shape(voxen_context *ctx, const voxen_pair_job *job)
 {
     const auto run = [&](auto element) {
-        return launch(ctx, "compute a weight gradient", pair_wgmma<decltype(element), Shape>,
-                      {pair_blocks(job), Shape::THREADS, Shape::SHARED_BYTES}, job);
+        return launch(ctx, PAIR_ACTION, pair_wgmma<decltype(element), Shape>,
+                      {pair_blocks(*job), Shape::THREADS, Shape::SHARED_BYTES + PANEL_ALIGNMENT},
+                      *job);
     };
     if constexpr (Shape::PARTS == 1)
-        return with_16_bit_type(job.dtype, run);
+        return with_16_bit_type(job->dtype, run);
     else
         return run(float());
 }
 
-template <int ROWS>
-voxen_status launch_split(voxen_context *ctx, const voxen_pair_job &job)
+/* Shared memory limits the blocks before registers do. */
+template <class Shape>
+constexpr voxen_pair_tile tile()
 {
-    return job.tile_columns == 64 ? launch_shape<SplitTile<ROWS, 64>>(ctx, job)
-                                  : launch_shape<SplitTile<ROWS, 128>>(ctx, job);
+    return {launch_shape<Shape>, Shape::ROWS, Shape::COLUMNS, 2,
+            Shape::SHARED_BYTES + PANEL_ALIGNMENT};
 }
+
+constexpr voxen_pair_tile TILES[] = {
+    tile<Tile<128, 128, 128, 3>>(), tile<Tile<128, 256, 64, 4>>(), tile<Tile<128, 64, 64, 4>>(),
+    tile<Tile<64, 128, 64, 4>>(),   tile<Tile<64, 64, 128, 3>>(),
+};
+
+constexpr voxen_pair_tile PARTS_TILES[] = {
+    tile<SplitTile<128, 128>>(),
+    tile<SplitTile<128, 64>>(),
+    tile<SplitTile<64, 128>>(),
+    tile<SplitTile<64, 64>>(),
+};
 
 } // namespace
 } // namespace voxen
 
-using namespace voxen;
-
-voxen_status voxen_pair_wgmma(voxen_context *ctx, const voxen_pair_job *job)
-{
-    if (job->dtype == VOXEN_F32)
-        return job->tile_rows == 64 ? launch_split<64>(ctx, *job) : launch_split<128>(ctx, *job);
-    if (job->tile_rows == 64)
-        return job->tile_columns == 64 ? launch_shape<Tile<64, 64, 128, 3>>(ctx, *job)
-                                       : launch_shape<Tile<64, 128, 64, 4>>(ctx, *job);
-    switch (job->tile_columns) {
-    case 64:
-        return launch_shape<Tile<128, 64, 64, 4>>(ctx, *job);
-    case 128:
-        return launch_shape<Tile<128, 128, 128, 3>>(ctx, *job);
-    default:
-        return launch_shape<Tile<128, 256, 64, 4>>(ctx, *job);
-    }
-}
+const voxen_pair_tiles voxen_pair_wgmma = voxen::tiles_of(voxen::TILES);
+const voxen_pair_tiles voxen_pair_wgmma_parts = voxen::tiles_of(voxen::PARTS_TILES);

@@ -6,7 +6,7 @@ namespace voxen {
 namespace {
 
 constexpr int ROWS_PER_THREAD = 8, CHUNKS_PER_MULTIPROCESSOR = 4;
-constexpr int FINISH_COLUMNS = 4, FINISH_THREADS = 512;
+constexpr int FINISH_COLUMNS = 4, FINISH_THREADS = 512, CHUNKS_AT_ONCE = 5;
 
 /* Wide values, [chunks][cols][PARTS]. A chunk's moments are taken about its own centre. */
 struct Partials {
@@ -14,6 +14,8 @@ struct Partials {
     void *data;
     int64_t rows, cols;
     int chunks;
+    int longer_chunks; /* The first so many have one row more than the others. */
+    double fewest_rows;
 };
 
 template <class W>
@@ -23,6 +25,14 @@ struct alignas(Partials::PARTS * sizeof(W)) Partial {
 
 struct Moments {
     double first, second;
+
+    template <class W>
+    __device__ void add(const Partial<W> &part, double centre, double rows)
+    {
+        const double drift = part.at[Partials::CENTRE] - centre, sum = part.at[Partials::FIRST];
+        first += sum + rows * drift;
+        second += part.at[Partials::SECOND] + (drift ? drift * (2 * sum + rows * drift) : 0);
+    }
 };
 
 /* Adds the threads of each column, and writes the block's partial sums. */
@@ -78,7 +88,9 @@ __global__ void __launch_bounds__(BLOCK, CHUNKS_PER_MULTIPROCESSOR)
     write_chunk(partials, first, second, centre);
 }
 
-/* `finish(col, moments, centre)` gets the moments of all rows about the first chunk's centre. */
+/* `finish(col, inputs, moments, centre)` gets the moments of all rows about the first chunk's
+ * centre. The kernel does little but wait for memory, so `finish.read(col)` fetches the inputs
+ * meanwhile. */
 template <class W, class Finish>
 __global__ void __launch_bounds__(FINISH_THREADS)
     add_chunks(Partials partials, const __grid_constant__ Finish finish)
@@ -88,21 +100,24 @@ __global__ void __launch_bounds__(FINISH_THREADS)
     const int within = threadIdx.x % FINISH_COLUMNS;
     const int64_t col = (int64_t)blockIdx.x * FINISH_COLUMNS + within;
     const Partial<W> *column = static_cast<const Partial<W> *>(partials.data) + col;
-    const int64_t fewest_rows = partials.rows / partials.chunks;
-    const int longer_chunks = (int)(partials.rows - fewest_rows * partials.chunks);
+    const bool finishes = threadIdx.x < FINISH_COLUMNS && col < partials.cols;
+    const auto inputs = finishes ? finish.read(col) : decltype(finish.read(col)){};
     const double centre = col < partials.cols ? column->at[Partials::CENTRE] : 0;
+    constexpr int ADDERS = FINISH_THREADS / FINISH_COLUMNS;
+    const int chunks = col < partials.cols ? partials.chunks : 0;
     Moments sums{};
-    if (col < partials.cols)
-#pragma unroll 4
-        for (int chunk = threadIdx.x / FINISH_COLUMNS; chunk < partials.chunks;
-             chunk += FINISH_THREADS / FINISH_COLUMNS) {
-            const W *part = column[chunk * partials.cols].at;
-            const double rows = (double)(fewest_rows + (chunk < longer_chunks));
-            const double drift = part[Partials::CENTRE] - centre, first = part[Partials::FIRST];
-            sums.first += first + rows * drift;
-            sums.second +=
-                part[Partials::SECOND] + (drift ? drift * (2 * first + rows * drift) : 0);
-        }
+    for (int first = threadIdx.x / FINISH_COLUMNS; first < chunks;
+         first += CHUNKS_AT_ONCE * ADDERS) {
+        Partial<W> parts[CHUNKS_AT_ONCE];
+#pragma unroll
+        for (int i = 0; i < CHUNKS_AT_ONCE; i++)
+            if (first + i * ADDERS < chunks)
+                parts[i] = column[(first + i * ADDERS) * partials.cols];
+#pragma unroll
+        for (int i = 0; i < CHUNKS_AT_ONCE; i++)
+            if (const int chunk = first + i * ADDERS; chunk < chunks)
+                sums.add(parts[i], centre, partials.fewest_rows + (chunk < partials.longer_chunks));
+    }
     for (int distance = WARP / 2; distance >= FINISH_COLUMNS; distance /= 2) {
         sums.first += __shfl_xor_sync(ALL_LANES, sums.first, distance);
         sums.second += __shfl_xor_sync(ALL_LANES, sums.second, distance);
@@ -110,18 +125,18 @@ __global__ void __launch_bounds__(FINISH_THREADS)
     if (lane_index() < FINISH_COLUMNS)
         shared[threadIdx.x / WARP][within] = sums;
     __syncthreads();
-    if (threadIdx.x >= FINISH_COLUMNS || col >= partials.cols)
+    if (!finishes)
         return;
     for (int warp = 1; warp < FINISH_THREADS / WARP; warp++) {
         sums.first += shared[warp][within].first;
         sums.second += shared[warp][within].second;
     }
-    finish(col, sums, centre);
+    finish(col, inputs, sums, centre);
 }
 
 int64_t most_chunks(const voxen_context *ctx)
 {
-    return (int64_t)voxen_cuda(ctx)->multiprocessors * CHUNKS_PER_MULTIPROCESSOR;
+    return (int64_t)voxen_cuda(ctx)->card.multiprocessors * CHUNKS_PER_MULTIPROCESSOR;
 }
 
 /* Runs `kernel(partials, arguments...)` over a matrix of this shape, and then `finish`. */
@@ -133,7 +148,11 @@ voxen_status reduce_columns(voxen_context *ctx, const voxen_matrix *shape, const
     const voxen_cuda_grid grid =
         sweep_grid(ctx, shape->rows, shape->cols / V::COUNT, ROWS_PER_THREAD, most_chunks(ctx));
     const Partials partials = {scratch<Partial<W>>(ctx, grid.blocks.y * shape->cols, "column sums"),
-                               shape->rows, shape->cols, (int)grid.blocks.y};
+                               shape->rows,
+                               shape->cols,
+                               (int)grid.blocks.y,
+                               (int)(shape->rows % grid.blocks.y),
+                               (double)(shape->rows / grid.blocks.y)};
     if (!partials.data)
         return VOXEN_ERR_MEMORY;
     VOXEN_TRY(launch(ctx, "sum columns", kernel, grid, partials, arguments...));
@@ -148,10 +167,11 @@ __device__ W &value_of(const void *array, int64_t col)
     return static_cast<W *>(const_cast<void *>(array))[col];
 }
 
+/* What a sum is added to. */
 template <class W>
-__device__ void put_sum(void *sums, int64_t col, double sum, bool accumulate)
+__device__ W earlier_sum(const void *sums, int64_t col, bool accumulate)
 {
-    value_of<W>(sums, col) = W(accumulate ? value_of<W>(sums, col) + sum : sum);
+    return accumulate ? value_of<W>(sums, col) : -W(0);
 }
 
 template <class W>
@@ -159,18 +179,33 @@ struct StoreSums {
     void *sums;
     bool accumulate;
 
-    __device__ void operator()(int64_t col, Moments moments, double) const
+    __device__ W read(int64_t col) const { return earlier_sum<W>(sums, col, accumulate); }
+
+    __device__ void operator()(int64_t col, W earlier, Moments moments, double) const
     {
-        put_sum<W>(sums, col, moments.first, accumulate);
+        value_of<W>(sums, col) = W(earlier + moments.first);
     }
 };
 
 template <class W>
-__device__ void set_statistics(const voxen_norm &norm, int64_t col, double mean, double variance)
+struct NormParameters {
+    W weight, bias, running_mean, running_var;
+};
+
+template <class W>
+__device__ NormParameters<W> read_parameters(const voxen_norm &norm, int64_t col)
+{
+    return {value_of<W>(norm.weight, col), value_of<W>(norm.bias, col),
+            value_of<W>(norm.running_mean, col), value_of<W>(norm.running_var, col)};
+}
+
+template <class W>
+__device__ void set_statistics(const voxen_norm &norm, int64_t col, NormParameters<W> given,
+                               double mean, double variance)
 {
     const double inv_std = rsqrt(variance + norm.epsilon);
-    const double scale = value_of<W>(norm.weight, col) * inv_std;
-    value_of<W>(norm.shift, col) = W(value_of<W>(norm.bias, col) - mean * scale);
+    const double scale = given.weight * inv_std;
+    value_of<W>(norm.shift, col) = W(given.bias - mean * scale);
     value_of<W>(norm.mean, col) = W(mean);
     value_of<W>(norm.inv_std, col) = W(inv_std);
     value_of<W>(norm.scale, col) = W(scale);
@@ -181,18 +216,19 @@ struct StoreStatistics {
     voxen_norm norm;
     double rows;
 
-    __device__ void operator()(int64_t col, Moments moments, double centre) const
+    __device__ NormParameters<W> read(int64_t col) const { return read_parameters<W>(norm, col); }
+
+    __device__ void operator()(int64_t col, NormParameters<W> given, Moments moments,
+                               double centre) const
     {
         const double drift = moments.first / rows, mean = centre + drift;
         const double squares = rectified(moments.second - drift * moments.first);
-        W &running_mean = value_of<W>(norm.running_mean, col);
-        W &running_var = value_of<W>(norm.running_var, col);
-        const double kept_mean = (1 - norm.momentum) * running_mean;
-        const double kept_var = (1 - norm.momentum) * running_var;
-        set_statistics<W>(norm, col, mean, squares / rows);
-        running_mean = W(kept_mean + norm.momentum * mean);
+        const double kept_mean = (1 - norm.momentum) * given.running_mean;
+        const double kept_var = (1 - norm.momentum) * given.running_var;
+        set_statistics(norm, col, given, mean, squares / rows);
+        value_of<W>(norm.running_mean, col) = W(kept_mean + norm.momentum * mean);
         if (rows > 1)
-            running_var = W(kept_var + norm.momentum * squares / (rows - 1));
+            value_of<W>(norm.running_var, col) = W(kept_var + norm.momentum * squares / (rows - 1));
     }
 };
 
@@ -207,9 +243,10 @@ __global__ void use_running_values(const __grid_constant__ Norms<CAPACITY> norms
 {
     await_earlier_kernels();
     const voxen_norm &norm = norms.at[blockIdx.x];
-    for (int64_t col = threadIdx.x; col < norm.channels; col += BLOCK)
-        set_statistics<W>(norm, col, value_of<W>(norm.running_mean, col),
-                          value_of<W>(norm.running_var, col));
+    for (int64_t col = threadIdx.x; col < norm.channels; col += BLOCK) {
+        const NormParameters<W> given = read_parameters<W>(norm, col);
+        set_statistics(norm, col, given, given.running_mean, given.running_var);
+    }
 }
 
 template <int CAPACITY>
@@ -225,31 +262,56 @@ voxen_status fold_norms(voxen_context *ctx, const voxen_norm *norms, int32_t cou
 
 /* With g the gated gradient, grad_in = scale * g + slope * (in - mean) + level. */
 struct NormGradient {
-    enum { IN, OUT, GRADIENT };
     voxen_norm norm;
     Rows in, out, grad_out, grad_in, grad_residual;
     int64_t rows;
     void *grad_weight, *grad_bias;
     void *slope, *level;
     bool batch_statistics, accumulate;
-
-    template <class V>
-    __device__ Fetched<V, 3> read(int64_t row, int64_t col) const
-    {
-        return fetch<V>(row, col, in, out, grad_out);
-    }
-
-    template <class V>
-    __device__ auto gated(const Fetched<V, 3> &values, int i) const
-    {
-        /* Both are computed first, or each element would get a branch. */
-        const auto gradient = values.value(GRADIENT, i);
-        const bool passes = (out.data == nullptr) | (values.value(OUT, i) > 0);
-        return passes ? gradient : 0;
-    }
 };
 
-template <class V>
+/* Reads a thread's columns of `in`, and of the gradient where ReLU lets it pass. If it RECOMPUTES
+ * the output as apply_affine() did, it need not read that. */
+template <class V, bool RECOMPUTES>
+class GatedRows {
+public:
+    using Row = Fetched<V, RECOMPUTES ? 2 : 3>;
+    enum { IN, GRADIENT, OUT };
+
+    __device__ GatedRows(const NormGradient &job, int64_t col)
+        : job_(job), col_(col), scale_(V::per_column(job.norm.scale, col, 1)),
+          shift_(V::per_column(RECOMPUTES ? job.norm.shift : nullptr, col, 0))
+    {
+    }
+
+    __device__ Row operator()(int64_t row) const
+    {
+        if constexpr (RECOMPUTES)
+            return fetch<V>(row, col_, job_.in, job_.grad_out);
+        else
+            return fetch<V>(row, col_, job_.in, job_.grad_out, job_.out);
+    }
+
+    __device__ auto gradient(const Row &row, int i) const
+    {
+        using T = typename V::Element;
+        /* Both are computed first, or each element would get a branch. */
+        const auto given = row.value(GRADIENT, i);
+        bool passes;
+        if constexpr (RECOMPUTES)
+            passes = Wide<T>(T(fma(row.value(IN, i), scale_.at[i], shift_.at[i]))) > 0;
+        else
+            passes = (job_.out.data == nullptr) | (row.value(OUT, i) > 0);
+        return passes ? given : 0;
+    }
+
+private:
+    const NormGradient &job_;
+    const int64_t col_;
+    const V scale_, shift_;
+};
+
+template <class V, bool RECOMPUTES>
 __global__ void __launch_bounds__(BLOCK, CHUNKS_PER_MULTIPROCESSOR)
     sum_gradients(Partials partials, const __grid_constant__ NormGradient job)
 {
@@ -258,16 +320,15 @@ __global__ void __launch_bounds__(BLOCK, CHUNKS_PER_MULTIPROCESSOR)
     V first{}, second{};
     if (col < partials.cols) {
         const V mean = V::per_column(job.norm.mean, col, 0);
-        sweep_rows<2>(
-            job.rows, [&](int64_t row) { return job.read<V>(row, col); },
-            [&](int64_t, const Fetched<V, 3> &read) {
+        const GatedRows<V, RECOMPUTES> rows(job, col);
+        sweep_rows<2>(job.rows, rows, [&](int64_t, const auto &read) {
 #pragma unroll
-                for (int i = 0; i < V::COUNT; i++) {
-                    const auto gradient = job.gated(read, i);
-                    first.at[i] += gradient;
-                    second.at[i] = fma(gradient, read.value(job.IN, i) - mean.at[i], second.at[i]);
-                }
-            });
+            for (int i = 0; i < V::COUNT; i++) {
+                const auto gradient = rows.gradient(read, i);
+                first.at[i] += gradient;
+                second.at[i] = fma(gradient, read.value(rows.IN, i) - mean.at[i], second.at[i]);
+            }
+        });
     }
     write_chunk(partials, first, second, V{});
 }
@@ -276,18 +337,28 @@ template <class W>
 struct StoreGradients {
     NormGradient job;
 
-    __device__ void operator()(int64_t col, Moments sums, double) const
+    struct Inputs {
+        W inv_std, scale, grad_bias, grad_weight;
+    };
+
+    __device__ Inputs read(int64_t col) const
     {
-        const double inv_std = value_of<W>(job.norm.inv_std, col);
-        const double share = -value_of<W>(job.norm.scale, col) / (double)job.rows;
-        put_sum<W>(job.grad_bias, col, sums.first, job.accumulate);
-        put_sum<W>(job.grad_weight, col, sums.second * inv_std, job.accumulate);
+        return {value_of<W>(job.norm.inv_std, col), value_of<W>(job.norm.scale, col),
+                earlier_sum<W>(job.grad_bias, col, job.accumulate),
+                earlier_sum<W>(job.grad_weight, col, job.accumulate)};
+    }
+
+    __device__ void operator()(int64_t col, Inputs given, Moments sums, double) const
+    {
+        const double inv_std = given.inv_std, share = -given.scale / (double)job.rows;
+        value_of<W>(job.grad_bias, col) = W(given.grad_bias + sums.first);
+        value_of<W>(job.grad_weight, col) = W(given.grad_weight + sums.second * inv_std);
         value_of<W>(job.slope, col) = W(share * sums.second * inv_std * inv_std);
         value_of<W>(job.level, col) = W(share * sums.first);
     }
 };
 
-template <class V>
+template <class V, bool RECOMPUTES>
 __global__ void __launch_bounds__(BLOCK) spread_gradients(const __grid_constant__ NormGradient job)
 {
     await_earlier_kernels();
@@ -297,21 +368,20 @@ __global__ void __launch_bounds__(BLOCK) spread_gradients(const __grid_constant_
     const V mean = V::per_column(job.norm.mean, col, 0),
             scale = V::per_column(job.norm.scale, col, 1);
     const V slope = V::per_column(job.slope, col, 0), level = V::per_column(job.level, col, 0);
-    sweep_rows<2>(
-        job.rows, [&](int64_t row) { return job.read<V>(row, col); },
-        [&](int64_t row, const Fetched<V, 3> &read) {
-            V gated, result;
+    const GatedRows<V, RECOMPUTES> rows(job, col);
+    sweep_rows<2>(job.rows, rows, [&](int64_t row, const auto &read) {
+        V gated, result;
 #pragma unroll
-            for (int i = 0; i < V::COUNT; i++) {
-                gated.at[i] = job.gated(read, i);
-                const auto batch_part =
-                    fma(slope.at[i], read.value(job.IN, i) - mean.at[i], level.at[i]);
-                result.at[i] = fma(scale.at[i], gated.at[i], job.batch_statistics ? batch_part : 0);
-            }
-            job.grad_in.store(row, col, result);
-            if (job.grad_residual.data)
-                job.grad_residual.store(row, col, gated);
-        });
+        for (int i = 0; i < V::COUNT; i++) {
+            gated.at[i] = rows.gradient(read, i);
+            const auto batch_part =
+                fma(slope.at[i], read.value(rows.IN, i) - mean.at[i], level.at[i]);
+            result.at[i] = fma(scale.at[i], gated.at[i], job.batch_statistics ? batch_part : 0);
+        }
+        job.grad_in.store(row, col, result);
+        if (job.grad_residual.data)
+            job.grad_residual.store(row, col, gated);
+    });
 }
 
 } // namespace
@@ -371,8 +441,12 @@ voxen_status voxen_cuda_norm_gradient(voxen_context *ctx, const voxen_norm_gradi
     return with_values(in->dtype, in_vectors, [&](auto values) {
         using V = decltype(values);
         const StoreGradients<Wide<typename V::Element>> store{job};
-        VOXEN_TRY(reduce_columns<V>(ctx, in, store, sum_gradients<V>, job));
-        return launch(ctx, "compute a norm's gradient", spread_gradients<V>,
+        VOXEN_TRY(reduce_columns<V>(
+            ctx, in, store,
+            given->can_recompute_out ? sum_gradients<V, true> : sum_gradients<V, false>, job));
+        return launch(ctx, "compute a norm's gradient",
+                      given->can_recompute_out ? spread_gradients<V, true>
+                                               : spread_gradients<V, false>,
                       sweep_grid(ctx, in->rows, in->cols / V::COUNT, ROWS_PER_THREAD), job);
     });
 }

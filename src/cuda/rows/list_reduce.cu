@@ -23,7 +23,6 @@ struct ListJob {
     int32_t *winners;
     const int32_t *divisors, *chosen;
     int64_t chosen_cols;
-    const void *shift;
 
     int32_t parts;
     void *partials;           /* Wide, [count][parts][cols]. Null if the lists are not cut. */
@@ -106,16 +105,7 @@ struct Reduction {
 template <class V>
 __device__ typename V::Stored load_row_if(bool wanted, const Rows &matrix, int64_t row, int64_t col)
 {
-    using Stored = typename V::Stored;
-    const auto *from = matrix.at<typename V::Element>(row, col);
-    Stored stored{};
-    if constexpr (sizeof(Stored) == VECTOR_BYTES) {
-        const uint4 bits = load_vector_if(wanted, from, 0);
-        memcpy((void *)&stored, &bits, sizeof bits);
-    } else if (wanted) {
-        stored.at[0] = *from;
-    }
-    return stored;
+    return V::load_if(wanted, matrix.at<typename V::Element>(row, col));
 }
 
 template <class V, Kind KIND, int AT_ONCE>
@@ -134,9 +124,7 @@ take_places(Reduction<V, KIND> &result, const ListJob &job, const List &list, in
         const int32_t row = entries[k].row;
         rows[k] = load_row_if<V>(row >= 0, job.in, row, col);
         if (KIND == Kind::SUM)
-            factors[k] =
-                load_row_if<V>(row >= 0 && job.factors.data, job.factors,
-                               job.lists.form == VOXEN_LISTS_SORTED ? row : places[k], col);
+            factors[k] = load_row_if<V>(row >= 0 && job.factors.data, job.factors, row, col);
     }
 #pragma unroll
     for (int k = 0; k < AT_ONCE; k++) {
@@ -177,13 +165,11 @@ __device__ __forceinline__ void reduce_places(Reduction<V, KIND> &result, const 
 }
 
 template <class W>
-__device__ W finished(const ListJob &job, W value, int32_t terms, int64_t col)
+__device__ W finished(const ListJob &job, W value, int32_t terms)
 {
     if (terms == 0)
-        value = 0;
-    else if (job.reduction == VOXEN_REDUCE_MEAN && terms > 1)
-        value /= W(terms);
-    return job.shift ? value + static_cast<const W *>(job.shift)[col] : value;
+        return 0;
+    return job.reduction == VOXEN_REDUCE_MEAN && terms > 1 ? value / W(terms) : value;
 }
 
 template <class V, Kind KIND, int AT_ONCE>
@@ -212,7 +198,7 @@ __global__ void __launch_bounds__(BLOCK) reduce_lists(const __grid_constant__ Li
             if (job.partials)
                 static_cast<W *>(job.partials)[task * job.cols + col + i] = result.values.at[i];
             else
-                result.values.at[i] = finished(job, result.values.at[i], result.terms, col + i);
+                result.values.at[i] = finished(job, result.values.at[i], result.terms);
         }
         if (!job.partials)
             job.out.store(index, col, result.values);
@@ -266,7 +252,7 @@ __global__ void join_parts(const __grid_constant__ ListJob job)
     if (threadIdx.y > 0 || index >= job.lists.count)
         return;
     store_as(job.out.data, job.out_dtype, index * job.out.stride + col,
-             finished(job, own.value, List(job.lists, index).length, col));
+             finished(job, own.value, List(job.lists, index).length));
     if (job.winners)
         job.winners[element] = own.winner;
 }
@@ -334,23 +320,10 @@ voxen_status voxen_cuda_reduce_lists(voxen_context *ctx, const voxen_list_job *g
     if (served)
         return VOXEN_OK;
     voxen_count_route(ctx, VOXEN_ROUTE_SEGMENT_KERNEL);
-    const ListJob job = {*given->lists,
-                         given->out,
-                         given->in,
-                         given->factors,
-                         given->candidates,
-                         given->peaks,
-                         given->in->cols,
-                         given->reduction,
-                         given->out->dtype,
-                         given->winners,
-                         given->divisors,
-                         given->chosen,
-                         given->chosen_cols,
-                         given->shift,
-                         count_parts(*given),
-                         nullptr,
-                         nullptr};
+    const ListJob job = {*given->lists,      given->out,          given->in,       given->factors,
+                         given->candidates,  given->peaks,        given->in->cols, given->reduction,
+                         given->out->dtype,  given->winners,      given->divisors, given->chosen,
+                         given->chosen_cols, count_parts(*given), nullptr,         nullptr};
     bool in_vectors = true;
     for (const voxen_matrix *matrix :
          {given->out, given->in, given->factors, given->candidates, given->peaks})

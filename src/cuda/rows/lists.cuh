@@ -21,13 +21,9 @@ public:
         if (lists.form == VOXEN_LISTS_SORTED) {
             first_ = lists.starts[index];
             length = lists.starts[index + 1] - (int32_t)first_;
-        } else if (lists.form == VOXEN_LISTS_ROWS) {
+        } else {
             first_ = index * lists.width;
             length = lists.width;
-        } else {
-            first_ = index;
-            step_ = lists.width;
-            length = (int32_t)(lists.size / lists.width);
         }
     }
 
@@ -35,7 +31,7 @@ public:
     __device__ Entry at(int32_t place, int32_t end) const
     {
         const bool exists = place < end;
-        int64_t number = first_ + (int64_t)place * step_;
+        int64_t number = first_ + place;
         if (lists_.form == VOXEN_LISTS_SORTED)
             number = load_if(exists, lists_.members + number, 0);
         if (lists_.rows)
@@ -50,11 +46,11 @@ public:
         const int32_t count = min(end - first, MASK_PLACES);
         if (lists_.form == VOXEN_LISTS_SORTED || !lists_.rows)
             return ~0U >> (MASK_PLACES - count);
-        const int32_t *rows = lists_.rows + first_ + (int64_t)first * step_;
+        const int32_t *rows = lists_.rows + first_ + first;
         uint32_t mask = 0;
 #pragma unroll 16
         for (int i = 0; i < MASK_PLACES; i++)
-            mask |= uint32_t(load_if(i < count, rows + (int64_t)i * step_, VOXEN_NO_ROW) >= 0) << i;
+            mask |= uint32_t(load_if(i < count, rows + i, VOXEN_NO_ROW) >= 0) << i;
         return mask;
     }
 
@@ -66,7 +62,6 @@ public:
 private:
     const voxen_lists &lists_;
     int64_t first_;
-    int32_t step_ = 1;
 };
 
 } // namespace voxen

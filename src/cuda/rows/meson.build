@@ -5,5 +5,6 @@ kernel_sources += files(
   'list_reduce.cu',
   'loss.cu',
   'optimizer.cu',
+  'pad.cu',
   'rows.cu',
 )

@@ -1,4 +1,4 @@
-/* Row-wise maps: the epilogue on its own, conversions, ReLU's gradient, arithmetic and padding. */
+/* Row-wise maps: the epilogue on its own, conversions, ReLU's gradient and arithmetic. */
 #include "cuda/rows/sweep.cuh"
 
 namespace voxen {
@@ -141,29 +141,6 @@ __global__ void mark_rows(int32_t *mask, int64_t rows, Rows in, int64_t cols, vo
         mask[row] = marked;
 }
 
-using PaddedChunk = Values<f16, VECTOR_BYTES / sizeof(f16)>;
-
-/* Copies bits, so it serves every type. */
-__global__ void pad_rows(Rows to, Rows from, int64_t rows, int64_t cols)
-{
-    await_earlier_kernels();
-    using Stored = PaddedChunk::Stored;
-    const int64_t col = sweep_column<PaddedChunk>();
-    if (col >= cols)
-        return;
-    const auto read = [&](int64_t row) {
-        Stored chunk{};
-#pragma unroll
-        for (int i = 0; i < PaddedChunk::COUNT; i++)
-            if (col + i < cols)
-                chunk.at[i] = *from.at<f16>(row, col + i);
-        return chunk;
-    };
-    sweep_rows(rows, read, [&](int64_t row, const Stored &chunk) {
-        *reinterpret_cast<Stored *>(to.at<f16>(row, col)) = chunk;
-    });
-}
-
 } // namespace
 } // namespace voxen
 
@@ -226,30 +203,4 @@ voxen_status voxen_cuda_mark_nonzero(voxen_context *ctx, int32_t *mask, int64_t 
 {
     return launch(ctx, "find occupied cells", mark_rows, threads_for(rows), mask, rows, in,
                   in ? in->cols : 0, in ? in->dtype : VOXEN_F32, !in);
-}
-
-voxen_status voxen_cuda_pad(voxen_context *ctx, voxen_matrix *padded, const voxen_matrix *given)
-{
-    const int64_t units = voxen_dtype_size(given->dtype) / sizeof(f16);
-    const voxen_matrix bits = {given->data,           given->rows, given->cols * units,
-                               given->stride * units, VOXEN_F16,   given->device};
-    const voxen_matrix *matrix = &bits;
-    *padded = bits;
-    if (voxen_cuda_in_vectors(matrix) && matrix->stride <= INT32_MAX / (int)sizeof(f16))
-        return VOXEN_OK;
-    const int64_t chunks = voxen_ceil_div(matrix->cols, PaddedChunk::COUNT);
-    VOXEN_TRY(voxen_scratch_matrix(ctx, padded, matrix->rows, chunks * PaddedChunk::COUNT,
-                                   matrix->dtype, "padded rows"));
-    return launch(ctx, "pad rows", pad_rows, sweep_grid(ctx, matrix->rows, chunks, ROWS_PER_THREAD),
-                  padded, matrix, matrix->rows, matrix->cols);
-}
-
-size_t voxen_cuda_pad_scratch(voxen_dtype dtype, int64_t rows, int64_t cols)
-{
-    if (dtype == VOXEN_F32)
-        return voxen_aligned(rows * VOXEN_SPLIT_PARTS * voxen_round_up(cols, PaddedChunk::COUNT) *
-                             sizeof(bf16));
-    if (dtype == VOXEN_F64)
-        return 0;
-    return voxen_aligned(rows * voxen_round_up(cols, PaddedChunk::COUNT) * sizeof(f16));
 }

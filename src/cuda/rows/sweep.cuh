@@ -16,7 +16,7 @@ inline voxen_cuda_grid sweep_grid(const voxen_context *ctx, int64_t rows, int64_
     const int64_t across = voxen_ceil_div(vectors, BLOCK);
     const unsigned width = (unsigned)voxen_ceil_div(vectors, across), height = BLOCK / width;
     const int64_t passes = voxen_ceil_div(rows, height);
-    const int64_t filling = std::min<int64_t>(passes, voxen_cuda(ctx)->multiprocessors);
+    const int64_t filling = std::min<int64_t>(passes, voxen_cuda(ctx)->card.multiprocessors);
     const int64_t down = std::max(voxen_ceil_div(passes, rows_per_thread), filling);
     return {dim3((unsigned)across, (unsigned)std::min(down, max_blocks)), dim3(width, height), 0};
 }

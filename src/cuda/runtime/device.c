@@ -1,10 +1,7 @@
 /* Errors, launches and work counters. */
 #include "cuda/runtime/device.h"
 
-#include "core/matrix.h"
-
 enum { DEFAULT_SHARED_BYTES = 48 * 1024 };
-enum { EARLY_LAUNCH_ARCHITECTURE = 90 }; /* See await_earlier_kernels(). */
 
 /* After these, every CUDA call of the process fails. */
 static bool is_sticky(cudaError_t error)
@@ -29,7 +26,7 @@ voxen_status voxen_cuda_check(voxen_context *ctx, cudaError_t error, const char 
 }
 
 /* The limit is set to the device's, so that contexts cannot lower it for each other. */
-static voxen_status allow_big_shared_memory(voxen_context *ctx, const void *kernel)
+voxen_status voxen_cuda_allow_big_shared_memory(voxen_context *ctx, const void *kernel)
 {
     voxen_cuda_device *device = voxen_cuda(ctx);
     for (int32_t i = 0; i < device->big_kernel_count; i++)
@@ -39,29 +36,39 @@ static voxen_status allow_big_shared_memory(voxen_context *ctx, const void *kern
     VOXEN_CUDA_TRY(ctx, cudaFuncGetAttributes(&attributes, kernel), "load a kernel");
     VOXEN_CUDA_TRY(ctx,
                    cudaFuncSetAttribute(kernel, cudaFuncAttributeMaxDynamicSharedMemorySize,
-                                        device->shared_bytes - (int)attributes.sharedSizeBytes),
+                                        device->real.shared_bytes - device->real.reserved_bytes -
+                                            (int)attributes.sharedSizeBytes),
                    "give a kernel its shared memory");
     if (device->big_kernel_count < VOXEN_CUDA_BIG_KERNELS)
         device->big_kernels[device->big_kernel_count++] = kernel;
     return VOXEN_OK;
 }
 
-voxen_status voxen_cuda_launch(voxen_context *ctx, const char *action, const void *kernel,
-                               const voxen_cuda_grid *grid, void **arguments)
+bool voxen_cuda_is_capturing(cudaStream_t stream)
 {
+    enum cudaStreamCaptureStatus capture = cudaStreamCaptureStatusNone;
+    cudaStreamIsCapturing(stream, &capture);
+    return capture != cudaStreamCaptureStatusNone;
+}
+
+voxen_status voxen_cuda_launch(voxen_context *ctx, const char *action, const void *kernel,
+                               const voxen_cuda_grid *planned, void **arguments)
+{
+    const voxen_cuda_device *device = voxen_cuda(ctx);
+    cudaStream_t stream = voxen_cuda_stream(ctx);
+    voxen_cuda_grid grid = *planned;
+    if (device->card.profile)
+        VOXEN_TRY(voxen_cuda_confine(ctx, kernel, &grid));
     /* Half the default limit leaves room for a kernel's static shared memory. */
-    if (grid->shared_bytes > DEFAULT_SHARED_BYTES / 2)
-        VOXEN_TRY(allow_big_shared_memory(ctx, kernel));
+    if (grid.shared_bytes > DEFAULT_SHARED_BYTES / 2)
+        VOXEN_TRY(voxen_cuda_allow_big_shared_memory(ctx, kernel));
     ctx->counters.launches++;
     cudaLaunchAttribute early = {.id = cudaLaunchAttributeProgrammaticStreamSerialization,
                                  .val.programmaticStreamSerializationAllowed = 1};
-    const cudaLaunchConfig_t launch = {grid->blocks,
-                                       grid->threads,
-                                       grid->shared_bytes,
-                                       voxen_cuda_stream(ctx),
-                                       &early,
-                                       .numAttrs = voxen_cuda(ctx)->code.architecture >=
-                                                   EARLY_LAUNCH_ARCHITECTURE};
+    const bool is_early = device->launches_early &&
+                          (device->captures_early_launches || !voxen_cuda_is_capturing(stream));
+    const cudaLaunchConfig_t launch = {grid.blocks, grid.threads, grid.shared_bytes,
+                                       stream,      &early,       .numAttrs = is_early};
     return voxen_cuda_check(ctx, cudaLaunchKernelExC(&launch, kernel, arguments), action);
 }
 
@@ -93,13 +100,4 @@ voxen_status voxen_cuda_work_counter(voxen_context *ctx, uint32_t **counter)
     if (!*counter)
         return VOXEN_ERR_MEMORY;
     return voxen_cuda_runtime.fill(ctx, *counter, 0, sizeof **counter, sizeof **counter, 1);
-}
-
-voxen_status voxen_cuda_upload(voxen_context *ctx, const void **copy, const void *data,
-                               size_t bytes, const char *purpose)
-{
-    void *memory = voxen_scratch(ctx, bytes, purpose);
-    *copy = memory;
-    return memory ? voxen_copy_bytes(ctx, VOXEN_COPY_TO_DEVICE, memory, data, bytes)
-                  : VOXEN_ERR_MEMORY;
 }

@@ -4,7 +4,7 @@
 
 #include <cuda_runtime_api.h>
 
-#include "core/context.h"
+#include "cuda/runtime/card.h"
 
 #ifdef __cplusplus
 extern "C" {
@@ -20,17 +20,6 @@ enum {
     VOXEN_CUDA_MAILBOX_SETS = 64,
 };
 
-/* The code that the driver loaded, which may be older than the device. */
-typedef struct voxen_cuda_code {
-    int32_t architecture; /* 90 for sm_90. */
-    int32_t has_wgmma;
-} voxen_cuda_code;
-
-static inline bool voxen_has_mma(voxen_cuda_code code)
-{
-    return code.architecture >= 80;
-}
-
 /* Page-locked host memory that kernels write their reports to. */
 typedef struct voxen_cuda_mailbox {
     voxen_cuda_code code;
@@ -43,9 +32,10 @@ typedef struct voxen_cuda_device {
     int (*push_context)(void *context);
     int (*pop_context)(void **context);
 
-    int32_t multiprocessors;
-    int32_t shared_bytes; /* The most that one block may ask for. */
-    voxen_cuda_code code;
+    voxen_cuda_card card; /* What work is planned for: the device, or a profile. */
+    voxen_cuda_card real;
+    bool launches_early; /* See await_earlier_kernels(). */
+    bool captures_early_launches;
     cudaMemPool_t pool; /* Null if the device has no stream-ordered pools. */
     voxen_cuda_mailbox *mailbox;
     cudaEvent_t timer_events[2];
@@ -55,6 +45,7 @@ typedef struct voxen_cuda_device {
     int32_t counter_count;
     const void *big_kernels[VOXEN_CUDA_BIG_KERNELS];
     int32_t big_kernel_count;
+    struct voxen_paddings *paddings; /* Under a profile; null until first used. */
 
     struct voxen_cusparse *cusparse; /* Null until first used. */
     struct voxen_cublas *cublas;
@@ -63,13 +54,6 @@ typedef struct voxen_cuda_device {
 static inline voxen_cuda_device *voxen_cuda(const voxen_context *ctx)
 {
     return (voxen_cuda_device *)ctx->state;
-}
-
-/* Whether f32 goes to tensor cores. Through mma.sync, six products would be no faster than the
- * plain kernel on most cards. */
-static inline bool voxen_splits_f32(const voxen_context *ctx, voxen_route plain)
-{
-    return voxen_cuda(ctx)->code.has_wgmma && !ctx->forced[plain];
 }
 
 static inline cudaStream_t voxen_cuda_stream(const voxen_context *ctx)
@@ -91,13 +75,16 @@ typedef struct voxen_cuda_grid {
 voxen_status voxen_cuda_launch(voxen_context *ctx, const char *action, const void *kernel,
                                const voxen_cuda_grid *grid, void **arguments);
 
+/* Under a profile: fails if a block would not fit that card, and else pads the grid's shared memory
+ * until a multiprocessor holds no more blocks than that card's would. */
+voxen_status voxen_cuda_confine(voxen_context *ctx, const void *kernel, voxen_cuda_grid *grid);
+
+/* Lets a kernel ask for all the shared memory that the device has. */
+voxen_status voxen_cuda_allow_big_shared_memory(voxen_context *ctx, const void *kernel);
+
 /* A device counter that is zero for the next kernel on the stream, which must leave it at zero.
  * It may take VOXEN_ALIGNMENT bytes of scratch. */
 voxen_status voxen_cuda_work_counter(voxen_context *ctx, uint32_t **counter);
-
-/* A copy of host data in scratch. */
-voxen_status voxen_cuda_upload(voxen_context *ctx, const void **copy, const void *data,
-                               size_t bytes, const char *purpose);
 
 /* Whether rows can be read and written in whole vectors of 16 bytes. Null can. */
 static inline bool voxen_cuda_in_vectors(const voxen_matrix *matrix)
@@ -109,6 +96,15 @@ static inline bool voxen_cuda_in_vectors(const voxen_matrix *matrix)
                16 ==
            0;
 }
+
+/* Likewise for each of `runs` equal runs of its columns. */
+static inline bool voxen_cuda_runs_in_vectors(const voxen_matrix *matrix, int32_t runs)
+{
+    return voxen_cuda_in_vectors(matrix) &&
+           (size_t)(matrix->cols / runs) * voxen_dtype_size(matrix->dtype) % 16 == 0;
+}
+
+bool voxen_cuda_is_capturing(cudaStream_t stream);
 
 extern const voxen_runtime voxen_cuda_runtime;
 

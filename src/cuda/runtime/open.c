@@ -1,10 +1,14 @@
 /* Opening a GPU, or saying why that is impossible, and the table of primitives. */
 #include "cuda/primitives.h"
+#include "cuda/runtime/choice.h"
 #include "cuda/vendor/vendor.h"
 
 #include <dlfcn.h>
 #include <stdio.h>
 #include <stdlib.h>
+#include <string.h>
+
+enum { EARLY_LAUNCH_ARCHITECTURE = 90, EARLY_CAPTURE_DRIVER = 12030 };
 
 static void destroy(voxen_context *ctx)
 {
@@ -23,23 +27,22 @@ static void destroy(voxen_context *ctx)
         cudaGetLastError();
         voxen_cuda_runtime.leave(ctx);
     }
+    free(device->paddings);
     free(device);
     ctx->state = NULL;
 }
 
 static voxen_status check_route(voxen_context *ctx, voxen_route route)
 {
-    const voxen_cuda_code code = voxen_cuda(ctx)->code;
+    const voxen_cuda_code code = voxen_cuda(ctx)->card.code;
     const char *needed = NULL;
     switch (route) {
     case VOXEN_ROUTE_GATHER_WGMMA:
     case VOXEN_ROUTE_PAIR_WGMMA:
-        needed = code.has_wgmma ? NULL : "sm_90a";
+        needed = voxen_has_generation(code, VOXEN_ON_HOPPER) ? NULL : "sm_90a";
         break;
-    case VOXEN_ROUTE_GATHER_MMA:
     case VOXEN_ROUTE_GATHER_REGISTER:
-    case VOXEN_ROUTE_PAIR_MMA:
-        needed = voxen_has_mma(code) ? NULL : "sm_80 or later";
+        needed = voxen_has_generation(code, VOXEN_FROM_AMPERE) ? NULL : "sm_80 or later";
         break;
     case VOXEN_ROUTE_SEGMENT_CUSPARSE:
         return voxen_cusparse_open(ctx);
@@ -191,8 +194,26 @@ static voxen_status probe(voxen_context *ctx, voxen_cuda_device *device,
                           ctx->error.message, properties->name, properties->major,
                           properties->minor, properties->major, properties->minor,
                           properties->major == 9 ? "a" : "");
-    device->code = device->mailbox->code;
+    device->real.code = device->mailbox->code;
     return VOXEN_OK;
+}
+
+static void choose_early_launches(voxen_cuda_device *device)
+{
+    const char *setting = getenv("VOXEN_DEPENDENT_LAUNCH");
+    int driver = 0;
+    cudaDriverGetVersion(&driver);
+    device->launches_early = device->card.code.architecture >= EARLY_LAUNCH_ARCHITECTURE &&
+                             !(setting && strcmp(setting, "0") == 0);
+    device->captures_early_launches = driver >= EARLY_CAPTURE_DRIVER;
+}
+
+static void describe(voxen_context *ctx, const char *name)
+{
+    const voxen_cuda_card *card = &voxen_cuda(ctx)->card, *real = &voxen_cuda(ctx)->real;
+    snprintf(ctx->description, sizeof ctx->description, "cuda:%d, %s, running sm_%d%s code%s%s",
+             ctx->device.index, name, real->code.architecture, real->code.has_wgmma ? "a" : "",
+             card->profile ? " with VOXEN_CARD=" : "", card->profile ? card->profile : "");
 }
 
 static voxen_status set_up(voxen_context *ctx, voxen_cuda_device *device)
@@ -200,9 +221,15 @@ static voxen_status set_up(voxen_context *ctx, voxen_cuda_device *device)
     struct cudaDeviceProp properties;
     VOXEN_CUDA_TRY(ctx, cudaGetDeviceProperties(&properties, ctx->device.index),
                    "describe the GPU");
-    device->multiprocessors = properties.multiProcessorCount;
+    device->real =
+        (voxen_cuda_card){.capability = 10 * properties.major + properties.minor,
+                          .multiprocessors = properties.multiProcessorCount,
+                          .shared_bytes = (int32_t)properties.sharedMemPerMultiprocessor,
+                          .threads = properties.maxThreadsPerMultiProcessor,
+                          .blocks = properties.maxBlocksPerMultiProcessor,
+                          .reserved_bytes = (int32_t)(properties.sharedMemPerMultiprocessor -
+                                                      properties.sharedMemPerBlockOptin)};
     ctx->memory_bytes = properties.totalGlobalMem;
-    device->shared_bytes = (int32_t)properties.sharedMemPerBlockOptin;
     if (properties.memoryPoolsSupported)
         VOXEN_TRY(create_pool(ctx, device));
     VOXEN_CUDA_TRY(ctx, cudaMallocHost((void **)&device->mailbox, sizeof *device->mailbox),
@@ -213,9 +240,11 @@ static voxen_status set_up(voxen_context *ctx, voxen_cuda_device *device)
     for (int i = 0; i < 2; i++)
         VOXEN_CUDA_TRY(ctx, cudaEventCreate(&device->timer_events[i]), "create an event");
     VOXEN_TRY(probe(ctx, device, &properties));
-    snprintf(ctx->description, sizeof ctx->description, "cuda:%d, %s, running sm_%d%s code",
-             ctx->device.index, properties.name, device->code.architecture,
-             device->code.has_wgmma ? "a" : "");
+    device->card = device->real;
+    VOXEN_TRY(voxen_apply_card_profile(ctx, &device->card));
+    ctx->has_fast_bf16 = voxen_has_generation(device->card.code, VOXEN_FROM_AMPERE);
+    choose_early_launches(device);
+    describe(ctx, properties.name);
     return VOXEN_OK;
 }
 

@@ -1,4 +1,7 @@
-/* Kernels that serve the runtime: the probe, the idler and the post to the mailbox. */
+/* Kernels that serve the runtime: the probe, the idler, uploads and the post to the mailbox. */
+#include <algorithm>
+#include <cstring>
+
 #include "cuda/toolkit/launch.cuh"
 
 namespace voxen {
@@ -32,6 +35,16 @@ __global__ void idle(uint64_t duration)
     }
 }
 
+struct Parcel {
+    uint32_t words[1000]; /* What the arguments of a kernel have room for. */
+};
+
+__global__ void unwrap(uint32_t *to, const __grid_constant__ Parcel parcel)
+{
+    await_earlier_kernels();
+    to[threadIdx.x] = parcel.words[threadIdx.x];
+}
+
 struct SummaryList {
     const voxen_set_summary *at[VOXEN_CUDA_MAILBOX_SETS];
 };
@@ -59,6 +72,23 @@ cudaError_t voxen_cuda_probe(voxen_cuda_mailbox *mailbox, cudaStream_t stream)
 voxen_status voxen_cuda_idle(voxen_context *ctx, double seconds)
 {
     return launch(ctx, "idle", idle, {1, 1, 0}, (uint64_t)(seconds * 1e9));
+}
+
+voxen_status voxen_cuda_upload(voxen_context *ctx, const void **copy, const void *data,
+                               size_t bytes, const char *purpose)
+{
+    uint32_t *memory = static_cast<uint32_t *>(voxen_scratch(ctx, bytes, purpose));
+    *copy = memory;
+    if (!memory)
+        return VOXEN_ERR_MEMORY;
+    for (size_t sent = 0; sent < bytes; sent += sizeof(Parcel)) {
+        const size_t size = std::min(bytes - sent, sizeof(Parcel));
+        Parcel parcel{};
+        memcpy(&parcel, static_cast<const char *>(data) + sent, size);
+        VOXEN_TRY(launch(ctx, "copy memory", unwrap, {1, dim3(size / sizeof *memory), 0},
+                         memory + sent / sizeof *memory, parcel));
+    }
+    return VOXEN_OK;
 }
 
 voxen_status voxen_cuda_post_summaries(voxen_context *ctx, voxen_coord_set *const *sets,

@@ -59,14 +59,26 @@ static cudaError_t queue_copy(const voxen_copy *copy, cudaStream_t stream)
     return error;
 }
 
+static bool is_pageable(const void *data)
+{
+    struct cudaPointerAttributes attributes;
+    return cudaPointerGetAttributes(&attributes, data) == cudaSuccess &&
+           attributes.type == cudaMemoryTypeUnregistered;
+}
+
+/* Callers may reuse a pageable source on return. CUDA does not promise to have staged it by then,
+ * and a GPU that shares the host's page tables has no need to. */
 static voxen_status copy_rows(voxen_context *ctx, const voxen_copy *copy)
 {
+    cudaStream_t stream = voxen_cuda_stream(ctx);
     ctx->counters.launches++;
-    VOXEN_CUDA_TRY(ctx, queue_copy(copy, voxen_cuda_stream(ctx)), "copy memory");
-    if (copy->kind != VOXEN_COPY_TO_HOST)
-        return VOXEN_OK;
-    ctx->counters.read_backs++;
-    return synchronize(ctx);
+    VOXEN_CUDA_TRY(ctx, queue_copy(copy, stream), "copy memory");
+    if (copy->kind == VOXEN_COPY_TO_HOST)
+        ctx->counters.read_backs++;
+    const bool waits = copy->kind == VOXEN_COPY_TO_HOST ||
+                       (copy->kind == VOXEN_COPY_TO_DEVICE && is_pageable(copy->from) &&
+                        !voxen_cuda_is_capturing(stream));
+    return waits ? synchronize(ctx) : VOXEN_OK;
 }
 
 static voxen_status fill_rows(voxen_context *ctx, void *data, int byte, size_t pitch,
@@ -83,17 +95,11 @@ static voxen_status fill_rows(voxen_context *ctx, void *data, int byte, size_t p
     return VOXEN_OK;
 }
 
-static bool is_capturing(cudaStream_t stream)
-{
-    enum cudaStreamCaptureStatus capture = cudaStreamCaptureStatusNone;
-    cudaStreamIsCapturing(stream, &capture);
-    return capture != cudaStreamCaptureStatusNone;
-}
-
 static voxen_status check_device(voxen_context *ctx)
 {
     cudaStream_t stream = voxen_cuda_stream(ctx);
-    const cudaError_t error = is_capturing(stream) ? cudaSuccess : cudaStreamQuery(stream);
+    const cudaError_t error =
+        voxen_cuda_is_capturing(stream) ? cudaSuccess : cudaStreamQuery(stream);
     cudaGetLastError();
     return voxen_cuda_check(ctx, error == cudaErrorNotReady ? cudaSuccess : error,
                             "finish earlier work");
@@ -125,7 +131,8 @@ static cudaError_t wait_through_event(cudaStream_t waiter, cudaStream_t other)
 static bool order_streams(voxen_context *ctx, void *waiter, void *other)
 {
     enter(ctx);
-    const bool waiter_captures = is_capturing(waiter), other_captures = is_capturing(other);
+    const bool waiter_captures = voxen_cuda_is_capturing(waiter),
+               other_captures = voxen_cuda_is_capturing(other);
     cudaError_t error = cudaSuccess;
     if (waiter_captures == other_captures)
         error = wait_through_event(waiter, other);
@@ -150,7 +157,7 @@ static bool is_reachable(voxen_context *ctx, const void *data)
 
 static voxen_status fetch_summaries(voxen_context *ctx, voxen_coord_set *const *sets, int32_t count)
 {
-    if (is_capturing(voxen_cuda_stream(ctx)))
+    if (voxen_cuda_is_capturing(voxen_cuda_stream(ctx)))
         return voxen_fail(ctx, VOXEN_ERR_UNSUPPORTED,
                           "a row count cannot be read while the stream is being captured; build "
                           "and prepare the maps before the capture");
@@ -189,8 +196,9 @@ static voxen_status timer_stop(voxen_context *ctx, double *seconds)
 
 static void limit_multiprocessors(voxen_context *ctx, int32_t count)
 {
-    if (count < voxen_cuda(ctx)->multiprocessors)
-        voxen_cuda(ctx)->multiprocessors = count;
+    voxen_cuda_device *device = voxen_cuda(ctx);
+    device->card.multiprocessors =
+        count < device->real.multiprocessors ? count : device->real.multiprocessors;
 }
 
 const voxen_runtime voxen_cuda_runtime = {

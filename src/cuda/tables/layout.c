@@ -68,6 +68,6 @@ size_t voxen_view_pairs(voxen_pairs_view *view, const voxen_table *table)
 int32_t voxen_pair_budget(const voxen_context *ctx, int budget, int32_t volume)
 {
     static const int32_t twelfths[VOXEN_PAIR_BUDGETS] = {96, 48, 24, 12, 8, 6, 4, 3};
-    const int32_t blocks = voxen_cuda(ctx)->multiprocessors * twelfths[budget] / 12;
+    const int32_t blocks = voxen_cuda(ctx)->card.multiprocessors * twelfths[budget] / 12;
     return blocks > volume ? blocks : volume;
 }

@@ -49,27 +49,43 @@ __device__ inline int32_t source_row(const voxen_table_view &table, int strip, i
                          : own_row(table, strip, place);
 }
 
-/* Yields the offsets in a single strip's mask, in ascending order, and then -1. */
+/* Goes through the offsets that any of a tile's strips has, in ascending order. */
+template <int STRIPS>
 class OffsetWalk {
 public:
     __device__ OffsetWalk(const voxen_table_view &table, const voxen_tile &tile)
-        : table_(table), strip_(tile.first_strip), left_(tile.masks[0])
+        : table_(table), tile_(tile), left_(tile.masks[0] | tile.masks[STRIPS - 1])
     {
+        prepare();
     }
 
-    __device__ int next()
+    /* These three describe the next offset. */
+    __device__ bool exists() const { return left_ != 0; }
+    __device__ int offset() const { return word_ * VOXEN_MASK_BITS + __ffs(left_) - 1; }
+    __device__ bool is_in(int strip) const
     {
-        while (left_ == 0) {
-            if (word_ + 1 == table_.words)
-                return -1;
-            left_ = table_.strip_masks[(int64_t)strip_ * table_.words + ++word_];
+        return STRIPS == 1 ? exists() : tile_.masks[strip] & left_ & -left_;
+    }
+
+    /* prepare() must follow. Only that has a branch. */
+    __device__ void advance_if(bool wanted) { left_ &= left_ - wanted; }
+
+    __device__ void prepare()
+    {
+        while (left_ == 0 && word_ + 1 < table_.words) {
+            word_++;
+#pragma unroll
+            for (int i = 0; i < STRIPS; i++) {
+                tile_.masks[i] =
+                    table_.strip_masks[(int64_t)(tile_.first_strip + i) * table_.words + word_];
+                left_ |= tile_.masks[i];
+            }
         }
-        return word_ * VOXEN_MASK_BITS + pop_lowest(left_);
     }
 
 private:
     const voxen_table_view &table_;
-    int strip_;
+    voxen_tile tile_; /* With the masks' current word. */
     int word_ = 0;
     uint32_t left_;
 };

@@ -29,7 +29,7 @@ template <bool FINITE>
 __device__ uint32_t round_two(float first, float second)
 {
     uint32_t pair = 0;
-#if __CUDA_ARCH__ >= 900
+#if __CUDA_ARCH__ >= 800
     if constexpr (FINITE)
         asm("cvt.rn.satfinite.bf16x2.f32 %0, %2, %1;" : "=r"(pair) : "f"(first), "f"(second));
     else
@@ -56,21 +56,26 @@ struct PartsOfTwo {
 };
 
 /* Eight values, as one chunk of each part. */
-__device__ inline void split_chunk(uint4 (&chunks)[PARTS], const float (&values)[8])
-{
-    const PartsOfTwo x(values[0], values[1]), y(values[2], values[3]);
-    const PartsOfTwo z(values[4], values[5]), w(values[6], values[7]);
+struct ChunkParts {
+    uint4 at[PARTS];
+
+    ChunkParts() = default;
+    __device__ explicit ChunkParts(const float (&values)[8])
+    {
+        const PartsOfTwo x(values[0], values[1]), y(values[2], values[3]);
+        const PartsOfTwo z(values[4], values[5]), w(values[6], values[7]);
 #pragma unroll
-    for (int part = 0; part < PARTS; part++)
-        chunks[part] = {x.at[part], y.at[part], z.at[part], w.at[part]};
-}
+        for (int part = 0; part < PARTS; part++)
+            at[part] = {x.at[part], y.at[part], z.at[part], w.at[part]};
+    }
+};
 
 /* What tensor cores read in place of T. */
 template <class T>
 using Operand = std::conditional_t<std::is_same_v<T, float>, bf16, T>;
 
 template <int COUNT>
-__device__ __forceinline__ void add_sums(float (&total)[COUNT], const float (&sums)[COUNT])
+__device__ __forceinline__ void add_sums(float *total, const float (&sums)[COUNT])
 {
 #pragma unroll
     for (int i = 0; i < COUNT; i++)

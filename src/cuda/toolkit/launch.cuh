@@ -59,7 +59,7 @@ inline voxen_cuda_grid striding_over(const voxen_context *ctx, int64_t items)
 {
     constexpr int BLOCKS_PER_MULTIPROCESSOR = 32;
     const int64_t most =
-        (int64_t)voxen_cuda(ctx)->multiprocessors * BLOCKS_PER_MULTIPROCESSOR * BLOCK;
+        (int64_t)voxen_cuda(ctx)->card.multiprocessors * BLOCKS_PER_MULTIPROCESSOR * BLOCK;
     return threads_for(items < most ? items : most);
 }
 
@@ -95,6 +95,14 @@ template <class T>
 __device__ T uniform(T value)
 {
     return __shfl_sync(ALL_LANES, value, 0);
+}
+
+/* Has an address computed once. The compiler would add its parts again at each use. */
+template <class T>
+__device__ T *settled(T *address)
+{
+    asm("" : "+l"(address));
+    return address;
 }
 
 /* Over aligned groups of LANES lanes, all of which get the result. */

@@ -71,6 +71,26 @@ struct Values {
         return values;
     }
 
+    /* Zeros unless `wanted`. The values are not converted, so the load can still be under way. */
+    __device__ static Stored load_if(bool wanted, const T *from)
+    {
+        Stored stored{};
+        if constexpr (sizeof(Stored) == VECTOR_BYTES) {
+            const uint4 bits = load_vector_if(wanted, from, 0);
+            memcpy(static_cast<void *>(&stored), &bits, sizeof bits);
+        } else if (wanted) {
+            stored.at[0] = *from;
+        }
+        return stored;
+    }
+
+    __device__ void add_product(const Stored &left, const Stored &right)
+    {
+#pragma unroll
+        for (int i = 0; i < N; i++)
+            at[i] = fma(Wide<T>(left.at[i]), Wide<T>(right.at[i]), at[i]);
+    }
+
     /* From wide values of any alignment, or `otherwise` if there are none. */
     __device__ static Values per_column(const void *from, int64_t col, Wide<T> otherwise)
     {

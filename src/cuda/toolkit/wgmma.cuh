@@ -3,14 +3,6 @@
 
 #include "cuda/toolkit/mma.cuh"
 
-#ifdef __CUDA_ARCH_FEAT_SM90_ALL
-#define SM90A_ASM(...) asm volatile(__VA_ARGS__)
-constexpr bool IN_SM90A_CODE = true;
-#else
-#define SM90A_ASM(...) asm volatile("trap;")
-constexpr bool IN_SM90A_CODE = false;
-#endif
-
 namespace voxen {
 
 constexpr int WARPGROUP = 4 * WARP;
@@ -186,23 +178,28 @@ __device__ __forceinline__ void wgmma(float (&sums)[COUNT], uint64_t a, uint64_t
 }
 
 /* Operands 0 and 1 hold the left fragment's four registers, and `b` and `adds` follow the sums. */
-#define WGMMA_FROM_REGISTERS(columns, count, b_operand, adds_operand)                              \
-    if constexpr (COUNT == (count))                                                                \
+#define WGMMA_FROM_REGISTERS_AS(shape, count, b_operand, adds_operand, last_operands)              \
     SM90A_ASM("{ .reg .b32 a<4>; mov.b64 {a0, a1}, %0; mov.b64 {a2, a3}, %1;\n"                    \
               ".reg .pred adds; setp.ne.u32 adds, " adds_operand ", 0;\n"                          \
-              "wgmma.mma_async.sync.aligned.m64n" #columns "k16.f32.bf16.bf16 {" SUMS_TEXT_##count \
-              "}, {a0, a1, a2, a3}, " b_operand ", adds, 1, 1, 0; }"                               \
+              "wgmma.mma_async.sync.aligned.m64n" shape " {" SUMS_TEXT_##count                     \
+              "}, {a0, a1, a2, a3}, " b_operand ", adds, " last_operands "; }"                     \
               : "+l"(low), "+l"(high), SUMS_##count(0)                                             \
               : "l"(b), "r"((uint32_t)adds))
 
-/* As wgmma() in bf16, with `a` laid out as for mma(). Unless it `adds`, the sums are overwritten.
- */
-template <int COUNT>
-__device__ __forceinline__ void wgmma_from_registers(float (&sums)[COUNT], const uint32_t (&a)[4],
-                                                     uint64_t b, bool adds)
+#define WGMMA_FROM_REGISTERS(columns, count, b_operand, adds_operand)                              \
+    if constexpr (COUNT == (count) && std::is_same_v<T, bf16>)                                     \
+        WGMMA_FROM_REGISTERS_AS(#columns "k16.f32.bf16.bf16", count, b_operand, adds_operand,      \
+                                "1, 1, 0");                                                        \
+    else if constexpr (COUNT == (count))                                                           \
+    WGMMA_FROM_REGISTERS_AS(#columns "k8.f32.tf32.tf32", count, b_operand, adds_operand, "1, 1")
+
+/* As wgmma() in bf16 or TF32, with `a` as for mma(). Unless it `adds`, the sums are overwritten. */
+template <class T, int COUNT>
+__device__ __forceinline__ void wgmma_from_registers(float (&sums)[COUNT], uint4 a, uint64_t b,
+                                                     bool adds)
 {
     static_assert(COUNT == 16 || COUNT == 32 || COUNT == 48 || COUNT == 64);
-    uint64_t low = (uint64_t)a[1] << 32 | a[0], high = (uint64_t)a[3] << 32 | a[2];
+    uint64_t low = (uint64_t)a.y << 32 | a.x, high = (uint64_t)a.w << 32 | a.z;
     WGMMA_FROM_REGISTERS(32, 16, "%18", "%19");
     WGMMA_FROM_REGISTERS(64, 32, "%34", "%35");
     WGMMA_FROM_REGISTERS(96, 48, "%50", "%51");
@@ -210,9 +207,9 @@ __device__ __forceinline__ void wgmma_from_registers(float (&sums)[COUNT], const
 }
 
 /* Has a fragment computed before this point. */
-__device__ inline void pin_operand(uint32_t (&a)[4])
+__device__ inline void pin_operand(uint4 &a)
 {
-    asm volatile("" : "+r"(a[0]), "+r"(a[1]), "+r"(a[2]), "+r"(a[3])::"memory");
+    asm volatile("" : "+r"(a.x), "+r"(a.y), "+r"(a.z), "+r"(a.w)::"memory");
 }
 
 /* For a whole warpgroup. The block's other warpgroups must give up as many as it takes. */
