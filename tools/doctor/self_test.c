@@ -47,19 +47,34 @@ static bool is_vendors(voxen_route route)
            route == VOXEN_ROUTE_SEGMENT_CUSPARSE;
 }
 
+static const char *case_for(voxen_route route)
+{
+    switch (route) {
+    case VOXEN_ROUTE_SEGMENT_KERNEL:
+    case VOXEN_ROUTE_SEGMENT_CUSPARSE:
+        return "op=quantize," CASE_SHAPE;
+    case VOXEN_ROUTE_GATHER_DEPTHWISE:
+    case VOXEN_ROUTE_PAIR_DEPTHWISE:
+        return "op=channelwise,size=3," CASE_SHAPE;
+    case VOXEN_ROUTE_GATHER_SCALAR:
+    case VOXEN_ROUTE_PAIR_SCALAR:
+        return "op=conv,size=3," CASE_SHAPE;
+    case VOXEN_ROUTE_PAIR_CUBLAS:
+        return "op=conv," CASE_SHAPE;
+    default:
+        return "op=conv,dtype=f16,size=3," CASE_SHAPE;
+    }
+}
+
 /* Returns how many passed. */
 static int test_routes(checkup *visit, const char *topic, judge *court)
 {
     int passed = 0;
     for (voxen_route route = 0; route < VOXEN_ROUTE_COUNT; route++) {
         const char *name = voxen_route_name(route);
-        const char *text =
-            strncmp(name, "segment", strlen("segment")) == 0 ? "op=quantize," CASE_SHAPE
-            : route == VOXEN_ROUTE_PAIR_CUBLAS               ? "op=conv," CASE_SHAPE
-                                               : "op=conv,dtype=f16,size=3," CASE_SHAPE;
         if (!court->device.usable[route])
             continue;
-        if (passes(court, text, route))
+        if (passes(court, case_for(route), route))
             passed++;
         else if (is_vendors(route))
             doctor_report(visit, VERDICT_NOTE, topic,
@@ -69,6 +84,27 @@ static int test_routes(checkup *visit, const char *topic, judge *court)
                           court->reason);
     }
     return passed;
+}
+
+/* Planned for one multiprocessor, a few rows get the largest tiles, which need the most shared
+ * memory and registers. */
+static void test_large_tiles(checkup *visit, const char *topic, judge *court)
+{
+    static const int32_t widths[][2] = {{96, 96}, {128, 256}};
+    voxen_context_limit_multiprocessors(court->device.ctx, 1);
+    for (int i = 0; i < COUNT_OF(widths); i++) {
+        for (voxen_dtype dtype = VOXEN_F32; dtype <= VOXEN_BF16; dtype++) {
+            char text[CASE_TEXT_SIZE];
+            snprintf(text, sizeof text,
+                     "op=conv,dtype=%s,size=2,rows=500,dims=3,channels=%d,out_channels=%d",
+                     voxen_dtype_name(dtype), widths[i][0], widths[i][1]);
+            if (!passes(court, text, VOXEN_ROUTE_COUNT)) {
+                doctor_report(visit, VERDICT_PROBLEM, topic,
+                              "%s, in the largest tiles: %s. " REMEDY, text, court->reason);
+                return;
+            }
+        }
+    }
 }
 
 typedef struct lesson {
@@ -175,6 +211,8 @@ void doctor_self_test(checkup *visit, const char *topic, const cli_device *devic
         test_operators(visit, topic, &court);
         const int routes = test_routes(visit, topic, &court);
         test_training(visit, topic, &court);
+        if (voxen_context_backend(court.device.ctx) == VOXEN_BACKEND_CUDA)
+            test_large_tiles(visit, topic, &court);
         if (visit->problems == earlier_problems)
             doctor_report(visit, VERDICT_OK, topic,
                           "%d operators, %d routes and training agree with the reference",

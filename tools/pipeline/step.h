@@ -12,10 +12,10 @@ typedef struct learner {
     voxen_matrix class_weights;
 } learner;
 
-/* Mixed precision on a GPU; bf16 has f32's range, so it needs no loss scaling. */
+/* Mixed precision where it is faster; bf16 has f32's range, so it needs no loss scaling. */
 static inline voxen_dtype activation_dtype(const voxen_context *ctx)
 {
-    return voxen_context_backend(ctx) == VOXEN_BACKEND_CUDA ? VOXEN_BF16 : VOXEN_F32;
+    return voxen_context_has_fast_bf16(ctx) ? VOXEN_BF16 : VOXEN_F32;
 }
 
 /* Learns from the feeder's next batch. `loss` may be null, which saves a wait for the GPU. */
