@@ -117,6 +117,7 @@ static voxen_status open_engine(call *c)
         context->threads = c->threads;
     }
     c->ctx = context->engine;
+    voxen_context_allow_tf32(c->ctx, c->allows_tf32);
     const voxen_status status = voxen_context_set_stream(c->ctx, c->stream);
     return status == VOXEN_OK && context->gpu >= 0 ? lend_workspace(c) : status;
 }
@@ -130,6 +131,10 @@ static bool read_setting(call *c)
     c->stream = on_gpu ? PyLong_AsVoidPtr(setting) : NULL;
     c->threads = on_gpu ? 0 : (int32_t)PyLong_AsLong(setting);
     Py_DECREF(setting);
+    PyObject *answer =
+        on_gpu && !PyErr_Occurred() ? PyObject_CallNoArgs(c->context->wants_tf32) : NULL;
+    c->allows_tf32 = answer == Py_True;
+    Py_XDECREF(answer);
     return !PyErr_Occurred();
 }
 
@@ -204,8 +209,9 @@ static PyObject *context_create(PyObject *module, PyObject *given)
                                                        "data_ptr", "device", "contiguous"};
     (void)module;
     device_context read = {0};
-    if (!PyArg_ParseTuple(given, "iOOOOO!O", &read.gpu, &read.device, &read.setting, &read.empty,
-                          &read.new_block, &PyTuple_Type, &read.dtypes, &read.out_of_memory))
+    if (!PyArg_ParseTuple(given, "iOOOOOO!O", &read.gpu, &read.device, &read.setting,
+                          &read.wants_tf32, &read.empty, &read.new_block, &PyTuple_Type,
+                          &read.dtypes, &read.out_of_memory))
         return NULL;
     read.blocks = PyDict_New();
     for (int i = 0; i < ATTRIBUTE_COUNT && !PyErr_Occurred(); i++)

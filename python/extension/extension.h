@@ -33,6 +33,7 @@ typedef struct device_context {
     bool lends_workspace;
     pthread_mutex_t lock;
     PyObject *device;
+    PyObject *wants_tf32;    /* Returns whether the user allows it now. */
     PyObject *setting;       /* Returns the current stream, or the number of threads. */
     PyObject *empty;         /* (rows, columns, dtype) -> tensor */
     PyObject *new_block;     /* bytes -> storage */
@@ -67,6 +68,7 @@ typedef struct call {
     PyThreadState *thread;
     void *stream;
     int32_t threads;
+    bool allows_tf32;
     voxen_error error; /* If the work leaves it empty, the context's message is used. */
     int count;
     argument at[MAX_ARGUMENTS];

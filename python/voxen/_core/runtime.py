@@ -35,6 +35,28 @@ def _stream_reader(index: int) -> Callable[[], int]:
     return lambda: torch.cuda.current_stream(index).cuda_stream
 
 
+def _matmul_precision_reader() -> Callable[[], object]:
+    # From PyTorch 2.9 on, the older getter raises once the newer setting has been used.
+    getter = getattr(torch._C, "_get_fp32_precision_getter", None)
+    if getter is not None:
+        return functools.partial(getter, "cuda", "matmul")
+    return lambda: "tf32" if torch.backends.cuda.matmul.allow_tf32 else "ieee"
+
+
+_matmul_precision = _matmul_precision_reader()
+
+# A front end's own switches for TF32, each as a module's namespace and a name in it.
+TF32_SWITCHES: list[tuple[dict[str, Any], str]] = []
+
+
+def wants_tf32() -> bool:
+    """Asked at every call on a GPU, since a script may change its mind at any time."""
+    for namespace, name in TF32_SWITCHES:
+        if namespace[name]:
+            return True
+    return _matmul_precision() == "tf32"
+
+
 def _create_context(device: torch.device) -> object:
     if device.type not in ("cpu", "cuda"):
         raise ValueError(f"Voxen runs on cpu and cuda, not on {device}; move the input with .to()")
@@ -43,6 +65,7 @@ def _create_context(device: torch.device) -> object:
         device.index if on_gpu else -1,
         device,
         _stream_reader(device.index) if on_gpu else torch.get_num_threads,
+        wants_tf32,
         lambda rows, columns, dtype: torch.empty((rows, columns), dtype=dtype, device=device),
         functools.partial(torch.UntypedStorage, device=device),
         DTYPES,
