@@ -4,6 +4,7 @@ subdir('standins')
 test_sources = files(
   'engine/layer.c',
   'engine/model.c',
+  'engine/test_advice.c',
   'engine/test_bad_input.c',
   'engine/test_batch_norm.c',
   'engine/test_cards.c',
@@ -81,6 +82,8 @@ if get_option('b_sanitize') == 'none' and get_option('default_library') != 'stat
   )
   test('toolkit-search', find_program('package/toolkit-search'), args: meson.project_source_root(), timeout: 300)
 endif
+
+test('vendor-search', find_program('package/vendor-search'), args: [find_vendor, vendor_standin])
 
 if get_option('python') != ''
   test(
