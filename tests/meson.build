@@ -17,6 +17,7 @@ test_sources = files(
   'engine/test_insert.c',
   'engine/test_kernel_map.c',
   'engine/test_limits.c',
+  'engine/test_many_maps.c',
   'engine/test_maps.c',
   'engine/test_quantize.c',
   'engine/test_reports.c',
