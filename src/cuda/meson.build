@@ -105,6 +105,10 @@ nvcc_args = [
 if get_option('werror')
   nvcc_args += ['-Werror=all-warnings', '-Xcompiler=-Werror']
 endif
+# These report unused variables inside templates even where a pragma has excused them.
+if nvcc_release.version_compare('<12.9')
+  nvcc_args += '-diag-suppress=declared_but_not_referenced'
+endif
 if get_option('debug')
   nvcc_args += ['-g', '-lineinfo']
 endif
