@@ -37,9 +37,8 @@ if not get_option('cuda').disabled()
 endif
 
 if no_cuda_reason != ''
-  no_cuda_reason = no_cuda_reason.replace('"', '\'').replace('\\', '/') # It becomes a C string.
+  no_cuda_reason = no_cuda_reason.replace('\\', '/') # It becomes a C string.
   cuda_summary = 'no CUDA: ' + no_cuda_reason
-  engine_args += '-DVOXEN_NO_CUDA_REASON="@0@"'.format(no_cuda_reason)
   engine_sources += files('absent.c')
   subdir_done()
 endif
