@@ -106,7 +106,7 @@ if get_option('werror')
 endif
 # These report unused variables inside templates even where a pragma has excused them.
 if nvcc_release.version_compare('<12.9')
-  nvcc_args += '-diag-suppress=declared_but_not_referenced'
+  nvcc_args += '-diag-suppress=177'
 endif
 if get_option('debug')
   nvcc_args += ['-g', '-lineinfo']
