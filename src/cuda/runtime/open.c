@@ -166,7 +166,7 @@ static voxen_status create_pool(voxen_context *ctx, voxen_cuda_device *device)
 {
     const struct cudaMemPoolProps properties = {
         .allocType = cudaMemAllocationTypePinned,
-        .location = {cudaMemLocationTypeDevice, ctx->device.index},
+        .location = {.type = cudaMemLocationTypeDevice, .id = ctx->device.index},
     };
     VOXEN_CUDA_TRY(ctx, cudaMemPoolCreate(&device->pool, &properties), "create a memory pool");
     /* By default a pool would hand its memory back to the driver at every synchronisation. */
