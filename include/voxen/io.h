@@ -65,8 +65,16 @@ VOXEN_API voxen_status voxen_cloud_add_field(voxen_cloud *cloud, const voxen_fie
 /** `point` must be a point of the field's cloud. */
 VOXEN_API double voxen_field_get(const voxen_field *field, int64_t point);
 
+/** Whether the value is a measurement: finite, and no mark for missing data (docs/files.md). */
+VOXEN_API bool voxen_field_has_data(const voxen_field *field, int64_t point);
+
 /** Returns false and stores nothing if the field's type cannot hold `value`. f32 rounds. */
 VOXEN_API bool voxen_field_set(const voxen_field *field, int64_t point, double value);
+
+/** A unit of length is given as its size in metres, and is 0 if it is unknown. These two convert
+ * to and from names such as "m", "ft" and "us-ft". They return 0 and null for any other unit. */
+VOXEN_API double voxen_unit_from_name(const char *name);
+VOXEN_API const char *voxen_unit_name(double unit);
 
 typedef struct voxen_cloud_options {
     size_t struct_size;
@@ -76,17 +84,29 @@ typedef struct voxen_cloud_options {
     bool keep_file; /**< Keep the file in memory, to be written again in its format. */
     /** Names for the columns of text, plain NPY arrays and .bin files, such as "x,y,z,label". */
     const char *columns;
+    double horizontal_unit, vertical_unit; /**< Each serves a file that does not declare it. */
+    /** If the file's header gives its bounds, read only those: the cloud is then two points, the
+     * lowest and the highest corner, without fields. Other files are read whole. */
+    bool bounds_suffice;
 } voxen_cloud_options;
 
 /** Reads any format of docs/files.md, by the ending of `path`. `options` may be null. */
 VOXEN_API voxen_status voxen_cloud_read(voxen_cloud **cloud, const char *path,
                                         const voxen_cloud_options *options, voxen_error *error);
 
+/** Finds the second file from which `label_file` would read the labels of the cloud at `path`.
+ * Returns false if there is none, or if its path does not fit in `size` bytes. */
+VOXEN_API bool voxen_cloud_find_label_file(char *found, size_t size, const char *path);
+
 /** How a file was understood. Only the library creates this struct, and it may grow. */
 typedef struct voxen_cloud_source {
     const char *description; /**< For people, such as "LAS 1.4, point format 6". */
     int32_t column_count;
     const char *const *columns; /**< As the file names them, the axes included. */
+    /** Of x and y, and of z, which has the horizontal unit unless another is given. */
+    double horizontal_unit, vertical_unit;
+    bool is_unprojected; /**< The file declares longitude and latitude, or geocentric axes. */
+    int32_t epsg_code;   /**< Of a system that the file names without giving its unit; else 0. */
 } voxen_cloud_source;
 
 /** Valid while the cloud lives. Null if it did not come from a file. */
@@ -100,6 +120,10 @@ VOXEN_API const voxen_cloud_source *voxen_cloud_get_source(const voxen_cloud *cl
  */
 VOXEN_API voxen_status voxen_cloud_write(const voxen_cloud *cloud, const char *path,
                                          voxen_error *error);
+
+/** Fails as voxen_cloud_write() would for the cloud's names and values, but writes nothing. */
+VOXEN_API voxen_status voxen_cloud_check_write(const voxen_cloud *cloud, const char *path,
+                                               voxen_error *error);
 
 /** Whether the formats that these names stand for can be read or written. `kept_path` is the file
  * that the cloud has kept, or null. */
@@ -135,7 +159,11 @@ typedef struct voxen_class {
     const int32_t *codes; /**< The labels that mean this class in files. The first is written. */
 } voxen_class;
 
-/** What a model holds besides its network. Each of the three parts may be left at zero. */
+typedef struct voxen_range {
+    double low, high;
+} voxen_range;
+
+/** What a model holds besides its network. Each of the four parts may be left at zero. */
 typedef struct voxen_model_info {
     size_t struct_size;
 
@@ -150,6 +178,10 @@ typedef struct voxen_model_info {
 
     const char *training;    /**< Free text on how the model was made. */
     const char *label_field; /**< Where files keep their labels, if not under a usual name. */
+
+    double unit; /**< Of the preprocessing. Clouds in other known units are converted to it. */
+    voxen_range density;       /**< Of the training clouds, in points per square unit. */
+    const voxen_range *ranges; /**< Null, or per feature the usual values of its field. */
 } voxen_model_info;
 
 /** A loaded model file. */
@@ -171,7 +203,7 @@ VOXEN_API voxen_status voxen_model_read(voxen_context *ctx, voxen_model **model,
 /** Destroys the model and its network. Null is ignored. */
 VOXEN_API void voxen_model_destroy(voxen_model *model);
 
-/** Both belong to the model. */
+/** Both belong to the model. Set `struct_size` anew in a copy of the information. */
 VOXEN_API voxen_net *voxen_model_get_net(voxen_model *model);
 VOXEN_API const voxen_model_info *voxen_model_get_info(const voxen_model *model);
 
@@ -180,7 +212,30 @@ VOXEN_API const voxen_model_info *voxen_model_get_info(const voxen_model *model)
 VOXEN_API voxen_status voxen_model_resume(voxen_context *ctx, const voxen_model *model,
                                           voxen_optimizer *optimizer, voxen_error *error);
 
+/** Gives the factors that bring x, y and z into the model's unit. They are 1 if the cloud's unit or
+ * the model's is unknown. A cloud that is not projected fails with VOXEN_ERR_UNSUPPORTED. */
+VOXEN_API voxen_status voxen_cloud_unit_factors(const voxen_cloud *cloud, double factors[3],
+                                                const voxen_model_info *info, voxen_error *error);
+
+/** Whether a model looks at a point, or else why not. docs/surveys.md has the rules. Later releases
+ * may add reasons. */
+typedef enum voxen_verdict {
+    VOXEN_POINT_USED = 0,
+    VOXEN_POINT_NO_POSITION = 1,
+    VOXEN_POINT_WITHHELD = 2,
+    VOXEN_POINT_NOISE = 3,   /**< By its class in the file. */
+    VOXEN_POINT_OUTLIER = 4, /**< By its distance from the others. */
+} voxen_verdict;
+
+/** Writes each point's voxen_verdict. Without preprocessing in `info`, which may be null, no point
+ * is an outlier. */
+VOXEN_API voxen_status voxen_cloud_screen(const voxen_cloud *cloud, uint8_t *verdicts,
+                                          const voxen_model_info *info, voxen_error *error);
+
 /** Applies a model's preprocessing to every point, on the host and from any thread.
+ *
+ * Positions are converted to the model's unit. Heights are measured from the points that
+ * voxen_cloud_screen() passes, and a mark for missing data gives the feature 0.
  *
  * `coordinates`, i32 [points, 4], receives `batch` and floor(position / voxel_size). `features` is
  * f32 [points, feature_count]. A value that is not finite or out of range is VOXEN_ERR_RANGE; but
@@ -203,11 +258,12 @@ typedef struct voxen_segment_options {
     /** If set, called after each tile with the number of points that are done. */
     void (*progress)(void *user, int64_t points);
     void *user;
+    float *probabilities; /**< If set, host memory for [points, the network's classes]. */
 } voxen_segment_options;
 
 /** Preprocesses the cloud, runs the network, and writes the index of each point's best class to
- * `classes`, which is host memory. A point whose position or features are not finite gets -1.
- * `options` may be null. */
+ * `classes`, which is host memory. A point that voxen_cloud_screen() does not pass, or whose
+ * features are not finite, is not seen by the network and gets -1. `options` may be null. */
 VOXEN_API voxen_status voxen_cloud_segment(voxen_context *ctx, const voxen_cloud *cloud,
                                            int32_t *classes, voxen_net *net,
                                            const voxen_model_info *info,

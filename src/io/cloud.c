@@ -66,6 +66,8 @@ void voxen_cloud_destroy(voxen_cloud *cloud)
     for (int32_t i = 0; i < cloud->source.column_count; i++)
         free((char *)cloud->source.columns[i]);
     free((void *)cloud->source.columns);
+    for (io_spoilt_column *column; (column = cloud->spoilt); free(column))
+        cloud->spoilt = column->next;
     free(cloud->given_columns);
     free(cloud->file.data);
     free(cloud->fields);
@@ -120,6 +122,19 @@ voxen_status voxen_io_list_column(voxen_cloud *cloud, const char *name, voxen_er
     return columns[source->column_count++] ? VOXEN_OK : io_no_memory(error);
 }
 
+voxen_status voxen_io_spoil_column(voxen_cloud *cloud, const char *name, const char *complaint,
+                                   voxen_error *error)
+{
+    const size_t name_size = strlen(name) + 1, complaint_size = strlen(complaint) + 1;
+    io_spoilt_column *column = malloc(sizeof *column + name_size + complaint_size);
+    if (!column)
+        return io_no_memory(error);
+    column->complaint = memcpy(mempcpy(column->name, name, name_size), complaint, complaint_size);
+    column->next = cloud->spoilt;
+    cloud->spoilt = column;
+    return VOXEN_OK;
+}
+
 voxen_status voxen_cloud_add_field(voxen_cloud *cloud, const voxen_field **field, const char *name,
                                    voxen_field_type type, voxen_error *error)
 {
@@ -137,9 +152,11 @@ voxen_status voxen_cloud_add_field(voxen_cloud *cloud, const voxen_field **field
     if (!fields)
         return io_no_memory(error);
     cloud->fields = fields;
-    voxen_field *made = malloc(sizeof *made);
-    if (!made)
+    io_field *whole = malloc(sizeof *whole);
+    if (!whole)
         return io_no_memory(error);
+    whole->no_data = NAN;
+    voxen_field *made = &whole->shown;
     made->name = strdup(name);
     made->type = type;
     made->values = voxen_io_array(cloud->points, voxen_io_field_size(type));
@@ -180,6 +197,13 @@ double voxen_field_get(const voxen_field *field, int64_t point)
         return (double)((const uint64_t *)field->values)[point];
     }
     return NAN;
+}
+
+bool voxen_field_has_data(const voxen_field *field, int64_t point)
+{
+    const double value = voxen_field_get(field, point);
+    return isfinite(value) && value != ((const io_field *)field)->no_data &&
+           !io_is_usual_no_data(value);
 }
 
 bool voxen_field_set(const voxen_field *field, int64_t point, double value)

@@ -6,6 +6,19 @@
 
 enum { IO_AXES = 3, IO_DESCRIPTION_SIZE = 160 };
 
+/* Every field of a cloud is the start of one of these. */
+typedef struct io_field {
+    voxen_field shown;
+    double no_data; /* The file's mark for a missing value, or NaN. */
+} io_field;
+
+/* A column of text that gives no field because only some of its values are numbers. */
+typedef struct io_spoilt_column {
+    struct io_spoilt_column *next;
+    const char *complaint; /* Lies behind the name. */
+    char name[];
+} io_spoilt_column;
+
 struct voxen_cloud {
     int64_t points;
     double *positions;
@@ -17,6 +30,7 @@ struct voxen_cloud {
     io_bytes file;       /* Unpacked. After reading, it is there only if it is to be kept. */
     int32_t file_fields; /* The fields after these were added. */
     char *given_columns;
+    io_spoilt_column *spoilt;
     voxen_cloud_source source;
     char description[IO_DESCRIPTION_SIZE];
 };
@@ -28,6 +42,17 @@ voxen_status voxen_io_set_points(voxen_cloud *cloud, int64_t points, voxen_error
 void voxen_io_describe(voxen_cloud *cloud, const char *format, ...)
     __attribute__((format(printf, 2, 3)));
 voxen_status voxen_io_list_column(voxen_cloud *cloud, const char *name, voxen_error *error);
+
+/* Whoever looks for the field `name` gets the complaint. */
+voxen_status voxen_io_spoil_column(voxen_cloud *cloud, const char *name, const char *complaint,
+                                   voxen_error *error);
+
+/* Whether it is one of the values that programs write for a missing one without declaring so. */
+static inline bool io_is_usual_no_data(double value)
+{
+    return value == -9999 || value == INT16_MIN || value == -99999 || value == -999999 ||
+           __builtin_fabs(value) >= 1e30;
+}
 
 /* 0 for a value that is not a type. */
 size_t voxen_io_field_size(voxen_field_type type);
@@ -43,5 +68,13 @@ static inline bool io_is_float(voxen_field_type type)
 int voxen_io_axis_named(const char *name);
 
 const voxen_field *voxen_io_field_named(const voxen_cloud *cloud, const char *exact_name);
+
+/* In any spelling, but under no synonym. Null if there is none. */
+const voxen_field *voxen_io_field_spelled(const voxen_cloud *cloud, const char *name);
+
+/* units.c */
+
+/* The named unit that is as good as `unit`, else `unit` itself, or 0 if that is impossible. */
+double voxen_io_round_unit(double unit);
 
 #endif

@@ -7,7 +7,7 @@
 enum { MAX_SYNONYMS = 12 };
 
 static const char *const synonyms[][MAX_SYNONYMS] = {
-    {"label", "labels", "classification", "class", "class_id", "category", "semantic",
+    {"label", "labels", "classification", "class", "class_id", "class_code", "category", "semantic",
      "semantic_label", "sem_label", "sem_class"},
     {"intensity", "remission", "reflectance", "reflectivity"},
     {"red", "r", "diffuse_red"},
@@ -70,6 +70,14 @@ const voxen_field *voxen_io_field_named(const voxen_cloud *cloud, const char *ex
     return NULL;
 }
 
+const voxen_field *voxen_io_field_spelled(const voxen_cloud *cloud, const char *name)
+{
+    for (int32_t i = 0; i < cloud->field_count; i++)
+        if (same_word(cloud->fields[i]->name, name))
+            return cloud->fields[i];
+    return NULL;
+}
+
 static voxen_status not_found(const voxen_cloud *cloud, const char *name, voxen_error *error)
 {
     voxen_io_say(error, "no numbers are called '%s'; the cloud has x, y, z", name);
@@ -78,27 +86,46 @@ static voxen_status not_found(const voxen_cloud *cloud, const char *name, voxen_
     return VOXEN_ERR_NOT_FOUND;
 }
 
+typedef struct search {
+    const char *wanted;
+    likeness most, best; /* That counts, and so far. */
+    const char *found, *rival;
+} search;
+
+/* Returns whether `name` is the best so far. */
+static bool consider(search *self, const char *name)
+{
+    likeness like = compare(name, self->wanted);
+    like = like < self->most ? like : self->most;
+    if (like > self->best || (like == self->best && !self->found)) {
+        self->best = like, self->found = name, self->rival = NULL;
+        return true;
+    }
+    if (like == self->best)
+        self->rival = name;
+    return false;
+}
+
 voxen_status voxen_cloud_find_field(const voxen_cloud *cloud, const voxen_field **field,
                                     const char *name, voxen_error *error)
 {
     IO_CHECK_NOT_NULL(error, field);
     *field = NULL;
     IO_CHECK_NOT_NULL(error, cloud);
-    const char *wanted = name ? name : synonyms[0][0];
-    const voxen_field *found = NULL, *rival = NULL;
-    likeness best = SYNONYM;
-    for (int32_t i = 0; i < cloud->field_count; i++) {
-        likeness like = compare(cloud->fields[i]->name, wanted);
-        if (!name && like > SYNONYM)
-            like = SYNONYM;
-        if (like > best || (like == best && !found))
-            best = like, found = cloud->fields[i], rival = NULL;
-        else if (like == best)
-            rival = cloud->fields[i];
-    }
-    if (rival)
-        return io_fail(error, VOXEN_ERR_ARGUMENT, "both '%s' and '%s' could be the %s", found->name,
-                       rival->name, wanted);
+    search self = {name ? name : synonyms[0][0], name ? EXACT : SYNONYM, .best = SYNONYM};
+    const voxen_field *found = NULL;
+    const char *complaint = NULL;
+    for (int32_t i = 0; i < cloud->field_count; i++)
+        if (consider(&self, cloud->fields[i]->name))
+            found = cloud->fields[i];
+    for (const io_spoilt_column *column = cloud->spoilt; column; column = column->next)
+        if (consider(&self, column->name))
+            complaint = column->complaint;
+    if (self.rival)
+        return io_fail(error, VOXEN_ERR_ARGUMENT, "both '%s' and '%s' could be the %s", self.found,
+                       self.rival, self.wanted);
+    if (complaint)
+        return io_damaged(error, "the column '%s' is needed, but %s", self.found, complaint);
     *field = found;
-    return found ? VOXEN_OK : not_found(cloud, wanted, error);
+    return found ? VOXEN_OK : not_found(cloud, self.wanted, error);
 }

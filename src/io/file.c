@@ -6,6 +6,7 @@
 #include <limits.h>
 #include <stdlib.h>
 #include <string.h>
+#include <sys/mman.h>
 #include <sys/stat.h>
 #include <unistd.h>
 
@@ -56,6 +57,20 @@ voxen_status voxen_io_read_file(io_bytes *bytes, const char *path, voxen_error *
     return status;
 }
 
+bool voxen_io_map_file(io_bytes *bytes, const char *path)
+{
+    struct stat about;
+    const int file = open(path, O_RDONLY | O_CLOEXEC | O_NONBLOCK);
+    void *data = file >= 0 && fstat(file, &about) == 0 && S_ISREG(about.st_mode)
+                     ? mmap(NULL, (size_t)about.st_size, PROT_READ, MAP_PRIVATE, file, 0)
+                     : MAP_FAILED;
+    if (file >= 0)
+        close(file);
+    if (data != MAP_FAILED)
+        *bytes = (io_bytes){data, (size_t)about.st_size};
+    return data != MAP_FAILED;
+}
+
 /* Closes `file`. */
 static voxen_status fill(int file, bool to_disk, io_writer writer, const void *content,
                          voxen_error *error)
@@ -73,22 +88,64 @@ static voxen_status fill(int file, bool to_disk, io_writer writer, const void *c
     return status;
 }
 
-/* Unlike mkstemp(), this leaves the permissions to the umask. */
-static int create_beside(char name[PATH_MAX], const char *path)
+static int folder_length(const char *path)
 {
     const char *slash = strrchr(path, '/');
-    int folder_length = slash ? (int)(slash + 1 - path) : 0;
+    return slash ? (int)(slash + 1 - path) : 0;
+}
+
+/* A file that is being written. Where the file system allows, it has no name until it is whole, so
+ * that nothing is left of it however the program ends. */
+typedef struct draft {
+    int file;
+    char descriptor[sizeof "/proc/self/fd/2147483647"]; /* Empty if it has a name from the start. */
+    char name[PATH_MAX];
+} draft;
+
+static bool link_draft(const draft *self, const char *path)
+{
+    return linkat(AT_FDCWD, self->descriptor, AT_FDCWD, path, AT_SYMLINK_FOLLOW) == 0;
+}
+
+/* Gives it a hidden name beside `path`. Unlike mkstemp(), this leaves permissions to the umask. */
+static bool name_draft(draft *self, const char *path)
+{
     for (int attempt = 0; attempt < MAX_NAME_ATTEMPTS; attempt++) {
-        if (snprintf(name, PATH_MAX, "%.*s.voxen-%ld-%d.partial", folder_length, path,
+        if (snprintf(self->name, PATH_MAX, "%.*s.voxen-%ld-%d.partial", folder_length(path), path,
                      (long)getpid(), attempt) >= PATH_MAX) {
             errno = ENAMETOOLONG;
-            return -1;
+            break;
         }
-        int file = open(name, O_WRONLY | O_CREAT | O_EXCL | O_CLOEXEC, NEW_FILE_MODE);
-        if (file >= 0 || errno != EEXIST)
-            return file;
+        if (!self->descriptor[0])
+            self->file = open(self->name, O_WRONLY | O_CREAT | O_EXCL | O_CLOEXEC, NEW_FILE_MODE);
+        if (self->descriptor[0] ? link_draft(self, self->name) : self->file >= 0)
+            return true;
+        if (errno != EEXIST)
+            break;
     }
-    return -1;
+    self->name[0] = '\0';
+    return false;
+}
+
+static bool open_draft(draft *self, const char *path)
+{
+    char folder[PATH_MAX];
+    snprintf(folder, sizeof folder, "%.*s.", folder_length(path), path);
+    self->file = access("/proc/self/fd", X_OK) == 0
+                     ? open(folder, O_WRONLY | O_TMPFILE | O_CLOEXEC, NEW_FILE_MODE)
+                     : -1;
+    if (self->file < 0)
+        return name_draft(self, path);
+    snprintf(self->descriptor, sizeof self->descriptor, "/proc/self/fd/%d", self->file);
+    return true;
+}
+
+/* A link cannot replace a file, so that takes a name and a rename. */
+static bool publish(draft *self, const char *path)
+{
+    if (self->descriptor[0] && link_draft(self, path))
+        return true;
+    return (self->name[0] || name_draft(self, path)) && rename(self->name, path) == 0;
 }
 
 voxen_status voxen_io_write_file(const char *path, io_writer writer, const void *content,
@@ -109,16 +166,18 @@ voxen_status voxen_io_write_file(const char *path, io_writer writer, const void 
         return system_failure(error, "write");
     const char *target = exists ? resolved : path;
 
-    char partial[PATH_MAX];
-    int file = create_beside(partial, target);
-    if (file < 0)
+    draft made = {0};
+    if (!open_draft(&made, target))
         return system_failure(error, "write");
     if (exists)
-        (void)fchmod(file, old.st_mode & PERMISSION_BITS); /* Some file systems have none. */
-    voxen_status status = fill(file, true, writer, content, error);
-    if (status == VOXEN_OK && rename(partial, target) != 0)
+        (void)fchmod(made.file, old.st_mode & PERMISSION_BITS); /* Some file systems have none. */
+    const int copy = fcntl(made.file, F_DUPFD_CLOEXEC, 0);
+    voxen_status status =
+        copy < 0 ? system_failure(error, "write") : fill(copy, true, writer, content, error);
+    if (status == VOXEN_OK && !publish(&made, target))
         status = system_failure(error, "write");
-    if (status != VOXEN_OK)
-        unlink(partial);
+    if (status != VOXEN_OK && made.name[0])
+        unlink(made.name);
+    close(made.file);
     return status;
 }

@@ -4,12 +4,15 @@
 
 #include "safetensors.h"
 
-#define MODEL_FORMAT_VERSION "1"
+/* A file gets the earliest version that holds all of it. */
+#define MODEL_FIRST_VERSION "1"
+#define MODEL_DATA_VERSION "2"
 
 #define MODEL_KEY_FORMAT "voxen.format"
 #define MODEL_KEY_GRAPH "voxen.graph"
 #define MODEL_KEY_PREPROCESSING "voxen.preprocessing"
 #define MODEL_KEY_CLASSES "voxen.classes"
+#define MODEL_KEY_DATA "voxen.data"
 #define MODEL_KEY_TRAINING "voxen.training"
 #define MODEL_KEY_OPTIMIZER "voxen.optimizer"
 #define MODEL_KEY_CHECKSUM "voxen.checksum"
@@ -37,6 +40,7 @@ voxen_status voxen_io_json_unpack(voxen_error *error, json_t *value, const char 
 json_t *voxen_io_graph_to_json(const voxen_net *net);
 json_t *voxen_io_preprocessing_to_json(const voxen_model_info *info);
 json_t *voxen_io_classes_to_json(const voxen_model_info *info);
+json_t *voxen_io_data_to_json(const voxen_model_info *info);
 
 /* Builds and finishes the network. The caller destroys it, even after a failure. */
 voxen_status voxen_io_graph_from_json(voxen_context *ctx, voxen_net **net, json_t *graph,
@@ -47,6 +51,8 @@ voxen_status voxen_io_preprocessing_from_json(io_arena *arena, voxen_model_info 
                                               voxen_error *error);
 voxen_status voxen_io_classes_from_json(io_arena *arena, voxen_model_info *info, json_t *json,
                                         voxen_error *error);
+voxen_status voxen_io_data_from_json(io_arena *arena, voxen_model_info *info, json_t *json,
+                                     voxen_error *error);
 
 /* Copies the caller's `given` and checks it, against `net` too unless that is null. */
 voxen_status voxen_io_check_info(voxen_model_info *info, const voxen_model_info *given,

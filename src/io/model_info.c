@@ -1,4 +1,4 @@
-/* A model's preprocessing and classes: checking them, and their JSON form. */
+/* A model's preprocessing, classes and training data: checking them, and their JSON form. */
 #include "cloud.h"
 #include "model.h"
 
@@ -51,6 +51,24 @@ static voxen_status check_classes(const voxen_model_info *info, voxen_error *err
     return VOXEN_OK;
 }
 
+static bool is_range(voxen_range range)
+{
+    return isfinite(range.low) && isfinite(range.high) && range.low <= range.high;
+}
+
+static voxen_status check_data(const voxen_model_info *info, voxen_error *error)
+{
+    if (!(info->unit >= 0 && isfinite(info->unit)))
+        return invalid(error, "the unit must be a length in metres or 0, not %g", info->unit);
+    if (!is_range(info->density) || info->density.low < 0)
+        return invalid(error, "the density cannot be from %g to %g", info->density.low,
+                       info->density.high);
+    for (int32_t i = 0; info->ranges && i < info->feature_count; i++)
+        if (!is_range(info->ranges[i]))
+            return invalid(error, "the range of feature %d must be finite and in order", i);
+    return VOXEN_OK;
+}
+
 static voxen_status check_fit(const voxen_model_info *info, const voxen_net *net,
                               voxen_error *error)
 {
@@ -82,6 +100,7 @@ voxen_status voxen_io_check_info(voxen_model_info *info, const voxen_model_info 
     info->struct_size = sizeof *info;
     IO_TRY(check_preprocessing(info, error));
     IO_TRY(check_classes(info, error));
+    IO_TRY(check_data(info, error));
     return net ? check_fit(info, net, error) : VOXEN_OK;
 }
 
@@ -114,6 +133,38 @@ json_t *voxen_io_classes_to_json(const voxen_model_info *info)
     return json_pack("{so so ss*}", "classes", classes, "ignored_codes",
                      voxen_io_json_from_integers(info->ignored_codes, info->ignored_count), "field",
                      info->label_field);
+}
+
+json_t *voxen_io_data_to_json(const voxen_model_info *info)
+{
+    json_t *ranges = json_array();
+    for (int32_t i = 0; info->ranges && i < info->feature_count; i++)
+        ranges = voxen_io_json_append(ranges,
+                                      json_pack("[ff]", info->ranges[i].low, info->ranges[i].high));
+    return json_pack("{sf s[ff] so}", "unit", info->unit, "density", info->density.low,
+                     info->density.high, "ranges", ranges);
+}
+
+voxen_status voxen_io_data_from_json(io_arena *arena, voxen_model_info *info, json_t *json,
+                                     voxen_error *error)
+{
+    json_t *list;
+    IO_TRY(voxen_io_json_unpack(error, json, "{sF s[FF!] so}", "unit", &info->unit, "density",
+                                &info->density.low, &info->density.high, "ranges", &list));
+    const size_t count = json_array_size(list);
+    if (count == 0)
+        return VOXEN_OK;
+    if (count != (size_t)info->feature_count)
+        return io_damaged(error, "there are %zu ranges for %d features", count,
+                          info->feature_count);
+    voxen_range *ranges = voxen_io_arena_array(arena, count, sizeof *ranges);
+    if (!ranges)
+        return io_no_memory(error);
+    for (size_t i = 0; i < count; i++)
+        IO_TRY(voxen_io_json_unpack(error, json_array_get(list, i), "[FF!]", &ranges[i].low,
+                                    &ranges[i].high));
+    info->ranges = ranges;
+    return VOXEN_OK;
 }
 
 static voxen_status feature_from_json(voxen_feature *feature, json_t *json, voxen_error *error)

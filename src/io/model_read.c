@@ -31,10 +31,10 @@ static voxen_status check_version(const loader *load)
     const char *version = text_of(load, MODEL_KEY_FORMAT);
     if (!version)
         return io_damaged(load->error, "not a Voxen model: its metadata has no " MODEL_KEY_FORMAT);
-    if (strcmp(version, MODEL_FORMAT_VERSION) != 0)
+    if (strcmp(version, MODEL_FIRST_VERSION) != 0 && strcmp(version, MODEL_DATA_VERSION) != 0)
         return io_fail(load->error, VOXEN_ERR_UNSUPPORTED,
                        "the model has format version %s, but Voxen %s reads up to "
-                       "version " MODEL_FORMAT_VERSION "; use a newer release",
+                       "version " MODEL_DATA_VERSION "; use a newer release",
                        version, voxen_version());
     return VOXEN_OK;
 }
@@ -53,6 +53,12 @@ static voxen_status read_preprocessing(loader *load, json_t *json)
 static voxen_status read_classes(loader *load, json_t *json)
 {
     return voxen_io_classes_from_json(&load->model->arena, &load->model->info, json, load->error);
+}
+
+static voxen_status read_data(loader *load, json_t *json)
+{
+    load->model->info.struct_size = sizeof load->model->info;
+    return voxen_io_data_from_json(&load->model->arena, &load->model->info, json, load->error);
 }
 
 static voxen_status read_counters(loader *load, json_t *json)
@@ -94,6 +100,7 @@ static voxen_status read_metadata(loader *load)
         return io_damaged(load->error, "damaged: the metadata has no " MODEL_KEY_GRAPH);
     IO_TRY(read_part(load, MODEL_KEY_PREPROCESSING, read_preprocessing));
     IO_TRY(read_part(load, MODEL_KEY_CLASSES, read_classes));
+    IO_TRY(read_part(load, MODEL_KEY_DATA, read_data));
     IO_TRY(read_part(load, MODEL_KEY_OPTIMIZER, read_counters));
     if (json_array_append(model->strings, load->metadata) != 0)
         return io_no_memory(load->error);
@@ -167,7 +174,8 @@ static voxen_status read_parameters(loader *load)
 
 static voxen_status read_model(loader *load, const char *path)
 {
-    load->model->info.struct_size = sizeof load->model->info;
+    /* A program of the first release that copies the struct has no room for the later members. */
+    load->model->info.struct_size = offsetof(voxen_model_info, unit);
     load->model->strings = json_array();
     IO_TRY(voxen_safetensors_open(&load->file, path, load->error));
     load->metadata = json_object_get(load->file.header, SAFETENSORS_METADATA);

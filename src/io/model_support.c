@@ -80,7 +80,7 @@ void voxen_io_checksum(char text[MODEL_CHECKSUM_SIZE], const json_t *metadata,
                        const io_tensor *tensors, int32_t count)
 {
     static const char *const keys[] = {MODEL_KEY_GRAPH, MODEL_KEY_PREPROCESSING, MODEL_KEY_CLASSES,
-                                       MODEL_KEY_OPTIMIZER};
+                                       MODEL_KEY_OPTIMIZER, MODEL_KEY_DATA};
     uLong sum = 0;
     for (int i = 0; i < COUNT_OF(keys); i++) {
         const char *value = json_string_value(json_object_get(metadata, keys[i]));

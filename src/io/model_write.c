@@ -26,13 +26,17 @@ static voxen_status put_text(json_t *metadata, const char *key, const char *text
 static voxen_status describe(json_t *metadata, const voxen_net *net, const voxen_model_info *info,
                              const voxen_optimizer_state *state, voxen_error *error)
 {
-    IO_TRY(put_text(metadata, MODEL_KEY_FORMAT, MODEL_FORMAT_VERSION, error));
+    const bool has_data = info->unit > 0 || info->density.high > 0 || info->ranges;
+    IO_TRY(put_text(metadata, MODEL_KEY_FORMAT, has_data ? MODEL_DATA_VERSION : MODEL_FIRST_VERSION,
+                    error));
     IO_TRY(put_json(metadata, MODEL_KEY_GRAPH, voxen_io_graph_to_json(net), error));
     if (info->feature_count)
         IO_TRY(put_json(metadata, MODEL_KEY_PREPROCESSING, voxen_io_preprocessing_to_json(info),
                         error));
     if (info->class_count)
         IO_TRY(put_json(metadata, MODEL_KEY_CLASSES, voxen_io_classes_to_json(info), error));
+    if (has_data)
+        IO_TRY(put_json(metadata, MODEL_KEY_DATA, voxen_io_data_to_json(info), error));
     if (info->training)
         IO_TRY(put_text(metadata, MODEL_KEY_TRAINING, info->training, error));
     if (!state)

@@ -9,8 +9,16 @@
 
 typedef struct io_channel {
     const voxen_field *field;
-    io_ground *ground;
+    io_cells ground;
 } io_channel;
+
+bool voxen_io_measures_heights(const voxen_model_info *model)
+{
+    for (int32_t i = 0; i < model->feature_count; i++)
+        if (model->features[i].source == VOXEN_FEATURE_HEIGHT)
+            return true;
+    return false;
+}
 
 voxen_status voxen_io_preprocessor_open(io_preprocessor *self, const voxen_cloud *cloud,
                                         const voxen_model_info *info, const voxen_net *net,
@@ -20,6 +28,11 @@ voxen_status voxen_io_preprocessor_open(io_preprocessor *self, const voxen_cloud
     IO_TRY(voxen_io_check_info(&self->model, info, net, error));
     if (!self->model.feature_count)
         return io_fail(error, VOXEN_ERR_ARGUMENT, "the model describes no preprocessing");
+    IO_TRY(voxen_cloud_unit_factors(cloud, self->factors, &self->model, error));
+    if (net || voxen_io_measures_heights(&self->model)) {
+        self->verdicts = voxen_io_array(cloud->points, sizeof *self->verdicts);
+        IO_TRY(self->verdicts ? voxen_io_screen(self, self->verdicts, error) : io_no_memory(error));
+    }
     self->channels = voxen_io_array(self->model.feature_count, sizeof *self->channels);
     if (!self->channels)
         return io_no_memory(error);
@@ -28,10 +41,8 @@ voxen_status voxen_io_preprocessor_open(io_preprocessor *self, const voxen_cloud
         io_channel *channel = &self->channels[i];
         if (feature->source == VOXEN_FEATURE_FIELD)
             IO_TRY(voxen_cloud_find_field(cloud, &channel->field, feature->field, error));
-        if (feature->source != VOXEN_FEATURE_HEIGHT)
-            continue;
-        channel->ground = voxen_io_ground_create(cloud, feature->cell_size);
-        if (!channel->ground)
+        if (feature->source == VOXEN_FEATURE_HEIGHT &&
+            !voxen_io_find_ground(&channel->ground, self, feature->cell_size))
             return io_no_memory(error);
     }
     return VOXEN_OK;
@@ -40,24 +51,30 @@ voxen_status voxen_io_preprocessor_open(io_preprocessor *self, const voxen_cloud
 void voxen_io_preprocessor_close(io_preprocessor *self)
 {
     for (int32_t i = 0; self->channels && i < self->model.feature_count; i++)
-        voxen_io_ground_destroy(self->channels[i].ground);
+        free(self->channels[i].ground.slots);
+    free(self->verdicts);
     free(self->channels);
 }
 
-static double source_value(const io_preprocessor *self, int32_t channel, int64_t point)
+static double source_value(const io_preprocessor *self, int32_t index, int64_t point)
 {
-    const double *position = self->cloud->positions + point * IO_AXES;
-    switch (self->model.features[channel].source) {
-    case VOXEN_FEATURE_FIELD:
-        return voxen_field_get(self->channels[channel].field, point);
+    const voxen_feature *feature = &self->model.features[index];
+    const io_channel *channel = &self->channels[index];
+    switch (feature->source) {
+    case VOXEN_FEATURE_FIELD: {
+        const double value = voxen_field_get(channel->field, point);
+        return isfinite(value) && !voxen_field_has_data(channel->field, point) ? feature->offset
+                                                                               : value;
+    }
     case VOXEN_FEATURE_Z:
-        return position[2];
-    case VOXEN_FEATURE_RANGE:
-        return sqrt(position[0] * position[0] + position[1] * position[1]);
+        return io_position(self, point, 2);
+    case VOXEN_FEATURE_RANGE: {
+        const double x = io_position(self, point, 0), y = io_position(self, point, 1);
+        return sqrt(x * x + y * y);
+    }
     case VOXEN_FEATURE_HEIGHT:
-        return log1p(
-            (position[2] - voxen_io_ground_below(self->channels[channel].ground, position)) /
-            self->model.voxel_size);
+        return log1p(voxen_io_height(&channel->ground, self, feature->cell_size, point) /
+                     self->model.voxel_size);
     case VOXEN_FEATURE_ONE:
         break;
     }

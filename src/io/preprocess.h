@@ -2,12 +2,14 @@
 #ifndef VOXEN_IO_PREPROCESS_H
 #define VOXEN_IO_PREPROCESS_H
 
-#include "cloud.h"
+#include "cells.h"
 
 /* Starts zeroed. */
 typedef struct io_preprocessor {
     const voxen_cloud *cloud;
     voxen_model_info model;
+    double factors[IO_AXES]; /* Into the model's unit. */
+    uint8_t *verdicts;       /* Null if there is no network and no height is measured. */
     struct io_channel *channels;
 } io_preprocessor;
 
@@ -20,9 +22,17 @@ void voxen_io_preprocessor_close(io_preprocessor *self);
 /* Returns false if the position or a feature is not finite. */
 bool voxen_io_point_features(const io_preprocessor *self, float *features, int64_t point);
 
+bool voxen_io_measures_heights(const voxen_model_info *model);
+
+/* In the model's unit. */
+static inline double io_position(const io_preprocessor *self, int64_t point, int axis)
+{
+    return self->cloud->positions[point * IO_AXES + axis] * self->factors[axis];
+}
+
 static inline double io_in_voxels(const io_preprocessor *self, int64_t point, int axis)
 {
-    return self->cloud->positions[point * IO_AXES + axis] / self->model.voxel_size;
+    return io_position(self, point, axis) / self->model.voxel_size;
 }
 
 /* Its index along an axis, as a double since survey coordinates may be beyond int32. */
@@ -36,18 +46,20 @@ voxen_status voxen_io_point_coordinates(const io_preprocessor *self, int32_t coo
                                         int64_t point, const double origin[IO_AXES],
                                         voxen_error *error);
 
-/* Mixes whole numbers into a hash. */
-uint64_t voxen_io_hash_cell(const double *cell, int axes);
+/* screen.c and outliers.c. Both need only the first three members of `source`. */
 
-/* ground.c: the lowest point around each cell of a plan view */
+voxen_status voxen_io_screen(const io_preprocessor *source, uint8_t *verdicts, voxen_error *error);
 
-typedef struct io_ground io_ground;
+/* Judges the points that are still in use. Returns false if memory ran out. */
+bool voxen_io_mark_outliers(const io_preprocessor *source, uint8_t *verdicts);
 
-/* Returns null if memory ran out. */
-io_ground *voxen_io_ground_create(const voxen_cloud *cloud, double cell_size);
-void voxen_io_ground_destroy(io_ground *ground);
+/* ground.c: the lowest point in use around each cell of a plan view */
 
-/* For a finite position of that cloud. */
-double voxen_io_ground_below(const io_ground *ground, const double position[IO_AXES]);
+/* Returns false if memory ran out. */
+bool voxen_io_find_ground(io_cells *ground, const io_preprocessor *source, double cell_size);
+
+/* For a point with a finite position. It is 0 for one that is not in use and not above any. */
+double voxen_io_height(const io_cells *ground, const io_preprocessor *source, double cell_size,
+                       int64_t point);
 
 #endif

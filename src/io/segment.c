@@ -4,6 +4,7 @@
 #include "voxen/quantize.h"
 
 #include <math.h>
+#include <string.h>
 
 enum { DEFAULT_OVERLAP = 64 };
 static const size_t cpu_budget = (size_t)1 << 30, gpu_budget = (size_t)4 << 30;
@@ -110,12 +111,16 @@ static int32_t best_class(const float *scores, int64_t count)
     return best;
 }
 
-static float probability_of(int32_t class, const float *scores, int64_t count)
+static void store_probabilities(const voxen_segment_options *options, int64_t point, int32_t best,
+                                const float *scores, int64_t count)
 {
     float total = 0;
     for (int64_t i = 0; i < count; i++)
-        total += expf(scores[i] - scores[class]);
-    return 1 / total;
+        total += expf(scores[i] - scores[best]);
+    if (options->confidence)
+        options->confidence[point] = 1 / total;
+    for (int64_t i = 0; options->probabilities && i < count; i++)
+        options->probabilities[point * count + i] = expf(scores[i] - scores[best]) / total;
 }
 
 static voxen_status read_classes(tile_run *job, segmentation *all, const io_tile *tile)
@@ -145,8 +150,8 @@ static voxen_status read_classes(tile_run *job, segmentation *all, const io_tile
             return io_fail(job->error, VOXEN_ERR_RANGE,
                            "the network's scores are not finite: its weights or the cloud's "
                            "values are too large");
-        if (all->options.confidence)
-            all->options.confidence[point] = probability_of(class, own, scores.cols);
+        if (all->options.confidence || all->options.probabilities)
+            store_probabilities(&all->options, point, class, own, scores.cols);
         all->done++;
     }
     return VOXEN_OK;
@@ -206,6 +211,9 @@ static voxen_status segment(segmentation *all)
         if (options->confidence)
             options->confidence[point] = 0;
     }
+    const size_t classes = (size_t)voxen_net_channels(all->net, voxen_net_output(all->net, 0));
+    if (options->probabilities)
+        memset(options->probabilities, 0, (size_t)points * classes * sizeof(float));
     IO_TRY(voxen_io_visit_tiles(&tiling));
     if (options->progress && all->done < points)
         options->progress(options->user, points);

@@ -65,6 +65,9 @@ typedef struct io_bytes {
 
 voxen_status voxen_io_read_file(io_bytes *bytes, const char *path, voxen_error *error);
 
+/* For looking at a small part of a file. No zero byte follows it, and the caller unmaps it. */
+bool voxen_io_map_file(io_bytes *bytes, const char *path);
+
 /* Need not check its writes: errors of the stream are found afterwards. */
 typedef voxen_status (*io_writer)(FILE *stream, const void *content, voxen_error *error);
 

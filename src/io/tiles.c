@@ -46,7 +46,7 @@ static voxen_status mark_voxels(tiler *self, const io_tile *all)
         double voxel[IO_AXES];
         for (int axis = 0; axis < IO_AXES; axis++)
             voxel[axis] = io_voxel_of(source, point, axis);
-        size_t slot = voxen_io_hash_cell(voxel, IO_AXES) % capacity;
+        size_t slot = voxen_io_hash_cell(voxel) % capacity;
         while (firsts[slot] && !share_voxel(source, firsts[slot] - 1, voxel))
             slot = slot + 1 < capacity ? slot + 1 : 0;
         self->opens_voxel[point] = !firsts[slot];
@@ -142,7 +142,7 @@ static voxen_status visit(const tiler *self, const io_tile *tile)
 }
 /* NOLINTEND(misc-no-recursion) */
 
-static voxen_status list_finite_points(const io_tiling *plan, io_tile *all)
+static voxen_status list_usable_points(const io_tiling *plan, io_tile *all)
 {
     const io_preprocessor *source = plan->source;
     if (source->cloud->points > INT32_MAX)
@@ -152,7 +152,8 @@ static voxen_status list_finite_points(const io_tiling *plan, io_tile *all)
     float *features = voxen_io_array(source->model.feature_count, sizeof *features);
     const bool has_room = all->points && features;
     for (int32_t point = 0; has_room && point < source->cloud->points; point++)
-        if (voxen_io_point_features(source, features, point))
+        if (source->verdicts[point] == VOXEN_POINT_USED &&
+            voxen_io_point_features(source, features, point))
             all->points[all->count++] = point;
     free(features);
     return has_room ? VOXEN_OK : io_no_memory(plan->error);
@@ -162,7 +163,7 @@ voxen_status voxen_io_visit_tiles(const io_tiling *tiling)
 {
     tiler self = {tiling, NULL};
     io_tile all = {{-INFINITY, -INFINITY, -INFINITY}, .high = {INFINITY, INFINITY, INFINITY}};
-    voxen_status status = list_finite_points(tiling, &all);
+    voxen_status status = list_usable_points(tiling, &all);
     if (status == VOXEN_OK && cost_of(&self, &all) > tiling->budget)
         status = mark_voxels(&self, &all);
     if (status == VOXEN_OK && all.count > 0)

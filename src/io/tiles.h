@@ -33,7 +33,7 @@ typedef struct io_tiling {
     voxen_error *error;
 } io_tiling;
 
-/* Visits tiles that own each point with a finite position and finite features once. */
+/* Visits tiles that own each point once that is in use and has finite features. */
 voxen_status voxen_io_visit_tiles(const io_tiling *tiling);
 
 #endif

@@ -1,17 +1,19 @@
 /* The points of a LAS file, in formats 0 to 10 and with extra bytes. Names are laspy's. */
 #include "las.h"
+#include "laszip.h"
 
 #include <inttypes.h>
 #include <math.h>
 #include <stdlib.h>
 #include <string.h>
+#include <sys/mman.h>
 
 #define SPECIFICATION "LASF_Spec"
 
 /* The record that describes extra bytes, and places in each of its descriptors. */
 enum { EXTRA_BYTES = 4, DESCRIPTOR_SIZE = 192, MAX_EXTRA_ARRAY = 3 };
 enum { EXTRA_TYPE = 2, EXTRA_OPTIONS = 3, EXTRA_NAME = 4, EXTRA_SCALE = 112, EXTRA_OFFSET = 136 };
-enum { HAS_SCALE = 1 << 3, HAS_OFFSET = 1 << 4 };
+enum { EXTRA_NO_DATA = 40, HAS_NO_DATA = 1 << 0, HAS_SCALE = 1 << 3, HAS_OFFSET = 1 << 4 };
 
 static const voxen_field_type extra_types[] = {
     VOXEN_FIELD_U8,  VOXEN_FIELD_I8,  VOXEN_FIELD_U16, VOXEN_FIELD_I16, VOXEN_FIELD_U32,
@@ -116,6 +118,15 @@ static voxen_status set_scale(io_table *table, io_column *column, double scale, 
     return VOXEN_OK;
 }
 
+/* The mark is stored as a double, or as an integer of 64 bits. */
+static void set_no_data(io_column *column, const char *marks, int index)
+{
+    const size_t size = voxen_io_field_size(column->type);
+    column->no_data = voxen_las_integer(marks + index * sizeof(uint64_t), size);
+    column->has_no_data = !io_is_float(column->type) ||
+                          voxen_io_encode(column->type, &column->no_data, double_at(marks, index));
+}
+
 static voxen_status add_extra_field(io_table *table, const char *descriptor)
 {
     const int code = (unsigned char)descriptor[EXTRA_TYPE];
@@ -133,6 +144,8 @@ static voxen_status add_extra_field(io_table *table, const char *descriptor)
         io_column *column = &table->columns[table->count - count + i];
         if (voxen_io_axis_named(column->name) >= 0)
             snprintf(column->name, IO_NAME_SIZE, "extra_%s", name);
+        if (options & HAS_NO_DATA)
+            set_no_data(column, descriptor + EXTRA_NO_DATA, i);
         if (options & (HAS_SCALE | HAS_OFFSET))
             IO_TRY(set_scale(table, column,
                              options & HAS_SCALE ? double_at(descriptor + EXTRA_SCALE, i) : 1,
@@ -202,8 +215,39 @@ voxen_status voxen_io_parse_las(voxen_cloud *cloud, voxen_error *error)
     if (status == VOXEN_OK)
         status = voxen_io_read_records(&las.table, cloud, las.file.point_data.text,
                                        (int64_t)las.file.points);
+    if (status == VOXEN_OK)
+        voxen_las_find_units(&cloud->source, &las.file);
     close_cloud(&las);
     return status;
+}
+
+/* Some writers leave the bounds at zero, or at the values that their search starts from. */
+static bool take_bounds(voxen_cloud *cloud, const las_file *file)
+{
+    if (file->points == 0 || voxen_io_set_points(cloud, 2, NULL) != VOXEN_OK)
+        return false;
+    double *low = cloud->positions, *high = low + IO_AXES;
+    for (int axis = 0; axis < IO_AXES; axis++) {
+        high[axis] = double_at(file->header + LAS_BOUNDS, 2 * axis);
+        low[axis] = double_at(file->header + LAS_BOUNDS, 2 * axis + 1);
+        if (!isfinite(high[axis] - low[axis]) || (axis < 2 && low[axis] >= high[axis]))
+            return false;
+    }
+    voxen_io_describe(cloud, "the bounds of LAS 1.%d", file->minor_version);
+    voxen_las_find_units(&cloud->source, file);
+    return true;
+}
+
+bool voxen_io_read_las_bounds(voxen_cloud *cloud, const char *path)
+{
+    io_bytes mapped;
+    if (!voxen_io_map_file(&mapped, path))
+        return false;
+    las_file file = {0};
+    const bool found = voxen_las_open(&file, mapped, NULL) == VOXEN_OK && take_bounds(cloud, &file);
+    free(file.records);
+    munmap(mapped.data, mapped.size);
+    return found;
 }
 
 static void write_descriptor(FILE *stream, const char *name, int code, size_t options)
@@ -308,6 +352,12 @@ voxen_status voxen_io_rewrite_las(FILE *stream, const void *content, voxen_error
     voxen_status status = rewrite(&las, content, stream, false);
     close_cloud(&las);
     return status;
+}
+
+voxen_status voxen_io_check_laz(FILE *stream, const void *content, voxen_error *error)
+{
+    IO_TRY(voxen_laszip_check(error));
+    return voxen_io_rewrite_las(stream, content, error);
 }
 
 voxen_status voxen_io_rewrite_laz(FILE *stream, const void *content, voxen_error *error)

@@ -6,6 +6,7 @@
 
 /* Places in the header. */
 enum {
+    LAS_GLOBAL_ENCODING = 6,
     LAS_MINOR_VERSION = 25,
     LAS_HEADER_SIZE = 94,
     LAS_POINTS_START = 96,
@@ -60,6 +61,11 @@ size_t voxen_las_front_size(const las_file *file);
 voxen_status voxen_las_write_front(const las_file *file, FILE *stream, uint64_t point_bytes,
                                    voxen_error *error);
 void voxen_las_write_back(const las_file *file, FILE *stream);
+
+/* las_system.c and wkt.c. These fill in the units that `source` still lacks. */
+
+void voxen_las_find_units(voxen_cloud_source *source, const las_file *file);
+void voxen_wkt_find_units(voxen_cloud_source *source, io_span text);
 
 /* laz.c */
 

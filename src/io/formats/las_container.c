@@ -3,9 +3,10 @@
 #include <inttypes.h>
 #include <string.h>
 
-enum { MAJOR_VERSION = 24, MAX_MINOR_VERSION = 4, COMPRESSED = 0x80, FORMAT_BITS = 0x3F };
-enum { OWNER_AT = 2, NUMBER_AT = 18, LENGTH_AT = 20, GLOBAL_ENCODING = 6, INNER_WAVEFORMS = 2 };
+enum { MAJOR_VERSION = 24, MAX_MINOR_VERSION = 5, COMPRESSED = 0x80, FORMAT_BITS = 0x3F };
+enum { OWNER_AT = 2, NUMBER_AT = 18, LENGTH_AT = 20, INNER_WAVEFORMS = 2 };
 
+/* What version 1.5 adds, the range of the times, is kept like the bytes of a writer's own. */
 static size_t header_size(int minor_version)
 {
     return minor_version < 3    ? LAS_WAVEFORM_START
@@ -68,7 +69,7 @@ static voxen_status read_records(las_file *file, io_bytes bytes, voxen_error *er
     const uint64_t waveforms = voxen_las_integer(header + LAS_WAVEFORM_START, 8);
     uint64_t extended = voxen_las_integer(header + LAS_EXTENDED_COUNT, 4);
     uint64_t end = extended ? voxen_las_integer(header + LAS_EXTENDED_START, 8) : bytes.size;
-    if (!extended && waveforms && (header[GLOBAL_ENCODING] & INNER_WAVEFORMS))
+    if (!extended && waveforms && (header[LAS_GLOBAL_ENCODING] & INNER_WAVEFORMS))
         extended = 1, end = waveforms;
     if (count > file->before_points.length / preamble_size(false))
         return io_damaged(error, "%" PRIu64 " records cannot fit before the points", count);

@@ -68,6 +68,11 @@ static voxen_status load(conversion *job)
     return VOXEN_OK;
 }
 
+voxen_status voxen_laszip_check(voxen_error *error)
+{
+    return load(&(conversion){.error = error});
+}
+
 static voxen_status complain(const conversion *job, void *handle, const char *function)
 {
     char *text = NULL;

@@ -8,4 +8,7 @@
 voxen_status voxen_laszip_convert(int to, int from, uint64_t points, bool compress,
                                   voxen_error *error);
 
+/* Fails if the library cannot be loaded. */
+voxen_status voxen_laszip_check(voxen_error *error);
+
 #endif

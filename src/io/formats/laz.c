@@ -17,6 +17,7 @@
 
 /* The record that describes the compression, and places in it. */
 enum { COMPRESSION = 22204, CHUNK_POINTS = 12, ITEM_COUNT = 32, ITEMS = 34, ITEM_SIZE = 6 };
+enum { LAST_MINOR_VERSION = 4 }; /* That every LASzip knows. The points of 1.5 are the same. */
 enum { ITEM_VERSION = 4, OLD_WAVE_PACKET = 9 };
 enum { FIRST_CHUNKED_COMPRESSOR = 2, TABLE_COUNT = 4, TABLE_PREAMBLE = 8 };
 
@@ -70,6 +71,8 @@ static las_file bare_copy(const las_file *file, las_record *compression)
 {
     las_file bare = *file;
     bare.after_header.length = bare.before_points.length = 0;
+    if (bare.minor_version > LAST_MINOR_VERSION)
+        bare.header[LAS_MINOR_VERSION] = LAST_MINOR_VERSION;
     bare.records = compression;
     bare.record_count = file->is_compressed;
     memset(bare.header + LAS_WAVEFORM_START, 0, sizeof(uint64_t));

@@ -3,12 +3,14 @@
 
 #include <inttypes.h>
 #include <jansson.h>
+#include <limits.h>
 #include <stdlib.h>
 #include <string.h>
 
 #define MAGIC "\x93NUMPY"
 
 enum { VERSION_AT = 6, LENGTH_AT = 8, HEADER_ALIGNMENT = 64, MAX_HEADER = 1 << 20 };
+enum { UTF8_VERSION = 3 }; /* The headers of earlier versions are in Latin-1. */
 enum { MAX_VALUES_OF_A_TRANSPOSE = 16, MIN_POINTS_OF_A_TRANSPOSE = 64 };
 
 static const char *const type_codes[] = {
@@ -20,7 +22,9 @@ static const char *const type_codes[] = {
 
 typedef struct npy_file {
     io_table table;
-    io_span text;
+    io_span text; /* In UTF-8. */
+    char *recoded;
+    bool is_half;   /* The type that was found last. */
     io_span fields; /* The entries of the list of fields, as they are written. */
     json_t *header, *descr, *shape;
     int64_t points;
@@ -81,8 +85,10 @@ static bool find_type(npy_file *file, voxen_field_type *type, const char *code)
 {
     file->table.big_endian = code[0] == '>';
     code += strspn(code, "<>|=");
+    file->is_half = strcmp(code, "f2") == 0;
+    code = file->is_half ? "u2" : strcmp(code, "b1") == 0 ? "u1" : code;
     for (*type = 0; (int)*type < COUNT_OF(type_codes); ++*type)
-        if (strcmp(strcmp(code, "b1") == 0 ? "u1" : code, type_codes[*type]) == 0)
+        if (strcmp(code, type_codes[*type]) == 0)
             return true;
     return false;
 }
@@ -90,10 +96,18 @@ static bool find_type(npy_file *file, voxen_field_type *type, const char *code)
 static voxen_status unsupported(const npy_file *file, const char *code)
 {
     return io_damaged(file->table.error,
-                      "the type '%s' is not read; save integers, float32 or float64", code);
+                      "the type '%s' is not read; save integers or floats of up to 64 bits", code);
 }
 
-/* An entry is [name, type] or [name, type, shape]. Strings and dates give no field. */
+/* Marks the columns from `first` on, if the type that was found last is float16. */
+static void mark_halves(npy_file *file, int first)
+{
+    for (int i = first; i < file->table.count; i++)
+        file->table.columns[i].is_half = file->is_half;
+}
+
+/* An entry is [name, type] or [name, type, shape]. Strings, dates, and complex and long numbers
+ * give no field. */
 static voxen_status add_field(npy_file *file, const json_t *entry)
 {
     const char *name = json_string_value(json_array_get(entry, 0));
@@ -103,11 +117,15 @@ static voxen_status add_field(npy_file *file, const json_t *entry)
     if (!name || !code || count < 0)
         return io_damaged(file->table.error, "a field of the array is nested or impossible");
     voxen_field_type type;
-    if (find_type(file, &type, code))
-        return voxen_io_add_column(&file->table, name, type, count);
+    if (find_type(file, &type, code)) {
+        const int first = file->table.count;
+        IO_TRY(voxen_io_add_column(&file->table, name, type, count));
+        mark_halves(file, first);
+        return VOXEN_OK;
+    }
     const char *kind = code + strspn(code, "<>|=");
     int64_t size;
-    if (!*kind || !strchr("SUVMm", *kind) ||
+    if (!*kind || !strchr("SUVMmcf", *kind) ||
         !voxen_io_parse_count(&size, (io_span){kind + 1, strspn(kind + 1, "0123456789")}) ||
         __builtin_mul_overflow(size * (*kind == 'U' ? (int)sizeof(uint32_t) : 1), count, &size))
         return unsupported(file, code);
@@ -136,7 +154,9 @@ static voxen_status add_columns(npy_file *file, const voxen_cloud *cloud)
                           "%" PRId64 " points of %" PRId64
                           " values look transposed; save one row per point",
                           file->points, values);
-    return voxen_io_add_unnamed(&file->table, cloud, "", type, values);
+    IO_TRY(voxen_io_add_unnamed(&file->table, cloud, "", type, values));
+    mark_halves(file, 0);
+    return VOXEN_OK;
 }
 
 static voxen_status find_header(npy_file *file, io_bytes bytes)
@@ -154,7 +174,12 @@ static voxen_status find_header(npy_file *file, io_bytes bytes)
         return io_damaged(error, "truncated: the header claims %" PRIu32 " bytes", length);
     file->text = (io_span){bytes.data + LENGTH_AT + length_size, length};
     file->records = file->text.text + length;
-    return VOXEN_OK;
+    if (version == UTF8_VERSION)
+        return VOXEN_OK;
+    io_bytes recoded;
+    const voxen_status status = voxen_io_to_utf8(&recoded, file->text, "ISO-8859-1", error);
+    file->text = (io_span){file->recoded = recoded.data, recoded.size};
+    return status;
 }
 
 static voxen_status open_file(npy_file *file, const voxen_cloud *cloud)
@@ -218,6 +243,8 @@ static voxen_status write_header(const npy_file *file, FILE *stream, int version
     fputs(")}", memory);
     bool complete = fclose(memory) == 0;
 
+    for (size_t i = 0; complete && i < text.size; i++)
+        version = (unsigned char)text.data[i] > SCHAR_MAX ? UTF8_VERSION : version;
     if (version == 1 && text.size > UINT16_MAX - HEADER_ALIGNMENT)
         version = 2;
     size_t start = LENGTH_AT + (version == 1 ? sizeof(uint16_t) : sizeof(uint32_t));
@@ -239,6 +266,8 @@ static voxen_status rewrite(npy_file *file, const voxen_cloud *cloud, FILE *stre
     const voxen_field_type type = table->columns[0].type;
     table->big_endian &= is_plain;
     IO_TRY(voxen_io_match_cloud(table, cloud, is_plain ? &type : NULL));
+    if (is_plain)
+        mark_halves(file, table->stored_count);
     for (int i = table->stored_count; !is_plain && i < table->count; i++)
         if (strpbrk(table->columns[i].name, "'\\\n"))
             return io_fail(table->error, VOXEN_ERR_ARGUMENT, "'%s' cannot be the name of a field",
@@ -261,6 +290,7 @@ static voxen_status work_on(const voxen_cloud *cloud, voxen_cloud *target, FILE 
         status = rewrite(&file, cloud, stream);
     }
     json_decref(file.header);
+    free(file.recoded);
     free(file.transposed);
     free(file.table.columns);
     return status;

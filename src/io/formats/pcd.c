@@ -178,7 +178,7 @@ static voxen_status open_file(pcd_file *file, io_bytes bytes)
     int64_t found;
     file->rows.start = body;
     file->rows.separator = ' ';
-    IO_TRY(voxen_io_survey_rows(table, &file->rows, &found, false));
+    IO_TRY(voxen_io_survey_rows(table, &file->rows, &found, NULL, NULL));
     if (found != file->points)
         return io_damaged(table->error,
                           "%sthe header promises %" PRId64 " points, but the file holds %" PRId64,

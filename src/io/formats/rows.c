@@ -5,7 +5,7 @@
 #include <stdlib.h>
 #include <string.h>
 
-enum { NUMBER_SIZE = 96, END_OF_DOS_FILE = 0x1A };
+enum { NUMBER_SIZE = 96, END_OF_DOS_FILE = 0x1A, MAX_LINES_OF_A_ROW = 100 };
 
 static bool is_padding(char letter, char separator)
 {
@@ -98,6 +98,57 @@ bool voxen_io_is_missing(io_span cell)
     return starts_with_spreadsheet_error(voxen_io_unquote(cell).text);
 }
 
+static bool is_open(io_span cell)
+{
+    bool is_quoted = false;
+    for (size_t i = 0; i < cell.length && cell.text[0] == '"'; i++)
+        is_quoted ^= cell.text[i] == '"';
+    return is_quoted;
+}
+
+/* A bit for each of the first cells that is a number. */
+static uint64_t find_numbers(const io_span *cells, int count)
+{
+    uint64_t numbers = 0;
+    double value;
+    for (int i = 0; i < count && i < 64; i++)
+        numbers |= (uint64_t)voxen_io_parse_number(&value, NULL, cells[i]) << i;
+    return numbers;
+}
+
+io_span voxen_io_record(io_cursor *cursor, io_span cells[IO_MAX_CELLS], char separator)
+{
+    const io_span line = voxen_io_line(cursor);
+    if (!memchr(line.text, '"', line.length) || voxen_io_holds_no_point(line))
+        return line;
+    const int count = voxen_io_split(cells, line, separator);
+    if (!is_open(cells[count - 1]))
+        return line;
+    const uint64_t numbers = find_numbers(cells, count);
+    for (io_cursor rest = *cursor;
+         rest.at < rest.end && rest.line - cursor->line < MAX_LINES_OF_A_ROW;) {
+        /* A stray quote, or a ditto mark, must not swallow the points after it. */
+        const io_span next = voxen_io_line(&rest);
+        const uint64_t shared =
+            numbers & find_numbers(cells, voxen_io_split(cells, next, separator));
+        if (__builtin_popcountll(shared) >= IO_AXES)
+            break;
+        const io_span joined = {line.text, (size_t)(next.text - line.text) + next.length};
+        if (is_open(cells[voxen_io_split(cells, joined, separator) - 1]))
+            continue;
+        if (cells[count - 1].text[cells[count - 1].length - 1] != '"')
+            break;
+        *cursor = rest;
+        return joined;
+    }
+    return line;
+}
+
+bool voxen_io_may_be_a_name(io_span comment)
+{
+    return comment.length > 1 && comment.text[0] == '#' && comment.text[1] != ' ';
+}
+
 typedef struct walk {
     const io_table *table;
     io_rows *rows;
@@ -130,7 +181,29 @@ static voxen_status check_cells(const walk *at, int count, size_t width)
     bool may_be_split = (size_t)count > width && at->rows->separator == ',';
     return io_damaged(at->table->error, "%sline %" PRId64 " has %d value%s, not %zu%s",
                       is_cut ? "truncated: " : "", at->line, count, count == 1 ? "" : "s", width,
-                      may_be_split ? "; commas cannot both separate values and stand in them" : "");
+                      may_be_split ? "; commas cannot both separate values and stand in them, as "
+                                     "decimal marks or thousands separators"
+                      : at->found == 1 && (size_t)count == width + 1
+                          ? "; if a column has no heading, name them all with --columns"
+                          : "");
+}
+
+/* Leaving out a point whose name starts like a comment would go unnoticed. */
+static voxen_status check_comment(const walk *at, io_span line, size_t width)
+{
+    const io_table *table = at->table;
+    if (!voxen_io_may_be_a_name(line) || voxen_io_axis_named(table->columns[0].name) >= 0 ||
+        (size_t)voxen_io_split(at->rows->cells, line, at->rows->separator) < width)
+        return VOXEN_OK;
+    double value;
+    for (const io_column *column = table->columns; column < table->columns + table->count; column++)
+        if (voxen_io_axis_named(column->name) >= 0 &&
+            !voxen_io_parse_number(&value, NULL, at->rows->cells[column->at]))
+            return VOXEN_OK;
+    return io_damaged(table->error,
+                      "line %" PRId64 ", '%.*s', could be a point or a comment; quote the point's "
+                      "name, or put a space after the # of a comment",
+                      at->line, IO_QUOTE(line));
 }
 
 /* Splits the next row, or sets `ended`. */
@@ -140,9 +213,13 @@ static voxen_status next_row(walk *at, size_t width, bool *ended)
     *ended = false;
     while (at->cursor.at < at->cursor.end) {
         at->line = at->cursor.line;
-        io_span line = voxen_io_line(&at->cursor);
-        if (voxen_io_holds_no_point(line) || (line.length == rows->header.length &&
-                                              !memcmp(line.text, rows->header.text, line.length)))
+        io_span line = voxen_io_record(&at->cursor, rows->cells, rows->separator);
+        if (voxen_io_holds_no_point(line)) {
+            IO_TRY(check_comment(at, line, width));
+            continue;
+        }
+        if (line.length == rows->header.length &&
+            !memcmp(line.text, rows->header.text, line.length))
             continue;
         int count = voxen_io_split(rows->cells, line, rows->separator);
         int64_t promised;
@@ -158,25 +235,17 @@ static voxen_status next_row(walk *at, size_t width, bool *ended)
     return check_promise(at);
 }
 
-voxen_status voxen_io_survey_rows(io_table *table, io_rows *rows, int64_t *points, bool finds_words)
+voxen_status voxen_io_survey_rows(const io_table *table, io_rows *rows, int64_t *points,
+                                  io_row_visitor *visit, void *user)
 {
-    bool decided[IO_MAX_COLUMNS] = {0}, ended;
     walk at = start_walk(table, rows);
     for (*points = 0;; ++*points) {
+        bool ended;
         IO_TRY(next_row(&at, table->width, &ended));
         if (ended)
             return VOXEN_OK;
-        for (int i = 0; finds_words && i < table->count; i++) {
-            io_column *column = &table->columns[i];
-            double value;
-            if (decided[i] || voxen_io_is_missing(rows->cells[column->at]))
-                continue;
-            decided[i] = true;
-            if (voxen_io_axis_named(column->name) < 0 &&
-                !voxen_io_parse_number(&value, NULL, rows->cells[column->at]) &&
-                !strchr("+-.0123456789", voxen_io_unquote(rows->cells[column->at]).text[0]))
-                column->name[0] = '\0';
-        }
+        if (visit)
+            visit(user, table, rows->cells, at.line);
     }
 }
 
@@ -190,7 +259,8 @@ static voxen_status read_cell(const walk *at, const io_column *column, uint64_t 
         if (!voxen_io_is_missing(cell))
             return io_damaged(at->table->error, "line %" PRId64 ": '%.*s' is not a number%s",
                               at->line, IO_QUOTE(cell),
-                              mark ? "; write plain digits, without grouping or units" : "");
+                              mark ? "; write plain digits, without thousands separators or units"
+                                   : "");
         value = NAN;
     }
     int64_t *first = mark == ',' ? &rows->comma_line : &rows->point_line;
@@ -199,7 +269,7 @@ static voxen_status read_cell(const walk *at, const io_column *column, uint64_t 
     if (rows->comma_line && rows->point_line)
         return io_damaged(at->table->error,
                           "line %" PRId64 " has a number with a point and line %" PRId64
-                          " one with a comma; use one decimal mark, and no grouping",
+                          " one with a comma; use one decimal mark, and no thousands separators",
                           rows->point_line, rows->comma_line);
     if (!voxen_io_encode(column->type, stored, value))
         return io_damaged(at->table->error, "line %" PRId64 ": '%.*s' does not fit the type of %s",

@@ -22,6 +22,12 @@ int voxen_io_split(io_span cells[IO_MAX_CELLS], io_span line, char separator);
 
 io_span voxen_io_unquote(io_span cell);
 
+/* The next line, with those after it that a quoted cell runs over. It overwrites `cells`. */
+io_span voxen_io_record(io_cursor *cursor, io_span cells[IO_MAX_CELLS], char separator);
+
+/* Whether a comment could as well start with a point's name, such as #12. */
+bool voxen_io_may_be_a_name(io_span comment);
+
 /* Whether it is blank, has only separators, or is a comment. */
 bool voxen_io_holds_no_point(io_span line);
 
@@ -31,10 +37,11 @@ bool voxen_io_parse_number(double *value, char *mark, io_span cell);
 /* Whether it is empty or a word such as NA, which reads as NaN. */
 bool voxen_io_is_missing(io_span cell);
 
-/* Checks the shape of every row and counts them. A column whose first value is no number loses its
- * field if `finds_words` is set. */
-voxen_status voxen_io_survey_rows(io_table *table, io_rows *rows, int64_t *points,
-                                  bool finds_words);
+typedef void io_row_visitor(void *user, const io_table *table, const io_span *cells, int64_t line);
+
+/* Checks the shape of every row and counts them. `visit` may be null. */
+voxen_status voxen_io_survey_rows(const io_table *table, io_rows *rows, int64_t *points,
+                                  io_row_visitor *visit, void *user);
 
 /* `points` comes from the survey. */
 voxen_status voxen_io_read_rows(io_table *table, io_rows *rows, voxen_cloud *cloud, int64_t points);

@@ -2,10 +2,11 @@
 #include "table.h"
 
 #include <inttypes.h>
-#include <limits.h>
 #include <stdlib.h>
 #include <string.h>
 #include <unistd.h>
+
+#define NAME_THE_VALUES "name a point's values, as with --columns x,y,z,red,green,blue"
 
 enum { KITTI_VALUES = 4, NUSCENES_VALUES = 5 };
 
@@ -37,8 +38,16 @@ static voxen_status parse_scan(voxen_cloud *cloud, const char *kind, int64_t val
         voxen_io_add_unnamed(&table, cloud, "intensity,ring", VOXEN_FIELD_F32, values);
     if (status == VOXEN_OK && cloud->file.size % table.width != 0)
         status = io_damaged(
-            error, "truncated, or not a %s: %zu bytes are no whole number of %zu-byte points", kind,
-            cloud->file.size, table.width);
+            error,
+            "truncated, or not a %s: %zu bytes are no whole number of %zu-byte points; for another "
+            "layout, " NAME_THE_VALUES,
+            kind, cloud->file.size, table.width);
+    if (status == VOXEN_OK && !cloud->given_columns &&
+        !voxen_io_is_plausible_scan(cloud->file, (int)values))
+        status = io_damaged(error,
+                            "the numbers do not look like those of a %s, which has %d float32 "
+                            "values a point; " NAME_THE_VALUES,
+                            kind, (int)values);
     if (status == VOXEN_OK)
         status = voxen_io_read_records(&table, cloud, cloud->file.data,
                                        (int64_t)(cloud->file.size / table.width));
@@ -87,43 +96,48 @@ static voxen_status read_labels(voxen_cloud *cloud, const char *path, label_layo
     return io_in_file(error, path, status);
 }
 
-static bool find_kitti_labels(char found[PATH_MAX], const char *scan)
+/* `length` is what snprintf() returned. */
+static bool exists(const char *path, size_t size, int length)
+{
+    return (size_t)length < size && access(path, F_OK) == 0;
+}
+
+bool voxen_io_find_kitti_labels(char *found, size_t size, const char *path)
 {
     static const char *const places[] = {"../labels/", ""};
-    const char *slash = strrchr(scan, '/');
-    const char *name = slash ? slash + 1 : scan;
-    int folder = (int)(name - scan);
+    const char *slash = strrchr(path, '/');
+    const char *name = slash ? slash + 1 : path;
+    int folder = (int)(name - path);
     int stem = (int)(strlen(name) - strlen(".bin"));
 
     /* If the scan's folder is a link, ".." leads away from the labels that lie beside the link. */
     static const char scans[] = "velodyne/";
     int parent = folder - (int)strlen(scans);
-    if (parent >= 0 && strncmp(scan + parent, scans, strlen(scans)) == 0 &&
-        snprintf(found, PATH_MAX, "%.*slabels/%.*s.label", parent, scan, stem, name) < PATH_MAX &&
-        access(found, F_OK) == 0)
+    if (parent >= 0 && strncmp(path + parent, scans, strlen(scans)) == 0 &&
+        exists(found, size,
+               snprintf(found, size, "%.*slabels/%.*s.label", parent, path, stem, name)))
         return true;
     for (int i = 0; i < COUNT_OF(places); i++)
-        if (snprintf(found, PATH_MAX, "%.*s%s%.*s.label", folder, scan, places[i], stem, name) <
-                PATH_MAX &&
-            access(found, F_OK) == 0)
+        if (exists(found, size,
+                   snprintf(found, size, "%.*s%s%.*s.label", folder, path, places[i], stem, name)))
             return true;
     return false;
 }
 
+bool voxen_io_find_nuscenes_labels(char *found, size_t size, const char *path)
+{
+    const int stem = (int)(strlen(path) - strlen(".pcd.bin"));
+    return exists(found, size, snprintf(found, size, "%.*s_lidarseg.bin", stem, path));
+}
+
 voxen_status voxen_io_add_kitti_labels(voxen_cloud *cloud, const char *path, voxen_error *error)
 {
-    char labels[PATH_MAX];
-    return find_kitti_labels(labels, path) ? read_labels(cloud, labels, semantickitti, error)
-                                           : VOXEN_OK;
+    return read_labels(cloud, path, semantickitti, error);
 }
 
 voxen_status voxen_io_add_nuscenes_labels(voxen_cloud *cloud, const char *path, voxen_error *error)
 {
-    char labels[PATH_MAX];
-    int stem = (int)(strlen(path) - strlen(cloud->format->ending));
-    bool found = snprintf(labels, PATH_MAX, "%.*s_lidarseg.bin", stem, path) < PATH_MAX &&
-                 access(labels, F_OK) == 0;
-    return found ? read_labels(cloud, labels, lidarseg, error) : VOXEN_OK;
+    return read_labels(cloud, path, lidarseg, error);
 }
 
 static voxen_status write_labels(FILE *stream, const voxen_cloud *cloud, label_layout layout,

@@ -107,6 +107,13 @@ static voxen_status find_axes(io_table *table, io_column *axes[IO_AXES])
     return VOXEN_OK;
 }
 
+static double value_of(const io_column *column, uint64_t stored)
+{
+    double value =
+        column->is_half ? voxen_io_from_half(stored) : voxen_io_decode(column->type, stored);
+    return column->scale != 0 ? value * column->scale + column->offset : value;
+}
+
 static voxen_status create_field(io_table *table, voxen_cloud *cloud, io_column *column)
 {
     char name[IO_NAME_SIZE];
@@ -115,8 +122,12 @@ static voxen_status create_field(io_table *table, voxen_cloud *cloud, io_column 
         snprintf(name, sizeof name, "%.*s_%d", MAX_TITLE, column->name, copy);
     voxen_field_type type = column->bits         ? VOXEN_FIELD_U8
                             : column->scale != 0 ? VOXEN_FIELD_F64
+                            : column->is_half    ? VOXEN_FIELD_F32
                                                  : column->type;
-    return voxen_cloud_add_field(cloud, &column->field, name, type, table->error);
+    IO_TRY(voxen_cloud_add_field(cloud, &column->field, name, type, table->error));
+    if (column->has_no_data)
+        ((io_field *)column->field)->no_data = value_of(column, column->no_data);
+    return VOXEN_OK;
 }
 
 voxen_status voxen_io_shape_cloud(io_table *table, voxen_cloud *cloud, int64_t points)
@@ -233,12 +244,6 @@ bool voxen_io_encode(voxen_field_type type, uint64_t *stored, double value)
     return fits;
 }
 
-static double value_of(const io_column *column, uint64_t stored)
-{
-    double value = voxen_io_decode(column->type, stored);
-    return column->scale != 0 ? value * column->scale + column->offset : value;
-}
-
 static uint64_t mask_of(const io_column *column)
 {
     return (UINT64_C(1) << column->bits) - 1;
@@ -251,6 +256,8 @@ void voxen_io_take(const io_column *column, int64_t point, uint64_t stored)
         column->axis[point * IO_AXES] = value_of(column, stored);
     } else if (field && column->scale != 0) {
         ((double *)field->values)[point] = value_of(column, stored);
+    } else if (field && column->is_half) {
+        ((float *)field->values)[point] = (float)value_of(column, stored);
     } else if (field) {
         size_t size = voxen_io_field_size(field->type);
         store_bytes((char *)field->values + (size_t)point * size, size,
@@ -264,7 +271,8 @@ voxen_status voxen_io_give(const io_column *column, int64_t point, uint64_t *sto
     const voxen_field *field = column->field;
     if (!field && !column->axis)
         return VOXEN_OK;
-    if (field && field->type == column->type && !column->bits && column->scale == 0) {
+    if (field && field->type == column->type && !column->bits && !column->is_half &&
+        column->scale == 0) {
         size_t size = voxen_io_field_size(field->type);
         *stored = load_bytes((const char *)field->values + (size_t)point * size, size);
         return VOXEN_OK;
@@ -286,7 +294,8 @@ voxen_status voxen_io_give(const io_column *column, int64_t point, uint64_t *sto
         plain = (value - column->offset) / column->scale;
     if (column->scale != 0 && !io_is_float(column->type))
         plain = round(plain);
-    if (!voxen_io_encode(column->type, stored, plain))
+    if (!(column->is_half ? voxen_io_to_half(stored, plain)
+                          : voxen_io_encode(column->type, stored, plain)))
         return io_fail(error, VOXEN_ERR_RANGE,
                        "point %" PRId64 " has %s = %g, which the file's type cannot hold", point,
                        column->name, value);

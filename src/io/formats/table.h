@@ -16,6 +16,9 @@ typedef struct io_column {
     voxen_field_type type;    /* As stored. */
     size_t at;                /* Its first byte in a record, or its cell in a line of text. */
     bool big_endian;
+    bool is_half;     /* The stored u16 is a 16-bit float, and gives an f32 field. */
+    bool has_no_data; /* The file marks a missing value by storing `no_data`. */
+    uint64_t no_data;
     int shift, bits;      /* If there are bits, it is that part of the stored value. */
     double scale, offset; /* If there is a scale, it is the stored value * scale + offset. */
 
@@ -69,6 +72,18 @@ void voxen_io_take(const io_column *column, int64_t point, uint64_t stored);
 /* Brings a stored value up to date with the cloud. */
 voxen_status voxen_io_give(const io_column *column, int64_t point, uint64_t *stored,
                            voxen_error *error);
+
+/* half.c */
+
+double voxen_io_from_half(uint64_t stored);
+
+/* Rounds fractions. Returns false for a value that is too large, or a whole one that would change.
+ */
+bool voxen_io_to_half(uint64_t *stored, double value);
+
+/* scan_layout.c */
+
+bool voxen_io_is_plausible_scan(io_bytes file, int width);
 
 /* records.c: rows of bytes */
 

@@ -1,6 +1,8 @@
 #include "words.h"
 
+#include <errno.h>
 #include <float.h>
+#include <iconv.h>
 #include <inttypes.h>
 #include <math.h>
 #include <stdlib.h>
@@ -17,6 +19,25 @@ static bool is_space(char letter)
 static bool is_line_end(char letter)
 {
     return letter == '\n' || letter == '\r';
+}
+
+voxen_status voxen_io_to_utf8(io_bytes *converted, io_span text, const char *encoding,
+                              voxen_error *error)
+{
+    size_t room = 2 * text.length;
+    *converted = (io_bytes){calloc(room + 1, 1), 0};
+    if (!converted->data)
+        return io_no_memory(error);
+    iconv_t converter = iconv_open("UTF-8", encoding);
+    if ((intptr_t)converter == -1)
+        return io_fail(error, VOXEN_ERR_UNSUPPORTED, "cannot convert %s: %s", encoding,
+                       strerror(errno));
+    char *from = (char *)text.text, *to = converted->data;
+    const bool is_whole = iconv(converter, &from, &text.length, &to, &room) != (size_t)-1;
+    iconv_close(converter);
+    converted->size = (size_t)(to - converted->data);
+    return is_whole ? VOXEN_OK
+                    : io_damaged(error, "truncated, or not %s as its start says", encoding);
 }
 
 io_cursor voxen_io_cursor(io_bytes bytes)

@@ -21,6 +21,10 @@ typedef struct io_cursor {
     int64_t line; /* Of `at`, from 1. */
 } io_cursor;
 
+/* Converts text with iconv(). The caller frees `converted`, even after a failure. */
+voxen_status voxen_io_to_utf8(io_bytes *converted, io_span text, const char *encoding,
+                              voxen_error *error);
+
 /* Starts after a UTF-8 byte-order mark. */
 io_cursor voxen_io_cursor(io_bytes bytes);
 
