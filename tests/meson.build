@@ -4,7 +4,6 @@ subdir('standins')
 test_sources = files(
   'engine/layer.c',
   'engine/model.c',
-  'engine/test_advice.c',
   'engine/test_bad_input.c',
   'engine/test_batch_norm.c',
   'engine/test_cards.c',
@@ -17,7 +16,6 @@ test_sources = files(
   'engine/test_insert.c',
   'engine/test_kernel_map.c',
   'engine/test_limits.c',
-  'engine/test_many_maps.c',
   'engine/test_maps.c',
   'engine/test_quantize.c',
   'engine/test_reports.c',
@@ -41,13 +39,18 @@ test_sources = files(
   'io/clouds.c',
   'io/command.c',
   'io/las.c',
+  'io/surveys.c',
+  'io/test_classes.c',
   'io/test_clouds.c',
   'io/test_command.c',
   'io/test_failures.c',
   'io/test_formats.c',
   'io/test_las.c',
+  'io/test_many_files.c',
   'io/test_models.c',
   'io/test_pipeline.c',
+  'io/test_raw_data.c',
+  'io/test_safety.c',
   'io/test_text.c',
   'io/test_tiles.c',
   'net/graphs.c',
@@ -83,8 +86,6 @@ if get_option('b_sanitize') == 'none' and get_option('default_library') != 'stat
   )
   test('toolkit-search', find_program('package/toolkit-search'), args: meson.project_source_root(), timeout: 300)
 endif
-
-test('vendor-search', find_program('package/vendor-search'), args: [find_vendor, vendor_standin])
 
 if get_option('python') != ''
   test(

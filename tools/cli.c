@@ -1,24 +1,11 @@
 #include "cli.h"
 
-#include <errno.h>
 #include <stdarg.h>
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
 #include <strings.h>
-#include <sys/stat.h>
 #include <time.h>
-#include <unistd.h>
-
-void cli_complain(const char *format, ...)
-{
-    va_list arguments;
-    va_start(arguments, format);
-    fputs(isatty(STDERR_FILENO) ? "\033[Kvoxen: " : "voxen: ", stderr); /* Clears a progress bar. */
-    vfprintf(stderr, format, arguments);
-    fputc('\n', stderr);
-    va_end(arguments);
-}
 
 void cli_set_error(voxen_error *error, const char *format, ...)
 {
@@ -45,42 +32,40 @@ cli_status cli_open_device(voxen_context **ctx, const cli_device *device)
     return CLI_OK;
 }
 
-cli_status cli_print_json(json_t *object)
+void *cli_lasting(int64_t count, size_t size)
 {
-    char *text = object ? json_dumps(object, CLI_JSON_NUMBERS) : NULL;
-    json_decref(object);
-    if (!text)
-        return cli_fail("the result cannot be written as JSON");
-    puts(text);
-    free(text);
+    static struct block {
+        struct block *next;
+        max_align_t memory[];
+    } * blocks;
+    struct block *block = calloc(1, sizeof *block + (size_t)count * size);
+    if (!block)
+        return NULL;
+    block->next = blocks;
+    blocks = block;
+    return block->memory;
+}
+
+cli_status cli_list_add(cli_list *list, const char *item)
+{
+    if ((list->count & (list->count - 1)) == 0) {
+        const char **items = cli_lasting(2 * list->count + 1, sizeof *items);
+        if (!items)
+            return cli_no_memory();
+        for (int64_t i = 0; i < list->count; i++)
+            items[i] = list->items[i];
+        list->items = items;
+    }
+    list->items[list->count++] = item;
     return CLI_OK;
 }
 
-cli_status cli_check_output(const char *path, const char *input)
+bool cli_parse_code(int32_t *code, const char *text, char end_mark)
 {
-    struct stat output, other;
-    if (stat(path, &output) == 0) {
-        if (S_ISDIR(output.st_mode))
-            return cli_fail("%s: cannot write: it is a folder", path);
-        if (input && stat(input, &other) == 0 && other.st_dev == output.st_dev &&
-            other.st_ino == output.st_ino)
-            return cli_fail("%s: the output would replace an input; choose another name", path);
-        if (access(path, W_OK) != 0)
-            return cli_fail("%s: cannot write: %s", path, strerror(errno));
-        if (!S_ISREG(output.st_mode))
-            return CLI_OK;
-    } else if (errno != ENOENT) {
-        return cli_fail("%s: cannot write: %s", path, strerror(errno));
-    }
-    const char *slash = strrchr(path, '/');
-    char *folder = slash ? strndup(path, (size_t)(slash + 1 - path)) : strdup(".");
-    if (!folder)
-        return cli_no_memory();
-    cli_status status = CLI_OK;
-    if (access(folder, W_OK | X_OK) != 0)
-        status = cli_fail("%s: cannot write in the folder %s: %s", path, folder, strerror(errno));
-    free(folder);
-    return status;
+    char *end;
+    const long value = strtol(text, &end, 10);
+    *code = (int32_t)value;
+    return end != text && *end == end_mark && *code == value;
 }
 
 void *cli_array(int64_t count, size_t size)

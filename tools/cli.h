@@ -3,6 +3,7 @@
 #define TOOLS_CLI_H
 
 #include <jansson.h>
+#include <stdio.h>
 
 #include "voxen/voxen.h"
 
@@ -31,15 +32,24 @@ typedef struct cli_device {
     int32_t threads; /* 0 for all cores. */
 } cli_device;
 
+/* Starts zeroed, and lasts until the program ends. */
+typedef struct cli_list {
+    int64_t count;
+    const char **items;
+} cli_list;
+
 /* One "--name VALUE" or, if `name` has no dashes, one operand. Exactly one of the targets is set.
- * A target keeps its value if the option is absent. */
+ * A target keeps its value if the option is absent. If it is repeated, lists and paths add up, and
+ * other targets get the last value. */
 typedef struct cli_option {
     const char *name;
     const char *value_name;
     const char *help;
-    bool required; /* Operands always are. */
+    bool required; /* Operands always are, but for `paths`. */
     bool *flag;
     const char **text;
+    cli_list *list;  /* Gets the items between commas. */
+    cli_list *paths; /* As an operand, it gets all that are left. */
     int64_t *integer;
     double *number;
     double min, max; /* Of an integer or a number, inclusive. */
@@ -55,6 +65,20 @@ typedef struct cli_syntax {
 
 /* Parses a subcommand's arguments; argv[0] is its name. */
 cli_status cli_parse(const cli_syntax *syntax, int argc, char **argv);
+
+/* Prints text that may come from a file. What a terminal would act on, and what is not UTF-8,
+ * becomes '?'; only a line end at the end of `format` stays. */
+void cli_print(FILE *stream, const char *format, ...) CLI_PRINTF(2);
+
+/* A JSON string, with '?' for bytes that are not UTF-8. */
+json_t *cli_json_text(const char *text);
+
+/* Prints "Warning: MESSAGE" to standard error, but only the first few with the same `format`. */
+void cli_warn(const char *format, ...) CLI_PRINTF(1);
+
+/* Until the next call, messages also go into this JSON object, which may be null: a failure as
+ * "error", and warnings into the array "warnings". */
+void cli_record_messages(json_t *report);
 
 /* These print "voxen: MESSAGE" to standard error. */
 void cli_complain(const char *format, ...) CLI_PRINTF(1);
@@ -77,9 +101,14 @@ cli_status cli_open_device(voxen_context **ctx, const cli_device *device);
 /* Prints one object to standard output and releases it. Null means that building it failed. */
 cli_status cli_print_json(json_t *object);
 
-/* Fails now if `path` could not be written later, or if it is the file `input`, which may be null.
- */
-cli_status cli_check_output(const char *path, const char *input);
+/* Zeroed memory that lasts until the program ends, or null. For the main thread only. */
+void *cli_lasting(int64_t count, size_t size);
+
+/* Keeps `item` itself, not a copy. */
+cli_status cli_list_add(cli_list *list, const char *item);
+
+/* Reads a whole number, which must be followed by `end_mark`. */
+bool cli_parse_code(int32_t *code, const char *text, char end_mark);
 
 /* Zeroed memory, or null. An empty array is not null. */
 void *cli_array(int64_t count, size_t size);

@@ -8,8 +8,10 @@
 
 #include "commands.h"
 #include "picture/figure.h"
+#include "pipeline/claims.h"
 #include "pipeline/scores.h"
 #include "pipeline/trainer.h"
+#include "pipeline/writing.h"
 #include "simulator/street.h"
 
 enum { TRAINING_SCENES = 24, UNSEEN_SEED = 1000, LIDAR_COLUMNS = 1024, DEFAULT_STEPS = 250 };
@@ -23,6 +25,7 @@ typedef struct demo {
     cli_device device;
     bool json;
     char paths[FILE_COUNT][PATH_MAX];
+    claims files;
     predictor predict;
     voxen_net *net;
     voxen_model *model;
@@ -37,7 +40,8 @@ static cli_status prepare_folder(demo *run, const char *folder)
     for (int i = 0; i < FILE_COUNT; i++) {
         if (snprintf(run->paths[i], PATH_MAX, "%s/%s", folder, file_names[i]) >= PATH_MAX)
             return cli_fail("%s: the path is too long", folder);
-        CLI_TRY(cli_check_output(run->paths[i], NULL));
+        CLI_TRY(claim_output(&run->files, run->paths[i], file_names[i]));
+        CLI_TRY(check_writable(run->paths[i]));
     }
     return CLI_OK;
 }
@@ -81,14 +85,17 @@ static cli_status write_results(demo *run)
 {
     const sample *scan = &run->unseen.kept[0];
     const voxen_model_info *info = run->predict.info;
-    CLI_TRY(predict_classes(&run->predict, &run->result, scan->cloud, false, "the unseen scan"));
-    CLI_TRY(
-        predict_write(run->paths[CLOUD_FILE], scan->cloud, &run->result, info, &run->unseen.how));
+    CLI_TRY(predict_classes(&run->predict, &run->result, scan->cloud, "the unseen scan"));
+    writing style = {0};
+    result_file file = {&style, scan, .path = run->paths[CLOUD_FILE]};
+    CLI_TRY(writing_settle(&style, &run->unseen.how, info));
+    CLI_TRY(result_prepare(&file));
+    CLI_TRY(result_write(&file, &run->result));
     figure content = {scan->cloud, info, run->result.classes, scan->classes,
                       "Truth: a simulated scan that the network has not seen"};
     CLI_TRY(figure_write(run->paths[PICTURE_FILE], &content));
     for (int i = 0; i < FILE_COUNT; i++)
-        fprintf(stderr, "Wrote %s\n", run->paths[i]);
+        cli_print(stderr, "Wrote %s\n", run->paths[i]);
     return CLI_OK;
 }
 
@@ -116,8 +123,10 @@ static cli_status run_demo(demo *run)
 cli_status command_demo(int argc, char **argv)
 {
     demo run = {.train.model = &run.plan.model, .unseen.model = &run.plan.model};
-    CLI_TRY(parse(&run, argc, argv));
-    cli_status status = run_demo(&run);
+    cli_status status = parse(&run, argc, argv);
+    if (status == CLI_OK)
+        status = run_demo(&run);
+    claims_free(&run.files);
     prediction_free(&run.result);
     dataset_free(&run.train);
     dataset_free(&run.unseen);

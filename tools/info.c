@@ -1,149 +1,97 @@
 /* voxen info */
 #include <inttypes.h>
-#include <limits.h>
-#include <math.h>
-#include <stdlib.h>
 #include <string.h>
 
 #include "commands.h"
-#include "pipeline/dataset.h"
+#include "info/info.h"
+#include "pipeline/listing.h"
 
-enum { FIRST_CODE = INT16_MIN, LAST_CODE = UINT16_MAX };
-enum { MIN, MAX, MEAN, STATISTICS };
-static const char *const statistic_names[STATISTICS] = {"min", "max", "mean"};
-
-typedef struct extent {
-    int64_t finite;
-    double values[STATISTICS][AXES];
-} extent;
-
-static extent measure(const voxen_cloud *cloud)
+static cli_status describe_one(const char *path, const reading *how, bool json)
 {
-    extent all = {0};
-    long double sums[AXES] = {0}; /* Survey coordinates would lose digits in a double. */
-    for (int64_t i = 0; i < voxen_cloud_points(cloud); i++) {
-        const double *point = voxen_cloud_positions(cloud) + i * AXES;
-        if (!isfinite(point[0]) || !isfinite(point[1]) || !isfinite(point[2]))
-            continue;
-        for (int axis = 0; axis < AXES; axis++) {
-            if (!all.finite || point[axis] < all.values[MIN][axis])
-                all.values[MIN][axis] = point[axis];
-            if (!all.finite || point[axis] > all.values[MAX][axis])
-                all.values[MAX][axis] = point[axis];
-            sums[axis] += point[axis];
-        }
-        all.finite++;
-    }
-    for (int axis = 0; all.finite && axis < AXES; axis++)
-        all.values[MEAN][axis] = (double)(sums[axis] / all.finite);
-    return all;
+    cloud_facts facts = {0};
+    cli_status status = cloud_facts_read(&facts, path, how);
+    if (status == CLI_OK && json)
+        status = cli_print_json(cloud_facts_to_json(&facts));
+    else if (status == CLI_OK)
+        cloud_facts_print(&facts);
+    cloud_facts_free(&facts);
+    return status;
 }
 
-/* Other encodings than UTF-8 are not guessed at. */
-static json_t *string_of(const char *text)
+static void print_row(const cloud_facts *facts, const char *path)
 {
-    json_t *string = json_string(text);
-    char *plain = string ? NULL : strdup(text);
-    for (char *letter = plain; letter && *letter; letter++)
-        *letter = (char)((unsigned char)*letter > SCHAR_MAX ? '?' : *letter);
-    string = string ? string : json_string(plain);
-    free(plain);
-    return string;
+    const char *units = json_string_value(json_object_get(facts->described, "units"));
+    char density[sizeof "-1.23e+100"] = "-";
+    if (cloud_facts_density(facts) > 0)
+        snprintf(density, sizeof density, "%.3g", cloud_facts_density(facts));
+    cli_print(stdout, "%12" PRId64 " %8s %8s  %s\n", facts->points, units ? units : "-", density,
+              path);
 }
 
-/* Points per code, in ascending order. Null if the field holds no class codes. */
-static json_t *count_labels(const voxen_field *field, int64_t points)
+/* A bad file does not stop the others. */
+static cli_status describe_all(const listing *files, const reading *how, bool json)
 {
-    int64_t *counts = cli_array(LAST_CODE - FIRST_CODE + 1, sizeof *counts);
-    bool are_codes = counts != NULL;
-    for (int64_t i = 0; are_codes && i < points; i++) {
-        const double code = voxen_field_get(field, i);
-        if (code >= FIRST_CODE && code <= LAST_CODE && code == floor(code))
-            counts[(int)code - FIRST_CODE]++;
-        else
-            are_codes = isnan(code);
+    cloud_facts all = {0};
+    json_t *reports = json ? json_array() : NULL;
+    if (!json)
+        printf("%12s %8s %8s  %s\n", "Points", "Units", "Density", "File");
+    for (int64_t i = 0; i < files->count; i++) {
+        json_t *report = listing_start_report(reports, files->paths[i]);
+        cloud_facts one = {0};
+        const bool is_read = cloud_facts_read(&one, files->paths[i], how) == CLI_OK;
+        if (is_read)
+            cloud_facts_add(&all, &one);
+        if (is_read && json)
+            json_object_update_new(report, cloud_facts_to_json(&one));
+        else if (is_read)
+            print_row(&one, files->paths[i]);
+        listing_end_report(report, is_read ? "read" : "failed");
+        cloud_facts_free(&one);
     }
-    json_t *labels = are_codes ? json_object() : json_null();
-    for (int code = FIRST_CODE; are_codes && code <= LAST_CODE; code++) {
-        char key[sizeof "-32768"];
-        snprintf(key, sizeof key, "%d", code);
-        if (counts[code - FIRST_CODE])
-            json_object_set_new(labels, key, json_integer(counts[code - FIRST_CODE]));
+    const int64_t failures = files->count - all.clouds;
+    cli_status status = CLI_OK;
+    if (json) {
+        json_t *result = cloud_facts_to_json(&all);
+        json_object_update_new(result, json_pack("{sI sI}", "files", (json_int_t)files->count,
+                                                 "failed", (json_int_t)failures));
+        status = cli_print_json(listing_add_reports(result, reports, files));
+    } else if (all.clouds) {
+        printf("\nfiles   %" PRId64 "\n", all.clouds);
+        cloud_facts_print(&all);
     }
-    free(counts);
-    return labels;
-}
-
-static cli_status print_text(const voxen_cloud *cloud, const extent *all, const voxen_field *labels,
-                             const char *complaint)
-{
-    const voxen_cloud_source *source = voxen_cloud_get_source(cloud);
-    printf("format  %s\npoints  %" PRId64 " (%" PRId64 " finite)\nfields ", source->description,
-           voxen_cloud_points(cloud), all->finite);
-    for (int32_t i = 0; i < source->column_count; i++)
-        printf("%s %s", i ? "," : "", source->columns[i]);
-    printf("\nlabels  %s", labels ? labels->name : complaint);
-    json_t *counts = labels ? count_labels(labels, voxen_cloud_points(cloud)) : NULL, *count;
-    const char *code, *mark = ":";
-    json_object_foreach (counts, code, count) {
-        printf("%s %s (%lld)", mark, code, json_integer_value(count));
-        mark = ",";
-    }
-    json_decref(counts);
-    putchar('\n');
-    for (int i = 0; all->finite && i < STATISTICS; i++)
-        printf("%-7s %14.4f %14.4f %14.4f\n", statistic_names[i], all->values[i][0],
-               all->values[i][1], all->values[i][2]);
-    return CLI_OK;
-}
-
-static cli_status print_json(const voxen_cloud *cloud, const extent *all, const voxen_field *labels)
-{
-    const voxen_cloud_source *source = voxen_cloud_get_source(cloud);
-    json_t *fields = json_array(), *triples[STATISTICS];
-    for (int32_t i = 0; i < source->column_count; i++)
-        json_array_append_new(fields, string_of(source->columns[i]));
-    for (int i = 0; i < STATISTICS; i++) {
-        const double *values = all->values[i];
-        triples[i] =
-            all->finite ? json_pack("[fff]", values[0], values[1], values[2]) : json_null();
-    }
-    return cli_print_json(
-        json_pack("{ss sI sI so so so so so so}", "format", source->description, "points",
-                  (json_int_t)voxen_cloud_points(cloud), "finite_points", (json_int_t)all->finite,
-                  "min", triples[MIN], "max", triples[MAX], "mean", triples[MEAN], "fields", fields,
-                  "label_field", labels ? string_of(labels->name) : json_null(), "labels",
-                  labels ? count_labels(labels, voxen_cloud_points(cloud)) : json_null()));
+    json_decref(reports);
+    cloud_facts_free(&all);
+    return failures ? cli_fail("%" PRId64 " of %" PRId64 " files failed", failures, files->count)
+                    : status;
 }
 
 cli_status command_info(int argc, char **argv)
 {
-    const char *path = NULL;
+    cli_list paths = {0};
     reading how = {0};
     bool json;
     const cli_option options[] = {
-        {"FILE", NULL, "a cloud", .text = &path},
+        {"PATH", NULL, "clouds or folders of them, or one model", .required = true,
+         .paths = &paths},
         READING_OPTIONS(&how),
     };
     cli_syntax syntax = {
-        "Shows how a cloud is understood: its format, fields and labels, and the bounds\n"
-        "and mean of its finite points. The formats are PLY, PCD, LAS, LAZ, NPY, KITTI\n"
-        "(.bin), nuScenes (.pcd.bin) and text (.xyz, .csv, .tsv, .txt, .asc, .pts).",
+        "Shows how a cloud is understood: its format, fields, labels, units and density,\n"
+        "and the bounds and mean of its finite points. The formats are PLY, PCD, LAS, LAZ,\n"
+        "NPY, KITTI (.bin), nuScenes (.pcd.bin) and text (.xyz, .csv, .tsv, .txt, .asc,\n"
+        ".pts). For a model, it shows the classes and what a cloud must be like.",
         options, COUNT_OF(options), &json, NULL};
     CLI_TRY(cli_parse(&syntax, argc, argv));
+    CLI_TRY(reading_settle(&how));
+    if (paths.count == 1 && info_is_model(paths.items[0]))
+        return info_describe_model(paths.items[0], json);
 
-    voxen_cloud *cloud;
-    voxen_error error;
-    if (!labels_read_cloud(&cloud, path, &how, &error))
-        return cli_fail("%s", error.message);
-    const voxen_field *labels;
-    const voxen_status found = labels_find(cloud, &labels, &how, NULL, &error);
-    const extent all = measure(cloud);
-    cli_status status =
-        how.label_field && !labels ? cli_fail("%s: %s", path, error.message)
-        : json                     ? print_json(cloud, &all, labels)
-                                   : print_text(cloud, &all, labels,
-                            found == VOXEN_ERR_NOT_FOUND ? "none found" : error.message);
-    voxen_cloud_destroy(cloud);
+    listing files = {0};
+    cli_status status = listing_find_all(&files, &paths);
+    if (status == CLI_OK)
+        status = paths.count == 1 && strcmp(files.paths[0], paths.items[0]) == 0
+                     ? describe_one(files.paths[0], &how, json)
+                     : describe_all(&files, &how, json);
+    listing_free(&files);
     return status;
 }

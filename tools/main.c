@@ -1,7 +1,11 @@
 /* The voxen command: finds the subcommand and runs it. */
 #include <errno.h>
+#include <signal.h>
 #include <stdio.h>
+#include <stdlib.h>
 #include <string.h>
+#include <sys/prctl.h>
+#include <unistd.h>
 
 #include "commands.h"
 
@@ -14,9 +18,9 @@ typedef struct subcommand {
 static const subcommand subcommands[] = {
     {"demo", command_demo, "train on simulated scans and label an unseen one"},
     {"train", command_train, "train a network on labelled clouds"},
-    {"segment", command_segment, "label every point of a cloud"},
+    {"segment", command_segment, "label every point of one cloud or many"},
     {"eval", command_eval, "score a model on labelled clouds"},
-    {"info", command_info, "describe a cloud"},
+    {"info", command_info, "describe a cloud, a folder of them or a model"},
     {"doctor", command_doctor, "check this machine and build"},
     {"fuzz", command_fuzz, "compare a back end with the reference"},
     {"bench", command_bench, "time layers, maps and a network"},
@@ -55,8 +59,20 @@ static cli_status dispatch(int argc, char **argv)
     return cli_misuse("unknown command '%s'; see 'voxen --help'", name);
 }
 
+/* voxen.segment() names its process, so that a worker that is killed leaves nothing running. */
+static void end_with_parent(void)
+{
+    const char *parent = getenv("VOXEN_PARENT");
+    int32_t id;
+    if (parent && cli_parse_code(&id, parent, '\0') && prctl(PR_SET_PDEATHSIG, SIGTERM) == 0 &&
+        getppid() != id)
+        raise(SIGTERM);
+}
+
 int main(int argc, char **argv)
 {
+    signal(SIGXFSZ, SIG_IGN); /* A file that is too large then fails as on a full disk. */
+    end_with_parent();
     cli_status status = dispatch(argc, argv);
     if (fflush(stdout) != 0 || ferror(stdout))
         return cli_fail("cannot write to standard output: %s", strerror(errno));

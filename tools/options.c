@@ -24,7 +24,7 @@ static int print_form(const cli_option *option)
 {
     if (option->value_name)
         return printf("%s %s", option->name, option->value_name);
-    return printf("%s", option->name);
+    return printf("%s%s", option->name, option->paths ? "..." : "");
 }
 
 static void print_help(const option_table *table, const char *description)
@@ -53,10 +53,25 @@ static bool parse_integer(int64_t *value, const char *text, double min, double m
     return end != text && !*end && !errno && (double)*value >= min && (double)*value <= max;
 }
 
+static cli_status add_items(cli_list *list, const char *text)
+{
+    while (*(text += strspn(text, ", "))) {
+        const size_t length = strcspn(text, ",");
+        char *item = cli_lasting((int64_t)length + 1, 1);
+        CLI_TRY(item ? cli_list_add(list, memcpy(item, text, length)) : cli_no_memory());
+        text += length;
+    }
+    return CLI_OK;
+}
+
 static cli_status store(const cli_option *option, const char *value)
 {
     if (!*value)
         return cli_misuse("%s must not be empty", option->name);
+    if (option->list)
+        return add_items(option->list, value);
+    if (option->paths)
+        return cli_list_add(option->paths, value);
     if (option->text)
         *option->text = value;
     if (option->integer && !parse_integer(option->integer, value, option->min, option->max))
@@ -75,7 +90,7 @@ static cli_status store(const cli_option *option, const char *value)
 static cli_status take_operand(option_table *table, const char *argument)
 {
     for (int i = 0; i < table->count; i++) {
-        if (is_operand(&table->options[i]) && !table->given[i]) {
+        if (is_operand(&table->options[i]) && (!table->given[i] || table->options[i].paths)) {
             table->given[i] = true;
             return store(&table->options[i], argument);
         }
@@ -145,7 +160,7 @@ static cli_status take_arguments(option_table *table, int argc, char **argv)
     }
     for (int i = 0; i < table->count; i++) {
         const cli_option *option = &table->options[i];
-        if (!table->given[i] && (option->required || is_operand(option)))
+        if (!table->given[i] && (option->required || (is_operand(option) && !option->paths)))
             return cli_misuse("%s is missing; see 'voxen %s --help'", option->name, table->command);
     }
     return CLI_OK;

@@ -1,222 +1,276 @@
 /* voxen segment */
-#include <errno.h>
 #include <inttypes.h>
-#include <limits.h>
 #include <stdlib.h>
-#include <string.h>
 #include <sys/stat.h>
 
 #include "commands.h"
 #include "picture/figure.h"
-#include "pipeline/predict.h"
+#include "pipeline/destinations.h"
+#include "pipeline/neighbours.h"
+#include "pipeline/profile.h"
 #include "pipeline/progress.h"
 #include "pipeline/reader.h"
+#include "pipeline/writing.h"
 
 typedef struct segment_job {
-    const char *model_path, *input, *output, *picture, *format;
+    destinations files;
     reading how;
+    writing style;
     cli_device device;
-    bool confidence, json, is_folder;
+    bool sees_neighbours, skips_done, json;
 
-    listing inputs, outputs;
     predictor predict;
     voxen_model *model;
+    neighbourhood *around;
     reader ahead;
-    int64_t points, unlabelled;
+    bool *is_done;   /* Per input. */
+    json_t *reports; /* With --json. */
+    int64_t labelled, kept, unlabelled, skipped, failures;
 } segment_job;
+
+/* All that one file makes. */
+typedef struct file_job {
+    int64_t index;
+    sample item;
+    voxen_cloud *joined, *with_label_file;
+    prediction predicted;
+    result_file result;
+} file_job;
 
 static cli_status parse(segment_job *job, int argc, char **argv)
 {
+    destinations *files = &job->files;
+    writing *style = &job->style;
     const cli_option options[] = {
-        {"MODEL", NULL, "a model from 'voxen train'", .text = &job->model_path},
-        {"INPUT", NULL, "a cloud, or a folder of them at any depth", .text = &job->input},
-        {"--out", "PATH", "the labelled cloud, or a folder for a folder", .required = true,
-         .text = &job->output},
+        {"MODEL", NULL, "a model from 'voxen train'", .text = &files->model_path},
+        {"INPUT", NULL, "clouds, or folders of them at any depth", .paths = &files->operands},
+        {"--out", "PATH", "the labelled cloud, or a folder for several", .required = true,
+         .text = &files->output},
+        {"--inputs", "FILE", "a list of more inputs, one on each line",
+         .paths = &files->list_files},
         {"--format", "ENDING", "of a folder's results (default: each file's own)",
-         .text = &job->format},
+         .text = &files->format},
+        {"--keep", "CODES", "points of these classes keep them, such as 2,9", .list = &style->keep},
+        {"--remap", "CODES", "write other codes for classes, such as 3=5,4=5",
+         .list = &style->remap},
         {"--confidence", NULL, "add the field " CONFIDENCE_FIELD ", from 0 to 1",
-         .flag = &job->confidence},
+         .flag = &style->confidence},
+        {"--probabilities", NULL, "add a field " PROBABILITY_FIELD "CODE for each class",
+         .flag = &style->probabilities},
         {"--png", "FILE", "a picture, with the true labels if INPUT has them",
-         .text = &job->picture},
+         .text = &files->picture},
+        {"--neighbours", NULL, "the inputs are tiles, and see each other's edges",
+         .flag = &job->sees_neighbours},
+        {"--shard", "I/N", "label only part I of N of the inputs, from 0", .text = &files->shard},
+        {"--skip-done", NULL, "leave results that exist as they are", .flag = &job->skips_done},
         READING_OPTIONS(&job->how),
+        RESCALE_OPTION(&job->how),
         TILING_OPTIONS(&job->predict),
     };
     cli_syntax syntax = {
-        "Labels every point of a cloud. The result is a copy of the input with the labels\n"
+        "Labels every point of each cloud. A result is a copy of its input with the labels\n"
         "replaced or added. It has the input's format, or is PLY (.ply), or holds only\n"
-        "the labels (.label). A cloud that is too large is worked on in tiles.",
+        "the labels (.label). Withheld points and noise keep their class. A cloud that is\n"
+        "too large is worked on in tiles.",
         options, COUNT_OF(options), &job->json, &job->device};
     CLI_TRY(cli_parse(&syntax, argc, argv));
-    struct stat about;
-    job->is_folder = stat(job->input, &about) == 0 && S_ISDIR(about.st_mode);
-    if (job->is_folder ? job->picture != NULL : job->format != NULL)
-        return cli_misuse("--png is for one file, and --format for a folder");
-    if (job->picture && strcmp(job->picture, job->output) == 0)
-        return cli_misuse("--out and --png name the same file");
+    files->has_fractions = style->confidence || style->probabilities;
+    CLI_TRY(reading_settle(&job->how));
+    job->how.options.label_file = style->keep.count > 0;
     return CLI_OK;
 }
 
-static cli_status check_format(const segment_job *job, const char *output, const char *input)
+/* Unless points keep theirs, a scan's labels are read only here: they must not reach the result. */
+static cli_status find_truth(const segment_job *job, file_job *file)
 {
-    if (voxen_cloud_can_read(input) && !voxen_cloud_can_write(output, input))
-        return cli_misuse("'%s' must be .ply, .label or in the format of %s", output, input);
-    if (job->confidence && voxen_cloud_can_write(output, NULL) && !cli_ends_with(output, ".ply"))
-        return cli_misuse("'%s' holds only labels; --confidence needs PLY", output);
-    return CLI_OK;
-}
-
-static cli_status make_folders(char *path)
-{
-    for (char *slash = strchr(path + 1, '/'); slash; slash = strchr(slash + 1, '/')) {
-        *slash = '\0';
-        if (mkdir(path, ACCESSPERMS) != 0 && errno != EEXIST)
-            return cli_fail("%s: cannot create the folder: %s", path, strerror(errno));
-        *slash = '/';
-    }
-    return CLI_OK;
-}
-
-/* Scans without a header cannot hold labels, and get their data set's label file. */
-static cli_status add_output(segment_job *job, const char *input)
-{
-    const char *name = input + strlen(job->input), *dot = "";
-    const bool is_sweep = cli_ends_with(input, ".pcd.bin");
-    const char *ending = is_sweep ? name + strlen(name) - strlen(".pcd.bin") : strrchr(name, '.');
-    const int stem = (int)(ending - name);
-    if (job->format)
-        ending = job->format, dot = strchr(job->format, '.') ? "" : ".";
-    else if (cli_ends_with(input, ".bin"))
-        ending = is_sweep ? "_lidarseg.bin" : ".label";
-    char path[PATH_MAX];
-    const int slash = name[0] == '/';
-    if (snprintf(path, PATH_MAX, "%s/%.*s%s%s", job->output, stem - slash, name + slash, dot,
-                 ending) >= PATH_MAX)
-        return cli_fail("%s: the path is too long", job->output);
-    CLI_TRY(check_format(job, path, input));
-    for (int64_t i = 0; i < job->outputs.count; i++)
-        if (strcmp(job->outputs.paths[i], path) == 0)
-            return cli_fail("both %s and %s would become %s", job->inputs.paths[i], input, path);
-    CLI_TRY(make_folders(path));
-    return listing_add(&job->outputs, path);
-}
-
-/* Results among the inputs would replace label files, or be taken for inputs the next time. */
-static cli_status check_outside(const char *output, const char *folder)
-{
-    char inner[PATH_MAX], outer[PATH_MAX], existing[PATH_MAX];
-    snprintf(existing, PATH_MAX, "%s%s", output[0] == '/' ? "" : "./", output);
-    for (char *slash; !realpath(existing, inner); *slash = '\0')
-        if (!(slash = strrchr(existing, '/')))
-            return CLI_OK;
-    const size_t length = realpath(folder, outer) ? strlen(outer) : 0;
-    if (length && strncmp(inner, outer, length) == 0 && (!inner[length] || inner[length] == '/'))
-        return cli_misuse("--out must lie outside the folder %s", folder);
-    return CLI_OK;
-}
-
-static cli_status plan_files(segment_job *job)
-{
-    if (job->is_folder)
-        CLI_TRY(check_outside(job->output, job->input));
-    else
-        CLI_TRY(check_format(job, job->output, job->input));
-    CLI_TRY(listing_find(&job->inputs, job->input));
-    for (int64_t i = 0; i < job->inputs.count; i++) {
-        const char *input = job->inputs.paths[i];
-        CLI_TRY(job->is_folder ? add_output(job, input) : listing_add(&job->outputs, job->output));
-        const char *written[] = {job->outputs.paths[i], job->picture};
-        for (int j = 0; j < (job->picture ? 2 : 1); j++) {
-            CLI_TRY(cli_check_output(written[j], input));
-            CLI_TRY(cli_check_output(written[j], job->model_path));
-        }
-    }
-    return CLI_OK;
-}
-
-/* A label file is read only here, since it must not reach the written cloud. */
-static cli_status draw(const segment_job *job, voxen_cloud *cloud, const int32_t *classes)
-{
-    sample truth = {0};
+    const char *input = job->files.inputs.paths[file->index];
     voxen_error error;
-    if (cli_ends_with(job->input, ".bin") &&
-        !labels_read_cloud(&truth.cloud, job->input, &job->how, &error))
+    reading how = job->how;
+    how.options.label_file = true;
+    if (cli_ends_with(input, ".bin") && !reading_open(&file->with_label_file, input, &how, &error))
         return cli_fail("%s", error.message);
-    sample shown = {truth.cloud ? truth.cloud : cloud, NULL};
-    if (voxen_cloud_points(shown.cloud) == voxen_cloud_points(cloud))
-        sample_classify(&shown, &job->how, job->predict.info, &error);
-    truth.classes = shown.classes;
+    const voxen_cloud *labelled =
+        file->with_label_file ? file->with_label_file : file->item.original;
+    if (voxen_cloud_points(labelled) == voxen_cloud_points(file->item.original))
+        sample_classify(&file->item, labelled, &how, job->predict.info, &error);
+    return CLI_OK;
+}
+
+static cli_status draw(const segment_job *job, const file_job *file)
+{
+    const sample *item = &file->item;
     bool has_truth = false;
-    for (int64_t i = 0; truth.classes && i < voxen_cloud_points(cloud); i++)
-        has_truth |= truth.classes[i] >= 0;
-    const figure content = {cloud, job->predict.info, classes, has_truth ? truth.classes : NULL,
-                            "The input's labels"};
-    cli_status status = figure_write(job->picture, &content);
-    sample_free(&truth);
+    for (int64_t i = 0; item->classes && i < voxen_cloud_points(item->cloud); i++)
+        has_truth |= item->classes[i] >= 0;
+    const figure content = {item->cloud, job->predict.info, file->predicted.classes,
+                            has_truth ? item->classes : NULL, "The input's labels"};
+    return figure_write(job->files.picture, &content);
+}
+
+/* A cloud whose points are all withheld or noise is in order. */
+static cli_status check_labelled(const file_job *file, const char *input)
+{
+    const int64_t *counts = file->item.verdict_counts;
+    for (int64_t i = 0; i < voxen_cloud_points(file->item.cloud); i++)
+        if (file->predicted.classes[i] >= 0)
+            return CLI_OK;
+    return counts[VOXEN_POINT_USED] + counts[VOXEN_POINT_NO_POSITION] == 0
+               ? CLI_OK
+               : cli_fail("%s: no point has a finite position and finite features", input);
+}
+
+/* Takes the cloud. */
+static cli_status label(segment_job *job, file_job *file, voxen_cloud *cloud)
+{
+    const char *input = job->files.inputs.paths[file->index];
+    const voxen_model_info *model = job->predict.info;
+    voxen_error error;
+    if (!sample_prepare(&file->item, cloud, &job->how, model, &error))
+        return cli_fail("%s: %s", input, error.message);
+    CLI_TRY(warn_of_sample(&file->item, model, input));
+    if (job->files.picture)
+        CLI_TRY(find_truth(job, file));
+    CLI_TRY(result_prepare(&file->result));
+    if (job->around)
+        CLI_TRY(neighbours_join(job->around, &file->joined, &file->item, file->index));
+    CLI_TRY(predict_classes(&job->predict, &file->predicted,
+                            file->joined ? file->joined : file->item.cloud, input));
+    CLI_TRY(check_labelled(file, input));
+    if (job->files.picture)
+        CLI_TRY(draw(job, file));
+    return result_write(&file->result, &file->predicted);
+}
+
+static json_t *count_points(int64_t labelled, int64_t kept, int64_t unlabelled)
+{
+    return json_pack("{sI sI sI}", "points", (json_int_t)labelled + kept + unlabelled, "unlabelled",
+                     (json_int_t)unlabelled, "kept", (json_int_t)kept);
+}
+
+static void read_ahead(segment_job *job, int64_t index)
+{
+    while (index < job->files.end && job->is_done[index])
+        index++;
+    if (index < job->files.end)
+        reader_start(&job->ahead, job->files.inputs.paths[index]);
+}
+
+static cli_status label_file(segment_job *job, int64_t index, json_t *report)
+{
+    file_job file = {index, .predicted = {job->style.confidence,
+                                          .with_probabilities = job->style.probabilities}};
+    file.result = (result_file){&job->style, &file.item, .path = job->files.outputs.paths[index]};
+    voxen_cloud *cloud;
+    cli_status status = reader_take(&job->ahead, &cloud);
+    read_ahead(job, index + 1);
+    if (status == CLI_OK)
+        status = label(job, &file, cloud);
+    if (status == CLI_OK) {
+        const result_file *result = &file.result;
+        job->labelled += result->labelled;
+        job->kept += result->kept;
+        job->unlabelled += result->unlabelled;
+        json_object_update_new(report,
+                               count_points(result->labelled, result->kept, result->unlabelled));
+    }
+    prediction_free(&file.predicted);
+    voxen_cloud_destroy(file.joined);
+    voxen_cloud_destroy(file.with_label_file);
+    sample_free(&file.item);
     return status;
 }
 
-static cli_status label(segment_job *job, voxen_cloud *cloud, prediction *result, int64_t index)
+/* A bad file does not stop the others. */
+static void label_all(segment_job *job)
 {
-    const char *input = job->inputs.paths[index];
-    predict_check_scales(&job->predict, cloud, input);
-    CLI_TRY(predict_classes(&job->predict, result, cloud, job->confidence, input));
-    const int64_t points = voxen_cloud_points(cloud);
-    int64_t unlabelled = 0;
-    for (int64_t i = 0; i < points; i++)
-        unlabelled += result->classes[i] < 0;
-    if (points > 0 && unlabelled == points)
-        return cli_fail("%s: no point has a finite position and finite features", input);
-    if (job->picture)
-        CLI_TRY(draw(job, cloud, result->classes));
-    CLI_TRY(predict_write(job->outputs.paths[index], cloud, result, job->predict.info, &job->how));
-    job->points += points;
-    job->unlabelled += unlabelled;
+    const destinations *files = &job->files;
+    const int64_t count = files->end - files->first - job->skipped;
+    progress bar = progress_start("Files", 0, count);
+    for (int64_t i = files->first, done = 0; i < files->end; i++) {
+        json_t *report = listing_start_report(job->reports, files->inputs.paths[i]);
+        json_object_set_new(report, "output", cli_json_text(files->outputs.paths[i]));
+        const bool failed = !job->is_done[i] && label_file(job, i, report) != CLI_OK;
+        listing_end_report(report, job->is_done[i] ? "skipped" : failed ? "failed" : "labelled");
+        job->failures += failed;
+        if (count > 1 && !job->is_done[i])
+            progress_update(&bar, ++done, "");
+    }
+}
+
+static bool is_newer(const char *path, const struct stat *result)
+{
+    struct stat about;
+    return stat(path, &about) == 0 && about.st_mtime > result->st_mtime;
+}
+
+/* A result appears only when it is whole, so one that exists is done. */
+static cli_status find_work(segment_job *job)
+{
+    const destinations *files = &job->files;
+    job->is_done = cli_array(files->inputs.count, sizeof *job->is_done);
+    if (!job->is_done)
+        return cli_no_memory();
+    for (int64_t i = files->first; i < files->end; i++) {
+        const char *output = files->outputs.paths[i];
+        struct stat about;
+        job->is_done[i] = job->skips_done && stat(output, &about) == 0 && S_ISREG(about.st_mode) &&
+                          about.st_size > 0;
+        job->skipped += job->is_done[i];
+        if (!job->is_done[i])
+            CLI_TRY(destinations_prepare(files, i));
+        else if (is_newer(files->model_path, &about) || is_newer(files->inputs.paths[i], &about))
+            cli_warn("%s counts as done, but is older than its input or the model", output);
+    }
     return CLI_OK;
 }
 
-/* A bad file does not stop the others. */
-static cli_status label_all(segment_job *job)
+static cli_status report(const segment_job *job)
 {
-    const int64_t count = job->inputs.count;
-    int64_t failures = 0;
-    progress bar = progress_start("Files", 0, count);
-    for (int64_t i = 0; i < count; i++) {
-        voxen_cloud *cloud;
-        prediction result = {0};
-        cli_status status = reader_take(&job->ahead, &cloud);
-        if (i + 1 < count)
-            reader_start(&job->ahead, job->inputs.paths[i + 1]);
-        failures += status != CLI_OK || label(job, cloud, &result, i) != CLI_OK;
-        prediction_free(&result);
-        voxen_cloud_destroy(cloud);
-        if (count > 1)
-            progress_update(&bar, i + 1, "");
+    const destinations *files = &job->files;
+    const int64_t count = files->end - files->first;
+    if (job->json) {
+        json_t *result = count_points(job->labelled, job->kept, job->unlabelled);
+        json_object_update_new(result, json_pack("{sI sI sI}", "files", (json_int_t)count,
+                                                 "skipped", (json_int_t)job->skipped, "failed",
+                                                 (json_int_t)job->failures));
+        CLI_TRY(cli_print_json(listing_add_reports(result, job->reports, &files->inputs)));
     }
-    if (failures && count > 1)
-        cli_complain("%" PRId64 " of %" PRId64 " files failed; the others are in %s", failures,
-                     count, job->output);
-    return failures ? CLI_FAILED : CLI_OK;
+    if (job->failures && count > 1)
+        cli_complain("%" PRId64 " of %" PRId64 " files failed; the others are in %s", job->failures,
+                     count, files->output);
+    if (job->failures || job->json)
+        return job->failures ? CLI_FAILED : CLI_OK;
+    printf("Labelled %" PRId64 " points", job->labelled);
+    if (job->kept)
+        printf(", left %" PRId64 " with the class that they had", job->kept);
+    if (job->unlabelled)
+        printf(", and kept %" PRId64 " that are isolated or not finite", job->unlabelled);
+    if (job->skipped)
+        printf("; %" PRId64 " of %" PRId64 " files were done before", job->skipped, count);
+    cli_print(stdout, ": %s\n", files->output);
+    return CLI_OK;
 }
 
 static cli_status segment(segment_job *job)
 {
-    CLI_TRY(plan_files(job));
-    job->ahead.options = (voxen_cloud_options){sizeof(voxen_cloud_options), .keep_file = true,
-                                               .columns = job->how.columns};
-    reader_start(&job->ahead, job->inputs.paths[0]);
+    destinations *files = &job->files;
+    CLI_TRY(destinations_plan(files));
+    CLI_TRY(find_work(job));
+    job->ahead.options = job->how.options;
+    job->ahead.options.keep_file = true;
+    read_ahead(job, files->first);
     CLI_TRY(cli_open_device(&job->predict.ctx, &job->device));
-    CLI_TRY(predict_open_model(&job->predict, &job->model, job->model_path));
+    CLI_TRY(predict_open_model(&job->predict, &job->model, files->model_path));
+    CLI_TRY(reading_aim(&job->how, job->predict.info));
+    CLI_TRY(writing_settle(&job->style, &job->how, job->predict.info));
+    if (job->sees_neighbours && files->inputs.count > 1 && job->skipped < files->end - files->first)
+        CLI_TRY(neighbours_create(&job->around, &files->inputs, files->first, files->end, &job->how,
+                                  &job->predict));
+    if (job->json && !(job->reports = json_array()))
+        return cli_no_memory();
     job->predict.shows_progress = true;
-    CLI_TRY(label_all(job));
-    if (job->json)
-        return cli_print_json(json_pack("{sI sI sI}", "points", (json_int_t)job->points,
-                                        "unlabelled", (json_int_t)job->unlabelled, "files",
-                                        (json_int_t)job->inputs.count));
-    printf("Labelled %" PRId64 " points", job->points - job->unlabelled);
-    if (job->unlabelled)
-        printf(", and kept %" PRId64 " that are not finite", job->unlabelled);
-    printf(": %s\n", job->output);
-    return CLI_OK;
+    label_all(job);
+    return report(job);
 }
 
 cli_status command_segment(int argc, char **argv)
@@ -225,8 +279,10 @@ cli_status command_segment(int argc, char **argv)
     CLI_TRY(parse(&job, argc, argv));
     cli_status status = segment(&job);
     reader_stop(&job.ahead);
-    listing_free(&job.inputs);
-    listing_free(&job.outputs);
+    neighbours_destroy(job.around);
+    destinations_free(&job.files);
+    free(job.is_done);
+    json_decref(job.reports);
     voxen_model_destroy(job.model);
     voxen_context_destroy(job.predict.ctx);
     return status;

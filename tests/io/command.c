@@ -1,6 +1,8 @@
 #include "io/command.h"
 
 #include <jansson.h>
+#include <stdlib.h>
+#include <string.h>
 
 const char *device_of(const voxen_context *ctx)
 {
@@ -27,6 +29,20 @@ void expect_failure(const char *arguments, int status, const char *words)
     EXPECT_INT(outcome.status, status);
     expect_words(outcome.err, words);
     EXPECT_TEXT(outcome.out, "");
+}
+
+const char *json_at(test_outcome outcome, const char *path)
+{
+    json_t *object = json_loads(outcome.out, 0, NULL), *value = object;
+    for (char *rest = test_format("%s", path), *key; (key = strtok_r(rest, "/", &rest));)
+        value = json_is_array(value) ? json_array_get(value, strtoul(key, NULL, 10))
+                                     : json_object_get(value, key);
+    char *dumped = json_dumps(value, JSON_ENCODE_ANY | JSON_COMPACT | JSON_REAL_PRECISION(9));
+    const char *text = json_is_string(value) ? json_string_value(value) : dumped;
+    text = test_format("%s", text ? text : "absent");
+    free(dumped);
+    json_decref(object);
+    return text;
 }
 
 double number_in(test_outcome outcome, const char *key)

@@ -1,4 +1,5 @@
 /* PCD and NPY, writing PLY back, and the files of other programs. */
+#include "harness/matrix.h"
 #include "io/clouds.h"
 #include "io/command.h"
 
@@ -135,6 +136,60 @@ HOST_TEST(npy_layouts_give_the_same_points)
     expect_refused("a.npy", npy_file("'|u1'", "False", "(99999999999, 4)", rows), "99999999999");
 }
 
+HOST_TEST(npy_with_halves_and_latin_1_names)
+{
+    test_enter_folder();
+    voxen_cloud *cloud = read_cloud(test_write_file(
+        "a.npy",
+        npy_file("[('x', '<f2'), ('y', '>f2'), ('z', '<f2'), ('h\xF6he', '<f2'), ('c', '<c8')]",
+                 "False", "(1,)",
+                 TEST_LITERAL("\0\x3E\xC0\0\1\0\xFF\x7B"
+                              "whatever"))));
+    const double *position = voxen_cloud_positions(cloud);
+    EXPECT(position[0] == 1.5 && position[1] == -2 && position[2] == 0x1p-24, "wrong position");
+    EXPECT_INT(value_at(cloud, "höhe", 0), 65504);
+    voxen_field_set(field_of(cloud, "höhe"), 0, 0.1);
+    add_values(cloud, "класс", VOXEN_FIELD_U8, (double[]){7});
+    write_cloud(cloud, "b.npy");
+    EXPECT(value_at(read_cloud("b.npy"), "höhe", 0) == 0.0999755859375,
+           "0.1 is not rounded to the nearest half");
+    EXPECT_INT(value_at(read_cloud("b.npy"), "класс", 0), 7);
+
+    cloud = read_cloud(test_write_file(
+        "a.npy", npy_file("'<f2'", "False", "(1, 3)", TEST_LITERAL("\0\x3C\0\0\0\0"))));
+    add_values(cloud, "label", VOXEN_FIELD_I32, (double[]){2048});
+    write_cloud(cloud, "b.npy");
+    EXPECT_INT(value_at(read_cloud("b.npy"), "column3", 0), 2048);
+    voxen_error error;
+    voxen_field_set(field_of(cloud, "label"), 0, 2049);
+    EXPECT_IO(error, voxen_cloud_check_write(cloud, "c.npy", &error), VOXEN_ERR_RANGE,
+              "cannot hold");
+}
+
+HOST_TEST(scans_of_another_width_ask_for_columns)
+{
+    enum { ROWS = 840, MAX_WIDTH = 8 };
+    static const double ranges[MAX_WIDTH][2] = {{-40, 40}, {-40, 40}, {-2, 1},  {0, 1},
+                                                {0, 32},   {0, 255},  {0, 255}, {0, 255}};
+    static float values[ROWS * MAX_WIDTH];
+    static double doubles[ROWS * 4];
+    test_enter_folder();
+    test_random random = {1};
+    for (int width = 3; width <= MAX_WIDTH; width++) {
+        test_case("%d values", width);
+        for (int i = 0; i < ROWS * width; i++)
+            values[i] = (float)test_uniform(&random, ranges[i % width][0], ranges[i % width][1]);
+        const test_bytes file = {(char *)values, (size_t)width * ROWS * sizeof(float)};
+        if (width == 4)
+            EXPECT_INT(voxen_cloud_points(read_cloud(test_write_file("a.bin", file))), ROWS);
+        else
+            expect_refused("a.bin", file, "--columns");
+    }
+    for (int i = 0; i < COUNT_OF(doubles); i++)
+        doubles[i] = test_uniform(&random, ranges[i % 4][0], ranges[i % 4][1]);
+    expect_refused("a.bin", (test_bytes){(char *)doubles, sizeof doubles}, "float32");
+}
+
 HOST_TEST(ply_is_written_back_with_its_faces_and_comments)
 {
 #define MESH(property, first, second)                                                              \
@@ -184,27 +239,12 @@ static void check_real_file(char *line)
         check_round_trip(read_cloud(path), cells[0]);
 }
 
-static void check_real_files(bool compressed)
+HOST_TEST(files_of_other_programs)
 {
     char *rest = test_read_file(test_shared_path("data/formats/expected.tsv")).data;
     test_enter_folder();
     int files = 0;
-    for (strsep(&rest, "\n"); rest && *rest;) {
-        char *line = strsep(&rest, "\n");
-        if ((strstr(line, ".laz\t") != NULL) == compressed) {
-            check_real_file(line);
-            files++;
-        }
-    }
+    for (strsep(&rest, "\n"); rest && *rest; files++)
+        check_real_file(strsep(&rest, "\n"));
     EXPECT(files > 0, "no file is listed");
-}
-
-HOST_TEST(files_of_other_programs)
-{
-    check_real_files(false);
-}
-
-HOST_TEST(laz_files_of_other_programs)
-{
-    check_real_files(true);
 }

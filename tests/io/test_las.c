@@ -10,7 +10,10 @@ enum { POINTS = 5, LAST_FORMAT = 10 };
 
 static las_spec spec_of(int format, int extra_bytes)
 {
-    return (las_spec){format < 4 ? 2 : format < 6 ? 3 : 4, format, POINTS, extra_bytes};
+    return (las_spec){format < 4   ? 2
+                      : format < 6 ? 3
+                                   : 4,
+                      format, POINTS, .extra_bytes = extra_bytes};
 }
 
 /* Point 0 is at (12.34, -0.01, 5) from the offsets, and is return 2 of 3, of class 9, withheld. */
@@ -138,6 +141,115 @@ HOST_TEST(laz_keeps_every_byte)
             EXPECT(strstr(voxen_cloud_get_source(cloud)->description, "compressed"), "it is plain");
             EXPECT(test_same_bytes(write_cloud(cloud, "b.las"), las.file), "the copy differs");
         }
+    }
+}
+
+HOST_TEST(las_version_1_5_is_read_and_written_back)
+{
+    test_enter_folder();
+    const las_bytes las = random_file((las_spec){5, 7, .points = POINTS});
+    memcpy(las.file.data + 375, (double[]){2e8, 1e8}, 16);
+    const voxen_cloud *cloud = read_cloud(test_write_file("a.las", las.file));
+    EXPECT(voxen_cloud_positions(cloud)[2] == 5, "the first point is misplaced");
+    EXPECT_INT(value_at(cloud, NULL, 0), 9);
+    require_laszip();
+    write_cloud(cloud, "b.laz");
+    EXPECT(test_same_bytes(write_cloud(read_cloud("b.laz"), "c.las"), las.file),
+           "the copy differs");
+}
+
+HOST_TEST(laz_is_never_written_under_a_copc_name)
+{
+    test_enter_folder();
+    require_laszip();
+    const voxen_cloud *cloud =
+        read_cloud(test_write_file("a.copc.laz", test_read_file("probe.laz")));
+    voxen_error error;
+    EXPECT_IO(error, voxen_cloud_write(cloud, "b.COPC.laz", &error), VOXEN_ERR_FORMAT,
+              "COPC is not");
+    EXPECT(test_same_bytes(write_cloud(cloud, "b.laz"), test_read_file("probe.laz")),
+           "the copy differs");
+}
+
+HOST_TEST(las_extra_bytes_declare_their_missing_value)
+{
+    test_enter_folder();
+    const las_bytes las = random_file(spec_of(6, 2));
+    char *descriptor = las.points - 192;
+    descriptor[3] |= 1;
+    las_put(descriptor + 40, 300, 8);
+    const voxen_cloud *cloud = read_cloud(test_write_file("a.las", las.file));
+    EXPECT(!voxen_field_has_data(field_of(cloud, "amplitude"), 0), "the mark counts as data");
+    EXPECT(voxen_field_has_data(field_of(cloud, "amplitude"), 1), "a value counts as missing");
+    EXPECT(test_same_bytes(write_cloud(cloud, "b.las"), las.file), "the copy differs");
+}
+
+static void expect_units(int record, test_bytes system, double horizontal, double vertical,
+                         int epsg)
+{
+    const las_spec spec = {2, 1, POINTS, .record_number = record, .system = system};
+    const voxen_cloud_source *source =
+        voxen_cloud_get_source(read_cloud(test_write_file("a.las", las_make(spec).file)));
+    EXPECT_INT(source->is_unprojected, horizontal < 0);
+    EXPECT(source->horizontal_unit == fmax(horizontal, 0) && source->vertical_unit == vertical,
+           "the units are %.10g and %.10g", source->horizontal_unit, source->vertical_unit);
+    EXPECT_INT(source->epsg_code, epsg);
+}
+
+#define GLOBE "GEOGCS[\"g\",DATUM[\"d\",SPHEROID[\"s\",6378137,298]],UNIT[\"degree\",0.01745]]"
+#define US_FOOT (1200.0 / 3937)
+
+HOST_TEST(las_units_come_from_wkt)
+{
+    static const struct {
+        const char *text;
+        double horizontal, vertical; /* -1 for degrees. */
+    } cases[] = {
+        {"PROJCS[\"p [1]\"," GLOBE ",UNIT[\"metre\",1]]", 1, 1},
+        {"PROJCS[\"p\"," GLOBE
+         ",UNIT[\"Foot_US\",0.304800609601219]],VERTCS[\"v\",UNIT[\"Meter\",1.0]]",
+         US_FOOT, 1},
+        {"COMPD_CS[\"c\",PROJCS[\"p\"," GLOBE
+         ",UNIT[\"m\",1]],VERT_CS[\"v\",UNIT[\"foot\",0.3048]]]",
+         1, 0.3048},
+        {"PROJCS[\"p\",UNIT[\"m\",1],VERTCS[\"v\",UNIT[\"US survey foot\",1.0]]]", 1, US_FOOT},
+        {"BOUNDCRS[SOURCECRS[PROJCRS[\"p\",BASEGEOGCRS[\"g\",ELLIPSOID[\"e\",1,2,LENGTHUNIT["
+         "\"metre\",1]]],\n"
+         "  CONVERSION[\"c\",PARAMETER[\"e\",0,LENGTHUNIT[\"metre\",1]]],\n"
+         "  AXIS[\"x\",east,LENGTHUNIT [\"Clarke's link\", 0.2011]]]],TARGETCRS[GEOGCRS[\"g\"]]]",
+         0.2011, 0.2011},
+        {GLOBE, -1, 0},
+        {"COMPOUNDCRS[\"c\",GEOGCRS[\"g\",AXIS[\"lat\",north]],VERTCRS[\"v\",LENGTHUNIT[\"metre\","
+         "1]]]",
+         -1, 1},
+        {"LOCAL_CS[\"l\",UNIT[\"unknown\",1]]", 0, 0},
+        {"]]PROJCS[UNIT[\"", 0, 0},
+    };
+    test_enter_folder();
+    for (int i = 0; i < COUNT_OF(cases); i++) {
+        test_case("%s", cases[i].text);
+        expect_units(2112, (test_bytes){(char *)cases[i].text, strlen(cases[i].text)},
+                     cases[i].horizontal, cases[i].vertical, 0);
+    }
+}
+
+HOST_TEST(las_units_come_from_geotiff_keys)
+{
+    static const struct {
+        uint16_t keys[16];
+        double horizontal, vertical;
+        int epsg;
+    } cases[] = {
+        {{1, 1, 0, 3, 3072, 0, 1, 2263, 3076, 0, 1, 9003, 4099, 0, 1, 9001}, US_FOOT, 1, 0},
+        {{1, 1, 0, 2, 3072, 0, 1, 32615, 4096, 0, 1, 6360}, 1, US_FOOT, 0},
+        {{1, 1, 0, 2, 1024, 0, 1, 1, 3072, 0, 1, 2263}, 0, 0, 2263},
+        {{1, 1, 0, 2, 1024, 0, 1, 2, 2048, 0, 1, 4326}, -1, 0, 0},
+    };
+    test_enter_folder();
+    for (int i = 0; i < COUNT_OF(cases); i++) {
+        test_case("case %d", i);
+        expect_units(34735, (test_bytes){(char *)cases[i].keys, sizeof cases[i].keys},
+                     cases[i].horizontal, cases[i].vertical, cases[i].epsg);
     }
 }
 

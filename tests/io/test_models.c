@@ -103,6 +103,36 @@ BACKEND_TEST(model_of_format_1_opens_whole)
     voxen_optimizer_destroy(optimizer);
 }
 
+CPU_TEST(model_is_of_version_2_only_if_it_describes_its_data)
+{
+    test_enter_folder();
+    voxen_model *old = read_model(ctx, write_version_1("1", "conv"));
+    const voxen_net *net = voxen_model_get_net(old);
+    voxen_error error;
+    const size_t released_size = offsetof(voxen_model_info, unit);
+    const void *released_copy =
+        memcpy(test_alloc(1, released_size), voxen_model_get_info(old), released_size);
+    REQUIRE_IO(error, voxen_model_write(ctx, "a", net, released_copy, NULL, &error));
+    EXPECT(strstr(test_read_file("a").data + 8, "\"voxen.format\":\"1\""), "it is not version 1");
+
+    voxen_model_info info = *voxen_model_get_info(old);
+    info.struct_size = sizeof info;
+    info.unit = 0.3048;
+    info.density = (voxen_range){2, 3};
+    info.ranges = &(voxen_range){-1, 7};
+    REQUIRE_IO(error, voxen_model_write(ctx, "b", net, &info, NULL, &error));
+    char *header = test_read_file("b").data + 8;
+    EXPECT(strstr(header, "\"voxen.format\":\"2\""), "it is not version 2");
+    const voxen_model_info *got = voxen_model_get_info(read_model(ctx, "b"));
+    EXPECT(got->unit == 0.3048 && got->density.high == 3 && got->ranges[0].low == -1,
+           "data is lost");
+
+    const test_bytes changed = test_read_file("b");
+    strstr(changed.data + 8, "0.304")[2] = '4';
+    EXPECT_IO(error, voxen_model_read(ctx, &old, test_write_file("c", changed), &error),
+              VOXEN_ERR_FORMAT, "checksum");
+}
+
 CPU_TEST(model_from_a_newer_release_says_so)
 {
     test_enter_folder();

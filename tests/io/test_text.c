@@ -23,15 +23,22 @@ HOST_TEST(text_spellings_give_the_same_points)
     static const char *const texts[] = {
         "x,y,z,label\n770527.98,2,3,7\n-0.5,0,4,200\n",
         "\xEF\xBB\xBFX;Y;Z;Class\r\n770527,98;2;3;7\r\n\r\n;;;\r\n-0,5;0;4,0;200",
-        "Survey of 12 05 "
-        "2024\n\n//X\tY\tZ\tClassification\t\n770527.98\t2\t3\t7\t\n-.5\t0\t4\t200\t\n",
+        ("Survey of 12 05 "
+         "2024\n\n//X\tY\tZ\tClassification\t\n770527.98\t2\t3\t7\t\n-.5\t0\t4\t200\t\n"),
         "# x,y,z,label\r 770527.98   2\t3 7\r# a remark\r-5e-1 0 +4 200.00\r",
         "\"X (m)\",\"Y (m)\",\"Z (m)\",\"Label\"\n\"770527,98\",2,3,7\n\"-0,5\",0,4,200\n",
         "X [m] Y [m] Z [m] label\n770527,98 2 3 7\n-0,5 0 4 200\n",
-        "Name, Northing, Easting, Elevation, Label\n\"a, b\", 2, 770527.98, 3, 7\nc, 0, -0.5, 4, "
-        "200\n",
+        ("Name, Northing, Easting, Elevation, Label\n\"a, b\", 2, 770527.98, 3, 7\nc, 0, -0.5, 4, "
+         "200\n"),
         ",x,y,z,label\n0,770527.98,2,3,7\n,x,y,z,label\n1,-0.5,0,4,200\n",
         "sep=|\nx|y|z|label\nm|m|m|\n770527.98|2|3|7\n-0.5|0|4|200\n\x1A",
+        "x,y,z,day,what,label\n770527.98,2,3,2024-03-01,101,7\n-0.5,0,4,3 May,12in OAK,200\n",
+        "a,b,c,d,e,x,y,z,label\nu,v,w,1;2;3,\"1,5\",770527.98,2,3,7\nu,v,w,,2,-0.5,0,4,200\n",
+        "note,x,y,z,label\n\"two\nlines\",770527.98,2,3,7\n\"a\r\n\n#b\",-0.5,0,4,200\n",
+        "x,y,z,label,note\n770527.98,2,3,7,\"\n-0.5,0,4,200,\"\n",
+        "\"X\" \"Y\" \"Z\" \"Class\"\n\"1\" 770527.98 2 3 7\n\"2\" -0.5 0 4 200\n",
+        "OID_,POINT_X,POINT_Y,POINT_Z,Class_Code\n0,770527.98,2,3,7\n1,-0.5,0,4,200\n",
+        "N;E;H;class;version\n2;770527,98;3;7;1.2\n0;-0,5;4;200;1.3\n",
     };
     test_enter_folder();
     for (int i = 0; i < COUNT_OF(texts); i++) {
@@ -105,6 +112,13 @@ HOST_TEST(text_that_is_ambiguous_or_damaged_is_named)
         {"Read me\nplease\n", "no line has three numbers"},
         {"1 5 5 5\n2 5 5 5\n3 5 5 5\n4 5 5 5\n5 5 5 5\n6 5 5 5\n7 5 5 5\n8 5 5 5\n",
          "counts the rows"},
+        {"11,6277549.4,770600.5,21.0\n14,6277548.3,770614.5,24.4\n", "--columns"},
+        {"P1,6277549.4,770600.5,21.0\nP2,6277548.3,770614.5,24.4\n", "--columns"},
+        {"id,x,y,z\nA,\"770,600.5\",\"6,277,549.4\",21.0\n", "thousands separators"},
+        {"id,x,y,z\n#12,1,2,3\nA,1,2,3\n", "could be a point or a comment"},
+        {"x y z\n1 1.5 2.5 3.5\n", "--columns"},
+        {"id,x,y,z\na,1,2,3\nb,1,2,3\nc,1,2,3\nd,1,2,4\nTotal,4,8,13\n", "totals"},
+        {"ncols 3\nnrows 1\n1 2 3\n", "raster"},
     };
     test_enter_folder();
     for (int i = 0; i < COUNT_OF(cases); i++)
@@ -118,6 +132,32 @@ HOST_TEST(text_that_is_ambiguous_or_damaged_is_named)
     EXPECT_IO(error, voxen_cloud_find_field(cloud, &field, NULL, &error), VOXEN_ERR_ARGUMENT,
               "both 'label' and 'Classification'");
     EXPECT_INT(value_at(cloud, "classification", 0), 5);
+}
+
+HOST_TEST(text_names_a_bad_value_when_its_column_is_needed)
+{
+    test_enter_folder();
+    const voxen_field *field;
+    voxen_error error;
+    const voxen_cloud *cloud =
+        read_text("a.csv", "x,y,z,intensity,class\n1.5,2,3,\"1,234\",2\n1,2,3,5,2x\n");
+    EXPECT_IO(error, voxen_cloud_find_field(cloud, &field, NULL, &error), VOXEN_ERR_FORMAT,
+              "line 3: '2x'");
+    EXPECT_IO(error, voxen_cloud_find_field(cloud, &field, "intensity", &error), VOXEN_ERR_FORMAT,
+              "thousands");
+}
+
+HOST_TEST(text_declares_units_in_or_below_its_header)
+{
+    static const char *const texts[] = {"id,X (m),Y (m),Z [ft]\n1,1,2,3\n",
+                                        "x;y;z\nm;m;(feet)\n1;2;3\n"};
+    test_enter_folder();
+    for (int i = 0; i < COUNT_OF(texts); i++) {
+        const voxen_cloud_source *source = voxen_cloud_get_source(read_text("a.csv", texts[i]));
+        EXPECT(source->horizontal_unit == 1 && source->vertical_unit == 0.3048, "wrong units");
+    }
+    EXPECT(voxen_cloud_get_source(read_text("a.csv", "x (deg),y (deg),z\n1,2,3\n"))->is_unprojected,
+           "the degrees are overlooked");
 }
 
 HOST_TEST(text_is_written_back_in_its_own_dialect)

@@ -2,6 +2,7 @@
 
 #include <stdlib.h>
 
+#include "../interrupts.h"
 #include "view.h"
 
 enum {
@@ -104,10 +105,12 @@ cli_status figure_write(const char *path, const figure *content)
 
     cli_status status = image.pixels && occurs && view ? CLI_OK : cli_no_memory();
     voxen_error error;
+    interrupts_hold(HOLD_FOR_WRITING);
     if (status == CLI_OK &&
         voxen_png_write(path, image.pixels, image.width, draw(&image, area, view, content, occurs),
                         &error) != VOXEN_OK)
         status = cli_fail("%s", error.message);
+    interrupts_release();
     free(view);
     free(occurs);
     free(image.pixels);

@@ -18,15 +18,18 @@ typedef struct crop {
 /* Every point of the set is as likely as any other. */
 static const site_point *draw_point(batch_maker *maker, const site **place)
 {
-    int64_t total = 0;
-    for (int64_t i = 0; i < maker->set->files.count; i++)
-        total += maker->set->sites[i]->points;
-    int64_t index = random_below(&maker->random, total);
-    site *const *each = maker->set->sites;
-    for (; index >= (*each)->points; each++)
-        index -= (*each)->points;
-    *place = *each;
-    return site_at(*each, index);
+    const int64_t *ends = maker->set->site_ends;
+    int64_t first = 0, last = maker->set->files.count - 1;
+    const int64_t index = random_below(&maker->random, ends[last]);
+    while (first < last) {
+        const int64_t middle = (first + last) / 2;
+        if (index < ends[middle])
+            last = middle;
+        else
+            first = middle + 1;
+    }
+    *place = maker->set->sites[first];
+    return site_at(*place, index - (first ? ends[first - 1] : 0));
 }
 
 /* Of a few points, the one with the rarest class, so that those turn up in more crops. */

@@ -3,8 +3,8 @@
 #include <inttypes.h>
 #include <math.h>
 #include <stdlib.h>
-#include <string.h>
 
+#include "profile.h"
 #include "progress.h"
 #include "random.h"
 #include "site.h"
@@ -12,57 +12,25 @@
 /* About 1.2 GB of KITTI scans. Clouds beyond it are read again whenever they are needed. */
 #define MAX_KEPT_POINTS (INT64_C(1) << 25)
 
-bool sample_classify(sample *item, const reading *how, const voxen_model_info *model,
-                     voxen_error *error)
+static bool prepare(const dataset *set, sample *item, voxen_cloud *cloud, const char *name,
+                    voxen_error *error)
 {
-    const voxen_field *labels;
-    if (labels_find(item->cloud, &labels, how, model, error) != VOXEN_OK)
-        return false;
-    int64_t points = voxen_cloud_points(item->cloud);
-    item->classes = cli_array(points, sizeof *item->classes);
-    if (!item->classes)
-        return cli_note_error(error, "out of memory");
-    double previous = NAN;
-    int32_t class = 0;
-    for (int64_t i = 0; i < points; i++) {
-        const double code = voxen_field_get(labels, i);
-        const double *position = voxen_cloud_positions(item->cloud) + i * AXES;
-        class = code == previous ? class : labels_class_of(code, model);
-        previous = code;
-        item->classes[i] = isfinite(position[0] + position[1] + position[2]) ? class : NOT_FINITE;
-    }
-    for (int32_t channel = 0; channel < model->feature_count; channel++) {
-        const voxen_field *field;
-        if (model->features[channel].source != VOXEN_FEATURE_FIELD)
-            continue;
-        if (voxen_cloud_find_field(item->cloud, &field, model->features[channel].field, error) !=
-            VOXEN_OK)
-            return false;
-        for (int64_t i = 0; i < points; i++)
-            if (!isfinite(voxen_field_get(field, i)))
-                item->classes[i] = NOT_FINITE;
-    }
+    if (!sample_prepare(item, cloud, &set->how, set->model, error) ||
+        !sample_classify(item, cloud, &set->how, set->model, error))
+        return cli_note_error(error, "%s: %s", name, error->message);
+    sample_slim(item);
     return true;
-}
-
-void sample_free(sample *item)
-{
-    voxen_cloud_destroy(item->cloud);
-    free(item->classes);
-    *item = (sample){0};
 }
 
 const sample *dataset_get(const dataset *set, int64_t index, sample *scratch, voxen_error *error)
 {
     const char *path = set->files.paths[index];
+    voxen_cloud *cloud;
     if (set->kept && set->kept[index].cloud)
         return &set->kept[index];
-    if (!labels_read_cloud(&scratch->cloud, path, &set->how, error))
-        return NULL;
-    if (sample_classify(scratch, &set->how, set->model, error))
-        return scratch;
-    cli_set_error(error, "%s: %s", path, error->message);
-    return NULL;
+    return reading_open(&cloud, path, &set->how, error) && prepare(set, scratch, cloud, path, error)
+               ? scratch
+               : NULL;
 }
 
 cli_status dataset_add(dataset *set, const char *name, voxen_cloud *cloud)
@@ -74,44 +42,52 @@ cli_status dataset_add(dataset *set, const char *name, voxen_cloud *cloud)
     }
     set->kept = kept;
     sample *item = &kept[set->files.count];
-    *item = (sample){cloud, NULL};
+    *item = (sample){cloud, .cloud = cloud};
     CLI_TRY(listing_add(&set->files, name));
     voxen_error error;
-    return sample_classify(item, &set->how, set->model, &error)
-               ? CLI_OK
-               : cli_fail("%s: %s", name, error.message);
+    return prepare(set, item, cloud, name, &error) ? CLI_OK : cli_fail("%s", error.message);
 }
 
 static void add_to_fingerprint(dataset *set, const void *words, int64_t count)
 {
-    uint64_t sum = 0;
-    for (int64_t i = 0; i < count; i++) {
-        uint32_t word;
-        memcpy(&word, (const uint32_t *)words + i, sizeof word);
-        sum += random_scramble((uint64_t)i << 32 | word);
-    }
-    set->fingerprint = random_scramble(set->fingerprint + sum);
+    set->fingerprint = random_digest(set->fingerprint, words, count);
 }
 
-static cli_status count_classes(dataset *set, const char *path, const sample *item,
-                                const voxen_matrix *features, dataset_use use)
+/* Gives NaN features to the points that are left out. */
+static void count_classes(dataset *set, const sample *item, const voxen_matrix *features)
 {
     for (int64_t i = 0; i < features->rows; i++) {
-        const int32_t class = item->classes[i];
-        const bool is_finite = !isnan(((float *)features->data)[i * features->cols]);
-        const voxen_field *labels;
-        voxen_error error;
-        if (use.is_training && class == UNKNOWN_CLASS &&
-            labels_find(item->cloud, &labels, &set->how, set->model, &error) == VOXEN_OK)
-            return cli_fail("%s: point %" PRId64
-                            " has the label %g, which is the code of no class; "
-                            "--ignore leaves codes out",
-                            path, i, voxen_field_get(labels, i));
-        if (class >= 0 && is_finite)
-            set->class_points[class]++;
+        float *own = (float *)features->data + i * features->cols;
+        for (int64_t j = 0; item->classes[i] == LEFT_OUT && j < features->cols; j++)
+            own[j] = NAN;
+        if (item->classes[i] >= 0 && !isnan(own[0]))
+            set->class_points[item->classes[i]]++;
     }
-    set->points += features->rows;
+    for (int i = 0; i < VERDICTS; i++)
+        set->verdict_counts[i] += item->verdict_counts[i];
+    set->points +=
+        item->verdict_counts[VOXEN_POINT_USED] + item->verdict_counts[VOXEN_POINT_NO_POSITION];
+}
+
+/* Scans are used where they lie, and other clouds are moved to the origin for scoring. */
+static cli_status check_extent(const dataset *set, const sample *item, const char *path,
+                               bool stays_in_place)
+{
+    voxen_range bounds[AXES];
+    profile_bounds(bounds, item);
+    for (int axis = 0; axis < AXES; axis++) {
+        const voxen_range own = bounds[axis];
+        const double reach = stays_in_place ? 2 * fmax(own.high, -own.low) : own.high - own.low;
+        if (reach / set->model->voxel_size > INT32_MAX - (1 << 21))
+            return cli_fail("%s: %c runs from %g to %g, which is out of the voxel grid's range",
+                            path, 'x' + axis, own.low, own.high);
+    }
     return CLI_OK;
+}
+
+static voxen_range *profile_of(const dataset *set, int64_t index)
+{
+    return set->profiles + index * (set->model->feature_count + 1);
 }
 
 static cli_status take_stock(dataset *set, int64_t index, const sample *item,
@@ -119,16 +95,27 @@ static cli_status take_stock(dataset *set, int64_t index, const sample *item,
 {
     const char *path = set->files.paths[index];
     const int64_t points = features->rows;
+    if (use.is_training && item->unknown_point >= 0)
+        return cli_fail("%s: point %" PRId64 " has the label %g, which is the code of no class; "
+                        "--ignore leaves codes out",
+                        path, item->unknown_point, item->unknown_code);
+    if (!set->sites)
+        CLI_TRY(check_extent(set, item, path, use.is_training));
     voxen_error error;
     if (voxen_cloud_preprocess(item->cloud, NULL, features, set->model, 0, &error) != VOXEN_OK)
         return cli_fail("%s: %s", path, error.message);
+    warn_of_positions(item, set->model, path);
+    profile_measure(profile_of(set, index), item, set->model);
     add_to_fingerprint(set, voxen_cloud_positions(item->cloud), points * AXES * 2);
     add_to_fingerprint(set, features->data, points * features->cols);
     add_to_fingerprint(set, item->classes, points);
-    CLI_TRY(count_classes(set, path, item, features, use));
-    return set->sites ? site_create(&set->sites[index], item, features, use.crop_width,
-                                    set->points > MAX_KEPT_POINTS ? use.spill : NULL)
-                      : CLI_OK;
+    count_classes(set, item, features);
+    if (!set->sites)
+        return CLI_OK;
+    set->memory.spill = set->points > MAX_KEPT_POINTS ? use.spill : NULL;
+    CLI_TRY(site_create(&set->sites[index], item, features, use.crop_width, &set->memory));
+    set->site_ends[index] = (index ? set->site_ends[index - 1] : 0) + set->sites[index]->points;
+    return CLI_OK;
 }
 
 static cli_status load_file(dataset *set, int64_t index, dataset_use use)
@@ -157,7 +144,10 @@ cli_status dataset_load(dataset *set, dataset_use use)
     set->class_points = cli_array(set->model->class_count, sizeof *set->class_points);
     set->kept = set->kept ? set->kept : cli_array(count, sizeof *set->kept);
     set->sites = use.crop_width > 0 ? cli_array(count, sizeof(site *)) : NULL;
-    if (!set->class_points || !set->kept || (use.crop_width > 0 && !set->sites))
+    set->site_ends = cli_array(count, sizeof *set->site_ends);
+    set->profiles = cli_array(count * (set->model->feature_count + 1), sizeof *set->profiles);
+    if (!set->class_points || !set->kept || !set->site_ends || !set->profiles ||
+        (use.crop_width > 0 && !set->sites))
         return cli_no_memory();
     progress bar = progress_start("Reading", 0, count);
     for (int64_t i = 0; i < count; i++) {
@@ -171,6 +161,12 @@ cli_status dataset_load(dataset *set, dataset_use use)
                     count > 1 ? " and the clouds with it" : "");
 }
 
+void dataset_compare(const dataset *set)
+{
+    for (int64_t i = 0; i < set->files.count; i++)
+        warn_of_profile(profile_of(set, i), set->model, set->files.paths[i]);
+}
+
 void dataset_free(dataset *set)
 {
     for (int64_t i = 0; i < set->files.count; i++) {
@@ -182,6 +178,9 @@ void dataset_free(dataset *set)
     listing_free(&set->files);
     free(set->kept);
     free(set->sites);
+    free(set->site_ends);
+    store_free(&set->memory);
+    free(set->profiles);
     free(set->class_points);
     *set = (dataset){0};
 }

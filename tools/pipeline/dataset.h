@@ -2,20 +2,11 @@
 #ifndef TOOLS_PIPELINE_DATASET_H
 #define TOOLS_PIPELINE_DATASET_H
 
-#include "labels.h"
 #include "listing.h"
+#include "sample.h"
+#include "store.h"
 
-enum { AXES = 3, COORDINATE_COLUMNS = 1 + AXES };
-
-typedef struct sample {
-    voxen_cloud *cloud;
-    int32_t *classes; /* Of each point: an index into the model's classes, or negative. */
-} sample;
-
-/* Fills `classes` from the cloud's labels. */
-bool sample_classify(sample *item, const reading *how, const voxen_model_info *model,
-                     voxen_error *error);
-void sample_free(sample *item);
+enum { COORDINATE_COLUMNS = 1 + AXES };
 
 /* Starts zeroed but for the first two members. */
 typedef struct dataset {
@@ -23,9 +14,13 @@ typedef struct dataset {
     reading how;
     listing files; /* A cloud from memory has a name here. */
     sample *kept;  /* Per file, once loaded. Empty when the memory for keeping them is used up. */
-    struct site **sites; /* Per file, in place of `kept`, if crops are to be cut. */
+    struct site **sites; /* Per file, in place of `kept`, if crops are to be cut, */
+    int64_t *site_ends;  /* and the points of each site together with those before it. */
+    store memory;        /* Of the sites. */
     int64_t points;
+    int64_t verdict_counts[VERDICTS];
     int64_t *class_points; /* Per class. */
+    voxen_range *profiles; /* Per file. */
     uint64_t fingerprint;  /* Of all that training sees, whatever the files are called. */
 } dataset;
 
@@ -40,6 +35,9 @@ typedef struct dataset_use {
 
 /* Reads and checks every cloud, so that a bad one stops a run before it has cost any time. */
 cli_status dataset_load(dataset *set, dataset_use use);
+
+/* Warns of the loaded clouds that are unlike those of the set's model. */
+void dataset_compare(const dataset *set);
 
 /* Returns the kept sample, or reads it into `scratch`, which the caller frees. Null on failure. */
 const sample *dataset_get(const dataset *set, int64_t index, sample *scratch, voxen_error *error);

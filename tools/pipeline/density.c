@@ -24,10 +24,10 @@ static int ascending(const void *a, const void *b)
 }
 
 /* A large cloud is sampled by voxel, which unlike sampling by point leaves the ratio as it is. */
-static double points_per_voxel(const voxen_cloud *cloud, double size, uint64_t *hashes)
+static double points_per_voxel(const sample *item, double size, uint64_t *hashes)
 {
-    const double *positions = voxen_cloud_positions(cloud);
-    const int64_t points = voxen_cloud_points(cloud);
+    const double *positions = voxen_cloud_positions(item->cloud);
+    const int64_t points = voxen_cloud_points(item->cloud);
     const uint64_t limit = UINT64_MAX / (uint64_t)(points / SAMPLED_POINTS + 1);
     size_t count = 0, voxels = 0;
     for (int64_t i = 0; i < points; i++) {
@@ -39,7 +39,7 @@ static double points_per_voxel(const voxen_cloud *cloud, double size, uint64_t *
             hash = random_scramble(hash + bits + 1);
             sum += voxel;
         }
-        if (isfinite(sum) && hash <= limit)
+        if (isfinite(sum) && item->verdicts[i] == VOXEN_POINT_USED && hash <= limit)
             hashes[count++] = hash;
     }
     qsort(hashes, count, sizeof *hashes, ascending);
@@ -48,16 +48,16 @@ static double points_per_voxel(const voxen_cloud *cloud, double size, uint64_t *
     return voxels ? (double)count / (double)voxels : INFINITY;
 }
 
-double density_voxel_size(const voxen_cloud *cloud)
+double density_voxel_size(const sample *item)
 {
-    uint64_t *hashes = cli_array(voxen_cloud_points(cloud), sizeof *hashes);
+    uint64_t *hashes = cli_array(voxen_cloud_points(item->cloud), sizeof *hashes);
     if (!hashes)
         return 0;
-    const double duplicates = points_per_voxel(cloud, size_at(0), hashes);
+    const double duplicates = points_per_voxel(item, size_at(0), hashes);
     int low = 0, high = DECADES * COUNT_OF(round_sizes);
     while (low < high) {
         const int middle = (low + high) / 2;
-        if (points_per_voxel(cloud, size_at(middle), hashes) >= wanted_points * duplicates)
+        if (points_per_voxel(item, size_at(middle), hashes) >= wanted_points * duplicates)
             high = middle;
         else
             low = middle + 1;

@@ -1,10 +1,10 @@
-/* Running a model on a cloud, and writing what it predicts. */
+/* Running a model on a cloud. */
 #ifndef TOOLS_PIPELINE_PREDICT_H
 #define TOOLS_PIPELINE_PREDICT_H
 
 #include "dataset.h"
 
-#define CONFIDENCE_FIELD "label_confidence"
+enum { DEFAULT_OVERLAP = 64 };
 
 typedef struct predictor {
     voxen_context *ctx;
@@ -22,27 +22,23 @@ typedef struct predictor {
                                                                       .integer = &(self)->overlap  \
     }
 
-/* Loads a model that has preprocessing and classes into `self`, which has its context. The caller
- * destroys the model, even on failure. */
+/* Reads a model that has preprocessing and classes. The caller destroys it, even on failure. */
+cli_status predict_read_model(voxen_context *ctx, voxen_model **model, const char *path);
+
+/* Likewise, into `self`, which has its context. */
 cli_status predict_open_model(predictor *self, voxen_model **model, const char *path);
 
-/* Warns of fields whose values the model has not seen the like of. */
-void predict_check_scales(const predictor *self, const voxen_cloud *cloud, const char *path);
-
-/* Starts zeroed. */
+/* Starts zeroed but for the first two members. */
 typedef struct prediction {
-    int32_t *classes; /* Negative for a point that is not finite. */
+    bool with_confidence, with_probabilities;
+    int32_t *classes; /* Negative for a point that the network has not seen. */
     float *confidence;
+    float *probabilities; /* Of each class, point by point. */
 } prediction;
 
 /* The caller frees `result`, even on failure. `path` is for messages. */
 cli_status predict_classes(const predictor *self, prediction *result, const voxen_cloud *cloud,
-                           bool with_confidence, const char *path);
+                           const char *path);
 void prediction_free(prediction *result);
-
-/* Puts each class's code into the cloud's label field, which is added if need be, and writes the
- * cloud. In PLY, one without colours gets those of the classes. */
-cli_status predict_write(const char *path, voxen_cloud *cloud, const prediction *result,
-                         const voxen_model_info *info, const reading *how);
 
 #endif

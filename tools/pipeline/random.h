@@ -8,6 +8,7 @@
 
 #include <stdbool.h>
 #include <stdint.h>
+#include <string.h>
 
 typedef struct random_source {
     uint64_t state;
@@ -51,6 +52,17 @@ static inline int64_t random_below(random_source *random, int64_t count)
 {
     const uint64_t bits = random_bits(random);
     return count > 0 ? (int64_t)(bits % (uint64_t)count) : 0;
+}
+
+/* Mixes `count` words of 32 bits into a fingerprint. */
+static inline uint64_t random_digest(uint64_t fingerprint, const void *words, int64_t count)
+{
+    for (int64_t i = 0; i < count; i++) {
+        uint32_t word;
+        memcpy(&word, (const uint32_t *)words + i, sizeof word);
+        fingerprint += random_scramble((uint64_t)i << 32 | word);
+    }
+    return random_scramble(fingerprint);
 }
 
 #endif

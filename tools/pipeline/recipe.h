@@ -5,7 +5,7 @@
 #include "../cli.h"
 #include "voxen/io.h"
 
-enum { RECIPE_HEIGHTS = 3 };
+enum { RECIPE_HEIGHTS = 3, MAX_BATCH = 1024, MIN_CROP = 16, MAX_CROP = 1 << 16 };
 
 /* A training scene is a crop, or is put together from sectors of several scans. Each is turned, may
  * be mirrored, and is changed at random by up to these values. */
@@ -26,10 +26,11 @@ typedef struct augmentation {
 
 typedef struct recipe {
     const char *name;
-    voxen_model_info model;              /* What a preset leaves at zero is found in the data. */
+    voxen_model_info model; /* A preset's is in metres. What is zero is found in the data. */
     double height_cells[RECIPE_HEIGHTS]; /* The cell sizes of found features, in voxels. */
     int32_t known_count;                 /* Names and colours for found classes. */
     const voxen_class *known_classes;
+    bool is_tuning;            /* They and the preprocessing are those of an initial model. */
     int32_t first_unused_code; /* If set, codes from this one on are ignored. */
     const char *network;       /* A MinkUNet variant, or "small". */
     int64_t seed;

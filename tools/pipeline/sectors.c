@@ -34,7 +34,7 @@ static int64_t choose_points(batch_maker *maker, int64_t *chosen, const sample *
     double kept = 1 - random_between(&maker->random, 0, augment->dropout);
 
     for (int64_t i = 0; i < points; i++) {
-        if (source->classes[i] == NOT_FINITE ||
+        if (source->classes[i] == LEFT_OUT ||
             (part->objects_only && !is_pasted(source->classes[i], augment)))
             continue;
         double x = positions[i * AXES], y = positions[i * AXES + 1];
@@ -110,7 +110,10 @@ static bool jitter_fields(batch_maker *maker, voxen_cloud *to, const voxen_cloud
         double noise = augment->field_noise / feature->scale;
         for (int64_t i = 0; i < count; i++)
             ((float *)field->values)[i] = (float)random_around(
-                &maker->random, gain * voxen_field_get(source, chosen[i]), noise);
+                &maker->random,
+                gain * (voxen_field_has_data(source, chosen[i]) ? voxen_field_get(source, chosen[i])
+                                                                : feature->offset),
+                noise);
     }
     return true;
 }

@@ -1,15 +1,16 @@
 #include "site.h"
 
-#include <errno.h>
-#include <fcntl.h>
-#include <limits.h>
 #include <math.h>
 #include <stdlib.h>
 #include <string.h>
-#include <sys/mman.h>
-#include <unistd.h>
 
-enum { SAMPLES = 1024, CELLS_PER_CROP = 8, MAX_CELLS = 1024 };
+enum {
+    SAMPLES = 1024,
+    CELLS_PER_CROP = 8,
+    MAX_CELLS = 1024,
+    SPARE_CELLS = 1024,
+    CELLS_PER_POINT = 4
+};
 
 static bool is_finite(const voxen_matrix *features, int64_t point)
 {
@@ -35,6 +36,10 @@ static void lay_grid(site *place, double middle[AXES], const double *positions,
         spans[axis] = samples[axis][count > 0 ? count - 1 : 0] - samples[axis][0];
     }
     place->cell_size = fmax(crop_width / CELLS_PER_CROP, fmax(spans[0], spans[1]) / MAX_CELLS);
+    /* Groups of points that lie far apart must not cost more than the points do. */
+    const double most = (double)(CELLS_PER_POINT * place->points + SPARE_CELLS);
+    while ((spans[0] / place->cell_size + 1) * (spans[1] / place->cell_size + 1) > most)
+        place->cell_size *= 2;
     for (int axis = 0; axis < 2; axis++) {
         place->corner[axis] = samples[axis][0] - middle[axis];
         place->cells[axis] = (int64_t)fmin(spans[axis] / place->cell_size, MAX_CELLS) + 1;
@@ -55,37 +60,8 @@ static int64_t cell_of(const site *place, const double *position, const double *
            site_cell(place, 1, (float)(position[1] - middle[1]));
 }
 
-static size_t mapped_size(const site *place)
-{
-    return (size_t)(place->points + 1) * place->point_size;
-}
-
-static cli_status map_memory(site *place, const char *spill)
-{
-    char name[PATH_MAX];
-    int file = -1;
-    if (spill) {
-        snprintf(name, sizeof name, "%s.XXXXXX", spill);
-        file = mkstemp(name);
-        int failure = file < 0 || unlink(name) != 0
-                          ? errno
-                          : posix_fallocate(file, 0, (off_t)mapped_size(place));
-        if (failure) {
-            close(file);
-            return cli_fail("%s: cannot store the data that memory does not hold: %s", name,
-                            strerror(failure));
-        }
-    }
-    void *memory = mmap(NULL, mapped_size(place), PROT_READ | PROT_WRITE,
-                        spill ? MAP_SHARED : MAP_PRIVATE | MAP_ANONYMOUS, file, 0);
-    if (spill)
-        close(file);
-    place->memory = memory == MAP_FAILED ? NULL : memory;
-    return place->memory ? CLI_OK : cli_no_memory();
-}
-
 cli_status site_create(site **out, const sample *item, const voxen_matrix *features,
-                       double crop_width, const char *spill)
+                       double crop_width, store *memory)
 {
     site *place = *out = calloc(1, sizeof *place);
     if (!place)
@@ -101,7 +77,7 @@ cli_status site_create(site **out, const sample *item, const voxen_matrix *featu
     int64_t *starts = place->starts = cli_array(cells + 2, sizeof *starts);
     if (!starts)
         return cli_no_memory();
-    CLI_TRY(map_memory(place, spill));
+    CLI_TRY(store_take(memory, &place->memory, (size_t)place->points * place->point_size));
 
     /* A counting sort. Filling a cell moves starts[cell + 1] from its start to its end. */
     for (int64_t i = 0; i < features->rows; i++)
@@ -126,8 +102,6 @@ void site_destroy(site *place)
 {
     if (!place)
         return;
-    if (place->memory)
-        munmap(place->memory, mapped_size(place));
     free(place->starts);
     free(place);
 }

@@ -12,7 +12,7 @@ typedef struct site_point {
 } site_point;
 
 typedef struct site {
-    int64_t points; /* The finite ones. */
+    int64_t points;
     size_t point_size;
     char *memory;
     double corner[2], cell_size;
@@ -20,10 +20,10 @@ typedef struct site {
     int64_t *starts;  /* Of each cell's points; y runs fastest. */
 } site;
 
-/* The points lie in an unnamed file beside `spill`, unless that is null. The caller destroys
- * `*out`, even after a failure. */
+/* It has the points whose features are not NaN. The caller destroys `*out`, even after a failure.
+ */
 cli_status site_create(site **out, const sample *item, const voxen_matrix *features,
-                       double crop_width, const char *spill);
+                       double crop_width, store *memory);
 
 /* Null is ignored. */
 void site_destroy(site *place);

@@ -1,19 +1,18 @@
 #include "trainer.h"
 
 #include <inttypes.h>
-#include <limits.h>
 #include <math.h>
 #include <sched.h>
-#include <signal.h>
-#include <stdatomic.h>
 #include <stdlib.h>
 #include <string.h>
 #include <unistd.h>
 
+#include "../interrupts.h"
 #include "history.h"
 #include "progress.h"
 #include "scores.h"
 #include "step.h"
+#include "tuning.h"
 
 enum { MAX_FEEDER_THREADS = 8, GPU_STEPS_PER_LOSS = 10, MIN_WARMUP_STEPS = 10, REMARK_SIZE = 32 };
 enum { PLOTTED_LOSSES = 200, VALIDATIONS = 10 };
@@ -32,25 +31,8 @@ typedef struct trainer {
     json_t *record; /* What a checkpoint must agree in. */
     json_t *history;
     double started, validation_seconds;
-    char checkpoint[PATH_MAX];
     bool owns_checkpoint;
 } trainer;
-
-static atomic_bool interrupted;
-
-static void note_interrupt(int signal_number)
-{
-    (void)signal_number;
-    interrupted = true;
-}
-
-/* A second signal ends the program at once. */
-static void handle_interrupts(void (*handler)(int))
-{
-    struct sigaction action = {.sa_handler = handler, .sa_flags = SA_RESETHAND | SA_RESTART};
-    sigaction(SIGINT, &action, NULL);
-    sigaction(SIGTERM, &action, NULL);
-}
 
 /* Holds no time, path or machine, so that a repeated run writes the same bytes. */
 static cli_status describe_run(trainer *run)
@@ -63,50 +45,76 @@ static cli_status describe_run(trainer *run)
                   plan->learning_rate, "voxel_size", plan->model.voxel_size, "balance",
                   plan->balance, "crop", (json_int_t)plan->augment.crop_voxels, "data",
                   json_sprintf("%016" PRIx64, run->job->set->fingerprint));
+    if (plan->is_tuning)
+        json_object_set_new(run->record, "init",
+                            json_sprintf("%016" PRIx64, run->job->initial_weights));
     run->history = json_object();
     return run->record && run->history ? CLI_OK : cli_no_memory();
 }
 
-static cli_status check_same_run(const trainer *run)
+/* The first key in which a saved record differs from this run's, or null. A later release may
+ * continue the run of an earlier one. */
+static const char *find_difference(const trainer *run, const json_t *saved)
 {
-    json_t *saved = json_loads(voxen_model_get_info(run->resumed)->training, 0, NULL);
-    cli_status status = CLI_OK;
     const char *key;
     json_t *value;
-    json_object_foreach (run->record, key, value) {
-        if (json_equal(value, json_object_get(saved, key)))
-            continue;
+    json_object_foreach (run->record, key, value)
+        if (strcmp(key, "release") != 0 && !json_equal(value, json_object_get(saved, key)))
+            return key;
+    return json_object_get(saved, "init") && !run->job->plan->is_tuning ? "init" : NULL;
+}
+
+static cli_status check_same_run(const trainer *run)
+{
+    json_t *saved = tuning_read_record(run->resumed);
+    const char *key = find_difference(run, saved);
+    if (key) {
         char *was = json_dumps(json_object_get(saved, key), JSON_ENCODE_ANY | CLI_JSON_NUMBERS);
-        status =
-            cli_fail("%s is of another run: its %s was %s. Repeat that run's command to resume "
+        cli_complain("%s is of another run: its %s was %s. Repeat that run's command to resume "
                      "it, or leave out --resume to start again",
-                     run->checkpoint, key, was ? was : "not recorded");
+                     run->job->checkpoint_path, key, was ? was : "not recorded");
         free(was);
-        break;
     }
     json_object_update(run->history, json_object_get(saved, "history"));
     json_decref(saved);
-    return status;
+    return key ? CLI_FAILED : CLI_OK;
+}
+
+/* A checkpoint may have been left beside the model that this very run has written. */
+static bool has_finished(const trainer *run)
+{
+    voxen_model *model;
+    if (voxen_model_read(run->learn.ctx, &model, run->job->model_path, NULL) != VOXEN_OK)
+        return false;
+    json_t *saved = tuning_read_record(model);
+    const bool is_same = !find_difference(run, saved);
+    json_decref(saved);
+    voxen_model_destroy(model);
+    return is_same;
 }
 
 static cli_status set_parameters(trainer *run)
 {
     voxen_context *ctx = run->learn.ctx;
-    bool found = run->job->checkpoint_seconds > 0 && access(run->checkpoint, F_OK) == 0;
-    if (found && run->job->resume) {
+    const training_job *job = run->job;
+    const bool found = job->checkpoint_path && access(job->checkpoint_path, F_OK) == 0;
+    if (found && job->resume) {
         voxen_error error;
-        if (voxen_model_read(ctx, &run->resumed, run->checkpoint, &error) != VOXEN_OK)
+        if (voxen_model_read(ctx, &run->resumed, job->checkpoint_path, &error) != VOXEN_OK)
             return cli_fail("%s", error.message);
         run->learn.net = voxen_model_get_net(run->resumed);
         run->owns_checkpoint = true;
         return check_same_run(run);
     }
     if (found)
-        fprintf(stderr, "Starting again; --resume would continue from %s\n", run->checkpoint);
-    else if (run->job->resume)
-        fprintf(stderr, "There is no %s: starting from the first step\n", run->checkpoint);
+        cli_print(stderr, "Starting again; --resume would continue from %s\n",
+                  job->checkpoint_path);
+    else if (job->resume)
+        cli_print(stderr, "There is no %s: starting from the first step\n", job->checkpoint_path);
+    if (job->plan->is_tuning)
+        return CLI_OK;
     return cli_check(
-        ctx, voxen_net_initialize(ctx, run->learn.net, VOXEN_F32, (uint64_t)run->job->plan->seed));
+        ctx, voxen_net_initialize(ctx, run->learn.net, VOXEN_F32, (uint64_t)job->plan->seed));
 }
 
 /* Adam's first steps are erratic however short the run is. */
@@ -133,7 +141,7 @@ static cli_status create_optimizer(trainer *run)
     voxen_error error;
     if (run->resumed &&
         voxen_model_resume(learn->ctx, run->resumed, learn->optimizer, &error) != VOXEN_OK)
-        return cli_fail("%s: %s", run->checkpoint, error.message);
+        return cli_fail("%s: %s", run->job->checkpoint_path, error.message);
     return CLI_OK;
 }
 
@@ -182,12 +190,15 @@ static cli_status save(const trainer *run, const char *path, voxen_optimizer *op
     voxen_model_info info = run->job->plan->model;
     info.training = text;
     voxen_error error;
+    interrupts_hold(HOLD_FOR_WRITING);
     voxen_status status =
         voxen_model_write(run->learn.ctx, path, run->learn.net, &info, optimizer, &error);
+    interrupts_release();
     free(text);
     return status == VOXEN_OK ? CLI_OK : cli_fail("%s", error.message);
 }
 
+/* A failure has been reported, and is no reason to give up the run. */
 static cli_status validate(trainer *run, int64_t step)
 {
     const training_job *job = run->job;
@@ -225,16 +236,16 @@ static cli_status take_steps(trainer *run)
     progress bar = progress_start("Training", first, steps);
     double smooth_loss = 0, saved_at = run->started = cli_seconds();
     for (int64_t step = first; step < steps; step++) {
-        if (interrupted) {
-            CLI_TRY(save(run, run->checkpoint, run->learn.optimizer));
+        if (run->job->checkpoint_path && interrupts_are_pending()) {
+            CLI_TRY(save(run, run->job->checkpoint_path, run->learn.optimizer));
             return cli_fail("interrupted after step %" PRId64 " of %" PRId64
                             "; repeat the command with --resume to continue from %s",
-                            step, steps, run->checkpoint);
+                            step, steps, run->job->checkpoint_path);
         }
-        if (run->job->checkpoint_seconds > 0 &&
-            cli_seconds() - saved_at >= run->job->checkpoint_seconds) {
+        if (run->job->checkpoint_path && cli_seconds() - saved_at >= run->job->checkpoint_seconds) {
             /* A failure has been reported, and is no reason to give up the run. */
-            run->owns_checkpoint |= save(run, run->checkpoint, run->learn.optimizer) == CLI_OK;
+            run->owns_checkpoint |=
+                save(run, run->job->checkpoint_path, run->learn.optimizer) == CLI_OK;
             saved_at = cli_seconds();
         }
 
@@ -245,7 +256,7 @@ static cli_status take_steps(trainer *run)
         if (ends_part(run, step, PLOTTED_LOSSES))
             CLI_TRY(history_add(run->history, CURVE_LOSS, step + 1, smooth_loss));
         if (ends_part(run, step, VALIDATIONS) && step + 1 < steps)
-            CLI_TRY(validate(run, step + 1));
+            (void)validate(run, step + 1);
         char remark[REMARK_SIZE];
         snprintf(remark, sizeof remark, "loss %.3f", smooth_loss);
         progress_update(&bar, step + 1, remark);
@@ -287,29 +298,35 @@ static cli_status forget_initial_statistics(const trainer *run)
 static cli_status run_job(trainer *run)
 {
     const training_job *job = run->job;
-    if (snprintf(run->checkpoint, PATH_MAX, "%s" CHECKPOINT_ENDING, job->model_path) >= PATH_MAX)
-        return cli_fail("%s: the path is too long", job->model_path);
     CLI_TRY(describe_run(run));
+    if (job->resume && has_finished(run)) {
+        cli_print(stderr, "%s" IS_FINISHED "\n", job->model_path);
+        return CLI_OK;
+    }
     CLI_TRY(set_parameters(run));
     CLI_TRY(create_optimizer(run));
     CLI_TRY(weigh_classes(run));
     CLI_TRY(take_steps(run));
-    CLI_TRY(forget_initial_statistics(run));
+    if (!job->plan->is_tuning)
+        CLI_TRY(forget_initial_statistics(run));
     CLI_TRY(save(run, job->model_path, NULL));
-    CLI_TRY(validate(run, job->plan->steps));
     if (run->owns_checkpoint)
-        unlink(run->checkpoint);
+        unlink(job->checkpoint_path);
+    const bool has_plot = validate(run, job->plan->steps) == CLI_OK && job->plot_path;
+    if (job->plot_path)
+        cli_print(stderr, "Wrote %s%s%s\n", job->model_path, has_plot ? " and " : "",
+                  has_plot ? job->plot_path : "");
     return CLI_OK;
 }
 
 cli_status train_model(voxen_context *ctx, voxen_net *net, const training_job *job)
 {
     trainer run = {.job = job, .learn = {.ctx = ctx, .plan = job->plan, .net = net}};
-    if (job->checkpoint_seconds > 0)
-        handle_interrupts(note_interrupt);
+    if (job->checkpoint_path)
+        interrupts_hold(HOLD_FOR_TRAINING);
     cli_status status = run_job(&run);
-    if (job->checkpoint_seconds > 0)
-        handle_interrupts(SIG_DFL);
+    if (job->checkpoint_path)
+        interrupts_release();
     feeder_stop(run.feed);
     voxen_matrix_free(ctx, &run.learn.class_weights);
     voxen_optimizer_destroy(run.learn.optimizer);

@@ -5,22 +5,23 @@
 #include "dataset.h"
 #include "recipe.h"
 
-#define CHECKPOINT_ENDING ".checkpoint"
+#define IS_FINISHED " is finished, and stays as it is; to train again, leave out --resume"
 
 typedef struct training_job {
     const recipe *plan;
     const dataset *set; /* Loaded. */
     const char *model_path;
+    const char *checkpoint_path; /* If set, one is kept there until the model is written. */
     const dataset *validation; /* Loaded, and scored now and then for the plot. Both may be null. */
     const char *plot_path;
-    /* If positive, a checkpoint this old is kept beside the model until that is written. */
     double checkpoint_seconds;
     bool resume;
-    int threads; /* The user's limit, or 0. */
+    uint64_t initial_weights; /* Their fingerprint, if the plan is to fine-tune. */
+    int threads;              /* The user's limit, or 0. */
 } training_job;
 
-/* `net` comes from recipe_create_network(). A resumed run trains the checkpoint's instead, so the
- * result is to be read from the model file. */
+/* `net` comes from recipe_create_network() or tuning_create_network(). A resumed run trains the
+ * checkpoint's instead, or none if it has finished, so the result is to be read from the file. */
 cli_status train_model(voxen_context *ctx, voxen_net *net, const training_job *job);
 
 #endif
