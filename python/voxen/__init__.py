@@ -1,18 +1,21 @@
 """Voxen, a sparse tensor engine.
 
 `voxen.minkowski` and `voxen.spconv` are its front ends. compile(), export() and load() turn their
-models into the engine's graph; see docs/deployment.md.
+models into the engine's graph; see docs/deployment.md. segment() labels cloud files; see
+docs/surveys.md.
 """
 
 import importlib
 from typing import TYPE_CHECKING, Any
+
+from voxen._segment import SegmentError, segment
 
 if TYPE_CHECKING:
     from voxen._core.symbols import TraceError
     from voxen._graph.compiler import compile
     from voxen._graph.files import export, load
 
-__all__ = ["TraceError", "compile", "export", "load"]
+__all__ = ["SegmentError", "TraceError", "compile", "export", "load", "segment"]
 __version__: str
 
 # Loaded on first use, so that the command starts without PyTorch.

@@ -1,19 +1,14 @@
-"""Starts the voxen command, a C program that ships inside the package."""
+"""Starts the voxen command."""
 
 import os
 import signal
 import sys
-from pathlib import Path
+
+from voxen._command import find_command
 
 
 def main() -> None:
-    program = Path(__file__).with_name("voxen")
-    if not program.exists():
-        sys.exit(
-            "voxen: this installation was built without the command. Install pkg-config, "
-            "libjansson-dev, liblzf-dev, libpng-dev and libstb-dev (those are Debian's names), "
-            "and then Voxen again, with pip's --force-reinstall --no-deps --no-cache-dir."
-        )
+    program = find_command(SystemExit)
     if sys.argv[1:2] == ["doctor"]:
         from voxen import _doctor
 

@@ -1,6 +1,5 @@
 engine_sources += files(
   'batches.c',
-  'directory.c',
   'grid.c',
   'insert.c',
   'kernel_map.c',

@@ -1,4 +1,5 @@
 engine_sources += files(
+  'activation.c',
   'check.c',
   'context.c',
   'dtype.c',

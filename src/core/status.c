@@ -1,5 +1,4 @@
 /* Names for the values of the public enums, and the version. */
-#include "build_facts.h"
 #include "voxen/base.h"
 
 const char *voxen_build_description(void)

@@ -1,5 +1,4 @@
 engine_sources += files(
-  'activation.c',
   'coords.c',
   'gemm.c',
   'norm.c',
