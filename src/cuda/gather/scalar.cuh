@@ -106,17 +106,38 @@ private:
             for (int j = 0; j < LANE_COLUMNS; j++)
                 weights[chunk][j] = shared_at<float4>(Layout::further(columns, chunk) +
                                                       j * TEAM_LANES * Layout::ROW_BYTES);
+        const auto read = [&](int row, int chunk) {
+            const int down = row / PASS_ROWS * Shape::PASS_ROWS + row % PASS_ROWS;
+            return read_chunk(Layout::further(rows, chunk ^ row % PASS_ROWS) +
+                              down * Layout::ROW_BYTES);
+        };
+        /* The first chunk of each row is read one row ahead, whether that exists or not. */
+        float4 ahead = read(0, 0);
 #pragma unroll
         for (int row = 0; row < ROWS; row++) {
+            float4 in[TEAM_CHUNKS] = {ahead};
+            if (row + 1 < ROWS)
+                ahead = read(row + 1, 0);
             if (!(present & bit_of(row)))
                 continue;
-            const int down = row / PASS_ROWS * Shape::PASS_ROWS + row % PASS_ROWS;
+#pragma unroll
+            for (int chunk = 1; chunk < TEAM_CHUNKS; chunk++)
+                in[chunk] = read(row, chunk);
 #pragma unroll
             for (int chunk = 0; chunk < TEAM_CHUNKS; chunk++)
-                add_chunk(sums_ + row * LANE_COLUMNS, weights[chunk],
-                          shared_at<float4>(Layout::further(rows, chunk ^ row % PASS_ROWS) +
-                                            down * Layout::ROW_BYTES));
+                add_chunk(sums_ + row * LANE_COLUMNS, weights[chunk], in[chunk]);
         }
+    }
+
+    /* The compiler would move a plain read into the branch that uses it. */
+    __device__ static float4 read_chunk(uint32_t address)
+    {
+        float4 four;
+        asm volatile("ld.volatile.shared.v4.f32 {%0, %1, %2, %3}, [%4];"
+                     : "=f"(four.x), "=f"(four.y), "=f"(four.z), "=f"(four.w)
+                     : "r"(address)
+                     : "memory");
+        return four;
     }
 
     __device__ __forceinline__ static void add_chunk(float *sums, const float4 *weights, float4 in)

@@ -64,6 +64,10 @@ public:
         return Shape::WEIGHTS_AT + part * Shape::WEIGHT_BYTES + own_weights() + pass * WARP_BYTES;
     }
 
+    __device__ bool has_next() const
+    {
+        return exists_;
+    }
     __device__ void prepare()
     {
         offsets_.prepare();

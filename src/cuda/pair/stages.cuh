@@ -58,6 +58,7 @@ public:
                Layout::offset(own_pair(), column());
     }
 
+    __device__ bool has_next() const { return step_ < steps_; }
     __device__ void prepare() {}
 
     struct Share {

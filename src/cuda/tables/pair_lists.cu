@@ -91,27 +91,29 @@ __device__ int blocks_for(const voxen_pairs_view &pairs, int offset, int32_t sha
     return ceil_div<uint32_t>(pairs.counts[list], share);
 }
 
-/* One warp finds the fewest pairs per block that keep one table within one budget. */
-__global__ void share_blocks(const __grid_constant__ ListBatch batch)
+/* One block finds the fewest pairs per block that keep one table within one budget. In each round,
+ * every warp tries one candidate. */
+__global__ void __launch_bounds__(MAX_BLOCK) share_blocks(const __grid_constant__ ListBatch batch)
 {
     await_earlier_kernels();
     const voxen_pairs_view &pairs = batch.jobs[blockIdx.y].pairs;
     const int budget = max(batch.budgets[blockIdx.x], pairs.volume);
+    const int candidates = blockDim.x / WARP;
     int32_t low = VOXEN_MIN_PAIRS_PER_BLOCK, share = max(pairs.capacity, low);
     while (low < share) {
-        const int32_t middle = low + (share - low) / 2;
+        const int32_t spacing = ceil_div(share - low, candidates);
+        const int32_t candidate = low + threadIdx.x / WARP * spacing;
         int64_t blocks = 0;
-        for (int offset = threadIdx.x; offset < pairs.volume; offset += WARP)
-            blocks += blocks_for(pairs, offset, middle);
-        if (warp_sum(blocks) <= budget)
-            share = middle;
-        else
-            low = middle + 1;
+        for (int offset = lane_index(); offset < pairs.volume; offset += WARP)
+            blocks += blocks_for(pairs, offset, candidate);
+        const int too_small = __syncthreads_count(warp_sum(blocks) > budget) / WARP;
+        share = min(share, low + too_small * spacing);
+        low = too_small > 0 ? low + (too_small - 1) * spacing + 1 : share;
     }
 
     int32_t *first_blocks = pairs.first_blocks + blockIdx.x * (pairs.volume + 1);
     int earlier = 0;
-    for (int first = 0; first <= pairs.volume; first += WARP) {
+    for (int first = 0; first <= pairs.volume; first += blockDim.x) {
         const int offset = first + threadIdx.x;
         const Prefix prefix = block_prefix(blocks_for(pairs, offset, share));
         if (offset <= pairs.volume)
@@ -143,7 +145,8 @@ voxen_status build_batch(voxen_context *ctx, voxen_table *const *tables, int cou
     const char *action = "build pair lists";
     VOXEN_TRY(launch(ctx, action, count_pairs, threads_for(blocks * BLOCK), batch));
     VOXEN_TRY(launch(ctx, action, write_pairs, threads_for(blocks * BLOCK), batch));
-    return launch(ctx, action, share_blocks, {dim3(VOXEN_PAIR_BUDGETS, count), WARP, 0}, batch);
+    return launch(ctx, action, share_blocks, {dim3(VOXEN_PAIR_BUDGETS, count), MAX_BLOCK, 0},
+                  batch);
 }
 
 __global__ void export_table(Rows out, const __grid_constant__ voxen_table_view table)

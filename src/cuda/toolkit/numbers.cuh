@@ -95,9 +95,18 @@ struct Values {
     __device__ static Values per_column(const void *from, int64_t col, Wide<T> otherwise)
     {
         Values values;
+        const Wide<T> *first = static_cast<const Wide<T> *>(from) + col;
+        if (N > 1 && from && (uintptr_t)first % VECTOR_BYTES == 0) {
+#pragma unroll
+            for (int i = 0; i < (int)sizeof values / VECTOR_BYTES; i++) {
+                const uint4 bits = reinterpret_cast<const uint4 *>(first)[i];
+                memcpy(reinterpret_cast<char *>(&values) + i * VECTOR_BYTES, &bits, sizeof bits);
+            }
+            return values;
+        }
 #pragma unroll
         for (int i = 0; i < N; i++)
-            values.at[i] = from ? static_cast<const Wide<T> *>(from)[col + i] : otherwise;
+            values.at[i] = from ? first[i] : otherwise;
         return values;
     }
 

@@ -2,7 +2,7 @@
  *
  * loader.next() returns this thread's Share of the next step, with a `note` for the multiplier. It
  * has Loader::COPIES chunks, and loader.chunk(share, i) goes to Loader::place(i) of the stage.
- * After the last step the note is 0, in all threads alike, and no chunk is present.
+ * After the last step loader.has_next() is false, the note is 0 and no chunk is present.
  *
  * next() should have no branch, so that the compiler can spread it among the products. What needs
  * one belongs in loader.prepare(), which runs before each call of it.
@@ -67,7 +67,7 @@ public:
     /* Starts to fill the stage that has become free. */
     __device__ __forceinline__ void refill()
     {
-        begin_refill();
+        begin_refill(true);
         if (THROUGH_REGISTERS || filling_.note)
             copy_share(0, 1);
         end_refill();
@@ -81,31 +81,12 @@ public:
     template <int SLICES, int PAUSES, class Read, class Add>
     __device__ __forceinline__ void multiply_all(Read read, Add add)
     {
-        /* With two stages, the copies must be done by the end of this very step. */
-        constexpr int SHARES = (AHEAD == 1 ? (SLICES + 1) / 2 : SLICES) * PAUSES;
-        Step step = await_step();
-        auto operands = read(step.stage, 0);
-        begin_refill();
-#pragma unroll
-        for (int i = 0; i < PAUSES; i++)
-            copy_share(i, SHARES);
-        while (step.note) {
-#pragma unroll
-            for (int slice = 1; slice <= SLICES; slice++) {
-                if (slice == SLICES) {
-                    end_refill();
-                    step = await_step();
-                }
-                const auto next = read(step.stage, slice % SLICES);
-                if (slice == SLICES)
-                    begin_refill();
-                add(operands, [&](int i) { copy_share(slice % SLICES * PAUSES + i, SHARES); });
-                operands = next;
-            }
-        }
-        end_refill();
-        if constexpr (!THROUGH_REGISTERS)
-            await_copies<0>();
+        decltype(read(0, 0)) operands = {};
+        while (loader_.has_next())
+            multiply_step<SLICES, PAUSES, true>(operands, read, add);
+        while (notes_[0])
+            multiply_step<SLICES, PAUSES, false>(operands, read, add);
+        add(operands, [](int) {});
     }
 
 private:
@@ -113,13 +94,34 @@ private:
     static constexpr int AHEAD = Shape::STAGES - 1, COPIES = Loader::COPIES;
     static_assert(THROUGH_REGISTERS ? AHEAD == 1 : AHEAD >= 1);
 
-    __device__ __forceinline__ void begin_refill()
+    /* Adds the slice that `operands` holds, and leaves this step's last slice there. */
+    template <int SLICES, int PAUSES, bool REFILLS, class Operands, class Read, class Add>
+    __device__ __forceinline__ void multiply_step(Operands &operands, Read read, Add add)
     {
-        filling_ = loader_.next();
+        /* With two stages, the copies must be done by the end of this very step. */
+        constexpr int SHARES = (AHEAD == 1 ? (SLICES + 1) / 2 : SLICES) * PAUSES;
+        const Step step = await_step();
+        begin_refill(REFILLS);
+#pragma unroll
+        for (int slice = 0; slice < SLICES; slice++) {
+            const Operands next = read(step.stage, slice);
+            add(operands, [&](int i) {
+                if constexpr (REFILLS)
+                    copy_share(slice * PAUSES + i, SHARES);
+            });
+            operands = next;
+        }
+        end_refill();
+    }
+
+    __device__ __forceinline__ void begin_refill(bool has_step)
+    {
+        if (has_step)
+            filling_ = loader_.next();
 #pragma unroll
         for (int i = 1; i < AHEAD; i++)
             notes_[i - 1] = notes_[i];
-        notes_[AHEAD - 1] = filling_.note;
+        notes_[AHEAD - 1] = has_step ? filling_.note : 0;
     }
 
     __device__ __forceinline__ void copy_share(int share, int shares)
