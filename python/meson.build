@@ -6,6 +6,17 @@ if not fs.exists(python_include / 'Python.h')
   error('Python.h is missing from @0@: install python3-dev'.format(python_include))
 endif
 
+# Free-threaded Python cannot load the limited API's modules, so there they serve one release.
+free_threaded_suffix = run_command(
+  interpreter, '-c',
+  'from sysconfig import get_config_var as get; print(get("EXT_SUFFIX") if get("Py_GIL_DISABLED") else "")',
+  check: true,
+).stdout().strip()
+is_limited = free_threaded_suffix == ''
+if is_wheel and not is_limited and get_option('python.allow_limited_api')
+  error('for free-threaded Python, give pip -Csetup-args=-Dpython.allow_limited_api=false')
+endif
+
 shared_sources = files('extension/arguments.c', 'extension/context.c', 'extension/handles.c')
 modules = {
   '_engine': [voxen_dep, files(
@@ -27,9 +38,9 @@ foreach name, parts : modules
     name,
     shared_sources + parts[1],
     name_prefix: '',
-    name_suffix: 'abi3.so',
+    name_suffix: is_limited ? 'abi3.so' : free_threaded_suffix.substring(1),
     c_args: [
-      '-DPy_LIMITED_API=0x030A0000',
+      is_limited ? '-DPy_LIMITED_API=0x030A0000' : [],
       '-DVOXEN_CUDA_VERSION=@0@'.format(cuda_version),
       '-isystem' + python_include,
     ],

@@ -12,7 +12,10 @@ subdir('cpu')
 subdir('cuda')
 subdir('net')
 
-engine_args += '-DVOXEN_BUILD="@0@"'.format(cuda_summary)
+build_facts = configuration_data()
+build_facts.set_quoted('VOXEN_BUILD', cuda_summary)
+build_facts.set_quoted('VOXEN_NO_CUDA_REASON', no_cuda_reason)
+configure_file(output: 'build_facts.h', configuration: build_facts)
 
 voxen_lib = library(
   'voxen',

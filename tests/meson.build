@@ -4,6 +4,7 @@ subdir('standins')
 test_sources = files(
   'engine/layer.c',
   'engine/model.c',
+  'engine/test_advice.c',
   'engine/test_bad_input.c',
   'engine/test_batch_norm.c',
   'engine/test_cards.c',
@@ -16,6 +17,7 @@ test_sources = files(
   'engine/test_insert.c',
   'engine/test_kernel_map.c',
   'engine/test_limits.c',
+  'engine/test_many_maps.c',
   'engine/test_maps.c',
   'engine/test_quantize.c',
   'engine/test_reports.c',
@@ -86,6 +88,8 @@ if get_option('b_sanitize') == 'none' and get_option('default_library') != 'stat
   )
   test('toolkit-search', find_program('package/toolkit-search'), args: meson.project_source_root(), timeout: 300)
 endif
+
+test('vendor-search', find_program('package/vendor-search'), args: [find_vendor, vendor_standin])
 
 if get_option('python') != ''
   test(

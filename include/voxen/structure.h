@@ -20,6 +20,9 @@ VOXEN_API voxen_status voxen_map_prune(voxen_context *ctx, voxen_map **pruned,
  *
  * In point_maps[i], the union's rows are the points and those of maps[i] the voxels. So
  * voxen_slice() moves the first operand to the union, and voxen_broadcast() applies each other one.
+ *
+ * Each point map is as long as the union. To add many operands, ask for none: locate all their
+ * coordinates in the union at once, and sum by voxen_quantize().
  */
 VOXEN_API voxen_status voxen_map_union(voxen_context *ctx, voxen_map **united,
                                        voxen_point_map **point_maps, voxen_map *const *maps,

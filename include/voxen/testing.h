@@ -5,7 +5,7 @@
 #ifndef VOXEN_TESTING_H
 #define VOXEN_TESTING_H
 
-#include "voxen/context.h"
+#include "voxen/coords.h"
 
 /** The ways in which a back end can run a primitive. Routes that share a prefix are a family. */
 typedef enum voxen_route {
@@ -60,6 +60,9 @@ VOXEN_API voxen_counters voxen_context_counters(const voxen_context *ctx);
 
 /** Zeroes the counts, and lowers the peak to the bytes in use. */
 VOXEN_API void voxen_context_reset_counters(voxen_context *ctx);
+
+/** How often the manager has looked at one of its maps or kernel maps, to find or to free one. */
+VOXEN_API int64_t voxen_manager_visits(voxen_manager *manager);
 
 /** Starts the device's clock. A GPU first idles for `head_start` seconds, so that the host can
  * queue the timed work meanwhile and its own delays are not counted. */

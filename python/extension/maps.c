@@ -115,12 +115,13 @@ static PyObject *unite(call *c, PyObject *capsules, voxen_map **maps, voxen_poin
             return NULL;
     }
     voxen_map *united;
-    PyObject *list = PyList_New(count);
+    const int32_t wanted = point_maps ? count : 0;
+    PyObject *list = PyList_New(wanted);
     if (!list || !RUN(c, voxen_map_union(c->ctx, &united, point_maps, maps, count))) {
         Py_XDECREF(list);
         return NULL;
     }
-    for (int32_t i = 0; i < count; i++)
+    for (int32_t i = 0; i < wanted; i++)
         PyList_SetItem(list, i, wrap_point_map(point_maps[i]));
     if (PyErr_Occurred())
         Py_CLEAR(list);
@@ -130,14 +131,15 @@ static PyObject *unite(call *c, PyObject *capsules, voxen_map **maps, voxen_poin
 FUNCTION(map_union)
 {
     call c;
-    const Py_ssize_t count = parse(&c, given, "X") ? PyTuple_Size(c.at[0].object) : -1;
+    const Py_ssize_t count = parse(&c, given, "XN") ? PyTuple_Size(c.at[0].object) : -1;
     if (count < 0)
         return NULL;
     voxen_map **maps = PyMem_Calloc((size_t)count, sizeof(voxen_map *));
     voxen_point_map **point_maps = PyMem_Calloc((size_t)count, sizeof(voxen_point_map *));
-    PyObject *result = maps && point_maps
-                           ? unite(&c, c.at[0].object, maps, point_maps, (int32_t)count)
-                           : PyErr_NoMemory();
+    PyObject *result =
+        maps && point_maps
+            ? unite(&c, c.at[0].object, maps, c.at[1].integer ? point_maps : NULL, (int32_t)count)
+            : PyErr_NoMemory();
     PyMem_Free(maps);
     PyMem_Free(point_maps);
     return result;

@@ -2,6 +2,7 @@
 
 import importlib.util
 import json
+import os
 import re
 import subprocess
 import sys
@@ -11,6 +12,10 @@ from typing import Any
 
 Finding = tuple[str, str, str]  # The status, the topic and the text.
 
+# A Jetson runs only its own machine code, which serves no other card.
+JETSONS = {(5, 3), (6, 2), (7, 2), (8, 7), (10, 1), (11, 0)}
+THOR = {(10, 1), (11, 0)}  # CUDA 13 gave it another number.
+
 
 def runs_on(architecture: str, major: int, minor: int) -> bool:
     """Whether code such as sm_86, sm_90a or compute_80 serves a card."""
@@ -18,10 +23,12 @@ def runs_on(architecture: str, major: int, minor: int) -> bool:
     if parts is None:
         return False
     built = int(parts[2]), int(parts[3])
-    if parts[4] == "a":
-        return built == (major, minor)
-    is_portable = parts[1] == "compute" and not parts[4]
-    return built <= (major, minor) and (is_portable or built[0] == major)
+    card = major, minor
+    if parts[1] == "compute" and not parts[4] and built <= card:
+        return True
+    if parts[4] == "a" or {built, card} & JETSONS:
+        return built == card or {built, card} == THOR
+    return built <= card and built[0] == major
 
 
 def examine_pytorch(torch: Any, sees_gpu: bool) -> Iterator[Finding]:
@@ -56,10 +63,28 @@ def examine_python(sees_gpu: bool) -> Iterator[Finding]:
         yield "problem", "import", "voxen-aliases.pth was not read; reinstall Voxen with pip"
 
 
+def folders_of_vendor_libraries(mappings: str) -> list[str]:
+    """Where cuBLAS and cuSPARSE lie, by the text of a process's /proc/PID/maps."""
+    found = re.findall(r" (/.*)/lib(?:cublas|cusparse)\.so[.\d]*$", mappings, re.MULTILINE)
+    return list(dict.fromkeys(found))
+
+
+def environment_with_pytorch() -> dict[str, str]:
+    """One in which the C program finds the cuBLAS and cuSPARSE that Voxen finds under PyTorch."""
+    try:
+        import torch  # noqa: F401
+
+        folders = folders_of_vendor_libraries(Path("/proc/self/maps").read_text())
+    except (ImportError, OSError):
+        folders = []
+    path = ":".join(filter(None, [*folders, os.environ.get("LD_LIBRARY_PATH")]))
+    return os.environ | ({"LD_LIBRARY_PATH": path} if folders else {})
+
+
 def main(program: Path, arguments: list[str]) -> int:
     as_json = "--json" in arguments
     command = [str(program), "doctor", *arguments, *([] if as_json else ["--json"])]
-    done = subprocess.run(command, capture_output=True, text=True)
+    done = subprocess.run(command, capture_output=True, text=True, env=environment_with_pytorch())
     if not done.stdout.startswith("{"):  # Help, wrong usage or a crash.
         print(done.stdout, end="")
         print(done.stderr, end="", file=sys.stderr)

@@ -46,10 +46,7 @@ static voxen_status find_or_insert(voxen_context *ctx, voxen_manager *manager, v
     VOXEN_TRY(voxen_scratch_matrix(ctx, &sites, count, host.cols, VOXEN_I32, "batch indices"));
     VOXEN_TRY(voxen_matrix_copy(ctx, &sites, &host));
     VOXEN_TRY(voxen_insert_sites(ctx, manager, origin, sites.data, count, NO_STRIDE, ""));
-    pthread_mutex_lock(&manager->lock);
-    (*origin)->origin_rows = *rows;
-    (*origin)->origin_count = count;
-    pthread_mutex_unlock(&manager->lock);
+    voxen_manager_add_origin(*origin, *rows, count);
     *rows = NULL;
     return VOXEN_OK;
 }

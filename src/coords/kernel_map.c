@@ -8,13 +8,6 @@
 #include <stdlib.h>
 #include <string.h>
 
-static bool same_stencil(const voxen_stencil *a, const voxen_stencil *b, int32_t dims)
-{
-    const size_t row_bytes = (size_t)dims * sizeof(int32_t);
-    return a->volume == b->volume && memcmp(a->scale, b->scale, row_bytes) == 0 &&
-           memcmp(a->offsets, b->offsets, (size_t)a->volume * row_bytes) == 0;
-}
-
 /* Whether x - offset can stand in for the inverse of x * scale + offset. */
 static bool is_negatable(const voxen_stencil *stencil, int32_t dims)
 {
@@ -58,10 +51,7 @@ static voxen_status relate(voxen_context *ctx, voxen_kernel_map **kernel_map, vo
     voxen_manager *manager = in->manager;
     voxen_map *query = transposed ? in : out, *target = transposed ? out : in;
     pthread_mutex_lock(&manager->lock);
-    voxen_relation *relation = manager->relations;
-    while (relation && !(relation->query == query && relation->target == target &&
-                         same_stencil(&relation->direct.stencil, stencil, manager->dims)))
-        relation = relation->next;
+    voxen_relation *relation = voxen_manager_look_up_relation(query, target, stencil);
     if (!relation) {
         const size_t bytes = 2 * sizeof(int32_t) * (size_t)stencil->volume * (size_t)manager->dims;
         relation = voxen_host_allocate(ctx, 1, sizeof *relation + bytes, "a kernel map");
@@ -71,8 +61,7 @@ static voxen_status relate(voxen_context *ctx, voxen_kernel_map **kernel_map, vo
             relation->plain = (voxen_kernel_map){relation, false};
             relation->transposed = (voxen_kernel_map){relation, true};
             describe_tables(relation, stencil, manager->dims);
-            relation->next = manager->relations;
-            manager->relations = relation;
+            voxen_manager_add_relation(relation);
         }
     }
     pthread_mutex_unlock(&manager->lock);

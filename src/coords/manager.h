@@ -2,6 +2,7 @@
 #ifndef VOXEN_COORDS_MANAGER_H
 #define VOXEN_COORDS_MANAGER_H
 
+#include "coords/directory.h"
 #include "coords/links.h"
 #include "voxen/kernel_map.h"
 
@@ -11,7 +12,10 @@ enum { VOXEN_GENERATED_ID_MARK = '#' };
 
 struct voxen_map {
     voxen_manager *manager;
-    voxen_map *next;
+    voxen_list_node in_maps, in_unfetched, in_keys, in_origins; /* The manager's. */
+    voxen_list_node in_source;                                  /* Its source's `levels`. */
+    voxen_list_node *levels;                                    /* The hidden maps built from it. */
+    voxen_list_node *as_query, *as_target;                      /* Its relations. */
     int64_t references;
     bool hidden;       /* Built ahead. It can be reached only from `source`, and dies with it. */
     voxen_map *source; /* Null unless hidden. */
@@ -32,7 +36,7 @@ struct voxen_kernel_map {
 
 /* The pairs with target = query * scale + offset[j]. A layer and its transpose share one. */
 struct voxen_relation {
-    voxen_relation *next;
+    voxen_list_node in_manager, in_query, in_target;
     voxen_map *query;
     voxen_map *target;
     voxen_kernel_map plain;
@@ -59,8 +63,12 @@ struct voxen_manager {
     int32_t dims;
     pthread_mutex_t lock; /* Guards what follows, and the maps' counts and links. */
     int64_t references;   /* The caller's, and one for each reference to a map. */
-    voxen_map *maps;
-    voxen_relation *relations;
+    voxen_list_node *maps;
+    voxen_list_node *unfetched; /* Maps whose summary may be outstanding. */
+    voxen_directory keys;       /* Maps by tensor stride and id, hidden ones too. */
+    voxen_directory origins;    /* Origin maps by their rows. */
+    voxen_directory relations;  /* By their two maps. */
+    int64_t visits;             /* See voxen_manager_visits(). */
     uint64_t generated_ids;
     uint64_t builds;
     voxen_stream_record *streams;
@@ -89,6 +97,15 @@ voxen_map *voxen_manager_look_up(voxen_manager *manager, const int32_t *tensor_s
 
 /* A new reference to the origin map with these rows, or null. */
 voxen_map *voxen_manager_look_up_origin(voxen_manager *manager, const int32_t *rows, int64_t count);
+
+/* Lets that look-up find `origin`, which takes `rows`. */
+void voxen_manager_add_origin(voxen_map *origin, int32_t *rows, int64_t count);
+
+/* The relation of these maps and this stencil, or null; and storing a new one. The caller holds the
+ * lock. */
+voxen_relation *voxen_manager_look_up_relation(const voxen_map *query, const voxen_map *target,
+                                               const voxen_stencil *stencil);
+void voxen_manager_add_relation(voxen_relation *relation);
 
 /* `id` if no map has it with this tensor stride, and else null. */
 const char *voxen_manager_free_id(voxen_manager *manager, const int32_t *tensor_stride,

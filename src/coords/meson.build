@@ -1,5 +1,6 @@
 engine_sources += files(
   'batches.c',
+  'directory.c',
   'grid.c',
   'insert.c',
   'kernel_map.c',

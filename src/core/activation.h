@@ -1,4 +1,4 @@
-/* Element-wise functions and their slopes, for the host and for CUDA alike. */
+/* Element-wise functions and their slopes, for the CPU and the CUDA back end alike. */
 #ifndef VOXEN_CORE_ACTIVATION_H
 #define VOXEN_CORE_ACTIVATION_H
 
@@ -29,8 +29,6 @@ typedef struct voxen_activation {
     voxen_function function;
     double a, b;
 } voxen_activation;
-
-void voxen_activate_on_host(const voxen_activation *job, int64_t first_row, int64_t end_row);
 
 /* Defines `name`, which gives f(x) or f'(x) in the type T. */
 #define VOXEN_DEFINE_ACTIVATION(name, T)                                                           \

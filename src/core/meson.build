@@ -1,5 +1,4 @@
 engine_sources += files(
-  'activation.c',
   'check.c',
   'context.c',
   'dtype.c',

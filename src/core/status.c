@@ -1,4 +1,5 @@
 /* Names for the values of the public enums, and the version. */
+#include "build_facts.h"
 #include "voxen/base.h"
 
 const char *voxen_build_description(void)

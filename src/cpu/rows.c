@@ -1,4 +1,5 @@
 /* Cutting rows into chunks, and the row-wise maps. */
+#include "core/dtype.h"
 #include "cpu/cpu.h"
 
 /* Less work than this does not pay for handing it to another thread. */
@@ -85,10 +86,22 @@ voxen_status voxen_cpu_relu_gradient(voxen_context *ctx, const voxen_matrix *gra
     return VOXEN_OK;
 }
 
-static void activate_chunk(const void *job, voxen_span rows, int64_t chunk)
+static VOXEN_DEFINE_ACTIVATION(evaluate, double)
+
+    static void activate_chunk(const void *argument, voxen_span rows, int64_t chunk)
 {
     (void)chunk;
-    voxen_activate_on_host(job, rows.begin, rows.end);
+    const voxen_activation *job = argument;
+    const voxen_matrix *out = job->out, *in = job->in, *grad = job->grad_out;
+    for (int64_t row = rows.begin; row < rows.end; row++) {
+        for (int64_t col = 0; col < out->cols; col++) {
+            const double x = voxen_load(in->data, in->dtype, row * in->stride + col);
+            const double factor =
+                grad ? voxen_load(grad->data, grad->dtype, row * grad->stride + col) : 1;
+            voxen_store(out->data, out->dtype, row * out->stride + col,
+                        factor * evaluate(job->function, x, job->a, job->b, grad != NULL));
+        }
+    }
 }
 
 voxen_status voxen_cpu_activate(voxen_context *ctx, const voxen_activation *job)

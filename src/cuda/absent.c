@@ -1,9 +1,6 @@
 /* Takes the place of the CUDA back end in a build without it. */
+#include "build_facts.h"
 #include "core/context.h"
-
-#ifndef VOXEN_NO_CUDA_REASON /* The linters read this file in a build with CUDA too. */
-#define VOXEN_NO_CUDA_REASON ""
-#endif
 
 voxen_status voxen_cuda_open(voxen_context *ctx)
 {

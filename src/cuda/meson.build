@@ -37,9 +37,8 @@ if not get_option('cuda').disabled()
 endif
 
 if no_cuda_reason != ''
-  no_cuda_reason = no_cuda_reason.replace('"', '\'').replace('\\', '/') # It becomes a C string.
+  no_cuda_reason = no_cuda_reason.replace('\\', '/') # It becomes a C string.
   cuda_summary = 'no CUDA: ' + no_cuda_reason
-  engine_args += '-DVOXEN_NO_CUDA_REASON="@0@"'.format(no_cuda_reason)
   engine_sources += files('absent.c')
   subdir_done()
 endif
@@ -104,6 +103,10 @@ nvcc_args = [
 ]
 if get_option('werror')
   nvcc_args += ['-Werror=all-warnings', '-Xcompiler=-Werror']
+endif
+# These report unused variables inside templates even where a pragma has excused them.
+if nvcc_release.version_compare('<12.9')
+  nvcc_args += '-diag-suppress=177'
 endif
 if get_option('debug')
   nvcc_args += ['-g', '-lineinfo']

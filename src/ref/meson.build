@@ -1,4 +1,5 @@
 engine_sources += files(
+  'activation.c',
   'coords.c',
   'gemm.c',
   'norm.c',

@@ -30,13 +30,6 @@ voxen_status voxen_ref_affine(voxen_context *ctx, const voxen_matrix *out, const
     return VOXEN_OK;
 }
 
-voxen_status voxen_ref_activate(voxen_context *ctx, const voxen_activation *job)
-{
-    (void)ctx;
-    voxen_activate_on_host(job, 0, job->out->rows);
-    return VOXEN_OK;
-}
-
 voxen_status voxen_ref_relu_gradient(voxen_context *ctx, const voxen_matrix *grad_in,
                                      const voxen_matrix *grad_out, const voxen_matrix *out)
 {

@@ -239,12 +239,27 @@ static void check_real_file(char *line)
         check_round_trip(read_cloud(path), cells[0]);
 }
 
-HOST_TEST(files_of_other_programs)
+static void check_real_files(bool compressed)
 {
     char *rest = test_read_file(test_shared_path("data/formats/expected.tsv")).data;
     test_enter_folder();
     int files = 0;
-    for (strsep(&rest, "\n"); rest && *rest; files++)
-        check_real_file(strsep(&rest, "\n"));
+    for (strsep(&rest, "\n"); rest && *rest;) {
+        char *line = strsep(&rest, "\n");
+        if ((strstr(line, ".laz\t") != NULL) == compressed) {
+            check_real_file(line);
+            files++;
+        }
+    }
     EXPECT(files > 0, "no file is listed");
+}
+
+HOST_TEST(files_of_other_programs)
+{
+    check_real_files(false);
+}
+
+HOST_TEST(laz_files_of_other_programs)
+{
+    check_real_files(true);
 }

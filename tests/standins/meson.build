@@ -1,8 +1,13 @@
 # Libraries and programs with which tests provoke the failures of docs/troubleshooting.md.
-standins = [
-  shared_module('old_driver', 'driver.c'),
-  shared_module('vendor', 'vendor.c'),
-]
+vendor_standin = shared_module('vendor', 'vendor.c')
+standins = [shared_module('old_driver', 'driver.c'), vendor_standin]
+find_vendor = executable(
+  'find_vendor',
+  'find_vendor.c',
+  '../../src/cuda/vendor/library.c',
+  include_directories: engine_include,
+  dependencies: cc.find_library('dl'),
+)
 if cudart_dep.found()
   other_cub_object = custom_target(
     input: other_cub_source,

@@ -18,8 +18,9 @@ enum {
 static const double product_budget = 4e6, element_budget = 6e4, large_share = 0.004;
 
 const char *const fuzz_op_names[OP_COUNT] = {
-    "none",     "conv",  "channelwise", "pool", "global-pool", "broadcast", "instance-norm",
-    "quantize", "splat", "interpolate", "spmm", "prune",       "union",     "dense",
+    "none",          "conv",     "channelwise", "pool",        "global-pool", "broadcast",
+    "instance-norm", "quantize", "splat",       "interpolate", "spmm",        "prune",
+    "union",         "dense",    "batch-norm",  "conv-norm",   "activation",  "graph",
 };
 
 typedef struct field {
@@ -121,16 +122,24 @@ static bool has_op(const fuzz_case *item, int32_t op)
     return item->ops[0] == op || item->ops[1] == op || item->ops[2] == op;
 }
 
+static bool has_conv(const fuzz_case *item)
+{
+    return has_op(item, OP_CONV) || has_op(item, OP_CONV_NORM);
+}
+
 static double window_volume(const fuzz_case *item)
 {
-    const bool windowed =
-        has_op(item, OP_CONV) || has_op(item, OP_POOL) || has_op(item, OP_CHANNELWISE);
+    const bool windowed = has_conv(item) || has_op(item, OP_POOL) || has_op(item, OP_CHANNELWISE) ||
+                          has_op(item, OP_GRAPH);
     return windowed ? pow(item->size, item->dims) : 1;
 }
 
 static double weights_per_offset(const fuzz_case *item)
 {
-    return has_op(item, OP_CONV) ? (double)item->channels * item->out_channels * item->groups : 0;
+    enum { USUAL_LAYERS = 3 };
+    const double width = fuzz_graph_width((int32_t)fmax(item->channels, item->out_channels));
+    return fmax(has_conv(item) ? (double)item->channels * item->out_channels * item->groups : 0,
+                has_op(item, OP_GRAPH) ? USUAL_LAYERS * width * width : 0);
 }
 
 /* Lowers the window and the rows until the reference is quick. */

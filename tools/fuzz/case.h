@@ -21,6 +21,10 @@ typedef enum fuzz_op {
     OP_PRUNE,
     OP_UNION,
     OP_DENSE,
+    OP_BATCH_NORM,
+    OP_CONV_NORM,
+    OP_ACTIVATION,
+    OP_GRAPH,
     OP_COUNT,
 } fuzz_op;
 
@@ -61,7 +65,18 @@ typedef struct fuzz_case {
     int32_t routes[ROUTE_FAMILIES]; /* 0 for the default, or else 1 + a voxen_route. */
 } fuzz_case;
 
-enum { CASE_TEXT_SIZE = 640 };
+enum { CASE_TEXT_SIZE = 640, MAX_GRAPH_WIDTH = 72 };
+
+/* The type of a norm's or a network's parameters. */
+static inline voxen_dtype fuzz_wide_type(const fuzz_case *item)
+{
+    return item->dtype == VOXEN_F64 ? VOXEN_F64 : VOXEN_F32;
+}
+
+static inline int32_t fuzz_graph_width(int32_t channels)
+{
+    return channels < MAX_GRAPH_WIDTH ? channels : MAX_GRAPH_WIDTH;
+}
 
 extern const char *const fuzz_op_names[OP_COUNT];
 

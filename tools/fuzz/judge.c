@@ -21,6 +21,10 @@ static fuzz_operator *const operators[OP_COUNT] = {
     [OP_PRUNE] = fuzz_prune,
     [OP_UNION] = fuzz_union,
     [OP_DENSE] = fuzz_dense,
+    [OP_BATCH_NORM] = fuzz_batch_norm,
+    [OP_CONV_NORM] = fuzz_conv_norm,
+    [OP_ACTIVATION] = fuzz_activation,
+    [OP_GRAPH] = fuzz_graph,
 };
 
 static void run_trial(trial *t, void *const *streams)

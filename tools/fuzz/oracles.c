@@ -31,6 +31,37 @@ void check_adjoint(trial *t, const tensor *out, const tensor *bias, const tensor
                        fuzz_op_names[t->op], difference);
 }
 
+static double mean_power(values in, int64_t col, double centre, int power)
+{
+    double sum = 0;
+    for (int64_t row = 0; row < in.rows; row++)
+        sum += pow(row_of(in, row)[col] - centre, power);
+    return sum / (double)in.rows;
+}
+
+void check_normalised(trial *t, const norm_layer *norm, values out, values in)
+{
+    if (!is_judging(t))
+        return;
+    t->independent_checks++;
+    const bool by_batch = norm->layer.batch_statistics;
+    for (int64_t col = 0; col < in.cols; col++) {
+        const double mean = by_batch ? mean_power(in, col, 0, 1) : norm->mean.host.data[col];
+        const double variance =
+            by_batch ? mean_power(in, col, mean, 2) : norm->variance.host.data[col];
+        for (int64_t row = 0; row < in.rows; row++) {
+            double want = (row_of(in, row)[col] - mean) / sqrt(variance + norm->layer.epsilon);
+            want = want * norm->weight.host.data[col] + norm->bias.host.data[col];
+            want += norm->residual.host.data ? row_of(norm->residual.host, row)[col] : 0;
+            want = norm->layer.relu ? fmax(want, 0) : want;
+            if (!(fabs(row_of(out, row)[col] - want) <= agreement))
+                trial_complain(t, "the reference's %s gives %g at [%d, %d], but the formula %g",
+                               fuzz_op_names[t->op], row_of(out, row)[col], (int)row, (int)col,
+                               want);
+        }
+    }
+}
+
 /* The bounding box of the input, holding 1 + the row in each cell, or 0. */
 typedef struct grid {
     double lowest[MAX_WIDTH], size[MAX_WIDTH];

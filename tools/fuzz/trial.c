@@ -143,7 +143,7 @@ tensor trial_output_like(trial *t, const tensor *like)
 
 static tensor fill(trial *t, tensor made, values host)
 {
-    voxen_matrix from = voxen_host_matrix(host.data, host.rows, host.cols, VOXEN_F64);
+    voxen_matrix from = host_view(host);
     if (made.dtype == VOXEN_I32) {
         int32_t *integers = allocate(t, host.rows * host.cols, sizeof *integers);
         for (int64_t i = 0; i < host.rows * host.cols; i++)
@@ -172,12 +172,22 @@ static double draw_value(trial *t, input_kind kind)
     return t->role == ROLE_MAGNITUDE && kind != INPUT_SELECTOR ? fabs(value) : value;
 }
 
-tensor trial_input(trial *t, int64_t rows, int64_t cols, voxen_dtype dtype, input_kind kind)
+tensor trial_fill(trial *t, values host, voxen_dtype dtype)
+{
+    return fill(t, trial_output(t, host.rows, host.cols, dtype), host);
+}
+
+values trial_draw(trial *t, int64_t rows, int64_t cols, input_kind kind)
 {
     const values host = trial_values(t, rows, cols);
     for (int64_t i = 0; i < rows * cols; i++)
         host.data[i] = draw_value(t, kind);
-    return fill(t, trial_output(t, rows, cols, dtype), host);
+    return host;
+}
+
+tensor trial_input(trial *t, int64_t rows, int64_t cols, voxen_dtype dtype, input_kind kind)
+{
+    return trial_fill(t, trial_draw(t, rows, cols, kind), dtype);
 }
 
 tensor trial_features(trial *t, int64_t rows, int64_t cols)
@@ -191,9 +201,8 @@ static values download(trial *t, const voxen_matrix *matrix)
     const values host = trial_values(t, matrix->rows, matrix->cols);
     const bool integers = matrix->dtype == VOXEN_I32;
     int32_t *staged = allocate(t, integers ? count : 0, sizeof *staged);
-    const voxen_matrix to = integers
-                                ? voxen_host_matrix(staged, host.rows, host.cols, VOXEN_I32)
-                                : voxen_host_matrix(host.data, host.rows, host.cols, VOXEN_F64);
+    const voxen_matrix to =
+        integers ? voxen_host_matrix(staged, host.rows, host.cols, VOXEN_I32) : host_view(host);
     CALL(t, voxen_matrix_copy(t->ctx, &to, matrix));
     for (int64_t i = 0; integers && i < count; i++)
         host.data[i] = staged[i];

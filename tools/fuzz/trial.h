@@ -95,6 +95,11 @@ static inline double *row_of(values host, int64_t row)
     return host.data + row * host.cols;
 }
 
+static inline voxen_matrix host_view(values host)
+{
+    return voxen_host_matrix(host.data, host.rows, host.cols, VOXEN_F64);
+}
+
 /* Each hands a handle, which may be null, to the trial, and returns it. */
 voxen_map *hold_map(trial *t, voxen_map *map);
 voxen_point_map *hold_point_map(trial *t, voxen_point_map *point_map);
@@ -103,6 +108,9 @@ voxen_kernel_map *hold_kernel_map(trial *t, voxen_kernel_map *kernel_map);
 /* `dtype` is the target's; the other roles make floating-point features f64. */
 tensor trial_output(trial *t, int64_t rows, int64_t cols, voxen_dtype dtype);
 tensor trial_output_like(trial *t, const tensor *like);
+
+/* An output that starts with these values. */
+tensor trial_fill(trial *t, values host, voxen_dtype dtype);
 
 /* In exactly this type, in every role. */
 tensor trial_upload(trial *t, values host, voxen_dtype dtype);
@@ -114,6 +122,7 @@ typedef enum input_kind {
 } input_kind;
 
 /* Random values that every type holds exactly. */
+values trial_draw(trial *t, int64_t rows, int64_t cols, input_kind kind);
 tensor trial_input(trial *t, int64_t rows, int64_t cols, voxen_dtype dtype, input_kind kind);
 tensor trial_features(trial *t, int64_t rows, int64_t cols);
 
@@ -136,11 +145,22 @@ values draw_coordinates(trial *t, int64_t rows);
 tensor draw_points_near(trial *t, values coordinates, int64_t count, const int32_t *tensor_stride,
                         double voxel_size);
 
+/* norms.c: a batch norm on its running values, with or without a residual and a ReLU. */
+typedef struct norm_layer {
+    tensor weight, bias, mean, variance, residual;
+    voxen_batch_norm_layer layer;
+} norm_layer;
+
+norm_layer draw_norm(trial *t, int64_t rows, int64_t channels);
+
 /* oracles.c: checks of the reference's role that share nothing with the library. */
 
 /* For a linear operator, <out - bias, grad_out> = <in, grad_in>. `bias` may be null. */
 void check_adjoint(trial *t, const tensor *out, const tensor *bias, const tensor *grad_out,
                    const tensor *in, const tensor *grad_in);
+
+/* Applies the layer's formula to `in`. */
+void check_normalised(trial *t, const norm_layer *norm, values out, values in);
 
 typedef struct windowed {
     voxen_window window;
@@ -155,7 +175,8 @@ void check_on_grid(trial *t, const windowed *layer, values out, values in, const
 
 /* The operators. Each returns the map that the next one works on. */
 typedef voxen_map *fuzz_operator(trial *t, voxen_map *map);
-fuzz_operator fuzz_conv, fuzz_channelwise, fuzz_pool;
+fuzz_operator fuzz_conv, fuzz_conv_norm, fuzz_channelwise, fuzz_pool;
+fuzz_operator fuzz_batch_norm, fuzz_activation, fuzz_graph;
 fuzz_operator fuzz_global_pool, fuzz_broadcast, fuzz_instance_norm, fuzz_quantize, fuzz_splat,
     fuzz_interpolate, fuzz_spmm, fuzz_prune, fuzz_union, fuzz_dense;
 

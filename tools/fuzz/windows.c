@@ -186,6 +186,33 @@ voxen_map *fuzz_conv(trial *t, voxen_map *map)
     return judge(t, &all, &made);
 }
 
+voxen_map *fuzz_conv_norm(trial *t, voxen_map *map)
+{
+    enum { EPILOGUE_STEPS = 8 };
+    layer made;
+    const fuzz_case *item = t->item;
+    if (!draw_layer(t, &made, map))
+        return NULL;
+    const int64_t channels = (int64_t)item->out_channels * item->groups;
+    const tensor in = trial_features(t, made.in_rows, (int64_t)item->channels * item->groups);
+    const tensor kernel =
+        trial_input(t, made.volume * item->channels, channels, parameter_type(item), INPUT_TERM);
+    const norm_layer norm = draw_norm(t, made.out_rows, channels);
+    tensor out = trial_output(t, made.out_rows, channels, item->dtype);
+    voxen_kernel_map *pairs = made.sites.kernel_map;
+    const voxen_weights weights = grouped(&kernel, made.volume, item->groups);
+    CALL(t, voxen_conv_batch_norm(t->ctx, pairs, &out.matrix, &in.matrix, &weights, &norm.layer));
+    trial_record(t, "out", &out, (tolerance){kernel.matrix.rows + EPILOGUE_STEPS, .inexact = true});
+
+    if (t->role == ROLE_REFERENCE) {
+        const values sums = trial_values(t, out.host.rows, out.host.cols);
+        const voxen_matrix view = host_view(sums);
+        CALL(t, voxen_conv_forward(t->ctx, pairs, &view, &in.matrix, &weights, NULL));
+        check_normalised(t, &norm, out.host, sums);
+    }
+    return made.out;
+}
+
 voxen_map *fuzz_channelwise(trial *t, voxen_map *map)
 {
     layer made;

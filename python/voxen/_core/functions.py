@@ -354,6 +354,15 @@ def unite(
     first: Tensor, others: Sequence[Tensor], maps: Sequence[Map], manager: Manager, how: Combination
 ) -> tuple[Tensor, Map]:
     """Moves the first operand to the union of the maps, and applies each other one where it is."""
+    if len(others) > 1 and how is Combination.ADD:  # One pass over the union, not one for each.
+        for operand, source in zip([first, *others], maps, strict=True):
+            if operand.shape != (source.rows, first.shape[1]):
+                raise ValueError(
+                    f"an operand has the shape {list(operand.shape)}, but its map has "
+                    f"{source.rows} rows and the first {first.shape[1]} channels; they must agree"
+                )
+        united, rows = manager.merge(maps)
+        return quantize(torch.cat([first, *others]), rows, Reduction.SUM), united
     united, links = manager.union(maps)
     result = slice_rows(first, links[0])
     for operand, link in zip(others, links[1:], strict=True):

@@ -231,12 +231,20 @@ class Manager:
 
     def union(self, sources: Sequence[Map]) -> tuple[Map, list[PointMap]]:
         """The union's rows are the points."""
-        handle, links = _engine.map_union(self.context, tuple(each.handle for each in sources))
+        handles = tuple(each.handle for each in sources)
+        handle, links = _engine.map_union(self.context, handles, True)
         made = self.adopt(handle)
         return made, [
             PointMap(self.context, link, source.rows, made.rows)
             for link, source in zip(links, sources, strict=True)
         ]
+
+    def merge(self, sources: Sequence[Map]) -> tuple[Map, PointMap]:
+        """The union, whose rows are the voxels. The points are the rows of all sources in turn."""
+        handles = tuple(each.handle for each in sources)
+        made = self.adopt(_engine.map_union(self.context, handles, False)[0])
+        points = torch.cat([each.coordinates() for each in sources])
+        return made, made.locate(points, Placement.EXACTLY)
 
     def batches_of(self, points: Tensor) -> tuple[Map, PointMap]:
         """The origin map of the points' batch indices, whose rows are the voxels."""

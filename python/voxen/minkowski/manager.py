@@ -29,6 +29,7 @@ from voxen.minkowski.enums import (
     MinkowskiAlgorithm,
     RegionType,
 )
+from voxen.minkowski.items import Items, items_of
 from voxen.minkowski.kernels import KernelGenerator
 from voxen.minkowski.keys import CoordinateMapKey
 
@@ -61,19 +62,6 @@ def real_points(points: Tensor, features: Tensor | None = None) -> Tensor:
         return points
     doubles = torch.float64 in (points.dtype, features is not None and features.dtype)
     return points.detach().to(torch.float64 if doubles else torch.float32)
-
-
-def rows_by_batch_index(origin: Map, items: PointMap) -> list[Tensor]:
-    indices = origin.coordinates()[:, 0].tolist()
-    if indices and indices[0] < 0:
-        raise ValueError(f"batch index {indices[0]} cannot index a list; count them from 0")
-    members = items.indices("members")
-    rows = [members[:0]] * (indices[-1] + 1 if indices else 0)
-    for index, part in zip(
-        indices, members.split(items.indices("starts").diff().tolist()), strict=False
-    ):
-        rows[index] = part
-    return rows
 
 
 def interpolation_entries(corners: PointMap) -> tuple[Tensor, Tensor, Tensor]:
@@ -186,6 +174,9 @@ class CoordinateManager:
             target.batches = self._core.batches_of(target.points)
         return target.batches
 
+    def _items(self, target: Map | Field) -> Items:
+        return items_of(target, lambda: self._batches(target))
+
     def _voxelize(self, field: Field, stride: PerAxis, string_id: str = "") -> Map:
         stride = positive_axes(stride, self.D, "tensor_stride")
         made, field.links[made] = self._core.insert(field.points, stride, string_id, snap=True)
@@ -276,10 +267,11 @@ class CoordinateManager:
     @eager
     def union_map(self, in_keys: list[CoordinateMapKey], out_key: CoordinateMapKey) -> list[Tensor]:
         """Sets `out_key`. For each input, int64 [2, rows]: its rows above the union's."""
-        united, links = self._core.union([self._map(key) for key in in_keys])
+        sources = [self._map(key) for key in in_keys]
+        united, links = self._core.merge(sources)
         out_key._bind(united)
-        pairs = [torch.stack(each.pairs()) for each in links]
-        return [each[:, each[0].argsort()] for each in pairs]
+        parts = links.indices("inverse").split([each.rows for each in sources])
+        return [torch.stack([torch.arange(len(each), device=each.device), each]) for each in parts]
 
     @eager
     def interpolation_map_weight(
@@ -309,8 +301,9 @@ class CoordinateManager:
     @eager
     def origin_map(self, key: CoordinateMapKey) -> tuple[Tensor, list[Tensor]]:
         """The batch indices that occur, and the rows of each index up to the largest."""
-        origin, items = self._batches(self._find(key))
-        return origin.coordinates()[:, 0].contiguous(), rows_by_batch_index(origin, items)
+        target = self._find(key)
+        indices = self._batches(target)[0].coordinates()[:, 0].contiguous()
+        return indices, self._items(target).all_rows()
 
     def origin_field_map(self, key: CoordinateMapKey) -> tuple[Tensor, list[Tensor]]:
         return self.origin_map(CoordinateMapKey._of(self._field(key)))

@@ -13,8 +13,9 @@ from voxen._core.functions import Combination, Reduction
 from voxen._core.maps import Map
 from voxen._core.runtime import eager
 from voxen.minkowski.enums import SparseTensorQuantizationMode
+from voxen.minkowski.items import Items
 from voxen.minkowski.keys import CoordinateMapKey
-from voxen.minkowski.manager import CoordinateManager, Field, rows_by_batch_index
+from voxen.minkowski.manager import CoordinateManager, Field
 
 if TYPE_CHECKING:
     from typing_extensions import Self
@@ -214,11 +215,14 @@ class Tensor:
 
     # Batch items
 
+    def _items(self) -> Items:
+        return self._manager._items(self._key._target)
+
     @property
     @eager
     def decomposition_permutations(self) -> list[torch.Tensor]:
         """The ascending rows of each batch index, up to the largest."""
-        return rows_by_batch_index(*self._manager._batches(self._key._target))
+        return self._items().all_rows()
 
     _batchwise_row_indices = decomposition_permutations
 
@@ -227,23 +231,22 @@ class Tensor:
         return [self.C[rows, 1:] for rows in self.decomposition_permutations]
 
     @property
+    @eager
     def decomposed_features(self) -> list[torch.Tensor]:
-        return [self._F[rows] for rows in self.decomposition_permutations]
+        items = self._items()
+        return [items.features(self, self._F, index) for index in items.all_indices()]
 
     @property
     def decomposed_coordinates_and_features(self) -> tuple[list[torch.Tensor], list[torch.Tensor]]:
-        items = self.decomposition_permutations
-        return [self.C[rows, 1:] for rows in items], [self._F[rows] for rows in items]
+        return self.decomposed_coordinates, self.decomposed_features
 
-    def _rows_at(self, batch_index: int) -> torch.Tensor:
-        batches = self.C[:, 0]
-        return (batches.round() if batches.is_floating_point() else batches) == batch_index
-
+    @eager
     def coordinates_at(self, batch_index: int) -> torch.Tensor:
-        return self.C[self._rows_at(batch_index), 1:]
+        return self.C[self._items().rows(batch_index), 1:]
 
+    @eager
     def features_at(self, batch_index: int) -> torch.Tensor:
-        return self._F[self._rows_at(batch_index)]
+        return self._items().features(self, self._F, batch_index)
 
     def coordinates_and_features_at(self, batch_index: int) -> tuple[torch.Tensor, torch.Tensor]:
         return self.coordinates_at(batch_index), self.features_at(batch_index)

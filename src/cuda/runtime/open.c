@@ -1,5 +1,6 @@
 /* Opening a GPU, or saying why that is impossible, and the table of primitives. */
 #include "cuda/primitives.h"
+#include "cuda/runtime/advice.h"
 #include "cuda/runtime/choice.h"
 #include "cuda/vendor/vendor.h"
 
@@ -165,7 +166,7 @@ static voxen_status create_pool(voxen_context *ctx, voxen_cuda_device *device)
 {
     const struct cudaMemPoolProps properties = {
         .allocType = cudaMemAllocationTypePinned,
-        .location = {cudaMemLocationTypeDevice, ctx->device.index},
+        .location = {.type = cudaMemLocationTypeDevice, .id = ctx->device.index},
     };
     VOXEN_CUDA_TRY(ctx, cudaMemPoolCreate(&device->pool, &properties), "create a memory pool");
     /* By default a pool would hand its memory back to the driver at every synchronisation. */
@@ -187,13 +188,14 @@ static voxen_status probe(voxen_context *ctx, voxen_cuda_device *device,
     if (error == cudaSuccess)
         error = voxen_cuda_probe(device->mailbox, stream);
     cudaStreamDestroy(stream);
+    static const int known[] = {VOXEN_KNOWN_ARCHS};
+    const int card = 10 * properties->major + properties->minor;
     if (voxen_cuda_check(ctx, error, "run a kernel") != VOXEN_OK)
         return voxen_fail(ctx, VOXEN_ERR_DEVICE,
-                          "%s. The %s is sm_%d%d, and this build has code for " VOXEN_GPU_ARCHS
-                          "; if that lacks it, build with -Dgpu_archs=%d%d%s",
-                          ctx->error.message, properties->name, properties->major,
-                          properties->minor, properties->major, properties->minor,
-                          properties->major == 9 ? "a" : "");
+                          "%s. The %s is sm_%d, and this build has code for " VOXEN_GPU_ARCHS
+                          "; %s",
+                          ctx->error.message, properties->name, card,
+                          voxen_advise_on_card(card, known, sizeof known / sizeof *known).text);
     device->real.code = device->mailbox->code;
     return VOXEN_OK;
 }
