@@ -44,7 +44,7 @@ static const field fields[] = {
     FIELD(dtype, 0, VOXEN_F64),
     FIELD(channels, 1, MAX_CHANNELS),
     FIELD(out_channels, 1, MAX_CHANNELS),
-    FIELD(groups, 1, 8),
+    FIELD(groups, 1, 32),
     FIELD(cloud, 0, CLOUD_COUNT - 1),
     FIELD(tensor_stride, 1, 64),
     FIELD(layout, 0, LAYOUT_COUNT - 1),
@@ -60,6 +60,7 @@ static const field fields[] = {
     FIELD(variant, 0, 59),
     FIELD(bias, 0, 1),
     FIELD(integers, 0, 1),
+    FIELD(tf32, 0, 1),
     FIELD(streams, 0, 1),
     FIELD(faults, 0, 1),
     {"gather", offsetof(fuzz_case, routes[0]), 0, VOXEN_ROUTE_COUNT},
@@ -198,6 +199,11 @@ fuzz_case fuzz_draw(random_source *random, fuzz_op op, const bool *usable, bool 
     item.channels = draw_channels(random);
     item.out_channels = draw_channels(random);
     item.groups = PICK(random, 1, 1, 1, 1, 1, 1, 2, 3);
+    if (random_chance(random, 0.1)) {
+        item.groups = PICK(random, 4, 7, 8, 16, 24, 32);
+        item.channels = PICK(random, 1, 2, 3, 4, 8, 16);
+        item.out_channels = PICK(random, 1, 2, 3, 4, 8, 16);
+    }
     item.cloud = (int32_t)random_below(random, has_scan ? CLOUD_COUNT : CLOUD_SCAN);
     item.tensor_stride = PICK(random, 1, 1, 1, 2, 2, 4, 3, 12, 64);
     item.size = PICK(random, 3, 3, 3, 2, 2, 1, 4, 5, 7);

@@ -60,6 +60,7 @@ typedef struct fuzz_case {
     int32_t padded; /* 0 for a window, or else 1 + the padding of spconv's bounded form. */
     int32_t reduction, variant, bias;
     int32_t integers; /* Values are small integers, so that sums must be exact. */
+    int32_t tf32;     /* With `integers`, which TF32 holds exactly: it is allowed. */
     int32_t streams;
     int32_t faults;                 /* Each allocation of the second run fails once. */
     int32_t routes[ROUTE_FAMILIES]; /* 0 for the default, or else 1 + a voxen_route. */

@@ -166,6 +166,7 @@ static bool force_routes(judge *court, const fuzz_case *item)
     voxen_context *ctx = court->device.ctx;
     voxen_context_reset_routes(ctx);
     voxen_context_reset_counters(ctx);
+    voxen_context_allow_tf32(ctx, item->tf32 && item->integers);
     for (int i = 0; i < ROUTE_FAMILIES; i++)
         if (item->routes[i] && voxen_context_force_route(ctx, item->routes[i] - 1) != VOXEN_OK)
             return blame(court, "%.600s", voxen_context_error(ctx));

@@ -1,9 +1,9 @@
 /* The tiled gather-GEMM in f32 without tensor cores. It multiplies only the rows that exist.
  *
- * A warp keeps the sums of the rows that it copies, for all the tile's columns. It holds a
- * step's weights in registers, and goes through its rows, which all lanes read alike, so that a row
- * without a neighbour is skipped by a branch. The lanes form two teams, each of which takes half of
- * the step's channels. That is so in every tile, so the bits do not depend on the tile.
+ * A warp keeps the sums of the rows that it copies, for all the tile's columns. It holds a step's
+ * weights in registers and goes through its rows, which all lanes read alike, so a row without a
+ * neighbour is skipped by a branch. The lanes form two teams, each of which takes half of the
+ * step's channels. That is so in every tile, so the bits do not depend on the tile.
  */
 #pragma once
 
