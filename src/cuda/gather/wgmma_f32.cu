@@ -91,17 +91,17 @@ private:
 #pragma unroll
         for (int i = 0; i < PARTS * SLICES; i++)
             pin_operand(fragments[i % SLICES].at[i / SLICES]);
-        pin_sums(step_sums_);
+        Sums sums;
         begin_wgmma();
 #pragma unroll
         for (int i = 0; i < PART_PRODUCTS * SLICES; i++) {
             const PartPair pair = part_product(i / SLICES);
-            wgmma_from_registers<bf16>(step_sums_, fragments[i % SLICES].at[pair.left],
+            wgmma_from_registers<bf16>(sums, fragments[i % SLICES].at[pair.left],
                                        weights(pair.right * Shape::WEIGHT_BYTES, i % SLICES),
                                        i > 0);
         }
-        finish_step(step_sums_);
-        add_sums(total, step_sums_);
+        finish_step(sums);
+        add_sums(total, sums);
     }
 
     const int stages_;
@@ -109,8 +109,6 @@ private:
     const int strip_;
     const uint64_t weights_; /* The description of the first stage's. */
     RingPlace stage_;
-    /* Each step overwrites them. If they began undefined, ptxas would serialise the products. */
-    Sums step_sums_ = {};
 };
 
 template <voxen_weight_form FORM, int COLUMNS, int DEPTH = VOXEN_WIDE_PANEL>

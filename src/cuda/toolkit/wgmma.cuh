@@ -177,33 +177,32 @@ __device__ __forceinline__ void wgmma(float (&sums)[COUNT], uint64_t a, uint64_t
     WGMMA_IF_COLUMNS(256, 128);
 }
 
-/* Operands 0 and 1 hold the left fragment's four registers, and `b` and `adds` follow the sums. */
-#define WGMMA_FROM_REGISTERS_AS(shape, count, b_operand, adds_operand, last_operands)              \
-    SM90A_ASM("{ .reg .b32 a<4>; mov.b64 {a0, a1}, %0; mov.b64 {a2, a3}, %1;\n"                    \
-              ".reg .pred adds; setp.ne.u32 adds, " adds_operand ", 0;\n"                          \
+/* Operands 0 and 1 are `b` and `adds`, and the left fragment follows the sums. That must be named
+ * register by register: if it is moved inside the statement, newer ptxas serialises the products.
+ */
+#define WGMMA_FROM_REGISTERS_AS(shape, count, a_operands, last_operands)                           \
+    SM90A_ASM("{ .reg .pred adds; setp.ne.u32 adds, %1, 0;\n"                                      \
               "wgmma.mma_async.sync.aligned.m64n" shape " {" SUMS_TEXT_##count                     \
-              "}, {a0, a1, a2, a3}, " b_operand ", adds, " last_operands "; }"                     \
-              : "+l"(low), "+l"(high), SUMS_##count(0)                                             \
-              : "l"(b), "r"((uint32_t)adds))
+              "}, {" a_operands "}, %0, adds, " last_operands "; }"                                \
+              : "+l"(b), "+r"(adds), SUMS_##count(0)                                               \
+              : "r"(a.x), "r"(a.y), "r"(a.z), "r"(a.w))
 
-#define WGMMA_FROM_REGISTERS(columns, count, b_operand, adds_operand)                              \
+#define WGMMA_FROM_REGISTERS(columns, count, a_operands)                                           \
     if constexpr (COUNT == (count) && std::is_same_v<T, bf16>)                                     \
-        WGMMA_FROM_REGISTERS_AS(#columns "k16.f32.bf16.bf16", count, b_operand, adds_operand,      \
-                                "1, 1, 0");                                                        \
+        WGMMA_FROM_REGISTERS_AS(#columns "k16.f32.bf16.bf16", count, a_operands, "1, 1, 0");       \
     else if constexpr (COUNT == (count))                                                           \
-    WGMMA_FROM_REGISTERS_AS(#columns "k8.f32.tf32.tf32", count, b_operand, adds_operand, "1, 1")
+    WGMMA_FROM_REGISTERS_AS(#columns "k8.f32.tf32.tf32", count, a_operands, "1, 1")
 
 /* As wgmma() in bf16 or TF32, with `a` as for mma(). Unless it `adds`, the sums are overwritten. */
 template <class T, int COUNT>
 __device__ __forceinline__ void wgmma_from_registers(float (&sums)[COUNT], uint4 a, uint64_t b,
-                                                     bool adds)
+                                                     uint32_t adds)
 {
     static_assert(COUNT == 16 || COUNT == 32 || COUNT == 48 || COUNT == 64);
-    uint64_t low = (uint64_t)a.y << 32 | a.x, high = (uint64_t)a.w << 32 | a.z;
-    WGMMA_FROM_REGISTERS(32, 16, "%18", "%19");
-    WGMMA_FROM_REGISTERS(64, 32, "%34", "%35");
-    WGMMA_FROM_REGISTERS(96, 48, "%50", "%51");
-    WGMMA_FROM_REGISTERS(128, 64, "%66", "%67");
+    WGMMA_FROM_REGISTERS(32, 16, "%18, %19, %20, %21");
+    WGMMA_FROM_REGISTERS(64, 32, "%34, %35, %36, %37");
+    WGMMA_FROM_REGISTERS(96, 48, "%50, %51, %52, %53");
+    WGMMA_FROM_REGISTERS(128, 64, "%66, %67, %68, %69");
 }
 
 /* Has a fragment computed before this point. */
