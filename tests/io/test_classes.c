@@ -41,6 +41,9 @@ HOST_TEST(classes_of_one_name_are_merged)
     EXPECT_TEXT(json_at(model, "classes"),
                 "[{\"name\":\"class 2\",\"codes\":[2]},{\"name\":\"high\",\"codes\":[6,5,4]}]");
     EXPECT_TEXT(json_at(model, "ignored_codes"), "[0,1]");
+    succeed("train --init t --train town.las --val town.las --out u --classes 6=tall" CPU);
+    EXPECT_TEXT(json_at(succeed("info u --json"), "classes/1"),
+                "{\"name\":\"tall\",\"codes\":[6,5,4]}");
 }
 
 FAST_BACKEND_TEST(classes_fine_tuning_beats_training_afresh)

@@ -114,14 +114,24 @@ cli_status classes_note(class_finder *self, double code, const char *path, const
     return CLI_OK;
 }
 
-/* The user's last name for the code, or else a known one. Null if it has none. */
-static const char *name_of(const class_finder *self, int32_t code)
+/* The user's last name for the code, or null. */
+static const char *wished_name(const class_finder *self, int32_t code)
 {
     for (int64_t i = self->wanted->class_names.count - 1; i >= 0; i--)
         if (self->meant.codes[i] == code)
             return strchr(self->wanted->class_names.items[i], '=') + 1;
+    return NULL;
+}
+
+/* Naming the first code of a known class names all its codes. Null if the code has no name. */
+static const char *name_of(const class_finder *self, int32_t code)
+{
     const voxen_class *known = known_class(self->plan, code);
-    return known ? known->name : NULL;
+    const char *name = wished_name(self, code);
+    if (name || !known)
+        return name;
+    name = wished_name(self, known->codes[0]);
+    return name ? name : known->name;
 }
 
 /* Appends those of `candidates` that have the class's name. */
