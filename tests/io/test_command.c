@@ -188,6 +188,14 @@ CUDA_TEST(command_fuzz_passes_rows_that_cusparse_would_misread)
         device_of(ctx)));
 }
 
+CUDA_TEST(command_fuzz_repeats_long_sums_through_cusparse)
+{
+    test_enter_folder();
+    succeed(test_format(
+        "fuzz --device %s --replay op=instance-norm,rows=32852,channels=2,segment=segment-cusparse",
+        device_of(ctx)));
+}
+
 /* A corner's weight is 2.5e-45, of which f32 keeps two bits. */
 FAST_BACKEND_TEST(command_fuzz_passes_weights_that_underflow)
 {

@@ -238,7 +238,7 @@ size_t voxen_cuda_gather_gemm_scratch(voxen_context *ctx, const voxen_gemm_shape
     if (kernel->form == VOXEN_WEIGHTS_PLAIN)
         return 0;
     const int32_t size = kernel->bundles ? voxen_bundle_size(shape) : 1;
-    return VOXEN_ALIGNMENT + voxen_cuda_pad_scratch(shape->dtype, shape->target_rows,
-                                                    size * shape->target_channels,
-                                                    shape->groups / size);
+    const int32_t inputs = size * shape->target_channels;
+    return VOXEN_ALIGNMENT +
+           voxen_cuda_pad_scratch(shape->dtype, shape->target_rows, inputs, shape->groups / size);
 }

@@ -52,22 +52,22 @@ bool voxen_cuda_is_capturing(cudaStream_t stream)
 }
 
 voxen_status voxen_cuda_launch(voxen_context *ctx, const char *action, const void *kernel,
-                               const voxen_cuda_grid *planned, void **arguments)
+                               const voxen_cuda_grid *grid, void **arguments)
 {
     const voxen_cuda_device *device = voxen_cuda(ctx);
     cudaStream_t stream = voxen_cuda_stream(ctx);
-    voxen_cuda_grid grid = *planned;
+    voxen_cuda_grid held = *grid;
     if (device->card.profile)
-        VOXEN_TRY(voxen_cuda_confine(ctx, kernel, &grid));
+        VOXEN_TRY(voxen_cuda_confine(ctx, kernel, &held));
     /* Half the default limit leaves room for a kernel's static shared memory. */
-    if (grid.shared_bytes > DEFAULT_SHARED_BYTES / 2)
+    if (held.shared_bytes > DEFAULT_SHARED_BYTES / 2)
         VOXEN_TRY(voxen_cuda_allow_big_shared_memory(ctx, kernel));
     ctx->counters.launches++;
     cudaLaunchAttribute early = {.id = cudaLaunchAttributeProgrammaticStreamSerialization,
                                  .val.programmaticStreamSerializationAllowed = 1};
     const bool is_early = device->launches_early &&
                           (device->captures_early_launches || !voxen_cuda_is_capturing(stream));
-    const cudaLaunchConfig_t launch = {grid.blocks, grid.threads, grid.shared_bytes,
+    const cudaLaunchConfig_t launch = {held.blocks, held.threads, held.shared_bytes,
                                        stream,      &early,       .numAttrs = is_early};
     return voxen_cuda_check(ctx, cudaLaunchKernelExC(&launch, kernel, arguments), action);
 }
