@@ -88,8 +88,8 @@ VOXEN_API void voxen_matrix_free(voxen_context *ctx, voxen_matrix *matrix);
 
 /** Copies between matrices of one shape, converting between floating-point types.
  *
- * One of them may be in host memory. A copy to the host waits for the stream. A host source may
- * be reused on return unless it is page-locked.
+ * One of them may be in host memory. A copy to the host, or from pageable memory, waits for the
+ * stream. So a host source may be reused on return unless it is page-locked.
  */
 VOXEN_API voxen_status voxen_matrix_copy(voxen_context *ctx, const voxen_matrix *to,
                                          const voxen_matrix *from);

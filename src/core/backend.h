@@ -86,10 +86,10 @@ voxen_pair_shape(const voxen_filter *result, const voxen_matrix *target, const v
     return shape;
 }
 
-/* Whether each of several channels is a group of its own. */
-static inline bool voxen_is_depthwise(int32_t in_channels, int32_t out_channels, int32_t groups)
+/* Whether a layer with these channels in each group is depthwise. */
+static inline bool voxen_is_depthwise(int32_t in_channels, int32_t out_channels)
 {
-    return groups > 1 && in_channels == 1 && out_channels == 1;
+    return in_channels == 1 && out_channels == 1;
 }
 
 /* A batch norm. All pointers are to [channels] values of type `wide`. */

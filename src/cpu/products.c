@@ -6,7 +6,7 @@
 
 static bool is_depthwise(const voxen_packed *packed)
 {
-    return voxen_is_depthwise(packed->in_channels, packed->out_channels, packed->groups);
+    return voxen_is_depthwise(packed->in_channels, packed->out_channels);
 }
 
 /* The groups follow each other in memory. A depthwise layer's make up a single one. */
@@ -87,7 +87,7 @@ voxen_status voxen_cpu_pair_gemm(voxen_context *ctx, const voxen_filter *result,
                                  const voxen_matrix *target, const voxen_matrix *query,
                                  const voxen_table *table, bool accumulate)
 {
-    if (voxen_is_depthwise(result->in_channels, result->out_channels, result->groups))
+    if (voxen_is_depthwise(result->in_channels, result->out_channels))
         return voxen_cpu_pair_depthwise(ctx, result, target, query, table, accumulate);
     for (int32_t group = 0; group < result->groups; group++) {
         const voxen_filter part = filter_group(result, group);
@@ -101,14 +101,14 @@ voxen_status voxen_cpu_pair_gemm(voxen_context *ctx, const voxen_filter *result,
 
 size_t voxen_cpu_gather_gemm_scratch(voxen_context *ctx, const voxen_gemm_shape *shape)
 {
-    return voxen_is_depthwise(shape->target_channels, shape->query_channels, shape->groups)
+    return voxen_is_depthwise(shape->target_channels, shape->query_channels)
                ? voxen_cpu_depthwise_scratch(ctx, shape->groups)
                : voxen_cpu_gather_dense_scratch(ctx, shape);
 }
 
 size_t voxen_cpu_pair_gemm_scratch(voxen_context *ctx, const voxen_gemm_shape *shape)
 {
-    return voxen_is_depthwise(shape->target_channels, shape->query_channels, shape->groups)
+    return voxen_is_depthwise(shape->target_channels, shape->query_channels)
                ? voxen_cpu_depthwise_scratch(ctx, shape->groups)
                : voxen_cpu_pair_dense_scratch(ctx, shape);
 }

@@ -332,7 +332,7 @@ bool layer_route_serves(const voxen_context *ctx, voxen_route route, const layer
         return dtype == VOXEN_F32;
     case VOXEN_ROUTE_GATHER_DEPTHWISE:
     case VOXEN_ROUTE_PAIR_DEPTHWISE:
-        return has_groups && group_inputs(conv) == 1 && group_outputs(conv) == 1;
+        return group_inputs(conv) == 1 && group_outputs(conv) == 1;
     case VOXEN_ROUTE_GATHER_CUBLAS:
         return !has_groups;
     case VOXEN_ROUTE_PAIR_CUBLAS:

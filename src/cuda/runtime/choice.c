@@ -56,7 +56,7 @@ bool voxen_has_wide_groups(const voxen_cuda_card *card, const voxen_gemm_shape *
 bool voxen_has_single_channels(const voxen_cuda_card *card, const voxen_gemm_shape *shape)
 {
     (void)card;
-    return voxen_is_depthwise(shape->target_channels, shape->query_channels, shape->groups);
+    return voxen_is_depthwise(shape->target_channels, shape->query_channels);
 }
 
 /* Six products on mma.sync pay where tensor cores are 16 times as fast as the scalar units, which
