@@ -64,6 +64,9 @@ static inline bool io_is_float(voxen_field_type type)
 
 /* field_names.c */
 
+/* Whether they differ only in letter case and in `joiners`. */
+bool voxen_io_same_letters(const char *a, const char *b, const char *joiners);
+
 /* 0 for "x" or "X" and so on; otherwise -1. */
 int voxen_io_axis_named(const char *name);
 

@@ -25,10 +25,9 @@ static const char *without_prefix(const char *name)
                                                                       : name;
 }
 
-static bool same_word(const char *a, const char *b)
+bool voxen_io_same_letters(const char *a, const char *b, const char *joiners)
 {
-    static const char joiners[] = " _-";
-    for (a = without_prefix(a), b = without_prefix(b);; a++, b++) {
+    for (;; a++, b++) {
         a += strspn(a, joiners);
         b += strspn(b, joiners);
         if (strncasecmp(a, b, 1) != 0)
@@ -36,6 +35,11 @@ static bool same_word(const char *a, const char *b)
         if (!*a)
             return true;
     }
+}
+
+static bool same_word(const char *a, const char *b)
+{
+    return voxen_io_same_letters(without_prefix(a), without_prefix(b), " _-");
 }
 
 static likeness compare(const char *name, const char *wanted)

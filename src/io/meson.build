@@ -5,6 +5,7 @@ io_sources = files(
   'demands.c',
   'field_names.c',
   'file.c',
+  'formats/epsg.c',
   'formats/half.c',
   'formats/las.c',
   'formats/las_container.c',

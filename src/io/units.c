@@ -2,9 +2,8 @@
 #include "cloud.h"
 
 #include <math.h>
-#include <strings.h>
 
-enum { MAX_SPELLINGS = 10 };
+enum { MAX_SPELLINGS = 16 };
 
 /* The two feet differ by two parts in a million, which is metres in a state plane coordinate. */
 static const double rounding = 5e-7;
@@ -14,9 +13,12 @@ static const struct {
     const char *names[MAX_SPELLINGS];
 } units[] = {
     {1, {"m", "metre", "meter", "metres", "meters"}},
-    {0.3048, {"ft", "foot", "feet", "international foot", "international feet"}},
+    {0.3048,
+     {"ft", "foot", "feet", "international foot", "international feet", "ift", "intl ft",
+      "intl feet"}},
     {1200.0 / 3937,
-     {"us-ft", "usft", "ftUS", "us-feet", "US survey foot", "US survey feet", "Foot_US", "US ft"}},
+     {"us-ft", "ftUS", "us-feet", "US survey foot", "US survey feet", "Foot_US", "feet US",
+      "US foot", "US survey ft", "survey foot", "survey feet", "survey ft", "sft"}},
     {0.01, {"cm", "centimetre", "centimeter", "centimetres", "centimeters"}},
     {0.001, {"mm", "millimetre", "millimeter", "millimetres", "millimeters"}},
     {1000, {"km", "kilometre", "kilometer", "kilometres", "kilometers"}},
@@ -27,7 +29,7 @@ double voxen_unit_from_name(const char *name)
 {
     for (int i = 0; name && i < COUNT_OF(units); i++)
         for (const char *const *spelling = units[i].names; *spelling; spelling++)
-            if (strcasecmp(name, *spelling) == 0)
+            if (voxen_io_same_letters(name, *spelling, " _-."))
                 return units[i].metres;
     return 0;
 }

@@ -150,7 +150,8 @@ HOST_TEST(text_names_a_bad_value_when_its_column_is_needed)
 HOST_TEST(text_declares_units_in_or_below_its_header)
 {
     static const char *const texts[] = {"id,X (m),Y (m),Z [ft]\n1,1,2,3\n",
-                                        "x;y;z\nm;m;(feet)\n1;2;3\n"};
+                                        "x;y;z\nm;m;(feet)\n1;2;3\n",
+                                        "E ( m ),N ( m ),H (Intl. ft)\n1,2,3\n"};
     test_enter_folder();
     for (int i = 0; i < COUNT_OF(texts); i++) {
         const voxen_cloud_source *source = voxen_cloud_get_source(read_text("a.csv", texts[i]));
@@ -176,5 +177,16 @@ HOST_TEST(text_is_written_back_in_its_own_dialect)
         voxen_field_set(voxen_cloud_field(cloud, 0), 0, 9);
         add_values(cloud, "p", VOXEN_FIELD_F32, (double[]){0.25, 1});
         EXPECT_TEXT(write_cloud(cloud, "b.csv").data, cases[i][1]);
+    }
+}
+
+HOST_TEST(text_may_spell_the_survey_foot_in_many_ways)
+{
+    static const char *const names[] = {"US survey ft", "U.S. Survey Feet", "sft", "ft_US", "usft"};
+    test_enter_folder();
+    for (int i = 0; i < COUNT_OF(names); i++) {
+        const char *text = test_format("x (%s),y,z\n1,2,3\n", names[i]);
+        EXPECT(voxen_cloud_get_source(read_text("a.csv", text))->horizontal_unit == 1200.0 / 3937,
+               "%s", names[i]);
     }
 }

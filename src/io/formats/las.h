@@ -67,6 +67,11 @@ void voxen_las_write_back(const las_file *file, FILE *stream);
 void voxen_las_find_units(voxen_cloud_source *source, const las_file *file);
 void voxen_wkt_find_units(voxen_cloud_source *source, io_span text);
 
+/* epsg.c, for the code of a horizontal or compound system. The unit is 0 if it is not known. */
+
+double voxen_epsg_unit(int code);
+bool voxen_epsg_is_unprojected(int code);
+
 /* laz.c */
 
 typedef voxen_status (*las_point_writer)(const void *content, FILE *stream);

@@ -13,21 +13,20 @@ enum { MODEL_TYPE = 1024, GEOGRAPHIC_SYSTEM = 2048, PROJECTED_SYSTEM = 3072, LIN
 enum { LINEAR_UNIT_SIZE = 3077, VERTICAL_SYSTEM = 4096, VERTICAL_UNIT = 4099 };
 enum { GEOGRAPHIC_MODEL = 2, GEOCENTRIC_MODEL = 3 };
 
-/* The EPSG codes of units, of the height systems in use with feet, and of the zones of UTM. */
+/* The EPSG codes of units, and of the height systems in use with feet. */
 static const struct {
-    int first, last;
+    int code;
     const char *unit;
 } codes[] = {
-    {9001, 9001, "m"},     {9002, 9002, "ft"},  {9003, 9003, "us-ft"}, {9036, 9036, "km"},
-    {1025, 1025, "mm"},    {1033, 1033, "cm"},  {5702, 5702, "us-ft"}, {5703, 5703, "m"},
-    {6360, 6360, "us-ft"}, {8228, 8228, "ft"},  {25828, 25838, "m"},   {26901, 26923, "m"},
-    {32601, 32660, "m"},   {32701, 32760, "m"},
+    {9001, "m"},     {9002, "ft"}, {9003, "us-ft"}, {9036, "km"},    {1025, "mm"},
+    {1033, "cm"},    {5703, "m"},  {7968, "m"},     {5702, "us-ft"}, {6360, "us-ft"},
+    {8052, "us-ft"}, {8050, "ft"}, {8228, "ft"},
 };
 
 static double unit_of_code(int code)
 {
     for (int i = 0; i < COUNT_OF(codes); i++)
-        if (code >= codes[i].first && code <= codes[i].last)
+        if (code == codes[i].code)
             return voxen_unit_from_name(codes[i].unit);
     return 0;
 }
@@ -62,8 +61,6 @@ static double horizontal_unit(const las_file *file, io_span keys)
     double unit = unit_of_code(code_of(keys, LINEAR_UNIT));
     if (unit == 0 && index >= 0 && (size_t)index < doubles.length / sizeof unit)
         memcpy(&unit, doubles.text + (size_t)index * sizeof unit, sizeof unit);
-    if (unit == 0 && !code_of(keys, LINEAR_UNIT))
-        unit = unit_of_code(code_of(keys, PROJECTED_SYSTEM));
     return voxen_io_round_unit(unit);
 }
 
@@ -73,11 +70,12 @@ static void read_keys(voxen_cloud_source *source, const las_file *file)
     const int model = code_of(keys, MODEL_TYPE), system = code_of(keys, PROJECTED_SYSTEM);
     if (source->horizontal_unit == 0 && !source->is_unprojected) {
         source->is_unprojected =
-            !system &&
-            (model == GEOGRAPHIC_MODEL || model == GEOCENTRIC_MODEL ||
-             (!model && code_of(keys, GEOGRAPHIC_SYSTEM) && !code_of(keys, LINEAR_UNIT)));
+            system
+                ? voxen_epsg_is_unprojected(system) && !code_of(keys, LINEAR_UNIT)
+                : model == GEOGRAPHIC_MODEL || model == GEOCENTRIC_MODEL ||
+                      (!model && code_of(keys, GEOGRAPHIC_SYSTEM) && !code_of(keys, LINEAR_UNIT));
         source->horizontal_unit = source->is_unprojected ? 0 : horizontal_unit(file, keys);
-        source->epsg_code = system == USER_DEFINED ? 0 : system;
+        source->epsg_code = system == USER_DEFINED || source->is_unprojected ? 0 : system;
     }
     if (source->vertical_unit == 0)
         source->vertical_unit = unit_of_code(code_of(keys, VERTICAL_UNIT));
@@ -94,4 +92,8 @@ void voxen_las_find_units(voxen_cloud_source *source, const las_file *file)
     voxen_wkt_find_units(source, find_record(file, "liblas", WKT_RECORD));
     if (prefers_wkt)
         read_keys(source, file);
+    /* A unit that is spelt out anywhere beats the one that a code implies. */
+    if (source->horizontal_unit == 0 &&
+        !code_of(find_record(file, PROJECTION, KEYS_RECORD), LINEAR_UNIT))
+        source->horizontal_unit = voxen_epsg_unit(source->epsg_code);
 }
