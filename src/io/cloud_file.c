@@ -3,6 +3,7 @@
 
 #include <limits.h>
 #include <locale.h>
+#include <math.h>
 #include <stdlib.h>
 #include <string.h>
 #include <strings.h>
@@ -10,6 +11,8 @@
 #define TEXT_FORMAT .unpack = voxen_io_unpack_text, .rewrite = voxen_io_rewrite_text
 #define LAS_FORMAT voxen_io_parse_las, voxen_io_unpack_las, .read_bounds = voxen_io_read_las_bounds
 #define COPC_ENDING ".copc.laz"
+
+enum { MAX_SENSOR_BITS = 13 };
 
 /* The first match counts. */
 static const io_format formats[] = {
@@ -81,6 +84,26 @@ static void leave_c_locale(locale_t before)
     freelocale(uselocale(before));
 }
 
+/* The highest value of 16 bits is no measurement among those of a sensor with at most 13. */
+static void find_intensity_mark(voxen_cloud *cloud)
+{
+    const voxen_field *field;
+    if (voxen_cloud_find_field(cloud, &field, "intensity", NULL) != VOXEN_OK ||
+        !isnan(((const io_field *)field)->no_data))
+        return;
+    bool has_others = false;
+    for (int64_t i = 0; i < cloud->points; i++) {
+        const double value = voxen_field_get(field, i);
+        if (value == UINT16_MAX || !voxen_field_has_data(field, i))
+            continue;
+        if (value >= 1 << MAX_SENSOR_BITS)
+            return;
+        has_others = true;
+    }
+    if (has_others)
+        ((io_field *)field)->no_data = UINT16_MAX;
+}
+
 static voxen_status read_cloud(voxen_cloud *cloud, const char *path,
                                const voxen_cloud_options *options, voxen_error *error)
 {
@@ -108,6 +131,7 @@ static voxen_status read_cloud(voxen_cloud *cloud, const char *path,
         IO_TRY(format->unpack(cloud, error));
     IO_TRY(format->parse(cloud, error));
     cloud->file_fields = cloud->field_count;
+    find_intensity_mark(cloud);
     if (!options->keep_file || format->add_labels /* Scans are never rewritten. */) {
         free(cloud->file.data);
         cloud->file = (io_bytes){0};

@@ -21,6 +21,24 @@ static double unless_learnt(int32_t code, const io_preprocessor *source, const v
     return code;
 }
 
+static bool ignores(const voxen_model_info *model, int32_t code)
+{
+    for (int32_t i = 0; i < model->ignored_count; i++)
+        if (model->ignored_codes[i] == code)
+            return true;
+    return false;
+}
+
+/* A model that ignores both kinds of noise has the codes of LAS, whatever its labels are called. */
+static const voxen_field *find_las_classes(const io_preprocessor *source)
+{
+    const voxen_model_info *model = &source->model;
+    const voxen_field *classes = voxen_io_field_spelled(source->cloud, "classification");
+    if (!classes && ignores(model, LOW_NOISE) && ignores(model, HIGH_NOISE))
+        voxen_cloud_find_field(source->cloud, &classes, model->label_field, NULL);
+    return classes;
+}
+
 static bool has_position(const double position[IO_AXES])
 {
     return isfinite(position[0]) && isfinite(position[1]) && isfinite(position[2]) &&
@@ -32,7 +50,7 @@ voxen_status voxen_io_screen(const io_preprocessor *source, uint8_t *verdicts, v
     const voxen_cloud *cloud = source->cloud;
     const voxen_field *withheld = voxen_io_field_spelled(cloud, "withheld");
     const voxen_field *flags = voxen_io_field_spelled(cloud, "class_flags");
-    const voxen_field *classes = voxen_io_field_spelled(cloud, "classification");
+    const voxen_field *classes = find_las_classes(source);
     flags = flags ? flags : voxen_io_field_spelled(cloud, "classification_flags");
     const double low = unless_learnt(LOW_NOISE, source, classes);
     const double high = unless_learnt(HIGH_NOISE, source, classes);

@@ -49,6 +49,48 @@ HOST_TEST(raw_groups_of_low_points_are_noise_if_they_are_deep_enough)
     }
 }
 
+HOST_TEST(raw_low_points_that_are_too_many_to_leave_out_are_named)
+{
+    town_point *town = enter_town();
+    for (int i = 0; i < TOWN_POINTS; i += 20)
+        town[i].z = 0;
+    write_survey("a.las", town, TOWN_POINTS, 1, 1);
+    expect_words(succeed("segment m a.las --out b.las" CPU).err, "300 points far below all others");
+    expect_words(
+        succeed("train --train a.las --val town.las --steps 1 --voxel-size 0.25" QUICK).err,
+        "300 points far below all others");
+}
+
+HOST_TEST(raw_wild_intensities_are_missing_or_named)
+{
+    town_point *town = enter_town();
+    succeed("segment m town.las --out clean.las" CPU);
+    for (int i = 0; i < TOWN_POINTS; i += 200)
+        town[i].intensity = UINT16_MAX;
+    write_survey("a.las", town, TOWN_POINTS, 1, 1);
+    expect_no_warning(succeed("segment m a.las --out b.las" CPU));
+    EXPECT_INT(count_changed_labels("clean.las", "b.las", TOWN_POINTS), 0);
+    EXPECT_INT(value_at(read_cloud("b.las"), "intensity", 0), UINT16_MAX);
+    town[1].intensity = 30000; /* So the sensor has 16 bits. */
+    write_survey("a.las", town, TOWN_POINTS, 1, 1);
+    expect_words(succeed("segment m a.las --out b.las" CPU).err, "31 values such as 65535");
+    EXPECT_INT(value_at(read_cloud("b.las"), NULL, 0), RULE_BRIGHT);
+}
+
+HOST_TEST(raw_noise_is_known_under_any_name_to_a_model_with_the_codes_of_las)
+{
+    test_enter_folder();
+    const voxen_cloud *cloud =
+        read_cloud(test_write_file("a.csv", TEST_LITERAL("x,y,z,Class\n0,0,0,7\n1,0,0,2\n")));
+    voxen_model_info info = {sizeof info, .ignored_codes = (int32_t[]){7, 18}};
+    for (info.ignored_count = 0; info.ignored_count <= 2; info.ignored_count++) {
+        uint8_t verdicts[2];
+        EXPECT_INT(voxen_cloud_screen(cloud, verdicts, &info, NULL), VOXEN_OK);
+        EXPECT_INT(verdicts[0], info.ignored_count == 2 ? VOXEN_POINT_NOISE : VOXEN_POINT_USED);
+        EXPECT_INT(verdicts[1], VOXEN_POINT_USED);
+    }
+}
+
 HOST_TEST(raw_noise_takes_no_part_in_training)
 {
     town_point *town = enter_town();

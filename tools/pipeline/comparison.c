@@ -16,8 +16,59 @@ enum {
     OUTER_CLOUDS = 20
 }; /* One in so many, at each end, does not widen the range of densities. */
 
-void warn_of_positions(const sample *item, const voxen_model_info *model, const char *path)
+/* In voxels; the points that tell a gap from sparseness; and the most of them below it, as one in
+ * so many. */
+enum { SUNKEN_GAP = 16, MIN_SUNKEN_CLOUD = 1000, SUNKEN_MINORITY = 8 };
+
+/* In widths of the usual range; and the share, as one in so many, that a profile overlooks. */
+enum { WILD_SPANS = 10, WILD_MINORITY = 100 };
+
+/* Too many to be left out, since a pit or a lake below a cliff looks the same. */
+static void warn_of_sunken_points(const sample *item, const voxen_model_info *model,
+                                  const char *path)
 {
+    bool measures_heights = false;
+    for (int32_t i = 0; i < model->feature_count; i++)
+        measures_heights |= model->features[i].source == VOXEN_FEATURE_HEIGHT;
+    const int64_t used = item->verdict_counts[VOXEN_POINT_USED];
+    if (!measures_heights || used < MIN_SUNKEN_CLOUD)
+        return;
+    const int64_t sunken = profile_count_sunken(item, SUNKEN_GAP * model->voxel_size);
+    if (sunken && sunken <= used / SUNKEN_MINORITY)
+        cli_warn("%s: heights are measured from %" PRId64
+                 " point%s far below all others. Noise or missing heights "
+                 "there would spoil the labels; class such points as 7, or remove them",
+                 path, sunken, sunken == 1 ? "" : "s");
+}
+
+static void warn_of_wild_values(const sample *item, const char *name, voxen_range known,
+                                const char *path)
+{
+    const voxen_field *field;
+    const double reach = WILD_SPANS * (known.high - known.low);
+    if (reach == 0 || voxen_cloud_find_field(item->cloud, &field, name, NULL) != VOXEN_OK)
+        return;
+    int64_t count = 0;
+    double example = 0;
+    for (int64_t i = 0, points = voxen_cloud_points(item->cloud); i < points; i++) {
+        const double value = voxen_field_get(field, i);
+        if ((value < known.low - reach || value > known.high + reach) &&
+            item->verdicts[i] == VOXEN_POINT_USED && voxen_field_has_data(field, i))
+            count++, example = value;
+    }
+    if (count && count <= item->verdict_counts[VOXEN_POINT_USED] / WILD_MINORITY)
+        cli_warn("%s: '%s' has %" PRId64
+                 " value%s such as %g, against %g to %g in training, which may "
+                 "spoil the labels nearby; write a missing value as -9999",
+                 path, name, count, count == 1 ? "" : "s", example, known.low, known.high);
+}
+
+void warn_of_points(const sample *item, const voxen_model_info *model, const char *path)
+{
+    warn_of_sunken_points(item, model, path);
+    for (int32_t i = 0; model->ranges && i < model->feature_count; i++)
+        if (model->features[i].source == VOXEN_FEATURE_FIELD)
+            warn_of_wild_values(item, model->features[i].field, model->ranges[i], path);
     const voxen_cloud_source *source = &item->source;
     const int64_t outliers = item->verdict_counts[VOXEN_POINT_OUTLIER];
     if (outliers)
@@ -106,7 +157,7 @@ cli_status warn_of_sample(const sample *item, const voxen_model_info *model, con
     if (!profile)
         return cli_no_memory();
     profile_measure(profile, item, model);
-    warn_of_positions(item, model, path);
+    warn_of_points(item, model, path);
     warn_of_profile(profile, model, path);
     free(profile);
     return CLI_OK;

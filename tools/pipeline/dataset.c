@@ -104,7 +104,7 @@ static cli_status take_stock(dataset *set, int64_t index, const sample *item,
     voxen_error error;
     if (voxen_cloud_preprocess(item->cloud, NULL, features, set->model, 0, &error) != VOXEN_OK)
         return cli_fail("%s: %s", path, error.message);
-    warn_of_positions(item, set->model, path);
+    warn_of_points(item, set->model, path);
     profile_measure(profile_of(set, index), item, set->model);
     add_to_fingerprint(set, voxen_cloud_positions(item->cloud), points * AXES * 2);
     add_to_fingerprint(set, features->data, points * features->cols);

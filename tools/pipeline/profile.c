@@ -4,7 +4,7 @@
 #include <stdlib.h>
 
 enum { FEW_SAMPLES = 256, RANGE_SAMPLES = 2048, DENSITY_SAMPLES = 4096, PERCENT = 100 };
-enum { MIN_DENSITY_POINTS = 100, POINTS_PER_CELL = 24, DENSITY_ROUNDS = 3 };
+enum { MIN_DENSITY_POINTS = 100, POINTS_PER_CELL = 24, DENSITY_ROUNDS = 3, LAYERS = 1024 };
 enum { MIN_DEGREE_POINTS = 3, HIGHER_THAN_WIDE = 100, MAX_DEGREES = 360 };
 
 /* Lists at most `most` of the points in use, evenly spread, and returns their number. */
@@ -43,17 +43,39 @@ voxen_range profile_range(const sample *item, const voxen_field *field)
     return trimmed_range(values, count, 1);
 }
 
-/* Of the middle nine tenths of the points, along each axis. */
-static void find_core(voxen_range core[AXES], const sample *item)
+static voxen_range range_along(const sample *item, int axis, int percent)
 {
     int64_t picked[FEW_SAMPLES];
     double values[FEW_SAMPLES];
     const int count = pick_points(picked, item, FEW_SAMPLES);
-    for (int axis = 0; axis < AXES; axis++) {
-        for (int i = 0; i < count; i++)
-            values[i] = voxen_cloud_positions(item->cloud)[picked[i] * AXES + axis];
-        core[axis] = trimmed_range(values, count, 5);
+    for (int i = 0; i < count; i++)
+        values[i] = voxen_cloud_positions(item->cloud)[picked[i] * AXES + axis];
+    return trimmed_range(values, count, percent);
+}
+
+/* Of the middle nine tenths of the points, along each axis. */
+static void find_core(voxen_range core[AXES], const sample *item)
+{
+    for (int axis = 0; axis < AXES; axis++)
+        core[axis] = range_along(item, axis, 5);
+}
+
+int64_t profile_count_sunken(const sample *item, double gap)
+{
+    int64_t layers[LAYERS] = {0}, count = 0; /* Downwards. The last has no floor. */
+    const double top = range_along(item, 2, 40).low,
+                 *positions = voxen_cloud_positions(item->cloud);
+    for (int64_t i = 0, points = voxen_cloud_points(item->cloud); i < points; i++) {
+        const double depth = (top - positions[i * AXES + 2]) / gap;
+        if (item->verdicts[i] == VOXEN_POINT_USED && depth >= 0)
+            layers[depth < LAYERS ? (int)depth : LAYERS - 1]++;
     }
+    bool is_parted = false;
+    for (int i = 0; i < LAYERS; i++) {
+        is_parted |= layers[i] == 0;
+        count += is_parted ? layers[i] : 0;
+    }
+    return count;
 }
 
 static double span_of(voxen_range range)

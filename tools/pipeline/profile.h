@@ -17,6 +17,10 @@ double profile_density(const sample *item);
 /* Of all points in use. `low` is above `high` if there are none. */
 void profile_bounds(voxen_range bounds[AXES], const sample *item);
 
+/* Counts the points in use that an empty layer, at least `gap` thick, parts from the middle of the
+ * cloud above them. */
+int64_t profile_count_sunken(const sample *item, double gap);
+
 /* Whether a cloud that declares no unit is far higher than wide, within the globe's degrees. */
 bool profile_suggests_degrees(const sample *item);
 
@@ -26,8 +30,8 @@ void profile_measure(voxen_range *profile, const sample *item, const voxen_model
 
 /* comparison.c */
 
-/* Warns of outliers, and of a unit that cannot be converted. */
-void warn_of_positions(const sample *item, const voxen_model_info *model, const char *path);
+/* Warns of outlying points and values, and of a unit that cannot be converted. */
+void warn_of_points(const sample *item, const voxen_model_info *model, const char *path);
 
 /* Warns of fields and a density that the model has not seen the like of. */
 void warn_of_profile(const voxen_range *profile, const voxen_model_info *model, const char *path);
