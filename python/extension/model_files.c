@@ -1,8 +1,8 @@
 /* voxen._files: reading and writing model files.
  *
  * A model's information crosses as (voxel size, features, classes, ignored codes, training, label
- * field). A feature is (source, field, offset, scale, cell size), a class is (name, colour, codes),
- * and lists of numbers are bytes.
+ * field, unit, density, ranges). A feature is (source, field, offset, scale, cell size), a class is
+ * (name, colour, codes), the density is (low, high), and lists of numbers are bytes.
  */
 #include "extension.h"
 
@@ -43,15 +43,22 @@ FUNCTION(model_write)
     char *path;
     voxen_model_info info = {.struct_size = sizeof info};
     PyObject *feature_list, *class_list;
-    Py_ssize_t size;
+    Py_ssize_t size, range_bytes;
     if (!net || PyBytes_AsStringAndSize(c.at[1].object, &path, NULL) != 0 ||
-        !PyArg_ParseTuple(c.at[2].object, "dO!O!y#zz", &info.voxel_size, &PyList_Type,
+        !PyArg_ParseTuple(c.at[2].object, "dO!O!y#zzd(dd)y#", &info.voxel_size, &PyList_Type,
                           &feature_list, &PyList_Type, &class_list, &info.ignored_codes, &size,
-                          &info.training, &info.label_field))
+                          &info.training, &info.label_field, &info.unit, &info.density.low,
+                          &info.density.high, &info.ranges, &range_bytes))
         return NULL;
     info.ignored_count = (int32_t)((size_t)size / sizeof *info.ignored_codes);
     info.feature_count = (int32_t)PyList_Size(feature_list);
     info.class_count = (int32_t)PyList_Size(class_list);
+    if (range_bytes == 0)
+        info.ranges = NULL;
+    else if ((size_t)range_bytes != (size_t)info.feature_count * sizeof *info.ranges)
+        return PyErr_Format(PyExc_ValueError,
+                            "ranges must have one pair for each of the %d features",
+                            info.feature_count);
     voxen_feature *features = PyMem_Calloc((size_t)info.feature_count + 1, sizeof *features);
     voxen_class *classes = PyMem_Calloc((size_t)info.class_count + 1, sizeof *classes);
     info.features = features;
@@ -79,9 +86,11 @@ static PyObject *describe_info(const voxen_model_info *info)
                   Py_BuildValue("sIN", each->name, each->color,
                                 bytes_of(each->codes, each->code_count, sizeof(int32_t))));
     }
-    return Py_BuildValue("dNNNzz", info->voxel_size, features, classes,
-                         bytes_of(info->ignored_codes, info->ignored_count, sizeof(int32_t)),
-                         info->training, info->label_field);
+    return Py_BuildValue(
+        "dNNNzzd(dd)N", info->voxel_size, features, classes,
+        bytes_of(info->ignored_codes, info->ignored_count, sizeof(int32_t)), info->training,
+        info->label_field, info->unit, info->density.low, info->density.high,
+        bytes_of(info->ranges, info->ranges ? info->feature_count : 0, sizeof *info->ranges));
 }
 
 /* In the form that net_create takes. */

@@ -70,6 +70,18 @@ def test_the_information_and_a_second_export_are_unchanged(tmp_path):
     assert (tmp_path / "first").read_bytes() == (tmp_path / "second").read_bytes()
 
 
+def test_the_unit_density_and_ranges_survive_a_second_export(tmp_path):
+    data = {"unit": 0.3048, "density": [2, 3], "ranges": [[0, 0], [0, 0], [-5, 900], [0, 0]]}
+    voxen.export(UNet(), tmp_path / "first", **INFO, data=data)
+    loaded = voxen.load(tmp_path / "first")
+    assert loaded.info["data"] == data
+    voxen.export(loaded, tmp_path / "second", **loaded.info)
+    assert (tmp_path / "first").read_bytes() == (tmp_path / "second").read_bytes()
+    assert b'"voxen.format":"2"' in (tmp_path / "second").read_bytes()
+    with pytest.raises(ValueError, match="each of the 4 features"):
+        voxen.export(loaded, tmp_path / "third", **INFO, data={"ranges": [[0, 1]]})
+
+
 @pytest.mark.parametrize("takes_field", [False, True])
 def test_the_command_segments_as_pytorch_does(takes_field, tmp_path):
     unet = UNet(2).eval()

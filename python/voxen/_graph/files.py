@@ -69,6 +69,7 @@ def export(
     ignored_codes: Sequence[int] = (),
     label_field: str | None = None,
     training: str | None = None,
+    data: Mapping[str, Any] | None = None,
 ) -> None:
     """Writes the model, as it is in eval mode, to a model file, or raises TraceError.
 
@@ -77,7 +78,7 @@ def export(
     """
     if not isinstance(model, nn.Module):
         raise TypeError(f"model must be a torch.nn.Module, not {type(model).__name__}")
-    packed = info.pack(voxel_size, features, classes, ignored_codes, label_field, training)
+    packed = info.pack(voxel_size, features, classes, ignored_codes, label_field, training, data)
     model = twins.original(model)
     program = model._bound() if isinstance(model, Network) else _trace(model, example)
     _file_functions().model_write(program.context, program.net, os.fsencode(path), packed)

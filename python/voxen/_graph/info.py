@@ -36,6 +36,14 @@ def _pack_class(index: int, given: Any) -> tuple[Any, ...]:
     return name, int(color[1:], 16), array("i", codes).tobytes()
 
 
+def _pack_data(given: Mapping[str, Any]) -> tuple[Any, ...]:
+    unit, density, ranges = _entry(
+        given, "unit", {"unit": 0, "density": (0, 0), "ranges": ()}
+    ).values()
+    ends = [end for low, high in ranges for end in (low, high)]
+    return unit, tuple(density), array("d", ends).tobytes()
+
+
 def pack(
     voxel_size: float | None,
     features: Sequence[str | Mapping[str, Any]],
@@ -43,6 +51,7 @@ def pack(
     ignored_codes: Sequence[int],
     label_field: str | None,
     training: str | None,
+    data: Mapping[str, Any] | None,
 ) -> tuple[Any, ...]:
     if (voxel_size is None) != (not features):
         raise ValueError("voxel_size and features go together; give both or neither")
@@ -53,6 +62,7 @@ def pack(
         array("i", ignored_codes).tobytes(),
         training,
         label_field,
+        *_pack_data(data or {}),
     )
 
 
@@ -61,8 +71,16 @@ def _unpack_feature(source: int, field: Any, offset: float, scale: float, cell: 
     return {"source": _SOURCES[source], **extra, "offset": offset, "scale": scale}
 
 
+def _unpack_data(unit: float, density: tuple[float, float], ranges: bytes) -> dict[str, Any]:
+    """Gives no key for a file of format 1, whose information stays as it was."""
+    ends = array("d", ranges).tolist()
+    pairs = [ends[at : at + 2] for at in range(0, len(ends), 2)]
+    data = {"unit": unit, "density": list(density), "ranges": pairs}
+    return {"data": data} if unit or any(density) or pairs else {}
+
+
 def unpack(packed: tuple[Any, ...]) -> dict[str, Any]:
-    voxel_size, features, classes, ignored, training, label_field = packed
+    voxel_size, features, classes, ignored, training, label_field, *data = packed
     return {
         "voxel_size": voxel_size or None,
         "features": [_unpack_feature(*feature) for feature in features],
@@ -73,4 +91,5 @@ def unpack(packed: tuple[Any, ...]) -> dict[str, Any]:
         "ignored_codes": array("i", ignored or b"").tolist(),
         "label_field": label_field,
         "training": training,
+        **_unpack_data(*data),
     }
