@@ -25,6 +25,7 @@ typedef struct segment_job {
     reader ahead;
     bool *is_done;   /* Per input. */
     json_t *reports; /* With --json. */
+    bool is_cancelled;
     int64_t labelled, kept, unlabelled, skipped, failures;
 } segment_job;
 
@@ -180,6 +181,32 @@ static cli_status label_file(segment_job *job, int64_t index, json_t *report)
     return status;
 }
 
+static json_t *start_report(const segment_job *job, int64_t index)
+{
+    json_t *report = listing_start_report(job->reports, job->files.inputs.paths[index]);
+    json_object_set_new(report, "output", cli_json_text(job->files.outputs.paths[index]));
+    return report;
+}
+
+/* The remedy changes the codes of all results, so none is written if one cannot hold them. */
+static void check_all(segment_job *job)
+{
+    const destinations *files = &job->files;
+    if (files->end - files->first - job->skipped < 2 || !writing_has_wide_codes(&job->style))
+        return;
+    for (int64_t i = files->first; i < files->end; i++) {
+        json_t *report = start_report(job, i);
+        const bool failed =
+            !job->is_done[i] && writing_check_codes(&job->style, files->inputs.paths[i],
+                                                    files->outputs.paths[i]) != CLI_OK;
+        listing_end_report(report, job->is_done[i] ? "skipped" : failed ? "failed" : "cancelled");
+        job->failures += failed;
+    }
+    job->is_cancelled = job->failures > 0;
+    if (!job->is_cancelled)
+        json_array_clear(job->reports);
+}
+
 /* A bad file does not stop the others. */
 static void label_all(segment_job *job)
 {
@@ -187,8 +214,7 @@ static void label_all(segment_job *job)
     const int64_t count = files->end - files->first - job->skipped;
     progress bar = progress_start("Files", 0, count);
     for (int64_t i = files->first, done = 0; i < files->end; i++) {
-        json_t *report = listing_start_report(job->reports, files->inputs.paths[i]);
-        json_object_set_new(report, "output", cli_json_text(files->outputs.paths[i]));
+        json_t *report = start_report(job, i);
         const bool failed = !job->is_done[i] && label_file(job, i, report) != CLI_OK;
         listing_end_report(report, job->is_done[i] ? "skipped" : failed ? "failed" : "labelled");
         job->failures += failed;
@@ -203,6 +229,23 @@ static bool is_newer(const char *path, const struct stat *result)
     return stat(path, &about) == 0 && about.st_mtime > result->st_mtime;
 }
 
+static bool is_later(struct timespec a, struct timespec b)
+{
+    return a.tv_sec != b.tv_sec ? a.tv_sec > b.tv_sec : a.tv_nsec > b.tv_nsec;
+}
+
+/* Returns the tile that was added or repaired last. A copy may keep its mtime, but not its ctime.
+ */
+static const char *find_latest(struct timespec *changed, const listing *tiles)
+{
+    const char *latest = NULL;
+    struct stat about;
+    for (int64_t i = 0; i < tiles->count; i++)
+        if (stat(tiles->paths[i], &about) == 0 && is_later(about.st_ctim, *changed))
+            *changed = about.st_ctim, latest = tiles->paths[i];
+    return latest;
+}
+
 /* A result appears only when it is whole, so one that exists is done. */
 static cli_status find_work(segment_job *job)
 {
@@ -210,6 +253,9 @@ static cli_status find_work(segment_job *job)
     job->is_done = cli_array(files->inputs.count, sizeof *job->is_done);
     if (!job->is_done)
         return cli_no_memory();
+    struct timespec changed = {0};
+    const char *latest =
+        job->skips_done && job->sees_neighbours ? find_latest(&changed, &files->inputs) : NULL;
     for (int64_t i = files->first; i < files->end; i++) {
         const char *output = files->outputs.paths[i];
         struct stat about;
@@ -220,6 +266,10 @@ static cli_status find_work(segment_job *job)
             CLI_TRY(destinations_prepare(files, i));
         else if (is_newer(files->model_path, &about) || is_newer(files->inputs.paths[i], &about))
             cli_warn("%s counts as done, but is older than its input or the model", output);
+        else if (latest && is_later(changed, about.st_ctim))
+            cli_warn("%s counts as done, but is older than the tile %s; if they are neighbours, "
+                     "remove it and run again",
+                     output, latest);
     }
     return CLI_OK;
 }
@@ -235,7 +285,11 @@ static cli_status report(const segment_job *job)
                                                  (json_int_t)job->failures));
         CLI_TRY(cli_print_json(listing_add_reports(result, job->reports, &files->inputs)));
     }
-    if (job->failures && count > 1)
+    if (job->is_cancelled)
+        cli_complain("%" PRId64 " of %" PRId64
+                     " results could not be written, so nothing was labelled",
+                     job->failures, count);
+    else if (job->failures && count > 1)
         cli_complain("%" PRId64 " of %" PRId64 " files failed; the others are in %s", job->failures,
                      count, files->output);
     if (job->failures || job->json)
@@ -263,11 +317,14 @@ static cli_status segment(segment_job *job)
     CLI_TRY(predict_open_model(&job->predict, &job->model, files->model_path));
     CLI_TRY(reading_aim(&job->how, job->predict.info));
     CLI_TRY(writing_settle(&job->style, &job->how, job->predict.info));
+    if (job->json && !(job->reports = json_array()))
+        return cli_no_memory();
+    check_all(job);
+    if (job->is_cancelled)
+        return report(job);
     if (job->sees_neighbours && files->inputs.count > 1 && job->skipped < files->end - files->first)
         CLI_TRY(neighbours_create(&job->around, &files->inputs, files->first, files->end, &job->how,
                                   &job->predict));
-    if (job->json && !(job->reports = json_array()))
-        return cli_no_memory();
     job->predict.shows_progress = true;
     label_all(job);
     return report(job);

@@ -88,6 +88,9 @@ typedef struct voxen_cloud_options {
     /** If the file's header gives its bounds, read only those: the cloud is then two points, the
      * lowest and the highest corner, without fields. Other files are read whole. */
     bool bounds_suffice;
+    /** If the file's header gives its fields, read only that: the cloud is then two blank points,
+     * for voxen_cloud_check_write(). Other files are read whole. */
+    bool layout_suffices;
 } voxen_cloud_options;
 
 /** Reads any format of docs/files.md, by the ending of `path`. `options` may be null. */

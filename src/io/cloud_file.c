@@ -9,7 +9,9 @@
 #include <strings.h>
 
 #define TEXT_FORMAT .unpack = voxen_io_unpack_text, .rewrite = voxen_io_rewrite_text
-#define LAS_FORMAT voxen_io_parse_las, voxen_io_unpack_las, .read_bounds = voxen_io_read_las_bounds
+#define LAS_FORMAT                                                                                 \
+    voxen_io_parse_las, voxen_io_unpack_las, .read_bounds = voxen_io_read_las_bounds,              \
+                                             .read_layout = voxen_io_read_las_layout
 #define COPC_ENDING ".copc.laz"
 
 enum { MAX_SENSOR_BITS = 13 };
@@ -124,7 +126,8 @@ static voxen_status read_cloud(voxen_cloud *cloud, const char *path,
         return io_no_memory(error);
     if (options->bounds_suffice && format->read_bounds && format->read_bounds(cloud, path))
         return VOXEN_OK;
-    IO_TRY(voxen_io_read_file(&cloud->file, path, error));
+    if (!(options->layout_suffices && format->read_layout && format->read_layout(cloud, path)))
+        IO_TRY(voxen_io_read_file(&cloud->file, path, error));
     if (cloud->file.size == 0)
         return io_damaged(error, "the file is empty");
     if (format->unpack)

@@ -41,6 +41,8 @@ HOST_TEST(classes_of_one_name_are_merged)
     EXPECT_TEXT(json_at(model, "classes"),
                 "[{\"name\":\"class 2\",\"codes\":[2]},{\"name\":\"high\",\"codes\":[6,5,4]}]");
     EXPECT_TEXT(json_at(model, "ignored_codes"), "[0,1]");
+    expect_failure("segment t town.las --out a.las --remap 6=10,5=11" CPU, 2,
+                   "cannot part 6 and 5");
     succeed("train --init t --train town.las --val town.las --out u --classes 6=tall" CPU);
     EXPECT_TEXT(json_at(succeed("info u --json"), "classes/1"),
                 "{\"name\":\"tall\",\"codes\":[6,5,4]}");

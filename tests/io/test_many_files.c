@@ -97,6 +97,20 @@ HOST_TEST(many_shards_give_the_files_of_one_process)
     expect_words(warnings, "tiles/3.las cannot be read");
 }
 
+HOST_TEST(many_results_that_are_older_than_a_neighbour_are_named)
+{
+    const town_point *town = enter_town();
+    const char *segment = "segment m town.las late.las --out out --neighbours --skip-done" CPU;
+    expect_failure(segment, 1, "late.las");
+    usleep(20000); /* The times of files advance in ticks. */
+    write_survey("late.las", town, TOWN_POINTS, 1, 1);
+    expect_words(succeed(segment).err,
+                 "out/town.las counts as done, but is older than the tile late.las");
+    REQUIRE(unlink("out/town.las") == 0, "cannot remove");
+    succeed(segment);
+    expect_no_warning(succeed(segment));
+}
+
 HOST_TEST(many_files_are_reported_one_by_one)
 {
     enter_town();

@@ -106,6 +106,31 @@ HOST_TEST(safety_codes_that_do_not_fit_fail_before_labelling)
     succeed("segment m old.las --out a.las --remap 40=31" CPU);
 }
 
+HOST_TEST(safety_codes_are_tried_on_all_files_before_the_first_is_labelled)
+{
+    const town_point *town = enter_town();
+    las_write("old.las", (las_spec){2, 1, .points = TOWN_POINTS}, town);
+    test_write_file("bad.las", TEST_LITERAL("LASF"));
+    test_write_file(
+        "a.ply",
+        TEST_LITERAL("ply\nformat ascii 1.0\nelement vertex 2\nproperty float x\n"
+                     "property float y\nproperty float z\nproperty float "
+                     "intensity\nproperty uchar label\nend_header\n1 2 3 4 5\n2 2 3 4 5\n"));
+    const test_outcome outcome =
+        test_run("voxen", "segment m town.las old.las --out out --json" CPU);
+    EXPECT_INT(outcome.status, 1);
+    EXPECT_TEXT(json_at(outcome, "results/0/status"), "cancelled");
+    expect_words(json_at(outcome, "results/1/error"), "at most 31");
+    expect_failure("segment m town.las a.ply --out out --label-field label --remap 2=-1" CPU, 1,
+                   "2 of 2 results");
+    EXPECT(!exists("out/town.las"), "something was written");
+    const test_outcome damaged =
+        test_run("voxen", "segment m bad.las town.las --out out --json" CPU);
+    EXPECT_INT(number_in(damaged, "failed"), 1);
+    EXPECT_TEXT(json_at(damaged, "results/1/status"), "labelled");
+    succeed("segment m town.las old.las --out out --label-field new" CPU);
+}
+
 HOST_TEST(safety_a_write_that_is_cut_off_leaves_nothing)
 {
     enter_town();

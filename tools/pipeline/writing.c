@@ -8,11 +8,12 @@
 
 #define OTHER_CODES "change them with --remap, or name a new field with --label-field"
 
-enum { BLANK_COLOR = 0x454B58, LAS_NOISE = 7, TRIED_POINTS = 2 };
+enum { BLANK_COLOR = 0x454B58, LAS_NOISE = 7, TRIED_POINTS = 2, MAX_NARROW_CODE = 31 };
 
 static const char *const color_fields[] = {"red", "green", "blue"};
 
-static cli_status remap(writing *self, const char *item)
+/* `sources` has the code by which each class was remapped, if it was. */
+static cli_status remap(writing *self, double *sources, const char *item)
 {
     int32_t from, to;
     if (!cli_parse_code(&from, item, '=') || !cli_parse_code(&to, strchr(item, '=') + 1, '\0'))
@@ -21,6 +22,10 @@ static cli_status remap(writing *self, const char *item)
     if (class < 0)
         return cli_misuse("--remap names %d, which is the code of none of the model's classes",
                           from);
+    if (!isnan(sources[class]) && sources[class] != from && self->codes[class] != to)
+        return cli_misuse("--remap cannot part %.0f and %d, which are one class of the model",
+                          sources[class], from);
+    sources[class] = from;
     self->codes[class] = to;
     return CLI_OK;
 }
@@ -31,15 +36,16 @@ cli_status writing_settle(writing *self, const reading *how, const voxen_model_i
     self->model = model;
     self->kept_codes = cli_lasting(self->keep.count, sizeof *self->kept_codes);
     self->codes = cli_lasting(model->class_count, sizeof *self->codes);
-    if (!self->kept_codes || !self->codes)
+    double *sources = cli_lasting(model->class_count, sizeof *sources);
+    if (!self->kept_codes || !self->codes || !sources)
         return cli_no_memory();
     for (int64_t i = 0; i < self->keep.count; i++)
         if (!cli_parse_code(&self->kept_codes[i], self->keep.items[i], '\0'))
             return cli_misuse("--keep takes codes such as 2,9, not '%s'", self->keep.items[i]);
     for (int32_t i = 0; i < model->class_count; i++)
-        self->codes[i] = model->classes[i].codes[0];
+        self->codes[i] = model->classes[i].codes[0], sources[i] = NAN;
     for (int64_t i = 0; i < self->remap.count; i++)
-        CLI_TRY(remap(self, self->remap.items[i]));
+        CLI_TRY(remap(self, sources, self->remap.items[i]));
     return CLI_OK;
 }
 
@@ -161,6 +167,12 @@ static cli_status set_label(const result_file *self, int64_t point, double code)
                     self->labels->name, code);
 }
 
+static int64_t tried_points(const result_file *self)
+{
+    const int64_t all = voxen_cloud_points(self->item->original);
+    return all < TRIED_POINTS ? all : TRIED_POINTS;
+}
+
 /* Tries the writer with the lowest and the highest code, in the first points. */
 static cli_status try_codes(const result_file *self, int64_t points)
 {
@@ -187,14 +199,36 @@ cli_status result_prepare(result_file *self)
     voxen_error error;
     if (!add_fields(self, &error))
         return cli_fail("%s: %s", self->path, error.message);
-    const int64_t all = voxen_cloud_points(self->item->original);
-    const int64_t points = all < TRIED_POINTS ? all : TRIED_POINTS;
+    const int64_t points = tried_points(self);
     double before[TRIED_POINTS];
     for (int64_t i = 0; i < points; i++)
         before[i] = voxen_field_get(self->labels, i);
     const cli_status status = try_codes(self, points);
     for (int64_t i = 0; i < points; i++)
         voxen_field_set(self->labels, i, before[i]);
+    return status;
+}
+
+bool writing_has_wide_codes(const writing *self)
+{
+    for (int32_t i = 0; i < self->model->class_count; i++)
+        if (self->codes[i] < 0 || self->codes[i] > MAX_NARROW_CODE)
+            return true;
+    return false;
+}
+
+cli_status writing_check_codes(const writing *self, const char *input, const char *output)
+{
+    voxen_cloud_options options = self->how->options;
+    options.keep_file = options.layout_suffices = true;
+    sample item = {0};
+    result_file trial = {self, &item, .path = output};
+    voxen_error error;
+    cli_status status = CLI_OK;
+    if (voxen_cloud_read(&item.original, input, &options, &error) == VOXEN_OK &&
+        add_fields(&trial, &error))
+        status = try_codes(&trial, tried_points(&trial));
+    voxen_cloud_destroy(item.original);
     return status;
 }
 

@@ -23,6 +23,13 @@ cli_status writing_settle(writing *self, const reading *how, const voxen_model_i
 /* Whether the format that `path` stands for holds nothing but labels. */
 bool writing_has_only_labels(const char *path);
 
+/* Whether some format or field might not hold the codes. */
+bool writing_has_wide_codes(const writing *self);
+
+/* Fails if the result of `input` could not hold the codes. Of LAS and LAZ it reads only the header.
+ * A fault of the input itself passes, since labelling it will say why. */
+cli_status writing_check_codes(const writing *self, const char *input, const char *output);
+
 /* One result. Starts zeroed but for the first three members. */
 typedef struct result_file {
     const writing *style;

@@ -16,6 +16,9 @@ typedef voxen_status io_label_reader(voxen_cloud *cloud, const char *path, voxen
 /* Makes the cloud the two corners that the file's header gives, or returns false. */
 typedef bool io_bounds_reader(voxen_cloud *cloud, const char *path);
 
+/* Makes cloud->file one like that at `path`, but of two blank points, or returns false. */
+typedef bool io_layout_reader(voxen_cloud *cloud, const char *path);
+
 /* An io_writer of a voxen_cloud. */
 typedef voxen_status io_cloud_writer(FILE *stream, const void *content, voxen_error *error);
 
@@ -24,6 +27,7 @@ typedef struct io_format {
     io_cloud_reader *parse;
     io_cloud_reader *unpack; /* Runs first, and may replace the file by a plainer form of it. */
     io_bounds_reader *read_bounds;
+    io_layout_reader *read_layout;
     io_label_finder *find_labels;
     io_label_reader *add_labels;
     io_cloud_writer *rewrite; /* Copies the kept file, with the cloud's changes. */
@@ -36,6 +40,7 @@ io_cloud_reader voxen_io_parse_kitti, voxen_io_parse_nuscenes, voxen_io_parse_la
     voxen_io_parse_npy, voxen_io_parse_pcd, voxen_io_parse_ply, voxen_io_parse_text;
 io_cloud_reader voxen_io_unpack_las, voxen_io_unpack_text;
 io_bounds_reader voxen_io_read_las_bounds;
+io_layout_reader voxen_io_read_las_layout;
 io_label_finder voxen_io_find_kitti_labels, voxen_io_find_nuscenes_labels;
 io_label_reader voxen_io_add_kitti_labels, voxen_io_add_nuscenes_labels;
 io_cloud_writer voxen_io_check_laz, voxen_io_rewrite_las, voxen_io_rewrite_laz,

@@ -209,6 +209,36 @@ voxen_status voxen_io_unpack_las(voxen_cloud *cloud, voxen_error *error)
     return status;
 }
 
+static bool write_blank(las_file *file, io_bytes *plain)
+{
+    const uint32_t points = 2;
+    memcpy(file->header + LAS_LEGACY_POINTS, &points, sizeof points);
+    memset(file->header + LAS_POINTS, 0, sizeof(uint64_t));
+    char *blank = calloc(points, file->point_size);
+    const bool is_written =
+        blank &&
+        write_plain(file, plain, (io_span){blank, points * file->point_size}, NULL) == VOXEN_OK;
+    free(blank);
+    if (!is_written) {
+        free(plain->data);
+        *plain = (io_bytes){0};
+    }
+    return is_written;
+}
+
+bool voxen_io_read_las_layout(voxen_cloud *cloud, const char *path)
+{
+    io_bytes mapped;
+    if (!voxen_io_map_file(&mapped, path))
+        return false;
+    las_file file = {0};
+    const bool found = voxen_las_open(&file, mapped, NULL) == VOXEN_OK && file.points > 0 &&
+                       write_blank(&file, &cloud->file);
+    free(file.records);
+    munmap(mapped.data, mapped.size);
+    return found;
+}
+
 static voxen_status compress(exchange *job, las_file *file, FILE *stream,
                              las_point_writer write_points, const void *content)
 {
