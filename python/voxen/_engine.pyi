@@ -14,6 +14,7 @@ def context_create(
     gpu: int,
     device: torch.device,
     setting: Callable[[], int],
+    wants_tf32: Callable[[], bool],
     empty: Callable[[int, int, torch.dtype], Tensor],
     new_block: Callable[[int], torch.UntypedStorage],
     dtypes: tuple[torch.dtype, ...],
