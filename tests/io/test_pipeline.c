@@ -113,6 +113,7 @@ static void stop_after_a_checkpoint(const char *arguments, int signal_number)
 {
     struct stat before = {0}, now;
     stat("stopped.checkpoint", &before);
+    signal(SIGINT, SIG_DFL); /* A shell's background jobs ignore it, and children inherit that. */
     const int child = test_start("voxen", arguments);
     while (stat("stopped.checkpoint", &now) != 0 || now.st_ino == before.st_ino) {
         REQUIRE(waitpid(child, NULL, WNOHANG) == 0, "the run ended before it could be stopped");

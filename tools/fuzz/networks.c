@@ -202,8 +202,8 @@ static void record_parameters(trial *t, const network *made)
         CALL(t, voxen_matrix_copy(t->ctx, &to,
                                   parameter->trainable ? &parameter->gradient : &parameter->value));
     }
-    const voxen_matrix view = host_view(all);
-    trial_record_view(t, "the parameters' gradients", &view, (tolerance){0});
+    if (t->status == VOXEN_OK)
+        trial_record_values(t, "the parameters' gradients", all, VOXEN_F64, (tolerance){0});
 }
 
 static void destroy(network *made)

@@ -230,14 +230,20 @@ static void check_padding(trial *t, const char *name, const tensor *result)
     }
 }
 
+void trial_record_values(trial *t, const char *name, values host, voxen_dtype dtype,
+                         tolerance bound)
+{
+    require(t->record_count < MAX_RECORDS);
+    t->records[t->record_count++] = (record){name, t->op, dtype, host, bound};
+}
+
 static values keep(trial *t, const char *name, const voxen_matrix *matrix, voxen_dtype dtype,
                    tolerance bound)
 {
     if (t->status != VOXEN_OK)
         return trial_values(t, 0, 0);
-    require(t->record_count < MAX_RECORDS);
     const values host = download(t, matrix);
-    t->records[t->record_count++] = (record){name, t->op, dtype, host, bound};
+    trial_record_values(t, name, host, dtype, bound);
     return host;
 }
 

@@ -133,6 +133,10 @@ void trial_record(trial *t, const char *name, tensor *result, tolerance bound);
 values trial_record_view(trial *t, const char *name, const voxen_matrix *view, tolerance bound);
 values trial_record_map(trial *t, voxen_map *map);
 
+/* Keeps values that are on the host already. */
+void trial_record_values(trial *t, const char *name, values host, voxen_dtype dtype,
+                         tolerance bound);
+
 int64_t trial_rows(trial *t, voxen_map *map);
 
 /* The first two give back device memory; the last, everything. */
