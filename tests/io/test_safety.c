@@ -162,7 +162,7 @@ HOST_TEST(safety_a_signal_during_a_write_leaves_no_partial_file)
     static const int signals[] = {SIGTERM, SIGHUP};
     for (int i = 0; i < COUNT_OF(signals); i++) {
         int status = 0, attempts = 0;
-        signal(signals[i], SIG_DFL); /* A child inherits what nohup ignores. */
+        signal(signals[i], SIG_DFL);                      /* A child inherits what nohup ignores. */
         while (!WIFSIGNALED(status) && attempts++ < 10) { /* A busy machine may miss the moment. */
             const int child =
                 test_start("voxen", "segment m large.las --out out/a.ply --probabilities" CPU);
