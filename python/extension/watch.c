@@ -4,27 +4,28 @@
 /* The containers are scattered, and have mostly left the cache since the last call. */
 enum { LOOK_AHEAD = 24 };
 
-/* Compares the container's values with the addresses from `*at` on, and moves past them. */
+/* Compares a list's items, or a dictionary's keys and values in turn, with the addresses from `*at`
+ * on, and moves past them. */
 static bool holds(PyObject *container, const uint64_t **at, const uint64_t *end)
 {
     const bool is_list = Py_IS_TYPE(container, &PyList_Type);
     const Py_ssize_t size = is_list ? PyList_Size(container) : PyDict_Size(container);
-    if (size < 0 || size > end - *at)
+    if (size < 0 || size * (is_list ? 1 : 2) > end - *at)
         return false;
     Py_ssize_t position = 0;
     for (Py_ssize_t i = 0; i < size; i++) {
-        PyObject *value = NULL;
+        PyObject *key = NULL, *value = NULL;
         if (is_list)
             value = PyList_GetItem(container, i);
-        else
-            PyDict_Next(container, &position, NULL, &value);
+        else if (!PyDict_Next(container, &position, &key, &value) || (uintptr_t)key != *(*at)++)
+            return false;
         if ((uintptr_t)value != *(*at)++)
             return false;
     }
     return true;
 }
 
-/* Takes a list of dictionaries and lists, and says whether their values, one after another, still
+/* Takes a list of dictionaries and lists, and says whether their items, one after another, still
  * have these addresses, which are bytes of uint64. The caller keeps those objects alive. */
 static PyObject *unchanged(PyObject *module, PyObject *given)
 {

@@ -1,6 +1,8 @@
 """Taking a call's arguments apart. Calls with equal signatures can share a trace."""
 
+import enum
 import sys
+import types
 from typing import Any
 
 import numpy as np
@@ -12,8 +14,39 @@ from voxen.minkowski.sparse_tensor import SparseTensor
 from voxen.spconv.core import SparseConvTensor
 from voxen.spconv.sites import Layout
 
-CONSTANTS = (type(None), bool, int, float, str, np.int32, np.int64, torch.dtype, torch.device)
+_VALUES = {type(None), bool, int, float, str, np.int32, np.int64, torch.dtype, torch.device}
 _LONGEST_CONSTANT_ARRAY = 8
+_MINKOWSKI_PARTS = frozenset(("_F", "_C", "_manager", "_key", "_merged", "quantization_mode"))
+_PARTS = {
+    SparseTensor: _MINKOWSKI_PARTS,
+    TensorField: _MINKOWSKI_PARTS,
+    SparseConvTensor: {"features", "_sites", "spatial_shape", "batch_size", "indice_dict"},
+}
+
+
+def _is_stateless(function: types.FunctionType) -> bool:
+    scope = function.__globals__
+    used = [scope[name] for name in function.__code__.co_names if name in scope]
+    kinds = (types.ModuleType, types.FunctionType, types.BuiltinFunctionType)
+    return function.__closure__ is None and all(isinstance(each, kinds) for each in used)
+
+
+def is_constant(value: Any) -> bool:
+    """Whether a trace may hold it: a plain value, or a choice that is told by `is`."""
+    kind = type(value)
+    if kind in _VALUES or kind is object or kind is types.EllipsisType:
+        return True
+    if kind is types.FunctionType:
+        return _is_stateless(value)
+    if kind is types.BuiltinFunctionType:
+        return isinstance(value.__self__, (types.NoneType, types.ModuleType))
+    return issubclass(kind, (enum.Enum, type))
+
+
+def added_attributes(tensor: Any) -> list[tuple[str, Any]]:
+    """Those that a user has put on a sparse tensor."""
+    parts = _PARTS[type(tensor)]
+    return [(name, value) for name, value in vars(tensor).items() if name not in parts]
 
 
 def is_shape(value: Any) -> bool:
@@ -23,7 +56,8 @@ def is_shape(value: Any) -> bool:
 
 
 def is_matrix(value: Any) -> bool:
-    return type(value) is torch.Tensor and value.ndim == 2
+    """Whether it is a plain one, without attributes of a user's."""
+    return type(value) is torch.Tensor and value.ndim == 2 and not vars(value)
 
 
 def has_finest_map(field: TensorField) -> bool:
@@ -37,6 +71,7 @@ class Arguments:
     def __init__(self, args: tuple[Any, ...], kwargs: dict[str, Any]) -> None:
         self.args, self.kwargs = args, kwargs
         self.things: list[Any] = []
+        self.classes: list[type] = []  # Constants whose attributes may change.
         self._numbers: dict[int, int] = {}
         self.signature = self._describe((args, tuple(kwargs.items())))
 
@@ -48,7 +83,9 @@ class Arguments:
 
     def _describe(self, value: Any) -> Any:
         kind = type(value)
-        if kind in CONSTANTS:
+        if is_constant(value):
+            if issubclass(kind, type):
+                self.classes.append(value)
             return kind, value
         if kind is tuple:
             return kind, *map(self._describe, value)
@@ -56,19 +93,8 @@ class Arguments:
         number = self.number(value)
         if not is_new:
             return number
-        if kind is SparseTensor:
-            manager = self.number(value._manager)
-            return kind, self._matrix(value._F), manager, self._map(value._key._target)
-        if kind is TensorField:
-            numbers = self.number(value._manager), self.number(value._key._target)
-            modes = value.quantization_mode, has_finest_map(value)
-            return kind, self._matrix(value._F), value._key._value[0], numbers, modes
-        if kind is SparseConvTensor:
-            pairings = tuple(
-                (key, each.shape, self._layout(each.source), self._layout(each.target))
-                for key, each in value.indice_dict.items()
-            )
-            return kind, self._matrix(value.features), self._layout(value._layout()), pairings
+        if kind in _PARTS:
+            return kind, self._sparse(value), *map(self._describe, added_attributes(value))
         if kind is list:
             return kind, *map(self._describe, value)
         if kind is dict:
@@ -76,6 +102,21 @@ class Arguments:
         if is_matrix(value):
             return kind, self._matrix(value)
         return (kind, value.dtype.str, value.shape, value.tobytes()) if is_shape(value) else kind
+
+    def _sparse(self, tensor: Any) -> Any:
+        kind = type(tensor)
+        if kind is SparseTensor:
+            manager = self.number(tensor._manager)
+            return self._matrix(tensor._F), manager, self._map(tensor._key._target)
+        if kind is TensorField:
+            numbers = self.number(tensor._manager), self.number(tensor._key._target)
+            modes = tensor.quantization_mode, has_finest_map(tensor)
+            return self._matrix(tensor._F), tensor._key._value[0], numbers, modes
+        pairings = tuple(
+            (key, each.shape, self._layout(each.source), self._layout(each.target))
+            for key, each in tensor.indice_dict.items()
+        )
+        return self._matrix(tensor.features), self._layout(tensor._layout()), pairings
 
     @staticmethod
     def _matrix(matrix: torch.Tensor) -> Any:

@@ -12,11 +12,11 @@ from torch import nn
 from voxen._core.norms import is_distributed
 from voxen._core.runtime import GLOBAL_HOOKS, eager, is_transformed
 from voxen._core.symbols import TraceError
-from voxen._graph import twins
+from voxen._graph import freezing, twins
 from voxen._graph.arguments import Arguments
 from voxen._graph.recording import ambient
 from voxen._graph.torch_calls import active_recording
-from voxen._graph.trace import Trace
+from voxen._graph.trace import TRACING, Trace
 from voxen._graph.watch import Watch
 
 M = TypeVar("M", bound=nn.Module)
@@ -83,22 +83,31 @@ class Compiler:
             any(GLOBAL_HOOKS),
             is_distributed(),
         )
+        if attempt := self._fitting(signature):
+            return attempt
+        with TRACING:  # The thread that held it may have made the trace.
+            return self._fitting(signature) or self._attempt(signature, arguments)
+
+    def _fitting(self, signature: Any) -> _Attempt | None:
         for attempt in self._attempts:
             if attempt.signature == signature and attempt.watch.unchanged():
                 try:
                     if attempt.trace is not None:
                         attempt.trace.program.bind()
                 except TraceError:  # The parameters were converted or moved.
-                    self._attempts.remove(attempt)
+                    self._attempts = [each for each in self._attempts if each is not attempt]
                     break
                 self._misses = 0
                 return attempt
+        return None
+
+    def _attempt(self, signature: Any, arguments: Arguments) -> _Attempt:
         self._misses += 1
         # A failed attempt may hold tensors that the eager model has stored in its attributes.
         self._attempts = [a for a in self._attempts if a.trace or a.signature != signature]
         if self._misses > MOST_MISSES:
             raise TraceError("its attributes or the constants among its arguments keep changing")
-        attempt = _Attempt(signature, Watch(self.module))
+        attempt = _Attempt(signature, Watch(self.module, arguments.classes))
         try:
             attempt.trace = Trace(self.module, arguments, attempt.watch)
         except TraceError as error:
@@ -123,9 +132,8 @@ class Compiler:
         except TraceError as error:
             reason = str(error)
         else:
-            if self.options.freeze and not (trace.batch_statistics or torch.is_grad_enabled()):
-                versions = [each._version for each in self._state if not each.is_inference()]
-                trace.program.freeze(trace.dtype, versions)
+            if self.options.freeze and not trace.batch_statistics:
+                freezing.refresh(trace.program, trace.dtype, self._state)
             return trace.run(arguments, inputs)
         return self._run_eagerly(args, kwargs, reason)
 
@@ -150,7 +158,7 @@ def compile(model: M, *, strict: bool = False, freeze: bool = False) -> M:
 
     What the graph cannot express stays eager with a warning, or with `strict` raises TraceError.
     `freeze` keeps weights packed between calls without gradients. It notices optimiser steps and
-    load_state_dict(), but not writes through `.data`.
+    load_state_dict(), but not other writes through `.data`.
     """
     if not isinstance(model, nn.Module):
         raise TypeError(f"model must be a torch.nn.Module, not {type(model).__name__}")

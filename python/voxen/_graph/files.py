@@ -14,7 +14,7 @@ from voxen._graph.arguments import Arguments
 from voxen._graph.graph import Graph, Node
 from voxen._graph.network import Network
 from voxen._graph.program import Program
-from voxen._graph.trace import Trace
+from voxen._graph.trace import TRACING, Trace
 from voxen._graph.watch import Watch
 from voxen.minkowski.convolution import MinkowskiConvolutionBase
 from voxen.minkowski.manager import CoordinateManager
@@ -49,13 +49,13 @@ def _trace(model: nn.Module, example: Any) -> Program:
     example = _guess_example(model) if example is None else example
     arguments = Arguments(example if type(example) is tuple else (example,), {})
     try:
-        with evaluating(model):
+        with TRACING, evaluating(model):
             trace = Trace(model, arguments, Watch(model))
         if trace.batch_statistics:
             raise TraceError("a batch norm has no running statistics, or ignores eval()")
     except TraceError as error:
         raise TraceError(f"{type(model).__name__} cannot be exported: {error}") from error.__cause__
-    return trace.program
+    return trace.exported()
 
 
 def export(

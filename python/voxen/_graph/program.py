@@ -70,6 +70,7 @@ class Program:
         self.dtype = self.tensors[0].dtype if self.tensors else torch.float32
         self._addresses: list[int] = []
         self._frozen_for: Any = None
+        self._has_frozen_norm = any(node.number("frozen") for node in graph.nodes)
         self.bind()
         self._lay_out_gradients()
 
@@ -124,6 +125,11 @@ class Program:
             _engine.net_freeze(self.context, self.net, DTYPES.index(dtype))
             self._frozen_for = dtype, stamp
 
+    def thaw(self) -> None:
+        """Has the next bind() undo freeze()."""
+        if self._frozen_for is not None:
+            self._addresses, self._frozen_for = [], None
+
     def _engine_call(self, function: Any, *arguments: Any) -> Any:
         try:
             return function(self.context, *arguments)
@@ -154,18 +160,30 @@ class Program:
             mode |= GRADIENTS
         # The GPU gets its work first: autograd takes long over hundreds of parameters.
         run = self.start(maps, features, mode)
-        return run, _Pass.apply(_Call(self, maps, mode, [run]), *tensors)
+        reads_statistics = mode & GRADIENTS and (not batch_statistics or self._has_frozen_norm)
+        statistics = self._copy_statistics() if reads_statistics else None
+        return run, _Pass.apply(_Call(self, maps, mode, statistics, [run]), *tensors)
 
     def versions(self) -> list[int]:
         return [each._version for each in self.trainable]
 
-    def repeat(self, maps: Maps, features: Sequence[Tensor], mode: int) -> object:
+    def _copy_statistics(self) -> Tensor | None:
+        return torch.cat(self._statistics) if self._statistics else None
+
+    def _set_statistics(self, copy: Tensor | None) -> None:
+        if copy is not None:
+            parts = copy.split([len(each) for each in self._statistics])
+            for statistic, part in zip(self._statistics, parts, strict=True):
+                statistic.data.copy_(part)
+
+    def repeat(self, call: _Call, features: Sequence[Tensor]) -> object:
         """A run for a second backward pass, which leaves the running statistics as they are."""
-        before = [each.clone() for each in self._statistics]
-        run = self.start(maps, features, mode)
-        for statistic, value in zip(self._statistics, before, strict=True):
-            statistic.data.copy_(value)
-        return run
+        current = self._copy_statistics()
+        self._set_statistics(call.statistics)
+        try:
+            return self.start(call.maps, features, call.mode)
+        finally:
+            self._set_statistics(current)
 
     def backward(
         self, run: object, grad_inputs: Gradients, grad_outputs: Gradients, wanted: Sequence[bool]
@@ -191,6 +209,7 @@ class _Call:
     program: Program
     maps: Maps
     mode: int
+    statistics: Tensor | None  # The running ones as the pass read them, if it did.
     runs: list[object]  # The one that has not gone backward yet.
 
 
@@ -216,7 +235,7 @@ class _Pass(torch.autograd.Function):
                 "backward() before the optimiser's step"
             )
         program.bind()
-        run = call.runs.pop() if call.runs else program.repeat(call.maps, features, call.mode)
+        run = call.runs.pop() if call.runs else program.repeat(call, features)
         grad_inputs = tuple(
             empty_like(each) if needed else None
             for each, needed in zip(features, wanted, strict=False)

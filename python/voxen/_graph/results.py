@@ -8,7 +8,7 @@ from typing import Any
 from torch import Tensor
 
 from voxen._core.symbols import Symbol
-from voxen._graph.arguments import CONSTANTS
+from voxen._graph.arguments import added_attributes, is_constant
 from voxen._graph.places import FieldPlace, Place
 from voxen._graph.program import map_at
 from voxen._graph.recording import Fed
@@ -38,6 +38,8 @@ class Outcome:
 
 Step = Callable[[Outcome], Any]
 
+_FEATURES: dict[type, str] = {SparseTensor: "_F", TensorField: "_F", SparseConvTensor: "features"}
+
 
 def _same(first: list[tuple[Any, Any]], second: list[tuple[Any, Any]]) -> bool:
     return len(first) == len(second) and all(
@@ -59,9 +61,7 @@ class Planning:
 
     def _note_input(self, number: int, parts: dict[Any, Any]) -> None:
         """Features that are returned as they came are the caller's own tensor."""
-        name = {SparseTensor: "_F", TensorField: "_F", SparseConvTensor: "features"}.get(
-            type(self.stand_ins.made[number])
-        )
+        name = _FEATURES.get(type(self.stand_ins.made[number]))
         if name is not None:
             self._numbers[id(parts[name])] = self._add(lambda o: getattr(o.things[number], name))
 
@@ -78,7 +78,7 @@ class Planning:
 
     def _step(self, value: Any) -> Step:
         kind = type(value)
-        if kind in CONSTANTS:
+        if is_constant(value):
             return lambda _: value
         if kind is Symbol:
             return self._features(value)
@@ -90,7 +90,7 @@ class Planning:
                 else (lambda o: map_at(o.core, o.run, node))
             )
         if kind is SparseTensor or kind is TensorField:
-            self._check_plain(value, "_F", "_manager", "_key", "_C", "quantization_mode")
+            self._check_plain(value)
             parts = [self.number(each) for each in (value._F, value._manager, value._key._target)]
             mode = (value.quantization_mode,) if kind is TensorField else ()
             return lambda o: kind._on(*o.pick(parts), *mode)
@@ -111,8 +111,8 @@ class Planning:
             return lambda o: make(o.pick(items))
         raise self.recording.refusal(f"it returns an object of type {kind.__name__}")
 
-    def _check_plain(self, tensor: Any, *attributes: str) -> None:
-        for name in vars(tensor).keys() - attributes:
+    def _check_plain(self, tensor: Any) -> None:
+        for name, _ in added_attributes(tensor):
             raise self.recording.refusal(f"it returns a tensor with its own attribute {name!r}")
 
     def _features(self, symbol: Symbol) -> Step:
@@ -126,12 +126,17 @@ class Planning:
         return lambda o: o.outputs[index].to(dtype)
 
     def _spconv(self, tensor: SparseConvTensor) -> Step:
-        self._check_plain(
-            tensor, "features", "_sites", "spatial_shape", "batch_size", "indice_dict"
-        )
         members = tensor.features, tensor._sites, tensor._extent(), tensor.indice_dict
         parts = list(map(self.number, members))
-        return lambda o: SparseConvTensor._on(*o.pick(parts))
+        added = {name: self.number(value) for name, value in added_attributes(tensor)}
+
+        def step(outcome: Outcome) -> SparseConvTensor:
+            made = SparseConvTensor._on(*outcome.pick(parts))
+            for name, number in added.items():  # Layers hand them on.
+                setattr(made, name, outcome.things[number])
+            return made
+
+        return step
 
     def _spconv_part(self, part: Any) -> Step:
         if type(part) is Sites:
@@ -144,6 +149,22 @@ class Planning:
         if locate:
             return lambda o: Layout(locate(o.things)[0], o.things[found], extent)
         return lambda o: Layout(o.core, o.things[found], extent)
+
+    def returned(self, value: Any) -> list[int]:
+        """The node of each tensor within a result, in order, with repeats and inputs.
+
+        A container that was an argument gives none: write_back() finds what is new in it.
+        """
+        kind = type(value)
+        if kind in _FEATURES:
+            return self.returned(getattr(value, _FEATURES[kind]))
+        if kind is Symbol:
+            return [] if value.value is None else [value.value]
+        is_argument = any(value is made for made in self.stand_ins.made.values())
+        if is_argument or not issubclass(kind, (dict, list, tuple)):
+            return []
+        items = value.values() if kind is dict else value
+        return [node for item in items for node in self.returned(item)]
 
     def write_back(self) -> None:
         for number, before in self.stand_ins.contents.items():

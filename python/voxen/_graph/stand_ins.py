@@ -9,7 +9,14 @@ from torch import Tensor
 
 from voxen._core.maps import GENERATED_ID_MARK, Manager
 from voxen._core.symbols import Symbol, TraceError
-from voxen._graph.arguments import CONSTANTS, Arguments, has_finest_map, is_matrix, is_shape
+from voxen._graph.arguments import (
+    Arguments,
+    added_attributes,
+    has_finest_map,
+    is_constant,
+    is_matrix,
+    is_shape,
+)
 from voxen._graph.places import FieldPlace, Place, Planner, UnknownId
 from voxen._graph.recording import Fed, Recording
 from voxen.minkowski.common import positive_axes
@@ -60,14 +67,17 @@ class StandIns:
 
     def of(self, value: Any) -> Any:
         kind = type(value)
-        if kind in CONSTANTS:
+        if is_constant(value):
             return value
         if kind is tuple:
             return tuple(map(self.of, value))
         number = self.arguments.number(value)
         if number not in self.made:
             self.made[number] = self._make(value, number)
-            if kind in (list, dict, SparseTensor, TensorField, SparseConvTensor):
+            is_sparse = kind in (SparseTensor, TensorField, SparseConvTensor)
+            if is_sparse:
+                vars(self.made[number]).update(map(self.of, added_attributes(value)))
+            if is_sparse or kind in (list, dict):
                 self.contents[number] = contents(self.made[number])
         return self.made[number]
 

@@ -3,9 +3,11 @@
 from __future__ import annotations
 
 import contextlib
+import dataclasses
 import functools
 import gc
 import random
+import threading
 from collections import Counter
 from collections.abc import Iterator
 from typing import Any
@@ -23,11 +25,16 @@ from voxen._graph.program import Program
 from voxen._graph.recording import Fed, Recording
 from voxen._graph.results import Outcome, Planning, Step
 from voxen._graph.stand_ins import StandIns
-from voxen._graph.torch_calls import Interceptor
+from voxen._graph.torch_calls import Interceptor, active_recording
 from voxen._graph.watch import Watch
+
+# Hold it to make a Watch and a Trace, since tracing changes the model for a moment.
+TRACING = threading.RLock()
 
 
 def _joint_norm(recording: Recording, norm: Any, input: Any) -> Any:
+    if active_recording() is not recording:  # Another thread runs the model eagerly.
+        return type(norm).forward(norm, input)
     out: Any = nn.modules.batchnorm._BatchNorm.forward(norm, input)
     if spans_processes(norm):
         recording.synchronize(out, norm.process_group)
@@ -57,16 +64,21 @@ def _no_side_effects(recording: Recording, watch: Watch) -> Iterator[None]:
     finally:
         now: Any = np.random.get_state()
         if random.getstate() != python_state or not all(map(np.array_equal, now, numpy_state)):
-            random.setstate(python_state)
-            np.random.set_state(numpy_state)
-            recording.refusal("it draws random numbers")
+            if threading.active_count() == 1:
+                random.setstate(python_state)
+                np.random.set_state(numpy_state)
+                recording.refusal("it draws random numbers")
+            else:  # The draws may be a loader's, which must not get the same numbers again.
+                recording.refusal("it draws random numbers, or another thread did meanwhile")
         if not watch.unchanged():
             watch.restore()
             recording.refusal("it changes an attribute of a module")
 
 
-def _record(recording: Recording, arguments: Arguments, watch: Watch) -> tuple[list[Step], int]:
-    """blame() looks no further than this function."""
+def _record(
+    recording: Recording, arguments: Arguments, watch: Watch
+) -> tuple[list[Step], int, list[int]]:
+    """The steps, the result's number and a file's outputs. blame() looks no further than this."""
     model = recording.model
     hooked = [name for name, module in model.named_modules() if name and has_hooks(module)]
     if hooked or any(GLOBAL_HOOKS):
@@ -82,11 +94,12 @@ def _record(recording: Recording, arguments: Arguments, watch: Watch) -> tuple[l
         result = model.forward(*args, **dict(kwargs))
     planning = Planning(stand_ins)
     number = planning.number(result)
+    returned, count = planning.returned(result), len(recording.graph.outputs)
     planning.write_back()
     recording.stand_ins = None  # The recording is in cycles, and must not keep the arguments alive.
     if not recording.graph.outputs:
         raise TraceError("it returns nothing that the engine computes")
-    return planning.steps, number
+    return planning.steps, number, returned + recording.graph.outputs[count:]
 
 
 def _has_stray_symbols(recording: Recording) -> bool:
@@ -102,7 +115,7 @@ class Trace:
     def __init__(self, model: nn.Module, arguments: Arguments, watch: Watch) -> None:
         recording = Recording(model)
         try:
-            self._steps, self._result = _record(recording, arguments, watch)
+            self._steps, self._result, self._exported = _record(recording, arguments, watch)
             if recording.failure is None and _has_stray_symbols(recording):
                 raise TraceError("it stores features outside its result")
             if recording.failure is None:
@@ -133,6 +146,12 @@ class Trace:
             self.program.dtype is torch.float64
         ):
             raise TraceError(f"{self.dtype} features meet {self.program.dtype} parameters")
+
+    def exported(self) -> Program:
+        """With an output for each tensor that the model returned, even twice or as it came."""
+        program = self.program
+        graph = dataclasses.replace(program.graph, outputs=self._exported)
+        return Program(graph, program.tensors, program.device)
 
     def feed(self, arguments: Arguments) -> list[Fed]:
         """Raises TraceError, with nothing done yet, if the graph cannot take these arguments."""
