@@ -253,3 +253,11 @@ def test_backward_passes_use_the_statistics_of_their_forward_pass(passes_before,
         got = torch.autograd.grad(loss, parameters, retain_graph=True)
         torch.testing.assert_close(got, expected)
     torch.testing.assert_close(list(model.buffers()), later)
+
+
+def test_a_returned_tensor_remembers_how_its_duplicates_were_merged():
+    model = Custom(lambda m, *given: (x := ME.SparseTensor(*given), m.a(x)))
+    coordinates = torch.tensor([[0, 1, 0, 0], [0, 1, 0, 0], [0, 2, 0, 0]], dtype=torch.int32)
+    with pytest.warns(UserWarning, match="its own attribute '_merged'"):
+        x, _ = voxen.compile(model)(torch.randn(3, 4), coordinates)
+    assert x.inverse_mapping.tolist() == [0, 0, 1]

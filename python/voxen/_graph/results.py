@@ -112,7 +112,8 @@ class Planning:
         raise self.recording.refusal(f"it returns an object of type {kind.__name__}")
 
     def _check_plain(self, tensor: Any) -> None:
-        for name, _ in added_attributes(tensor):
+        """A rebuilt tensor would lack these, and how its duplicates were merged."""
+        for name in [*dict(added_attributes(tensor)), *vars(tensor).keys() & {"_merged"}]:
             raise self.recording.refusal(f"it returns a tensor with its own attribute {name!r}")
 
     def _features(self, symbol: Symbol) -> Step:
