@@ -36,8 +36,9 @@ def _follow_optimizers() -> None:
 def refresh(program: Program, dtype: torch.dtype, state: Sequence[torch.Tensor]) -> None:
     """Call it before each pass. Tensors made in inference mode have no version to go by."""
     if torch.is_grad_enabled() or any(map(torch.Tensor.is_inference, state)):
-        _thaw(program)
-        program.bind()
+        if program in _frozen:
+            _thaw(program)
+            program.bind()
         return
     _follow_optimizers()
     _frozen.add(program)
