@@ -46,6 +46,12 @@ void *cli_lasting(int64_t count, size_t size)
     return block->memory;
 }
 
+char *cli_lasting_text(const char *text, size_t length)
+{
+    char *copy = cli_lasting((int64_t)length + 1, 1);
+    return copy ? memcpy(copy, text, length) : NULL;
+}
+
 cli_status cli_list_add(cli_list *list, const char *item)
 {
     if ((list->count & (list->count - 1)) == 0) {

@@ -104,6 +104,9 @@ cli_status cli_print_json(json_t *object);
 /* Zeroed memory that lasts until the program ends, or null. For the main thread only. */
 void *cli_lasting(int64_t count, size_t size);
 
+/* Such a copy of the first `length` bytes of `text`, as a string. */
+char *cli_lasting_text(const char *text, size_t length);
+
 /* Keeps `item` itself, not a copy. */
 cli_status cli_list_add(cli_list *list, const char *item);
 

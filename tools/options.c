@@ -57,8 +57,8 @@ static cli_status add_items(cli_list *list, const char *text)
 {
     while (*(text += strspn(text, ", "))) {
         const size_t length = strcspn(text, ",");
-        char *item = cli_lasting((int64_t)length + 1, 1);
-        CLI_TRY(item ? cli_list_add(list, memcpy(item, text, length)) : cli_no_memory());
+        const char *item = cli_lasting_text(text, length);
+        CLI_TRY(item ? cli_list_add(list, item) : cli_no_memory());
         text += length;
     }
     return CLI_OK;

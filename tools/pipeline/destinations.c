@@ -25,10 +25,10 @@ static bool fills_folder(const destinations *self)
 static cli_status add_line(cli_list *paths, const char *line)
 {
     const size_t length = strcspn(line, "\r\n");
-    char *path = cli_lasting((int64_t)length + 1, 1);
+    const char *path = cli_lasting_text(line, length);
     if (!path)
         return cli_no_memory();
-    return length ? cli_list_add(paths, memcpy(path, line, length)) : CLI_OK;
+    return length ? cli_list_add(paths, path) : CLI_OK;
 }
 
 static cli_status read_list(destinations *self, const char *path)

@@ -24,10 +24,10 @@ static cli_status parse_units(reading *how)
 static cli_status parse_rescaling(rescaling *rule, const char *item)
 {
     const size_t length = strcspn(item, "=");
-    char *name = cli_lasting((int64_t)length + 1, 1), *end = NULL;
-    if (!name)
+    rule->field = cli_lasting_text(item, length);
+    if (!rule->field)
         return cli_no_memory();
-    rule->field = memcpy(name, item, length);
+    char *end = NULL;
     if (item[length])
         rule->factor = strtod(item + length + 1, &end);
     if (end && (*end || rule->factor == 0 || !isfinite(rule->factor)))

@@ -61,11 +61,8 @@ static cli_status take_settings(recipe *plan, const json_t *record, const char *
         plan->learning_rate /= rate_divisor;
     const char *network = json_string_value(json_object_get(record, "network"));
     network = network ? network : "exported";
-    char *copy = cli_lasting((int64_t)strlen(network) + 1, 1);
-    if (!copy)
-        return cli_no_memory();
-    plan->network = memcpy(copy, network, strlen(network) + 1);
-    return CLI_OK;
+    plan->network = cli_lasting_text(network, strlen(network));
+    return plan->network ? CLI_OK : cli_no_memory();
 }
 
 cli_status tuning_make_recipe(recipe *plan, const voxen_model *initial, const char *preset)
