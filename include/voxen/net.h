@@ -110,8 +110,9 @@ VOXEN_API const voxen_parameter *voxen_net_parameter(const voxen_net *net, int32
 VOXEN_API voxen_status voxen_net_initialize(voxen_context *ctx, voxen_net *net, voxen_dtype dtype,
                                             uint64_t seed);
 
-/** Makes the parameter `name` use the caller's dense f32 or f64 memory, which must outlive that
- * use. All parameters of a network have one type. `gradient` may be null. */
+/** Makes the parameter `name` use the caller's dense memory, which must outlive that use. Either
+ * all parameters of a network are f64, or none is. The optimiser takes no f16 or bf16 ones.
+ * `gradient` may be null. */
 VOXEN_API voxen_status voxen_net_bind(voxen_context *ctx, voxen_net *net, const char *name,
                                       const voxen_matrix *value, const voxen_matrix *gradient);
 
@@ -128,6 +129,18 @@ typedef bool (*voxen_collective)(void *user, voxen_value node, double *values, i
 
 /** Makes the norms with the attribute "synchronized" take batch statistics over all processes. */
 VOXEN_API void voxen_net_set_collective(voxen_net *net, voxen_collective collective, void *user);
+
+/** Likewise for a matrix of f64 on the context's device, in the order of the context's stream, so
+ * that the host need not wait. It may use the context only to copy matrices. */
+typedef bool (*voxen_device_collective)(void *user, voxen_value node, const voxen_matrix *values);
+
+/** Takes the place of voxen_net_set_collective()'s. */
+VOXEN_API void voxen_net_set_device_collective(voxen_net *net, voxen_device_collective collective,
+                                               void *user);
+
+/** Sets the seed from which a node, such as a dropout, draws in the next training pass. Each such
+ * pass leaves a new one, and voxen_net_initialize() sets them all. */
+VOXEN_API void voxen_net_set_seed(voxen_net *net, voxen_value node, uint64_t seed);
 
 /** Points at real coordinates, in units of a voxel. A run reads it only in its forward pass, and
  * tensors are on the same field if they have the same pointer to it. */
@@ -149,16 +162,17 @@ typedef struct voxen_run voxen_run;
 /** Bits for voxen_net_forward(). */
 enum {
     VOXEN_RUN_INFERENCE = 0,
-    VOXEN_RUN_GRADIENTS = 1,        /**< Keep what voxen_run_backward() needs. */
-    VOXEN_RUN_BATCH_STATISTICS = 2, /**< Normalise by this batch; update the running values. */
+    VOXEN_RUN_GRADIENTS = 1, /**< Keep what voxen_run_backward() needs. */
+    VOXEN_RUN_BATCH_STATISTICS =
+        2, /**< Normalise by this batch; update the running values; apply dropout. */
     VOXEN_RUN_TRAINING = 3,
 };
 
 /** Runs the network on one tensor per input node, in the order of those nodes.
  *
- * The inputs share a manager and a type, which is the type of all activations: f16, bf16 or f32
- * with f32 parameters (the first two are mixed precision), f64 with f64 parameters. With
- * VOXEN_RUN_GRADIENTS, their features and the parameters must not change until the backward pass.
+ * The inputs share a manager. The first one's type is that of all values which have no "dtype" of
+ * their own. f64 values need f64 parameters, and the others any other type. With
+ * VOXEN_RUN_GRADIENTS, the features and the parameters must not change until the backward pass.
  */
 VOXEN_API voxen_status voxen_net_forward(voxen_context *ctx, voxen_net *net, voxen_run **run,
                                          const voxen_tensor *inputs, int32_t input_count,

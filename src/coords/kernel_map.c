@@ -3,6 +3,7 @@
 #include "coords/window.h"
 
 #include "core/check.h"
+#include "voxen/binding.h"
 
 #include <inttypes.h>
 #include <stdlib.h>
@@ -124,35 +125,12 @@ static voxen_status check_maps(voxen_context *ctx, voxen_kernel_map **kernel_map
     return voxen_manager_enter(ctx, in->manager, "in");
 }
 
-/* The tensor stride by which a window's offsets are multiplied. */
-static voxen_status finer_stride(voxen_context *ctx, int32_t *finer, const voxen_map *in,
-                                 const voxen_map *out, const voxen_window *window)
-{
-    const voxen_coord_set *side = window->transposed && out ? &out->set : &in->set;
-    memcpy(finer, side->tensor_stride, sizeof side->tensor_stride);
-    for (int axis = 0; axis < side->dims && window->transposed && !out; axis++) {
-        if (finer[axis] % window->stride[axis] != 0)
-            return voxen_fail(ctx, VOXEN_ERR_ARGUMENT,
-                              "a transposed layer's stride %s must divide the tensor stride %s",
-                              voxen_format_axes(window->stride, side->dims).text,
-                              voxen_format_axes(side->tensor_stride, side->dims).text);
-        finer[axis] /= window->stride[axis];
-    }
-    return VOXEN_OK;
-}
-
 /* The sites are first found in units of the output's tensor stride, which drops the others. */
 static voxen_status expand_forward(voxen_context *ctx, voxen_map **out, voxen_map *in,
-                                   const voxen_window *window, voxen_stencil stencil)
+                                   const int32_t *coarser, voxen_stencil stencil)
 {
     static const int32_t no_offset[VOXEN_MAX_DIMS] = {0};
-    for (int axis = 0; axis < in->set.dims; axis++) {
-        const int64_t coarser = (int64_t)in->set.tensor_stride[axis] * window->stride[axis];
-        if (coarser < 1 || coarser > INT32_MAX)
-            return voxen_fail(ctx, VOXEN_ERR_RANGE, "cannot expand to a tensor stride of %" PRId64,
-                              coarser);
-        stencil.scale[axis] = (int32_t)coarser;
-    }
+    memcpy(stencil.scale, coarser, (size_t)in->set.dims * sizeof *coarser);
     voxen_map *units;
     stencil.inverse = true;
     VOXEN_TRY(generate(ctx, &units, in, &stencil, &(voxen_bounds){0}, stencil.scale, NULL));
@@ -166,28 +144,43 @@ static voxen_status expand_forward(voxen_context *ctx, voxen_map **out, voxen_ma
     return status;
 }
 
+static voxen_status provide_output(voxen_context *ctx, voxen_map **out, voxen_map *in,
+                                   const voxen_window *window, const voxen_window_output *rule,
+                                   const voxen_stencil *stencil)
+{
+    const int32_t *stride = rule->tensor_stride;
+    if (rule->origin == VOXEN_OUTPUT_STRIDED)
+        return voxen_map_stride(ctx, out, in, window->stride);
+    if (!window->transposed)
+        return expand_forward(ctx, out, in, stride, *stencil);
+    if (rule->origin == VOXEN_OUTPUT_FINER)
+        *out = voxen_manager_look_up(in->manager, stride, "");
+    return *out ? VOXEN_OK
+                : generate(ctx, out, in, stencil, &(voxen_bounds){0}, stride,
+                           voxen_manager_free_id(in->manager, stride, ""));
+}
+
 static voxen_status relate_by_window(voxen_context *ctx, voxen_kernel_map **kernel_map,
                                      voxen_map *in, voxen_map *out, const voxen_window *window,
                                      int32_t *offsets)
 {
-    int32_t finer[VOXEN_MAX_DIMS];
-    VOXEN_TRY(finer_stride(ctx, finer, in, out, window));
+    voxen_window_output rule = {0};
+    if (!out)
+        VOXEN_TRY(
+            voxen_find_window_output(ctx, &rule, window, in->set.dims, in->set.tensor_stride));
+    /* Offsets are in units of the finer side's tensor stride. */
+    const int32_t *finer = !window->transposed ? in->set.tensor_stride
+                           : out               ? out->set.tensor_stride
+                                               : rule.tensor_stride;
     VOXEN_TRY(voxen_window_offsets(ctx, offsets, window, in->set.dims, finer));
     voxen_stencil stencil = {.volume = window->offset_count, .offsets = offsets};
     for (int axis = 0; axis < VOXEN_MAX_DIMS; axis++)
         stencil.scale[axis] = 1;
 
-    if (out) {
+    if (out)
         voxen_map_retain(out);
-    } else if (!window->transposed) {
-        VOXEN_TRY(window->expand ? expand_forward(ctx, &out, in, window, stencil)
-                                 : voxen_map_stride(ctx, &out, in, window->stride));
-    } else {
-        out = window->expand ? NULL : voxen_manager_look_up(in->manager, finer, "");
-        if (!out)
-            VOXEN_TRY(generate(ctx, &out, in, &stencil, &(voxen_bounds){0}, finer,
-                               voxen_manager_free_id(in->manager, finer, "")));
-    }
+    else
+        VOXEN_TRY(provide_output(ctx, &out, in, window, &rule, &stencil));
     const voxen_status status = relate(ctx, kernel_map, in, out, &stencil, window->transposed);
     voxen_map_release(out);
     return status;

@@ -6,6 +6,7 @@
 #include "core/matrix.h"
 
 #include <stdlib.h>
+#include <string.h>
 
 voxen_status voxen_kernel_map_open(voxen_context *ctx, voxen_kernel_map *kernel_map,
                                    int64_t *in_rows, int64_t *out_rows)
@@ -23,6 +24,17 @@ voxen_status voxen_kernel_map_open(voxen_context *ctx, voxen_kernel_map *kernel_
 bool voxen_kernel_map_is_transposed(const voxen_kernel_map *kernel_map)
 {
     return kernel_map->transposed;
+}
+
+int32_t voxen_kernel_map_centre(const voxen_kernel_map *kernel_map)
+{
+    static const int32_t zeros[VOXEN_MAX_DIMS] = {0};
+    const voxen_table *table = &kernel_map->relation->direct;
+    const size_t dims = (size_t)table->query->dims;
+    for (int32_t i = 0; table->query == table->target && i < table->stencil.volume; i++)
+        if (memcmp(table->stencil.offsets + (size_t)i * dims, zeros, dims * sizeof *zeros) == 0)
+            return i;
+    return -1;
 }
 
 voxen_status voxen_check_passes(voxen_context *ctx, uint32_t passes)

@@ -23,6 +23,9 @@ voxen_status voxen_plan_pass(voxen_context *ctx, voxen_pass_plan *plan,
 /* Whether the weight gradient's table gathers from the layer's output. */
 bool voxen_kernel_map_is_transposed(const voxen_kernel_map *kernel_map);
 
+/* The index of the offset under which a site meets itself, or -1. */
+int32_t voxen_kernel_map_centre(const voxen_kernel_map *kernel_map);
+
 voxen_status voxen_check_passes(voxen_context *ctx, uint32_t passes);
 
 /* For each row of an open kernel map's output, or of its input, the rows of the other side: under

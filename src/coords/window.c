@@ -1,6 +1,9 @@
 #include "coords/window.h"
 
 #include "core/check.h"
+#include "voxen/binding.h"
+
+#include <inttypes.h>
 
 static voxen_status count_offsets(voxen_context *ctx, voxen_window *window, int32_t dims)
 {
@@ -51,6 +54,41 @@ voxen_status voxen_read_window(voxen_context *ctx, voxen_window *window, const v
     VOXEN_TRY(voxen_read_axes(ctx, "stride", window->stride, dims));
     VOXEN_TRY(voxen_read_axes(ctx, "dilation", window->dilation, dims));
     return count_offsets(ctx, window, dims);
+}
+
+static voxen_status find_output(voxen_context *ctx, voxen_window_output *output,
+                                const voxen_window *given, int32_t dims, const int32_t *before)
+{
+    voxen_window window;
+    VOXEN_CHECK_NOT_NULL(ctx, output);
+    VOXEN_CHECK_NOT_NULL(ctx, before);
+    VOXEN_TRY(voxen_read_window(ctx, &window, given, dims));
+    output->origin = window.expand       ? VOXEN_OUTPUT_GENERATED
+                     : window.transposed ? VOXEN_OUTPUT_FINER
+                                         : VOXEN_OUTPUT_STRIDED;
+    for (int axis = 0; axis < VOXEN_MAX_DIMS; axis++) {
+        const int64_t own = axis < dims ? before[axis] : 1, step = window.stride[axis];
+        if (window.transposed && own % step != 0)
+            return voxen_fail(ctx, VOXEN_ERR_ARGUMENT,
+                              "a transposed layer's stride %s must divide the tensor stride %s",
+                              voxen_format_axes(window.stride, dims).text,
+                              voxen_format_axes(before, dims).text);
+        const int64_t after = window.transposed ? own / step : own * step;
+        if (after > INT32_MAX || (after < 1 && window.expand && !window.transposed))
+            return voxen_fail(ctx, VOXEN_ERR_RANGE,
+                              "the output would have a tensor stride of %" PRId64
+                              ", which is not a positive int32",
+                              after);
+        output->tensor_stride[axis] = (int32_t)after;
+    }
+    return VOXEN_OK;
+}
+
+voxen_status voxen_find_window_output(voxen_context *ctx, voxen_window_output *output,
+                                      const voxen_window *window, int32_t dims,
+                                      const int32_t *tensor_stride)
+{
+    return VOXEN_CALL(ctx, find_output(ctx, output, window, dims, tensor_stride));
 }
 
 static void list_cube(int32_t *offsets, const voxen_window *window, int32_t dims)

@@ -18,17 +18,34 @@ typedef enum voxen_function {
     VOXEN_SOFTPLUS = 7, /* ln(1 + e^(a x)) / a, and x where a x > b. */
     VOXEN_CLAMP = 8,    /* To [a, b]. */
     VOXEN_STEP = 9,     /* 1 above a, b at a, and else 0. */
-    VOXEN_FUNCTION_COUNT,
+    VOXEN_GELU_TANH = 10,
+    VOXEN_RELU, /* Files have an operator for it, and no number. */
 } voxen_function;
 
-/* out = f(in), or with `grad_out` grad_out * f'(in). All have one type and shape. */
 typedef struct voxen_activation {
-    const voxen_matrix *out;
-    const voxen_matrix *in;
-    const voxen_matrix *grad_out;
     voxen_function function;
     double a, b;
 } voxen_activation;
+
+/* ReLU has paths of its own in most kernels. `activation` may be null, for none. */
+static inline bool voxen_is_relu(const voxen_activation *activation)
+{
+    return activation && activation->function == VOXEN_RELU;
+}
+
+static inline bool voxen_is_other_than_relu(const voxen_activation *activation)
+{
+    return activation && activation->function != VOXEN_RELU;
+}
+
+/* grad_in = grad_out * f'(in). All have one type and shape, and the gradients may be one matrix.
+ * ReLU gives grad_out where in > 0 and else exactly 0, so `in` may as well be its output. */
+typedef struct voxen_activation_gradient {
+    const voxen_matrix *grad_in;
+    const voxen_matrix *grad_out;
+    const voxen_matrix *in;
+    voxen_activation activation;
+} voxen_activation_gradient;
 
 /* Defines `name`, which gives f(x) or f'(x) in the type T. */
 #define VOXEN_DEFINE_ACTIVATION(name, T)                                                           \
@@ -50,6 +67,14 @@ typedef struct voxen_activation {
             share = erfc(-x * (T)M_SQRT1_2) / 2;                                                   \
             return slope ? share + x * exp(-x * x / 2) * (T)(M_2_SQRTPI * M_SQRT1_2 / 2)           \
                          : x * share;                                                              \
+        case VOXEN_GELU_TANH: /* (1 + tanh u) / 2 is the logistic function of 2 u. */              \
+            a = (T)(M_2_SQRTPI * M_SQRT2), b = a * (T)0.044715 * x * x;                            \
+            share = 1 / (1 + exp(-x * (a + b)));                                                   \
+            if (slope && share > 0 && share < 1)                                                   \
+                return share * (1 + x * (1 - share) * (a + 3 * b));                                \
+            return slope ? share : x * share;                                                      \
+        case VOXEN_RELU:                                                                           \
+            return slope ? (T)(x > 0) : x < 0 ? 0 : x;                                             \
         case VOXEN_SILU:                                                                           \
             share = 1 / (1 + exp(-x));                                                             \
             return slope ? share * (1 + x * (1 - share)) : x * share;                              \

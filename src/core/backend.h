@@ -10,6 +10,7 @@
 
 #include "core/activation.h"
 #include "core/lists.h"
+#include "core/norms.h"
 #include "voxen/testing.h"
 
 #ifdef __cplusplus
@@ -48,14 +49,25 @@ typedef struct voxen_packed {
     void *data;
 } voxen_packed;
 
-/* out = relu(x * scale + shift + residual), in wide precision with one rounding at the end.
+/* out = activation(x * scale + shift + residual), in wide precision with one rounding at the end.
  * ReLU passes NaN on. Each part is optional. */
 typedef struct voxen_epilogue {
     const void *scale; /* [cols], wide for the output's type, as is `shift`. */
     const void *shift;
     const voxen_matrix *residual; /* Of the output's shape and type. May be the output itself. */
-    bool relu;
+    const voxen_activation *activation;
 } voxen_epilogue;
+
+/* out = in * (kept ? scale : 0). Element i in row order, or with `whole_rows` row i, is kept if the
+ * upper half of voxen_random_at(seed, i) is at least `threshold`. The two may be one matrix. */
+typedef struct voxen_dropout {
+    const voxen_matrix *out;
+    const voxen_matrix *in;
+    uint64_t seed;
+    uint64_t threshold;
+    double scale;
+    bool whole_rows;
+} voxen_dropout;
 
 /* The size of a gather-GEMM or pair-GEMM, for the scratch query. */
 typedef struct voxen_gemm_shape {
@@ -91,40 +103,6 @@ static inline bool voxen_is_depthwise(int32_t in_channels, int32_t out_channels)
 {
     return in_channels == 1 && out_channels == 1;
 }
-
-/* A batch norm. All pointers are to [channels] values of type `wide`. */
-typedef struct voxen_norm {
-    voxen_dtype wide;
-    int32_t channels;
-    double epsilon;
-    double momentum;
-    const void *weight;
-    const void *bias;
-    void *running_mean;
-    void *running_var;
-    void *mean;    /* Results of norm_statistics(): */
-    void *inv_std; /* 1 / sqrt(biased variance + epsilon), */
-    void *scale;   /* weight * inv_std, */
-    void *shift;   /* bias - mean * scale. */
-} voxen_norm;
-
-/* The backward pass of out = relu(norm(in) + residual). With g = grad_out where out > 0, else 0:
- * grad_residual = g, grad_bias = sum g, grad_weight = sum g * xhat, and grad_in = scale * g, or
- * with batch statistics scale * (g - mean(g) - xhat * mean(g * xhat)). Outputs overlap no input. */
-typedef struct voxen_norm_gradient {
-    const voxen_norm *norm; /* Only its type, its channels and its results are read. */
-    bool batch_statistics;
-    bool accumulate; /* Add to grad_weight and grad_bias. */
-    const voxen_matrix *in;
-    const voxen_matrix *out; /* Null without ReLU. */
-    /* Whether `out` is what affine() made of `in` with the norm's scale and shift, and ReLU. */
-    bool can_recompute_out;
-    const voxen_matrix *grad_out;
-    const voxen_matrix *grad_in;
-    const voxen_matrix *grad_residual; /* May be null. */
-    void *grad_weight;
-    void *grad_bias;
-} voxen_norm_gradient;
 
 /* What cross_entropy() leaves on the device. */
 typedef struct voxen_loss_summary {
@@ -296,10 +274,12 @@ typedef struct voxen_primitives {
     /* out = epilogue(in). The two may differ in type, or be the same matrix. */
     voxen_status (*affine)(voxen_context *ctx, const voxen_matrix *out, const voxen_matrix *in,
                            const voxen_epilogue *epilogue);
-    /* grad_in = grad_out where out > 0, else 0. The two gradients may be the same matrix. */
-    voxen_status (*relu_gradient)(voxen_context *ctx, const voxen_matrix *grad_in,
-                                  const voxen_matrix *grad_out, const voxen_matrix *out);
-    voxen_status (*activate)(voxen_context *ctx, const voxen_activation *job);
+    voxen_status (*activation_gradient)(voxen_context *ctx, const voxen_activation_gradient *job);
+    voxen_status (*drop)(voxen_context *ctx, const voxen_dropout *job);
+    voxen_status (*normalize_rows)(voxen_context *ctx, const voxen_row_norm *job);
+    /* Writes the column of each row's first maximum to i32 [rows, 1]. NaN counts as the largest. */
+    voxen_status (*find_maxima)(voxen_context *ctx, const voxen_matrix *out,
+                                const voxen_matrix *in);
     /* Writes, or adds to, one wide sum per column. */
     voxen_status (*column_sum)(voxen_context *ctx, void *sums, const voxen_matrix *in,
                                bool accumulate);
@@ -310,9 +290,10 @@ typedef struct voxen_primitives {
      * row has no such variance, and leaves `running_var` as it is. */
     voxen_status (*norm_statistics)(voxen_context *ctx, const voxen_norm *norm,
                                     const voxen_matrix *in);
-    /* norm_statistics() without `in`, for several norms of one type. Optional. */
+    /* norm_statistics() without `in`, for several norms of one wide type. Optional. */
     voxen_status (*fold_norms)(voxen_context *ctx, const voxen_norm *norms, int32_t count);
     voxen_status (*norm_gradient)(voxen_context *ctx, const voxen_norm_gradient *job);
+    voxen_status (*joint_norm)(voxen_context *ctx, const voxen_joint_norm *job);
     voxen_status (*cross_entropy)(voxen_context *ctx, const voxen_loss *loss);
     /* Adds the sum of the squares of `count` f32 or f64 values to the device's `*total`. */
     voxen_status (*add_squares)(voxen_context *ctx, double *total, const void *values,
@@ -321,6 +302,9 @@ typedef struct voxen_primitives {
 } voxen_primitives;
 
 extern const voxen_runtime voxen_host_runtime;
+
+/* Both host back ends use this one too. */
+voxen_status voxen_host_joint_norm(voxen_context *ctx, const voxen_joint_norm *job);
 
 /* Each sets ctx->primitives, ctx->state and ctx->description, or fails and leaves nothing behind.
  */

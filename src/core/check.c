@@ -95,7 +95,7 @@ voxen_status voxen_check_memory(voxen_context *ctx, const char *name, const void
     if ((uintptr_t)data % voxen_dtype_size(dtype) != 0)
         return voxen_fail(ctx, VOXEN_ERR_ARGUMENT, "%s (%p) is not aligned for %s", name, data,
                           voxen_dtype_name(dtype));
-    if (!ctx->primitives->runtime->is_reachable(ctx, data))
+    if (!ctx->trusts_addresses && !ctx->primitives->runtime->is_reachable(ctx, data))
         return voxen_fail(ctx, VOXEN_ERR_ARGUMENT,
                           "%s claims to be on device %s, but %p is not memory of that device", name,
                           name_device(device).text, data);

@@ -1,5 +1,6 @@
 /* Creating a context, its settings and its error message. */
 #include "core/check.h"
+#include "voxen/binding.h"
 
 #include <stdarg.h>
 #include <stdio.h>
@@ -195,4 +196,10 @@ void voxen_context_allow_tf32(voxen_context *ctx, bool allowed)
 {
     if (ctx)
         ctx->allows_tf32 = allowed;
+}
+
+void voxen_context_trust_addresses(voxen_context *ctx)
+{
+    if (ctx)
+        ctx->trusts_addresses = true;
 }

@@ -37,6 +37,7 @@ struct voxen_context {
 
     bool has_fast_bf16;
     bool allows_tf32;
+    bool trusts_addresses;
     bool forced[VOXEN_ROUTE_COUNT]; /* At most one per family. */
     voxen_counters counters;
     double timer_origin; /* For the host runtime. */

@@ -75,8 +75,11 @@ voxen_status voxen_cpu_column_sum(voxen_context *ctx, void *sums, const voxen_ma
 static void set_statistics(const voxen_norm *norm, int64_t channel, double mean, double variance)
 {
     const double inv_std = 1 / sqrt(variance + norm->epsilon);
-    const double scale = inv_std * voxen_load(norm->weight, norm->wide, channel);
-    const double shift = voxen_load(norm->bias, norm->wide, channel) - scale * mean;
+    const double scale = inv_std * voxen_load(norm->weight, norm->parameter_dtype, channel);
+    const double added =
+        norm->input_bias ? voxen_load(norm->input_bias, norm->input_bias_dtype, channel) : 0;
+    const double shift =
+        voxen_load(norm->bias, norm->parameter_dtype, channel) - scale * (mean - added);
     voxen_store(norm->mean, norm->wide, channel, mean);
     voxen_store(norm->inv_std, norm->wide, channel, inv_std);
     voxen_store(norm->scale, norm->wide, channel, scale);
@@ -85,8 +88,8 @@ static void set_statistics(const voxen_norm *norm, int64_t channel, double mean,
 
 static void update_running(const voxen_norm *norm, void *running, int64_t channel, double value)
 {
-    const double kept = (1 - norm->momentum) * voxen_load(running, norm->wide, channel);
-    voxen_store(running, norm->wide, channel, kept + norm->momentum * value);
+    const double kept = (1 - norm->momentum) * voxen_load(running, norm->running_dtype, channel);
+    voxen_store(running, norm->running_dtype, channel, kept + norm->momentum * value);
 }
 
 /* Deviations are measured from the first row. That loses at most log2(rows) bits, which f64 can
@@ -124,8 +127,9 @@ voxen_status voxen_cpu_norm_statistics(voxen_context *ctx, const voxen_norm *nor
 {
     if (!in) {
         for (int64_t channel = 0; channel < norm->channels; channel++)
-            set_statistics(norm, channel, voxen_load(norm->running_mean, norm->wide, channel),
-                           voxen_load(norm->running_var, norm->wide, channel));
+            set_statistics(norm, channel,
+                           voxen_load(norm->running_mean, norm->running_dtype, channel),
+                           voxen_load(norm->running_var, norm->running_dtype, channel));
         return VOXEN_OK;
     }
     for (int64_t first = 0; first < in->cols; first += STRIP) {
@@ -153,8 +157,9 @@ static void differentiate_strip(voxen_context *ctx, void *offset, void *slope,
         const int64_t channel = first + col;
         const double inv_std = voxen_load(norm->inv_std, norm->wide, channel);
         const double grad_weight = total.second[col] * inv_std;
-        store_sum(job->grad_bias, norm->wide, channel, total.first[col], job->accumulate);
-        store_sum(job->grad_weight, norm->wide, channel, grad_weight, job->accumulate);
+        store_sum(job->grad_bias, norm->parameter_dtype, channel, total.first[col],
+                  job->accumulate);
+        store_sum(job->grad_weight, norm->parameter_dtype, channel, grad_weight, job->accumulate);
         voxen_store(offset, norm->wide, channel, total.first[col] / (double)in.rows);
         voxen_store(slope, norm->wide, channel, grad_weight * inv_std / (double)in.rows);
     }

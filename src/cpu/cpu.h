@@ -128,9 +128,12 @@ voxen_status voxen_cpu_mark_nonzero(voxen_context *ctx, int32_t *mask, int64_t r
                                     const voxen_matrix *in);
 voxen_status voxen_cpu_affine(voxen_context *ctx, const voxen_matrix *out, const voxen_matrix *in,
                               const voxen_epilogue *epilogue);
-voxen_status voxen_cpu_activate(voxen_context *ctx, const voxen_activation *job);
-voxen_status voxen_cpu_relu_gradient(voxen_context *ctx, const voxen_matrix *grad_in,
-                                     const voxen_matrix *grad_out, const voxen_matrix *out);
+voxen_status voxen_cpu_activation_gradient(voxen_context *ctx,
+                                           const voxen_activation_gradient *job);
+voxen_status voxen_cpu_drop(voxen_context *ctx, const voxen_dropout *job);
+voxen_status voxen_cpu_normalize_rows(voxen_context *ctx, const voxen_row_norm *job);
+voxen_status voxen_cpu_find_maxima(voxen_context *ctx, const voxen_matrix *out,
+                                   const voxen_matrix *in);
 
 /* columns.c */
 voxen_status voxen_cpu_column_sum(voxen_context *ctx, void *sums, const voxen_matrix *in,

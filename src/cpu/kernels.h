@@ -101,6 +101,7 @@ typedef struct voxen_cpu_kernels {
     void (*affine)(const voxen_matrix *out, const voxen_matrix *in, const voxen_epilogue *epilogue);
     void (*relu_gradient)(const voxen_matrix *grad_in, const voxen_matrix *grad_out,
                           const voxen_matrix *out, voxen_span rows);
+    void (*normalize_rows)(const voxen_row_norm *job, voxen_span rows);
     void (*reduce_lists)(const voxen_list_job *job, voxen_span lists);
     void (*combine)(const voxen_combine_job *job, voxen_span rows);
     void (*adamw)(const voxen_adamw *step, voxen_span elements);
@@ -112,6 +113,9 @@ typedef struct voxen_cpu_kernels {
     double (*cross_entropy)(const voxen_loss *loss, double total_weight, voxen_span rows);
     double (*sum_squares)(const void *values, voxen_dtype dtype, voxen_span elements);
 } voxen_cpu_kernels;
+
+/* An activation's value, or its slope. */
+double voxen_cpu_evaluate(voxen_function function, double x, double a, double b, bool slope);
 
 /* kernels/kernels.c defines each of these: AVX only on x86-64, and NEON only on AArch64. */
 extern const voxen_cpu_kernels voxen_cpu_portable_f32;

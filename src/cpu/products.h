@@ -24,7 +24,7 @@ static inline voxen_epilogue voxen_epilogue_within(const voxen_epilogue *whole,
     }
     return (voxen_epilogue){whole->scale ? voxen_element(whole->scale, wide, first) : NULL,
                             whole->shift ? voxen_element(whole->shift, wide, first) : NULL,
-                            whole->residual ? residual : NULL, whole->relu};
+                            whole->residual ? residual : NULL, whole->activation};
 }
 
 /* pack.c, gather_gemm.c and pair_gemm.c: a single group. */

@@ -1,5 +1,6 @@
 /* Cutting rows into chunks, and the row-wise maps. */
 #include "core/dtype.h"
+#include "core/random.h"
 #include "cpu/cpu.h"
 
 /* Less work than this does not pay for handing it to another thread. */
@@ -64,49 +65,110 @@ voxen_status voxen_cpu_affine(voxen_context *ctx, const voxen_matrix *out, const
     return VOXEN_OK;
 }
 
-typedef struct relu_job {
+/* clang-format off */
+VOXEN_DEFINE_ACTIVATION(voxen_cpu_evaluate, double)
+
+static double element(const voxen_matrix *matrix, int64_t row, int64_t col)
+/* clang-format on */
+{
+    return voxen_load(matrix->data, matrix->dtype, row * matrix->stride + col);
+}
+
+static void set_element(const voxen_matrix *matrix, int64_t row, int64_t col, double value)
+{
+    voxen_store(matrix->data, matrix->dtype, row * matrix->stride + col, value);
+}
+
+typedef struct slope_task {
     const voxen_cpu_kernels *kernels;
-    const voxen_matrix *grad_in;
-    const voxen_matrix *grad_out;
-    const voxen_matrix *out;
-} relu_job;
+    const voxen_activation_gradient *job;
+} slope_task;
 
-static void relu_chunk(const void *argument, voxen_span rows, int64_t chunk)
+static void slope_chunk(const void *argument, voxen_span rows, int64_t chunk)
 {
     (void)chunk;
-    const relu_job *job = argument;
-    job->kernels->relu_gradient(job->grad_in, job->grad_out, job->out, rows);
-}
-
-voxen_status voxen_cpu_relu_gradient(voxen_context *ctx, const voxen_matrix *grad_in,
-                                     const voxen_matrix *grad_out, const voxen_matrix *out)
-{
-    const relu_job job = {voxen_cpu_kernels_for(ctx, out->dtype), grad_in, grad_out, out};
-    voxen_cpu_run_chunks(ctx, relu_chunk, &job, out->rows, out->cols);
-    return VOXEN_OK;
-}
-
-static VOXEN_DEFINE_ACTIVATION(evaluate, double)
-
-    static void activate_chunk(const void *argument, voxen_span rows, int64_t chunk)
-{
-    (void)chunk;
-    const voxen_activation *job = argument;
-    const voxen_matrix *out = job->out, *in = job->in, *grad = job->grad_out;
+    const slope_task *task = argument;
+    const voxen_activation_gradient *job = task->job;
+    const voxen_activation f = job->activation;
+    if (f.function == VOXEN_RELU) {
+        task->kernels->relu_gradient(job->grad_in, job->grad_out, job->in, rows);
+        return;
+    }
     for (int64_t row = rows.begin; row < rows.end; row++) {
-        for (int64_t col = 0; col < out->cols; col++) {
-            const double x = voxen_load(in->data, in->dtype, row * in->stride + col);
-            const double factor =
-                grad ? voxen_load(grad->data, grad->dtype, row * grad->stride + col) : 1;
-            voxen_store(out->data, out->dtype, row * out->stride + col,
-                        factor * evaluate(job->function, x, job->a, job->b, grad != NULL));
+        for (int64_t col = 0; col < job->in->cols; col++) {
+            const double slope =
+                voxen_cpu_evaluate(f.function, element(job->in, row, col), f.a, f.b, true);
+            set_element(job->grad_in, row, col, slope * element(job->grad_out, row, col));
         }
     }
 }
 
-voxen_status voxen_cpu_activate(voxen_context *ctx, const voxen_activation *job)
+voxen_status voxen_cpu_activation_gradient(voxen_context *ctx, const voxen_activation_gradient *job)
 {
-    voxen_cpu_run_chunks(ctx, activate_chunk, job, job->out->rows, job->out->cols);
+    const slope_task task = {voxen_cpu_kernels_for(ctx, job->in->dtype), job};
+    voxen_cpu_run_chunks(ctx, slope_chunk, &task, job->in->rows, job->in->cols);
+    return VOXEN_OK;
+}
+
+static void drop_chunk(const void *argument, voxen_span rows, int64_t chunk)
+{
+    (void)chunk;
+    const voxen_dropout *job = argument;
+    const int64_t cols = job->in->cols;
+    for (int64_t row = rows.begin; row < rows.end; row++) {
+        for (int64_t col = 0; col < cols; col++) {
+            const uint64_t draw = (uint64_t)(job->whole_rows ? row : row * cols + col);
+            const bool kept = voxen_random_at(job->seed, draw) >> 32 >= job->threshold;
+            set_element(job->out, row, col, element(job->in, row, col) * (kept ? job->scale : 0));
+        }
+    }
+}
+
+voxen_status voxen_cpu_drop(voxen_context *ctx, const voxen_dropout *job)
+{
+    voxen_cpu_run_chunks(ctx, drop_chunk, job, job->in->rows, job->in->cols);
+    return VOXEN_OK;
+}
+
+typedef struct row_norm_task {
+    const voxen_cpu_kernels *kernels;
+    const voxen_row_norm *job;
+} row_norm_task;
+
+static void row_norm_chunk(const void *argument, voxen_span rows, int64_t chunk)
+{
+    (void)chunk;
+    const row_norm_task *task = argument;
+    task->kernels->normalize_rows(task->job, rows);
+}
+
+voxen_status voxen_cpu_normalize_rows(voxen_context *ctx, const voxen_row_norm *job)
+{
+    const row_norm_task task = {voxen_cpu_kernels_for(ctx, job->in->dtype), job};
+    voxen_cpu_run_chunks(ctx, row_norm_chunk, &task, job->in->rows, job->in->cols);
+    return VOXEN_OK;
+}
+
+static void maxima_chunk(const void *argument, voxen_span rows, int64_t chunk)
+{
+    (void)chunk;
+    const voxen_matrix *out = argument, *in = out + 1;
+    for (int64_t row = rows.begin; row < rows.end; row++) {
+        int32_t *best = (int32_t *)out->data + row * out->stride;
+        double largest = element(in, row, 0);
+        *best = 0;
+        for (int32_t col = 1; col < in->cols && !isnan(largest); col++) {
+            const double value = element(in, row, col);
+            if (value > largest || isnan(value))
+                largest = value, *best = col;
+        }
+    }
+}
+
+voxen_status voxen_cpu_find_maxima(voxen_context *ctx, const voxen_matrix *out,
+                                   const voxen_matrix *in)
+{
+    voxen_cpu_run_chunks(ctx, maxima_chunk, (voxen_matrix[]){*out, *in}, in->rows, in->cols);
     return VOXEN_OK;
 }
 

@@ -92,16 +92,20 @@ voxen_status voxen_cuda_make_sites(voxen_context *ctx, const voxen_site_job *job
 voxen_status voxen_cuda_find_cells(voxen_context *ctx, const voxen_grid_job *job);
 voxen_status voxen_cuda_locate_cells(voxen_context *ctx, const voxen_grid_job *job);
 
-/* rows.cu, columns.cu, loss.cu, optimizer.cu */
+/* The other kernels of the folder rows. */
 
 voxen_status voxen_cuda_affine(voxen_context *ctx, const voxen_matrix *out, const voxen_matrix *in,
                                const voxen_epilogue *epilogue);
 voxen_status voxen_cuda_combine(voxen_context *ctx, const voxen_combine_job *job);
 voxen_status voxen_cuda_mark_nonzero(voxen_context *ctx, int32_t *mask, int64_t rows,
                                      const voxen_matrix *in);
-voxen_status voxen_cuda_activate(voxen_context *ctx, const voxen_activation *job);
-voxen_status voxen_cuda_relu_gradient(voxen_context *ctx, const voxen_matrix *grad_in,
-                                      const voxen_matrix *grad_out, const voxen_matrix *out);
+voxen_status voxen_cuda_activation_gradient(voxen_context *ctx,
+                                            const voxen_activation_gradient *job);
+voxen_status voxen_cuda_drop(voxen_context *ctx, const voxen_dropout *job);
+voxen_status voxen_cuda_normalize_rows(voxen_context *ctx, const voxen_row_norm *job);
+voxen_status voxen_cuda_find_maxima(voxen_context *ctx, const voxen_matrix *out,
+                                    const voxen_matrix *in);
+voxen_status voxen_cuda_joint_norm(voxen_context *ctx, const voxen_joint_norm *job);
 voxen_status voxen_cuda_column_sum(voxen_context *ctx, void *sums, const voxen_matrix *in,
                                    bool accumulate);
 size_t voxen_cuda_column_sum_scratch(voxen_context *ctx, int64_t rows, int64_t cols);

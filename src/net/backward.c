@@ -5,24 +5,34 @@
 
 #include <stdio.h>
 
-static bool is_given(const voxen_matrix *matrices, int32_t index)
+/* Memory for a term of the slot's gradient. An input's first goes straight to the caller's. */
+static voxen_status take_term(voxen_context *ctx, voxen_run *run, voxen_held *term,
+                              voxen_slot *slot)
 {
-    return matrices && (matrices[index].data || matrices[index].rows || matrices[index].cols);
+    if (!slot->destination)
+        return voxen_take_like(ctx, run, term, slot);
+    *term = voxen_borrow(slot->destination);
+    term->is_writable = true;
+    slot->destination = NULL;
+    return VOXEN_OK;
 }
 
-voxen_status voxen_open_gradient(voxen_context *ctx, voxen_run *run, voxen_slot *slot,
-                                 voxen_held *earlier)
+/* Makes the slot's gradient writable, and moves what it held to `earlier`, which may be "none" or
+ * the same memory. The caller drops `earlier`. */
+static voxen_status open_gradient(voxen_context *ctx, voxen_run *run, voxen_slot *slot,
+                                  voxen_held *earlier)
 {
     if (voxen_is_sole_holder(&slot->gradient)) {
         *earlier = voxen_hold(&slot->gradient);
         return VOXEN_OK;
     }
     *earlier = voxen_move(&slot->gradient);
-    return voxen_take_like(ctx, run, &slot->gradient, slot);
+    return take_term(ctx, run, &slot->gradient, slot);
 }
 
-voxen_status voxen_pass_gradient(voxen_context *ctx, voxen_run *run, voxen_slot *slot,
-                                 voxen_held term)
+/* Adds `term` to the slot's gradient, if that is wanted. Drops `term`, also on failure. */
+static voxen_status pass_gradient(voxen_context *ctx, voxen_run *run, voxen_slot *slot,
+                                  voxen_held term)
 {
     if (slot->wants_gradient && !slot->gradient.present) {
         slot->gradient = term;
@@ -31,107 +41,152 @@ voxen_status voxen_pass_gradient(voxen_context *ctx, voxen_run *run, voxen_slot 
     voxen_status status = VOXEN_OK;
     if (slot->wants_gradient) {
         voxen_held earlier;
-        status = voxen_open_gradient(ctx, run, slot, &earlier);
+        status = open_gradient(ctx, run, slot, &earlier);
         if (status == VOXEN_OK)
             status = voxen_affine(ctx, &slot->gradient.matrix, &term.matrix,
                                   &(voxen_epilogue){.residual = &earlier.matrix});
-        voxen_pool_drop(&run->pool, &earlier);
+        voxen_recycler_drop(&run->recycler, &earlier);
     }
-    voxen_pool_drop(&run->pool, &term);
+    voxen_recycler_drop(&run->recycler, &term);
     return status;
 }
 
-voxen_status voxen_backward_by_terms(voxen_context *ctx, voxen_run *run, const voxen_step *step)
+/* Null if nobody wants it. */
+static const voxen_matrix *parameter_gradient(const voxen_run *run, const voxen_vertex *vertex,
+                                              int32_t index)
 {
-    const voxen_layer *layer = step->head;
-    voxen_held terms[2] = {0};
-    voxen_status status = VOXEN_OK;
-    for (int32_t i = 0; status == VOXEN_OK && i < 2 && i < step->input_count; i++)
-        status = voxen_take_like(ctx, run, &terms[i], voxen_input_slot(run, layer, i));
-    if (status == VOXEN_OK)
-        status =
-            layer->op->terms(ctx, run, layer, (voxen_matrix[]){terms[0].matrix, terms[1].matrix},
-                             &run->slots[step->result].gradient.matrix);
-    for (int32_t i = 0; i < 2; i++) {
-        if (status == VOXEN_OK && terms[i].present)
-            status = voxen_pass_gradient(ctx, run, voxen_input_slot(run, layer, i),
-                                         voxen_move(&terms[i]));
-        voxen_pool_drop(&run->pool, &terms[i]);
-    }
-    return status;
+    index += vertex->first_parameter;
+    const voxen_parameter *view = &run->net->parameters[index]->view;
+    if (run->grad_parameters)
+        return voxen_is_given(run->grad_parameters, index) ? &run->grad_parameters[index] : NULL;
+    return view->trainable ? &view->gradient : NULL;
 }
 
-voxen_status voxen_open_parameter_terms(voxen_context *ctx, const voxen_run *run,
-                                        const voxen_layer *layer, voxen_matrix *terms,
-                                        int32_t count)
+static int32_t differentiable_inputs(const voxen_layer *layer, int32_t count)
 {
-    for (int32_t i = 0; i < count; i++) {
-        const voxen_matrix *gradient = &voxen_layer_parameter(run->net, layer, i)->view.gradient;
-        terms[i] = *gradient;
-        if (run->accumulate)
-            VOXEN_TRY(voxen_scratch_matrix(ctx, &terms[i], gradient->rows, gradient->cols,
-                                           gradient->dtype, "a parameter's gradient"));
-    }
-    return VOXEN_OK;
-}
-
-voxen_status voxen_add_parameter_terms(voxen_context *ctx, const voxen_run *run,
-                                       const voxen_layer *layer, const voxen_matrix *terms,
-                                       int32_t count)
-{
-    for (int32_t i = 0; run->accumulate && i < count; i++) {
-        const voxen_matrix *gradient = &voxen_layer_parameter(run->net, layer, i)->view.gradient;
-        VOXEN_TRY(voxen_affine(ctx, gradient, &terms[i], &(voxen_epilogue){.residual = gradient}));
-    }
-    return VOXEN_OK;
+    return layer->result.dtype == VOXEN_I32 ? 0 : count - layer->op->has_mask;
 }
 
 /* Takes the result's gradient back through the step's ReLU and on to its residual. */
 static voxen_status undo_epilogue(voxen_context *ctx, voxen_run *run, const voxen_step *step)
 {
     voxen_slot *result = &run->slots[step->result];
-    if (step->relu && result->rows > 0) {
+    if (voxen_is_relu(step->activation) && result->rows > 0) {
         voxen_held earlier;
-        voxen_status status = voxen_open_gradient(ctx, run, result, &earlier);
+        voxen_status status = open_gradient(ctx, run, result, &earlier);
+        const voxen_activation_gradient job = {&result->gradient.matrix, &earlier.matrix,
+                                               &result->value.matrix, *step->activation};
         if (status == VOXEN_OK)
-            status = ctx->primitives->relu_gradient(ctx, &result->gradient.matrix, &earlier.matrix,
-                                                    &result->value.matrix);
-        voxen_pool_drop(&run->pool, &earlier);
+            status = ctx->primitives->activation_gradient(ctx, &job);
+        voxen_recycler_drop(&run->recycler, &earlier);
         VOXEN_TRY(status);
     }
     if (step->residual == VOXEN_NO_VALUE)
         return VOXEN_OK;
-    return voxen_pass_gradient(ctx, run, &run->slots[step->residual],
-                               voxen_hold(&result->gradient));
+    return pass_gradient(ctx, run, &run->slots[step->residual], voxen_hold(&result->gradient));
 }
 
-voxen_status voxen_skip_parameters(voxen_context *ctx, const voxen_run *run,
-                                   const voxen_layer *layer)
+static voxen_status pass_columns(voxen_context *ctx, voxen_run *run, const voxen_step *step)
 {
-    for (int32_t i = 0; !run->accumulate && i < layer->parameter_count; i++) {
-        const voxen_parameter *view = &voxen_layer_parameter(run->net, layer, i)->view;
-        if (view->trainable)
-            VOXEN_TRY(voxen_zero(ctx, &view->gradient));
+    const voxen_held *whole = &run->slots[step->result].gradient;
+    int64_t column = 0;
+    for (int32_t i = 0; i < step->input_count; i++) {
+        voxen_slot *input = voxen_input_slot(run, step->head, i);
+        const int32_t channels = voxen_channels_of(run, input);
+        VOXEN_TRY(pass_gradient(ctx, run, input, voxen_hold_columns(whole, column, channels)));
+        column += channels;
     }
+    return VOXEN_OK;
+}
+
+/* The memory that one backward() is lent. */
+typedef struct step_terms {
+    voxen_held inputs[VOXEN_MAX_OPERANDS], residual, addend;
+} step_terms;
+
+static voxen_status lend_terms(voxen_context *ctx, voxen_run *run, const voxen_step *step,
+                               step_terms *terms, voxen_gradients *grad)
+{
+    const voxen_layer *layer = &step->head->layer;
+    for (int32_t i = 0; i < differentiable_inputs(layer, step->input_count); i++) {
+        voxen_slot *input = voxen_input_slot(run, step->head, i);
+        if (input->wants_gradient && layer->op->stage == VOXEN_STAGE_PRODUCT) {
+            VOXEN_TRY(open_gradient(ctx, run, input, &terms->addend));
+            grad->inputs[i] = &input->gradient.matrix;
+            grad->addend = terms->addend.present ? &terms->addend.matrix : NULL;
+        } else if (input->wants_gradient) {
+            VOXEN_TRY(take_term(ctx, run, &terms->inputs[i], input));
+            grad->inputs[i] = &terms->inputs[i].matrix;
+        }
+    }
+    if (!step->norm || step->residual == VOXEN_NO_VALUE ||
+        !run->slots[step->residual].wants_gradient)
+        return VOXEN_OK;
+    if (!step->activation) {
+        terms->residual = voxen_hold(&run->slots[step->result].gradient);
+        return VOXEN_OK;
+    }
+    grad->residual = &terms->residual.matrix;
+    return take_term(ctx, run, &terms->residual, &run->slots[step->residual]);
+}
+
+static voxen_status differentiate_into(voxen_context *ctx, voxen_run *run, const voxen_step *step,
+                                       step_terms *terms)
+{
+    const voxen_vertex *head = step->head;
+    voxen_gradients grad = {&run->slots[step->result].gradient.matrix,
+                            .accumulate = run->accumulate};
+    for (int32_t i = 0; i < head->layer.parameter_count; i++)
+        grad.parameters[i] = parameter_gradient(run, head, i);
+    VOXEN_TRY(lend_terms(ctx, run, step, terms, &grad));
+    voxen_step_call own;
+    voxen_prepare_call(ctx, &own, run, step);
+    VOXEN_TRY(head->layer.op->backward(ctx, &own.call, &grad));
+    for (int32_t i = 0; i < VOXEN_MAX_OPERANDS; i++)
+        if (terms->inputs[i].present)
+            VOXEN_TRY(pass_gradient(ctx, run, voxen_input_slot(run, head, i),
+                                    voxen_move(&terms->inputs[i])));
+    return terms->residual.present
+               ? pass_gradient(ctx, run, &run->slots[step->residual], voxen_move(&terms->residual))
+               : VOXEN_OK;
+}
+
+static voxen_status differentiate(voxen_context *ctx, voxen_run *run, const voxen_step *step)
+{
+    step_terms terms = {0};
+    const voxen_status status = differentiate_into(ctx, run, step, &terms);
+    for (int32_t i = 0; i < VOXEN_MAX_OPERANDS; i++)
+        voxen_recycler_drop(&run->recycler, &terms.inputs[i]);
+    voxen_recycler_drop(&run->recycler, &terms.residual);
+    voxen_recycler_drop(&run->recycler, &terms.addend);
+    return status;
+}
+
+static voxen_status zero_parameter_gradients(voxen_context *ctx, const voxen_run *run,
+                                             const voxen_vertex *vertex)
+{
+    for (int32_t i = 0; !run->accumulate && i < vertex->layer.parameter_count; i++)
+        if (parameter_gradient(run, vertex, i))
+            VOXEN_TRY(voxen_zero(ctx, parameter_gradient(run, vertex, i)));
     return VOXEN_OK;
 }
 
 static voxen_status reverse_step(voxen_context *ctx, voxen_run *run, const voxen_step *step)
 {
-    const voxen_layer *head = step->head;
+    const voxen_vertex *head = step->head;
     voxen_slot *result = &run->slots[step->result];
     if (result->gradient.present) {
         if (!step->norm)
             VOXEN_TRY(undo_epilogue(ctx, run, step));
-        VOXEN_TRY(head->op->backward(ctx, run, step));
+        VOXEN_TRY((head->layer.op->backward ? differentiate : pass_columns)(ctx, run, step));
     } else {
-        VOXEN_TRY(voxen_skip_parameters(ctx, run, head));
+        VOXEN_TRY(zero_parameter_gradients(ctx, run, head));
     }
 
-    voxen_pool_drop(&run->pool, &result->gradient);
-    if (step->relu)
+    voxen_recycler_drop(&run->recycler, &result->gradient);
+    if (voxen_is_relu(step->activation))
         voxen_finish_read(run, result);
-    for (int32_t i = 0; head->op->backward_reads_inputs && i < step->input_count; i++)
+    for (int32_t i = 0; head->layer.backward_reads_inputs && i < step->input_count; i++)
         voxen_finish_read(run, voxen_input_slot(run, head, i));
     return VOXEN_OK;
 }
@@ -140,39 +195,44 @@ static voxen_status reverse_step(voxen_context *ctx, voxen_run *run, const voxen
 static void mark_wanted(voxen_run *run, const voxen_matrix *grad_inputs)
 {
     const voxen_net *net = run->net;
-    for (int32_t i = 0; i < net->entry_count; i++)
-        run->slots[net->entries[i]].wants_gradient = is_given(grad_inputs, i);
-    for (int32_t value = 0; value < net->layer_count; value++) {
-        const voxen_layer *layer = net->layers[value];
+    for (int32_t i = 0; i < net->entry_count; i++) {
+        voxen_slot *slot = &run->slots[net->entries[i]];
+        slot->wants_gradient = voxen_is_given(grad_inputs, i);
+        slot->destination = slot->wants_gradient ? &grad_inputs[i] : NULL;
+    }
+    for (int32_t value = 0; value < net->vertex_count; value++) {
+        const voxen_vertex *vertex = net->vertices[value];
         voxen_slot *slot = &run->slots[value];
-        slot->wants_gradient |= layer->parameter_count > 0;
-        for (int32_t i = 0; i < layer->node.input_count; i++)
-            slot->wants_gradient |= voxen_input_slot(run, layer, i)->wants_gradient;
+        for (int32_t i = 0; i < vertex->layer.parameter_count; i++)
+            slot->wants_gradient |= parameter_gradient(run, vertex, i) != NULL;
+        for (int32_t i = 0; i < differentiable_inputs(&vertex->layer, vertex->node.input_count);
+             i++)
+            slot->wants_gradient |= voxen_input_slot(run, vertex, i)->wants_gradient;
     }
 }
 
-static voxen_status reverse_plan(voxen_context *ctx, voxen_run *run,
-                                 const voxen_matrix *grad_inputs, const voxen_matrix *grad_outputs)
+voxen_status voxen_reverse_plan(voxen_context *ctx, voxen_run *run, const voxen_matrix *grad_inputs,
+                                const voxen_matrix *grad_outputs)
 {
     const voxen_net *net = run->net;
     mark_wanted(run, grad_inputs);
     for (int32_t i = 0; i < net->output_count; i++)
-        if (is_given(grad_outputs, i))
-            VOXEN_TRY(voxen_pass_gradient(ctx, run, &run->slots[net->outputs[i]],
-                                          voxen_borrow(&grad_outputs[i])));
+        if (voxen_is_given(grad_outputs, i))
+            VOXEN_TRY(pass_gradient(ctx, run, &run->slots[net->outputs[i]],
+                                    voxen_borrow(&grad_outputs[i])));
     for (int32_t i = run->plan->step_count - 1, unpacked = i; i >= 0; i--) {
         const voxen_step *step = &run->plan->steps[i];
-        if (i == unpacked)
+        if (i == unpacked && run->packs_ahead)
             VOXEN_TRY(voxen_pack_ahead(ctx, run, &unpacked, true));
         VOXEN_TRY(voxen_blame(ctx, step->head, VOXEN_CALL(ctx, reverse_step(ctx, run, step))));
     }
     for (int32_t i = 0; i < net->entry_count; i++) {
         voxen_held *gradient = &run->slots[net->entries[i]].gradient;
-        if (gradient->present)
-            VOXEN_TRY(voxen_affine(ctx, &grad_inputs[i], &gradient->matrix, NULL));
-        else if (is_given(grad_inputs, i))
+        if (!gradient->present && voxen_is_given(grad_inputs, i))
             VOXEN_TRY(voxen_zero(ctx, &grad_inputs[i]));
-        voxen_pool_drop(&run->pool, gradient);
+        else if (gradient->present && !gradient->is_writable)
+            VOXEN_TRY(voxen_affine(ctx, &grad_inputs[i], &gradient->matrix, NULL));
+        voxen_recycler_drop(&run->recycler, gradient);
     }
     return VOXEN_OK;
 }
@@ -180,12 +240,12 @@ static voxen_status reverse_plan(voxen_context *ctx, voxen_run *run,
 static voxen_status check_gradient(voxen_context *ctx, const voxen_run *run, const char *array,
                                    const voxen_matrix *matrices, int32_t index, voxen_value value)
 {
-    if (!is_given(matrices, index))
+    if (!voxen_is_given(matrices, index))
         return VOXEN_OK;
     char name[32];
     (void)snprintf(name, sizeof name, "%s[%d]", array, index);
     return voxen_check_matrix(ctx, name, &matrices[index], run->slots[value].rows,
-                              run->net->layers[value]->channels, run->dtype);
+                              voxen_channels_of(run, &run->slots[value]), run->slots[value].dtype);
 }
 
 static voxen_status check_overlaps(voxen_context *ctx, const voxen_net *net,
@@ -194,11 +254,11 @@ static voxen_status check_overlaps(voxen_context *ctx, const voxen_net *net,
 {
     const voxen_matrix *own = &grad_inputs[index];
     for (int32_t i = 0; i < index; i++)
-        if (is_given(grad_inputs, i))
+        if (voxen_is_given(grad_inputs, i))
             VOXEN_TRY(
                 voxen_check_disjoint(ctx, "one of grad_inputs", own, "another", &grad_inputs[i]));
     for (int32_t i = 0; i < net->output_count; i++)
-        if (is_given(grad_outputs, i))
+        if (voxen_is_given(grad_outputs, i))
             VOXEN_TRY(
                 voxen_check_disjoint(ctx, "grad_inputs", own, "grad_outputs", &grad_outputs[i]));
     return VOXEN_OK;
@@ -223,7 +283,7 @@ static voxen_status check_arguments(voxen_context *ctx, const voxen_run *run,
         VOXEN_TRY(check_gradient(ctx, run, "grad_outputs", grad_outputs, i, net->outputs[i]));
     for (int32_t i = 0; i < net->entry_count; i++) {
         VOXEN_TRY(check_gradient(ctx, run, "grad_inputs", grad_inputs, i, net->entries[i]));
-        if (is_given(grad_inputs, i))
+        if (voxen_is_given(grad_inputs, i))
             VOXEN_TRY(check_overlaps(ctx, net, grad_inputs, i, grad_outputs));
     }
     return VOXEN_OK;
@@ -238,9 +298,9 @@ static voxen_status backward(voxen_context *ctx, voxen_run *run, const voxen_mat
     VOXEN_TRY(voxen_provide_gradients(ctx, run->net));
     run->went_backward = true;
     run->accumulate = accumulate;
-    const voxen_status status = reverse_plan(ctx, run, grad_inputs, grad_outputs);
+    const voxen_status status = voxen_reverse_plan(ctx, run, grad_inputs, grad_outputs);
     voxen_buffer_free(&run->packed_weights);
-    voxen_pool_trim(&run->pool);
+    voxen_recycler_trim(&run->recycler);
     return status;
 }
 

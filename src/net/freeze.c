@@ -1,29 +1,32 @@
 /* Keeping, between runs, what inference would derive from the parameters each time. */
 #include "core/check.h"
-#include "net/operator.h"
+#include "net/graph.h"
 
 void voxen_net_thaw(voxen_net *net)
 {
     if (!net->frozen)
         return;
     voxen_net_settle(net, net->frozen_stream);
-    for (int32_t value = 0; value < net->layer_count; value++) {
-        voxen_packed_weights_release(net->layers[value]->packed);
-        net->layers[value]->packed = NULL;
+    for (int32_t value = 0; value < net->vertex_count; value++) {
+        voxen_packed_weights_release(net->vertices[value]->packed);
+        net->vertices[value]->packed = NULL;
     }
-    voxen_buffer_free(&net->frozen_statistics);
+    voxen_buffer_free(&net->frozen_saved);
     net->frozen = false;
 }
 
 static voxen_status derive(voxen_context *ctx, voxen_net *net)
 {
-    VOXEN_TRY(voxen_allocate_statistics(ctx, net, &net->frozen_statistics));
-    VOXEN_TRY(voxen_fold_norms(ctx, net, &net->inference, net->frozen_statistics.data));
+    voxen_layer_memory memory = {0};
+    VOXEN_TRY(voxen_allocate_saved(ctx, net, &net->frozen_saved, &memory));
+    VOXEN_TRY(voxen_fold_norms(ctx, net, &net->inference, &memory));
     for (int32_t i = 0; i < net->inference.step_count; i++) {
-        voxen_layer *head = net->layers[net->inference.steps[i].head->value];
-        if (head->op->weights) {
-            const voxen_weights weights = head->op->weights(net, head);
-            VOXEN_TRY(voxen_weights_pack(ctx, &head->packed, &weights, net->frozen_dtype));
+        voxen_vertex *head = net->vertices[net->inference.steps[i].head->value];
+        if (head->layer.op->weights) {
+            const voxen_call call = voxen_start_call(net, head, &memory);
+            const voxen_weights weights = head->layer.op->weights(call.layer, call.parameters);
+            VOXEN_TRY(voxen_weights_pack(ctx, &head->packed, &weights,
+                                         voxen_dtype_of(head, net->frozen_dtype)));
         }
     }
     return VOXEN_OK;

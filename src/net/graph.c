@@ -1,6 +1,8 @@
 /* Creating a network, storing its nodes and reading them back. */
+#include "net/graph.h"
 #include "core/check.h"
-#include "net/operator.h"
+#include "core/random.h"
+#include "ops/layer/attributes.h"
 
 #include <stdlib.h>
 #include <string.h>
@@ -28,9 +30,9 @@ static voxen_status blame_node(voxen_context *ctx, const voxen_node *node, voxen
     return voxen_fail(ctx, status, "node %d (%s): %s", value, node->op, ctx->error.message);
 }
 
-voxen_status voxen_blame(voxen_context *ctx, const voxen_layer *layer, voxen_status status)
+voxen_status voxen_blame(voxen_context *ctx, const voxen_vertex *vertex, voxen_status status)
 {
-    return blame_node(ctx, &layer->node, layer->value, status);
+    return blame_node(ctx, &vertex->node, vertex->value, status);
 }
 
 static voxen_status create(voxen_context *ctx, voxen_net **net, int32_t dims)
@@ -60,13 +62,13 @@ void voxen_net_destroy(voxen_net *net)
     voxen_net_free_buffer(net, &net->values);
     voxen_net_free_buffer(net, &net->gradients);
     voxen_net_free_plans(net);
-    for (int32_t i = 0; i < net->layer_count; i++) {
-        free(net->layers[i]->config);
-        free(net->layers[i]);
+    for (int32_t i = 0; i < net->vertex_count; i++) {
+        voxen_layer_free(&net->vertices[i]->layer);
+        free(net->vertices[i]);
     }
     for (int32_t i = 0; i < net->parameter_count; i++)
         free(net->parameters[i]);
-    free(net->layers);
+    free(net->vertices);
     free(net->parameters);
     free(net->outputs);
     voxen_context_destroy(net->ctx);
@@ -75,16 +77,16 @@ void voxen_net_destroy(voxen_net *net)
 
 static bool has_value(const voxen_net *net, voxen_value value)
 {
-    return net && value >= 0 && value < net->layer_count;
+    return net && value >= 0 && value < net->vertex_count;
 }
 
 static voxen_status check_inputs(voxen_context *ctx, const voxen_net *net, const voxen_node *node,
                                  const voxen_operator *op)
 {
-    if (node->input_count < op->min_inputs || node->input_count > op->max_inputs)
-        return voxen_fail(ctx, VOXEN_ERR_ARGUMENT, "it has %d inputs, but takes %s%d",
-                          node->input_count, op->min_inputs < op->max_inputs ? "at least " : "",
-                          op->min_inputs);
+    if (node->input_count < op->info.min_inputs || node->input_count > op->info.max_inputs)
+        return voxen_fail(
+            ctx, VOXEN_ERR_ARGUMENT, "it has %d inputs, but takes %s%d", node->input_count,
+            op->info.min_inputs < op->info.max_inputs ? "at least " : "", op->info.min_inputs);
     if (node->input_count > 0)
         VOXEN_CHECK_NOT_NULL(ctx, node->inputs);
     for (int32_t i = 0; i < node->input_count; i++)
@@ -108,49 +110,51 @@ static void *stash(char **next, const void *data, size_t bytes)
     return copy;
 }
 
-/* A layer, followed in the same allocation by all that its node points to. */
-static voxen_layer *copy_node(voxen_context *ctx, const voxen_node *node)
+/* A vertex, followed in the same allocation by all that it points to. */
+static voxen_vertex *copy_node(voxen_context *ctx, const voxen_net *net, const voxen_node *node)
 {
     const char *name = node->name ? node->name : "";
     const size_t input_bytes = (size_t)node->input_count * sizeof(voxen_value);
     const size_t attribute_bytes = (size_t)node->attribute_count * sizeof(voxen_attribute);
-    size_t bytes = sizeof(voxen_layer) + padded(strlen(node->op) + 1) + padded(strlen(name) + 1) +
-                   padded(input_bytes) + attribute_bytes;
+    size_t bytes = sizeof(voxen_vertex) + padded(strlen(node->op) + 1) + padded(strlen(name) + 1) +
+                   padded(input_bytes) + attribute_bytes +
+                   (size_t)node->input_count * sizeof(voxen_value_type);
     for (int32_t i = 0; i < node->attribute_count; i++)
         bytes += padded(strlen(node->attributes[i].name) + 1) +
                  (size_t)node->attributes[i].count * sizeof(double);
-    voxen_layer *layer = voxen_host_allocate(ctx, 1, bytes, "a node");
-    if (!layer)
+    voxen_vertex *vertex = voxen_host_allocate(ctx, 1, bytes, "a node");
+    if (!vertex)
         return NULL;
 
-    char *next = (char *)(layer + 1);
-    layer->node = *node;
-    layer->node.op = stash(&next, node->op, strlen(node->op) + 1);
-    layer->node.name = stash(&next, name, strlen(name) + 1);
-    layer->node.inputs = stash(&next, node->inputs, input_bytes);
+    voxen_value_type *types = (voxen_value_type *)(vertex + 1);
+    for (int32_t i = 0; i < node->input_count; i++)
+        types[i] = net->vertices[node->inputs[i]]->layer.result;
+    vertex->layer = (voxen_layer){.node = &vertex->node, .inputs = types};
+    char *next = (char *)(types + node->input_count);
+    vertex->node = *node;
+    vertex->node.op = stash(&next, node->op, strlen(node->op) + 1);
+    vertex->node.name = stash(&next, name, strlen(name) + 1);
+    vertex->node.inputs = stash(&next, node->inputs, input_bytes);
     voxen_attribute *attributes = stash(&next, node->attributes, attribute_bytes);
-    layer->node.attributes = attributes;
+    vertex->node.attributes = attributes;
     for (int32_t i = 0; i < node->attribute_count; i++) {
         const voxen_attribute *given = &node->attributes[i];
         attributes[i].name = stash(&next, given->name, strlen(given->name) + 1);
         attributes[i].values = stash(&next, given->values, (size_t)given->count * sizeof(double));
     }
-    return layer;
+    return vertex;
 }
 
-static voxen_status configure(voxen_context *ctx, voxen_net *net, voxen_layer *layer)
+static voxen_status configure(voxen_context *ctx, voxen_net *net, voxen_vertex *vertex)
 {
-    const voxen_operator *op = layer->op;
-    layer->value = net->layer_count;
-    layer->first_parameter = net->parameter_count;
-    if (layer->node.input_count > 0)
-        layer->channels = net->layers[layer->node.inputs[0]]->channels;
-    if (op->config_size) {
-        layer->config = voxen_host_allocate(ctx, 1, op->config_size(&layer->node), "a node");
-        if (!layer->config)
-            return VOXEN_ERR_MEMORY;
-    }
-    return op->configure ? op->configure(ctx, net, layer) : VOXEN_OK;
+    vertex->value = net->vertex_count;
+    vertex->seed = voxen_random_at(0, (uint64_t)vertex->value);
+    VOXEN_TRY(voxen_layer_configure(ctx, &vertex->layer, net->dims, vertex->value));
+    vertex->first_saved = net->saved_count;
+    net->saved_count += vertex->layer.saved_rows * voxen_saved_stride(&vertex->layer);
+    if (vertex->node.input_count > net->most_inputs)
+        net->most_inputs = vertex->node.input_count;
+    return voxen_declare_parameters(ctx, net, vertex);
 }
 
 static voxen_status append(voxen_context *ctx, voxen_net *net, const voxen_node *node)
@@ -159,28 +163,29 @@ static voxen_status append(voxen_context *ctx, voxen_net *net, const voxen_node 
     VOXEN_TRY(voxen_find_operator(ctx, &op, node->op));
     VOXEN_TRY(check_inputs(ctx, net, node, op));
     VOXEN_TRY(voxen_check_attributes(ctx, node, op));
-    voxen_layer **layers = voxen_grow(ctx, net->layers, net->layer_count, sizeof(voxen_layer *));
-    if (!layers)
+    voxen_vertex **vertices =
+        voxen_grow(ctx, net->vertices, net->vertex_count, sizeof(voxen_vertex *));
+    if (!vertices)
         return VOXEN_ERR_MEMORY;
-    net->layers = layers;
-    voxen_layer *layer = copy_node(ctx, node);
-    if (!layer)
+    net->vertices = vertices;
+    voxen_vertex *vertex = copy_node(ctx, net, node);
+    if (!vertex)
         return VOXEN_ERR_MEMORY;
-    layer->op = op;
-    const voxen_status status = configure(ctx, net, layer);
+    vertex->layer.op = op;
+    const voxen_status status = configure(ctx, net, vertex);
     if (status != VOXEN_OK) {
-        free(layer->config);
-        free(layer);
+        voxen_layer_free(&vertex->layer);
+        free(vertex);
         return status;
     }
-    layers[net->layer_count++] = layer;
+    vertices[net->vertex_count++] = vertex;
     return VOXEN_OK;
 }
 
 voxen_value voxen_net_reject(voxen_net *net, voxen_context *messages, const voxen_node *node,
                              voxen_status status)
 {
-    net->build_status = blame_node(messages, node, net->layer_count, status);
+    net->build_status = blame_node(messages, node, net->vertex_count, status);
     net->build_error = messages->error;
     return VOXEN_NO_VALUE;
 }
@@ -197,7 +202,7 @@ voxen_value voxen_net_append(voxen_net *net, const voxen_node *node)
     const voxen_status status = append(&messages, net, node);
     if (status != VOXEN_OK)
         return voxen_net_reject(net, &messages, node, status);
-    return net->layer_count - 1;
+    return net->vertex_count - 1;
 }
 
 static voxen_status check_outputs(voxen_context *ctx, const voxen_net *net,
@@ -282,8 +287,38 @@ void voxen_net_set_collective(voxen_net *net, voxen_collective collective, void 
 {
     if (!net)
         return;
-    net->collective = collective;
+    net->host_collective = collective;
+    net->device_collective = NULL;
     net->collective_user = user;
+}
+
+void voxen_net_set_device_collective(voxen_net *net, voxen_device_collective collective, void *user)
+{
+    voxen_net_set_collective(net, NULL, user);
+    if (net)
+        net->device_collective = collective;
+}
+
+void voxen_net_set_seed(voxen_net *net, voxen_value node, uint64_t seed)
+{
+    if (has_value(net, node))
+        net->vertices[node]->seed = seed;
+}
+
+bool voxen_net_keeps(const voxen_net *net, voxen_value value)
+{
+    return has_value(net, value) && net->finished &&
+           net->training.placements[value].backward_reads > 0;
+}
+
+int64_t voxen_net_saved_count(const voxen_net *net)
+{
+    return net ? net->saved_count : 0;
+}
+
+bool voxen_net_is_linear(const voxen_net *net, voxen_value value)
+{
+    return has_value(net, value) && net->vertices[value]->layer.is_linear;
 }
 
 int32_t voxen_net_dims(const voxen_net *net)
@@ -293,17 +328,17 @@ int32_t voxen_net_dims(const voxen_net *net)
 
 int32_t voxen_net_node_count(const voxen_net *net)
 {
-    return net ? net->layer_count : 0;
+    return net ? net->vertex_count : 0;
 }
 
 const voxen_node *voxen_net_node(const voxen_net *net, voxen_value value)
 {
-    return has_value(net, value) ? &net->layers[value]->node : NULL;
+    return has_value(net, value) ? &net->vertices[value]->node : NULL;
 }
 
 int32_t voxen_net_channels(const voxen_net *net, voxen_value value)
 {
-    return has_value(net, value) ? net->layers[value]->channels : 0;
+    return has_value(net, value) ? net->vertices[value]->layer.result.channels : 0;
 }
 
 int32_t voxen_net_output_count(const voxen_net *net)

@@ -2,33 +2,12 @@
 #ifndef VOXEN_NET_GRAPH_H
 #define VOXEN_NET_GRAPH_H
 
-#include "core/context.h"
-#include "voxen/conv.h"
-#include "voxen/net.h"
-
-enum { VOXEN_MAX_CHANNELS = 1 << 24 };
-
-/* The optimiser's order: weights first, then the other trainable parameters. */
-typedef enum voxen_parameter_kind {
-    VOXEN_PARAMETER_WEIGHT,
-    VOXEN_PARAMETER_UNDECAYED,
-    VOXEN_PARAMETER_STATISTIC,
-    VOXEN_PARAMETER_KIND_COUNT,
-} voxen_parameter_kind;
-
-/* What an operator declares. Initial values are uniform within `spread` of `centre`. */
-typedef struct voxen_parameter_spec {
-    const char *suffix;
-    voxen_parameter_kind kind;
-    int32_t rank;
-    int64_t shape[3];
-    double centre;
-    double spread;
-} voxen_parameter_spec;
+#include "ops/layer/operator.h"
 
 typedef struct voxen_stored_parameter {
     voxen_parameter view;
     voxen_parameter_spec spec;
+    voxen_value owner;
     int64_t offset; /* In elements, within the network's flat values and gradients. */
     bool bound;
     bool gradient_bound;
@@ -44,37 +23,24 @@ typedef struct voxen_pyramid {
 } voxen_pyramid;
 
 /* A node. Each lives in its own allocation, so pointers into it stay valid as the graph grows. */
-typedef struct voxen_layer {
+typedef struct voxen_vertex {
     voxen_node node;
     voxen_value value;
-    const struct voxen_operator *op;
-    void *config; /* The operator's own. */
-
-    /* Set by the operator's configure(). */
-    int32_t channels;
-    const struct voxen_reach *reach; /* If it reads its input through a kernel map. */
-    int32_t mode;                    /* A reduction, a function or the like, */
-    double constants[2];             /* and its constants. */
-    int32_t groups;
-    bool by_cell, out_major;
-    bool takes_field;             /* Of an input. */
-    bool generates;               /* Its map may have many times the rows of its input. */
-    voxen_stored_parameter *bias; /* If its epilogue starts by adding one. */
-    int64_t first_statistic;      /* A norm's place in a run's statistics. */
-
-    voxen_pyramid pyramid; /* Set by the plan. */
+    voxen_layer layer;
     int32_t first_parameter;
-    int32_t parameter_count;
+    int64_t first_saved; /* Its place among the values that a run saves. */
+    uint64_t seed;
+    voxen_pyramid pyramid;        /* Set by the plan. */
     voxen_packed_weights *packed; /* While the network is frozen. */
-} voxen_layer;
+} voxen_vertex;
 
 /* One operator, and the nodes after it that run as its epilogue. */
 typedef struct voxen_step {
-    const voxen_layer *head;
-    int32_t input_count;     /* Of the head's inputs, those that are not the residual. */
-    const voxen_layer *norm; /* Null, the head itself, or a norm that follows it. */
-    voxen_value residual;    /* Or VOXEN_NO_VALUE. */
-    bool relu;
+    const voxen_vertex *head;
+    int32_t input_count;      /* Of the head's inputs, those that are not the residual. */
+    const voxen_vertex *norm; /* Null, the head itself, or a norm that follows it. */
+    voxen_value residual;     /* Or VOXEN_NO_VALUE. */
+    const voxen_activation *activation;
     voxen_value result; /* The values of the other nodes are never stored. */
 } voxen_step;
 
@@ -97,12 +63,13 @@ struct voxen_net {
     int32_t dims;
     void *stream; /* All work on the network's memory so far is on it, or ordered before it. */
 
-    voxen_layer **layers;
-    int32_t layer_count;
+    voxen_vertex **vertices;
+    int32_t vertex_count;
     voxen_stored_parameter **parameters;
     int32_t parameter_count;
     int64_t elements[VOXEN_PARAMETER_KIND_COUNT];
-    int64_t statistic_count;
+    int64_t saved_count;
+    int32_t most_inputs;       /* Of any node. */
     voxen_status build_status; /* The first mistake made while building. */
     voxen_error build_error;
 
@@ -111,19 +78,19 @@ struct voxen_net {
     int32_t output_count;
     voxen_value *entries; /* The inputs. */
     int32_t entry_count;
-    voxen_plan inference; /* Folds norms into the operators before them. */
+    voxen_plan inference; /* Folds norms and all activations into the operators before them. */
     voxen_plan training;
 
-    voxen_dtype dtype; /* Of the parameters that have data. */
+    voxen_dtype dtype; /* Of the memory that it owns: f64 if the parameters are, and else f32. */
     voxen_buffer values;
     voxen_buffer gradients;
     int64_t updates; /* How often the library has rewritten the trainable parameters. */
 
-    voxen_collective collective;
+    voxen_collective host_collective;
+    voxen_device_collective device_collective;
     void *collective_user;
 
-    /* Set by a runner for one pass. With `stand_ins`, each generated map has these coordinates in
-     * place of its own, so that the pass takes the most memory that it can. */
+    /* Set by a runner for one pass. See voxen_map_store for `stand_ins`. */
     int64_t row_limit;
     const voxen_matrix *stand_ins;
 
@@ -131,13 +98,26 @@ struct voxen_net {
     voxen_dtype frozen_dtype;
     bool frozen_allows_tf32;
     void *frozen_stream;
-    voxen_buffer frozen_statistics;
+    voxen_buffer frozen_saved;
 };
 
-static inline voxen_stored_parameter *voxen_layer_parameter(const voxen_net *net,
-                                                            const voxen_layer *layer, int32_t index)
+static inline bool voxen_is_input(const voxen_vertex *vertex)
 {
-    return net->parameters[layer->first_parameter + index];
+    return vertex->node.input_count == 0;
+}
+
+/* Its type in a run on features of type `dtype`. */
+static inline voxen_dtype voxen_dtype_of(const voxen_vertex *vertex, voxen_dtype dtype)
+{
+    const int32_t own = vertex->layer.result.dtype;
+    return own == VOXEN_RUN_DTYPE ? dtype : (voxen_dtype)own;
+}
+
+/* Each saved row is padded, so that kernels can read it in vectors. */
+static inline int64_t voxen_saved_stride(const voxen_layer *layer)
+{
+    enum { ALIGNMENT = 16 };
+    return voxen_round_up(layer->result.channels, ALIGNMENT);
 }
 
 static inline int64_t voxen_parameter_elements(const voxen_stored_parameter *parameter)
@@ -157,7 +137,7 @@ static inline int64_t voxen_trainable_elements(const voxen_net *net)
 void *voxen_grow(voxen_context *ctx, void *array, int32_t count, size_t size);
 
 /* Puts the node's index, operator and name before the message of a failure. Returns `status`. */
-voxen_status voxen_blame(voxen_context *ctx, const voxen_layer *layer, voxen_status status);
+voxen_status voxen_blame(voxen_context *ctx, const voxen_vertex *vertex, voxen_status status);
 
 /* Whether nodes can be appended. */
 static inline bool voxen_net_is_open(const voxen_net *net)
@@ -180,8 +160,7 @@ void voxen_net_free_buffer(const voxen_net *net, voxen_buffer *buffer);
 
 /* parameters.c */
 
-voxen_status voxen_declare_parameter(voxen_context *ctx, voxen_net *net, voxen_layer *layer,
-                                     const voxen_parameter_spec *spec);
+voxen_status voxen_declare_parameters(voxen_context *ctx, voxen_net *net, voxen_vertex *vertex);
 void voxen_lay_out_parameters(voxen_net *net);
 
 /* Every parameter has data. */
@@ -197,6 +176,30 @@ voxen_status voxen_provide_gradients(voxen_context *ctx, voxen_net *net);
  * after a failure. */
 voxen_status voxen_net_plan(voxen_context *ctx, voxen_net *net);
 void voxen_net_free_plans(voxen_net *net);
+
+/* calls.c */
+
+/* The memory that layers work on, besides features. */
+typedef struct voxen_layer_memory {
+    const voxen_matrix *parameters; /* In place of the network's own, or null. */
+    voxen_matrix saved;             /* One row of `saved_count` wide values. */
+} voxen_layer_memory;
+
+voxen_status voxen_allocate_saved(voxen_context *ctx, const voxen_net *net, voxen_buffer *buffer,
+                                  voxen_layer_memory *memory);
+
+/* A call with the node's layer, its parameters and what it saves. */
+voxen_call voxen_start_call(const voxen_net *net, const voxen_vertex *vertex,
+                            const voxen_layer_memory *memory);
+
+/* Runs all the plan's norms on their running values, as far as that needs no features. */
+voxen_status voxen_fold_norms(voxen_context *ctx, const voxen_net *net, const voxen_plan *plan,
+                              const voxen_layer_memory *memory);
+
+/* Sets the scale and shift that this left for a step. They include the head's bias. */
+voxen_status voxen_read_folded_norm(voxen_context *ctx, voxen_epilogue *epilogue,
+                                    const voxen_net *net, const voxen_step *step,
+                                    const voxen_layer_memory *memory);
 
 /* freeze.c */
 void voxen_net_thaw(voxen_net *net);

@@ -22,28 +22,38 @@ static voxen_status flush(voxen_context *ctx, pack_queue *queue)
     return VOXEN_OK;
 }
 
-static voxen_status enqueue(voxen_context *ctx, pack_queue *queue, const voxen_run *run,
-                            const voxen_layer *layer, bool backward)
+static voxen_weights weights_of(const voxen_run *run, const voxen_vertex *vertex)
 {
-    const voxen_slot *slot = &run->slots[layer->value];
-    const voxen_weights weights = layer->op->weights(run->net, layer);
+    return vertex->layer.op->weights(&vertex->layer,
+                                     &run->net->parameters[vertex->first_parameter]->view.value);
+}
+
+static voxen_status enqueue(voxen_context *ctx, pack_queue *queue, const voxen_run *run,
+                            const voxen_vertex *vertex, bool backward)
+{
+    const voxen_slot *slot = &run->slots[vertex->value];
+    const voxen_weights weights = weights_of(run, vertex);
     voxen_pass_plan plan = {0};
     if (backward)
-        VOXEN_TRY(voxen_plan_pass(ctx, &plan, slot->kernel_map, VOXEN_PASS_INPUT_GRADIENT));
+        VOXEN_TRY(voxen_plan_pass(ctx, &plan, slot->maps.kernel_map, VOXEN_PASS_INPUT_GRADIENT));
+    if (queue->count > 0 &&
+        (queue->packed->dtype != slot->dtype || queue->filters->dtype != weights.dtype))
+        VOXEN_TRY(flush(ctx, queue));
     queue->packed[queue->count] = slot->packed.filter;
     queue->filters[queue->count] = voxen_weights_filter(&weights, backward, plan.mirrored);
     return ++queue->count == VOXEN_MAX_BATCHED ? flush(ctx, queue) : VOXEN_OK;
 }
 
 /* Plans the layer's packed weights, and returns their bytes: none if the pass needs none. */
-static size_t plan_layer(voxen_context *ctx, voxen_run *run, const voxen_layer *layer,
+static size_t plan_layer(voxen_context *ctx, voxen_run *run, const voxen_vertex *vertex,
                          bool backward)
 {
-    if (!layer->op->weights || (backward && !voxen_input_slot(run, layer, 0)->wants_gradient))
+    if (!vertex->layer.op->weights ||
+        (backward && !voxen_input_slot(run, vertex, 0)->wants_gradient))
         return 0;
-    const voxen_weights weights = layer->op->weights(run->net, layer);
-    return voxen_plan_weights(ctx, &run->slots[layer->value].packed, &weights, run->dtype,
-                              backward);
+    const voxen_weights weights = weights_of(run, vertex);
+    return voxen_plan_weights(ctx, &run->slots[vertex->value].packed, &weights,
+                              run->slots[vertex->value].dtype, backward);
 }
 
 voxen_status voxen_pack_ahead(voxen_context *ctx, voxen_run *run, int32_t *next, bool backward)
@@ -65,13 +75,13 @@ voxen_status voxen_pack_ahead(voxen_context *ctx, voxen_run *run, int32_t *next,
     queue.count = 0;
     char *memory = run->packed_weights.data;
     for (int32_t i = first; i != *next; i += direction) {
-        const voxen_layer *layer = steps[i].head;
-        const size_t bytes = plan_layer(ctx, run, layer, backward);
+        const voxen_vertex *vertex = steps[i].head;
+        const size_t bytes = plan_layer(ctx, run, vertex, backward);
         if (bytes == 0)
             continue;
-        run->slots[layer->value].packed.filter.data = memory;
+        run->slots[vertex->value].packed.filter.data = memory;
         memory += bytes;
-        VOXEN_TRY(enqueue(ctx, &queue, run, layer, backward));
+        VOXEN_TRY(enqueue(ctx, &queue, run, vertex, backward));
     }
     return flush(ctx, &queue);
 }

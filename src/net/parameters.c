@@ -2,6 +2,7 @@
 #include "core/check.h"
 #include "core/dtype.h"
 #include "core/matrix.h"
+#include "core/random.h"
 #include "net/graph.h"
 
 #include <stdio.h>
@@ -38,10 +39,10 @@ static voxen_parameter describe(const voxen_net *net, const voxen_parameter_spec
     return view;
 }
 
-voxen_status voxen_declare_parameter(voxen_context *ctx, voxen_net *net, voxen_layer *layer,
-                                     const voxen_parameter_spec *spec)
+static voxen_status declare(voxen_context *ctx, voxen_net *net, voxen_vertex *vertex,
+                            const voxen_parameter_spec *spec)
 {
-    if (!layer->node.name[0])
+    if (!vertex->node.name[0])
         return voxen_fail(ctx, VOXEN_ERR_ARGUMENT, "a node with parameters needs a name");
     double elements = 1;
     for (int32_t axis = 0; axis < spec->rank; axis++)
@@ -54,22 +55,30 @@ voxen_status voxen_declare_parameter(voxen_context *ctx, voxen_net *net, voxen_l
     if (!list)
         return VOXEN_ERR_MEMORY;
     net->parameters = list;
-    const size_t name_bytes = strlen(layer->node.name) + strlen(spec->suffix) + sizeof ".";
+    const size_t name_bytes = strlen(vertex->node.name) + strlen(spec->suffix) + sizeof ".";
     voxen_stored_parameter *parameter =
         voxen_host_allocate(ctx, 1, sizeof *parameter + name_bytes, "a parameter");
     if (!parameter)
         return VOXEN_ERR_MEMORY;
-    (void)snprintf(parameter->name, name_bytes, "%s.%s", layer->node.name, spec->suffix);
+    (void)snprintf(parameter->name, name_bytes, "%s.%s", vertex->node.name, spec->suffix);
     if (find(net, parameter->name)) {
         voxen_set_message(ctx, "there is already a parameter \"%s\"", parameter->name);
         free(parameter);
         return VOXEN_ERR_ARGUMENT;
     }
     parameter->spec = *spec;
+    parameter->owner = vertex->value;
     parameter->view = describe(net, spec, parameter->name);
     list[net->parameter_count++] = parameter;
-    layer->parameter_count++;
     net->elements[spec->kind] += voxen_parameter_elements(parameter);
+    return VOXEN_OK;
+}
+
+voxen_status voxen_declare_parameters(voxen_context *ctx, voxen_net *net, voxen_vertex *vertex)
+{
+    vertex->first_parameter = net->parameter_count;
+    for (int32_t i = 0; i < vertex->layer.parameter_count; i++)
+        VOXEN_TRY(declare(ctx, net, vertex, &vertex->layer.parameters[i]));
     return VOXEN_OK;
 }
 
@@ -96,6 +105,11 @@ const voxen_parameter *voxen_net_parameter(const voxen_net *net, int32_t index)
     return exists ? &net->parameters[index]->view : NULL;
 }
 
+voxen_value voxen_net_parameter_node(const voxen_net *net, int32_t index)
+{
+    return voxen_net_parameter(net, index) ? net->parameters[index]->owner : VOXEN_NO_VALUE;
+}
+
 voxen_status voxen_check_parameters(voxen_context *ctx, const voxen_net *net)
 {
     for (int32_t i = 0; i < net->parameter_count; i++)
@@ -110,10 +124,13 @@ voxen_status voxen_check_parameters(voxen_context *ctx, const voxen_net *net)
 voxen_status voxen_check_precision(voxen_context *ctx, const voxen_net *net, voxen_dtype dtype)
 {
     VOXEN_TRY(voxen_check_parameters(ctx, net));
-    if (net->parameter_count > 0 && net->dtype != voxen_wide_dtype(dtype))
-        return voxen_fail(ctx, VOXEN_ERR_ARGUMENT, "%s features need %s parameters, not %s",
-                          voxen_dtype_name(dtype), voxen_dtype_name(voxen_wide_dtype(dtype)),
-                          voxen_dtype_name(net->dtype));
+    for (int32_t i = 0; i < net->parameter_count; i++) {
+        const voxen_dtype own = voxen_dtype_of(net->vertices[net->parameters[i]->owner], dtype);
+        if (net->dtype != voxen_wide_dtype(own))
+            return voxen_fail(ctx, VOXEN_ERR_ARGUMENT, "%s features need %s parameters, not %s",
+                              voxen_dtype_name(own), voxen_dtype_name(voxen_wide_dtype(own)),
+                              voxen_dtype_name(net->parameters[i]->view.value.dtype));
+    }
     return VOXEN_OK;
 }
 
@@ -170,17 +187,9 @@ static voxen_status refuse_second_dtype(voxen_context *ctx, const voxen_stored_p
                                         voxen_dtype dtype)
 {
     return voxen_fail(ctx, VOXEN_ERR_ARGUMENT,
-                      "all parameters must have one type, but \"%s\" is %s, not %s", other->name,
-                      voxen_dtype_name(other->view.value.dtype), voxen_dtype_name(dtype));
-}
-
-/* SplitMix64 (Steele, Lea and Flood, 2014). */
-static uint64_t next_random(uint64_t *state)
-{
-    uint64_t bits = *state += UINT64_C(0x9e3779b97f4a7c15);
-    bits = (bits ^ (bits >> 30)) * UINT64_C(0xbf58476d1ce4e5b9);
-    bits = (bits ^ (bits >> 27)) * UINT64_C(0x94d049bb133111eb);
-    return bits ^ (bits >> 31);
+                      "all parameters must have one type if any is f64, but \"%s\" is %s, not %s",
+                      other->name, voxen_dtype_name(other->view.value.dtype),
+                      voxen_dtype_name(dtype));
 }
 
 /* Draws on the host, so that every back end gets the same values. */
@@ -193,7 +202,7 @@ static voxen_status draw(voxen_context *ctx, const voxen_net *net,
     if (!host)
         return VOXEN_ERR_MEMORY;
     for (size_t i = 0; i < count; i++) {
-        const double unit = (double)(int64_t)(next_random(&state) >> 11) * 0x1p-52 - 1;
+        const double unit = (double)(int64_t)(voxen_next_random(&state) >> 11) * 0x1p-52 - 1;
         const double value = parameter->spec.centre + parameter->spec.spread * unit;
         if (net->dtype == VOXEN_F32)
             ((float *)host)[i] = (float)value;
@@ -222,7 +231,7 @@ static voxen_status initialize(voxen_context *ctx, voxen_net *net, voxen_dtype d
     net->updates++;
     for (int32_t i = 0; i < net->parameter_count; i++) {
         /* Each has its own sequence, so binding one does not change the others. */
-        const uint64_t state = next_random(&seed);
+        const uint64_t state = voxen_next_random(&seed);
         if (net->parameters[i]->bound)
             continue;
         if (!net->values.data)
@@ -231,6 +240,8 @@ static voxen_status initialize(voxen_context *ctx, voxen_net *net, voxen_dtype d
                                             "parameters"));
         VOXEN_TRY(draw(ctx, net, net->parameters[i], state));
     }
+    for (int32_t value = 0; value < net->vertex_count; value++)
+        net->vertices[value]->seed = voxen_next_random(&seed);
     return VOXEN_OK;
 }
 
@@ -255,8 +266,9 @@ static voxen_status check_binding(voxen_context *ctx, const voxen_net *net,
                                   const voxen_matrix *value, const voxen_matrix *gradient)
 {
     VOXEN_CHECK_NOT_NULL(ctx, value);
-    VOXEN_TRY(check_parameter_dtype(ctx, value->dtype));
-    for (int32_t i = 0; value->dtype != net->dtype && i < net->parameter_count; i++)
+    VOXEN_TRY(voxen_check_float_dtype(ctx, "value", value->dtype));
+    for (int32_t i = 0; voxen_wide_dtype(value->dtype) != net->dtype && i < net->parameter_count;
+         i++)
         if (net->parameters[i] != parameter && net->parameters[i]->view.value.data)
             return refuse_second_dtype(ctx, net->parameters[i], value->dtype);
     VOXEN_TRY(check_dense(ctx, "value", value, &parameter->view.value, value->dtype));
@@ -281,7 +293,10 @@ static voxen_status bind_parameter(voxen_context *ctx, voxen_net *net, const cha
         return voxen_fail(ctx, status, "parameter \"%s\": %s", name, ctx->error.message);
 
     voxen_net_thaw(net);
-    retype(net, value->dtype);
+    retype(net, voxen_wide_dtype(value->dtype));
+    if (parameter->view.value.dtype != value->dtype)
+        parameter->view.gradient.data = NULL;
+    parameter->view.value.dtype = parameter->view.gradient.dtype = value->dtype;
     parameter->view.value.data = value->data;
     if (gradient)
         parameter->view.gradient.data = gradient->data;

@@ -1,6 +1,7 @@
 /* What is decided once per graph: which nodes share a step, where values are stored and for how
  * long, and which strided maps to build ahead. */
-#include "net/reach.h"
+#include "net/graph.h"
+#include "ops/layer/window.h"
 
 #include <stdlib.h>
 #include <string.h>
@@ -20,8 +21,8 @@ typedef struct node_facts {
 
 static void count_readers(const voxen_net *net, node_facts *facts)
 {
-    for (int32_t value = 0; value < net->layer_count; value++) {
-        const voxen_node *node = &net->layers[value]->node;
+    for (int32_t value = 0; value < net->vertex_count; value++) {
+        const voxen_node *node = &net->vertices[value]->node;
         for (int32_t i = 0; i < node->input_count; i++)
             facts[node->inputs[i]].readers++;
     }
@@ -31,42 +32,55 @@ static void count_readers(const voxen_net *net, node_facts *facts)
     }
 }
 
-/* The input whose step can take the layer into its epilogue, or NONE. */
-static int32_t joinable_input(const node_facts *facts, const voxen_layer *layer, bool fold_norms)
+/* A backward pass needs a norm's input, and that of any activation but ReLU. */
+static bool can_join(const voxen_layer *layer, voxen_stage earlier, bool is_inference)
 {
     const voxen_stage stage = layer->op->stage;
-    if (stage == VOXEN_STAGE_NORM && !fold_norms)
-        return NONE;
-    for (int32_t i = 0; i < layer->node.input_count; i++) {
-        const node_facts *input = &facts[layer->node.inputs[i]];
-        if (input->readers == 1 && input->stage != VOXEN_STAGE_ALONE && input->stage < stage)
+    if (layer->op->acts_in_training)
+        return is_inference;
+    return earlier != VOXEN_STAGE_ALONE && earlier < stage &&
+           (is_inference || !layer->backward_reads_inputs);
+}
+
+/* The input whose step can take the node into its epilogue, or NONE. */
+static int32_t joinable_input(const node_facts *facts, const voxen_vertex *vertex,
+                              bool is_inference)
+{
+    for (int32_t i = 0; i < vertex->node.input_count; i++) {
+        const node_facts *input = &facts[vertex->node.inputs[i]];
+        if (input->readers == 1 && input->step.input_count > 0 &&
+            !input->step.head->layer.op->joins_columns &&
+            can_join(&vertex->layer, input->stage, is_inference))
             return i;
     }
     return NONE;
 }
 
 /* A step moves along with each node that joins it, so it runs when its residual is ready. */
-static void form_step(node_facts *facts, const voxen_layer *layer, bool fold_norms)
+static void form_step(node_facts *facts, const voxen_vertex *vertex, bool is_inference)
 {
-    const voxen_value *inputs = layer->node.inputs;
-    const int32_t joined = joinable_input(facts, layer, fold_norms);
+    const voxen_value *inputs = vertex->node.inputs;
+    const int32_t joined = joinable_input(facts, vertex, is_inference);
     voxen_step step = {
-        .head = layer, .input_count = layer->node.input_count, .residual = VOXEN_NO_VALUE};
+        .head = vertex, .input_count = vertex->node.input_count, .residual = VOXEN_NO_VALUE};
+    const voxen_stage stage = vertex->layer.op->stage;
+    facts[vertex->value].stage = stage;
     if (joined != NONE) {
         step = facts[inputs[joined]].step;
         facts[inputs[joined]].step.head = NULL;
+        if (stage == VOXEN_STAGE_ALONE)
+            facts[vertex->value].stage = facts[inputs[joined]].stage;
     }
-    const voxen_stage stage = layer->op->stage;
     if (stage == VOXEN_STAGE_NORM)
-        step.norm = layer;
+        step.norm = vertex;
     if (stage == VOXEN_STAGE_ADD)
         step.residual = inputs[joined == 1 ? 0 : 1];
     if (stage == VOXEN_STAGE_ADD && joined == NONE)
         step.input_count = 1;
-    step.relu = stage == VOXEN_STAGE_RELU;
-    step.result = layer->value;
-    facts[layer->value].step = step;
-    facts[layer->value].stage = stage;
+    if (stage == VOXEN_STAGE_ACTIVATION)
+        step.activation = &vertex->layer.activation;
+    step.result = vertex->value;
+    facts[vertex->value].step = step;
 }
 
 static void count_reads(voxen_residence *placements, const voxen_step *step)
@@ -74,57 +88,57 @@ static void count_reads(voxen_residence *placements, const voxen_step *step)
     for (int32_t i = 0; i < step->input_count; i++) {
         voxen_residence *input = &placements[step->head->node.inputs[i]];
         input->forward_reads++;
-        input->backward_reads += step->head->op->backward_reads_inputs;
+        input->backward_reads += step->head->layer.backward_reads_inputs;
     }
     if (step->residual != VOXEN_NO_VALUE)
         placements[step->residual].forward_reads++;
-    placements[step->result].backward_reads += step->relu;
+    placements[step->result].backward_reads += voxen_is_relu(step->activation);
 }
 
 /* Has the parts of a concatenation written straight into it. Inputs are the caller's memory,
  * outputs stay dense, a value has only one home, and a later section has no row count yet: those
  * parts are copied. */
 static void house_parts(const voxen_net *net, const node_facts *facts, voxen_residence *placements,
-                        const voxen_layer *whole)
+                        const voxen_vertex *whole)
 {
     int32_t column = placements[whole->value].first_column;
     for (int32_t i = 0; i < whole->node.input_count; i++) {
         const voxen_value part = whole->node.inputs[i];
-        const voxen_layer *layer = net->layers[part];
-        if (placements[part].home == part && !facts[part].is_output &&
-            layer->op != &voxen_op_input && facts[part].section == facts[whole->value].section) {
+        const voxen_vertex *vertex = net->vertices[part];
+        if (placements[part].home == part && !facts[part].is_output && !voxen_is_input(vertex) &&
+            facts[part].section == facts[whole->value].section) {
             placements[part].home = placements[whole->value].home;
             placements[part].first_column = column;
         }
-        column += layer->channels;
+        column += vertex->layer.result.channels;
     }
 }
 
 static voxen_status make_plan(voxen_context *ctx, const voxen_net *net, voxen_plan *plan,
-                              node_facts *facts, bool fold_norms)
+                              node_facts *facts, bool is_inference)
 {
-    const size_t count = (size_t)net->layer_count;
+    const size_t count = (size_t)net->vertex_count;
     plan->steps = voxen_host_allocate(ctx, count, sizeof *plan->steps, "a plan");
     plan->placements = voxen_host_allocate(ctx, count, sizeof *plan->placements, "a plan");
     if (!plan->steps || !plan->placements)
         return VOXEN_ERR_MEMORY;
 
-    for (int32_t value = 0; value < net->layer_count; value++) {
-        form_step(facts, net->layers[value], fold_norms);
+    for (int32_t value = 0; value < net->vertex_count; value++) {
+        form_step(facts, net->vertices[value], is_inference);
         plan->placements[value].home = value;
         plan->placements[value].forward_reads = facts[value].is_output;
     }
-    for (int32_t value = 0; value < net->layer_count; value++) {
+    for (int32_t value = 0; value < net->vertex_count; value++) {
         const voxen_step *step = &facts[value].step;
-        if (!step->head || step->head->op == &voxen_op_input)
+        if (!step->head || voxen_is_input(step->head))
             continue;
         plan->steps[plan->step_count++] = *step;
         count_reads(plan->placements, step);
     }
     /* Backwards, so that a concatenation has its own home before it houses others. */
-    for (int32_t value = net->layer_count - 1; value >= 0; value--)
-        if (net->layers[value]->op->joins_columns)
-            house_parts(net, facts, plan->placements, net->layers[value]);
+    for (int32_t value = net->vertex_count - 1; value >= 0; value--)
+        if (net->vertices[value]->layer.op->joins_columns)
+            house_parts(net, facts, plan->placements, net->vertices[value]);
     return VOXEN_OK;
 }
 
@@ -157,29 +171,29 @@ static int32_t follow_stride(voxen_pyramid *pyramid, int32_t level, const voxen_
 static void trace_maps(voxen_net *net, node_facts *facts)
 {
     int32_t section = 0;
-    for (int32_t value = 0; value < net->layer_count; value++) {
-        voxen_layer *layer = net->layers[value];
+    for (int32_t value = 0; value < net->vertex_count; value++) {
+        voxen_vertex *vertex = net->vertices[value];
         node_facts *own = &facts[value];
-        own->section = section += layer->op->locates_by_features;
-        layer->pyramid.levels = 0;
+        const voxen_layer *layer = &vertex->layer;
+        own->section = section += layer->op->has_mask;
+        vertex->pyramid.levels = 0;
         own->base = value;
         if (layer->op->starts_pyramid)
             continue;
-        const voxen_reach *reach = layer->reach;
-        const bool has_target = reach && reach->onto != VOXEN_NO_VALUE;
-        const node_facts *source = &facts[has_target ? reach->onto : layer->node.inputs[0]];
+        const bool has_target = layer->onto != VOXEN_NO_VALUE;
+        const node_facts *source = &facts[has_target ? layer->onto : vertex->node.inputs[0]];
         own->base = source->base;
         own->level = layer->generates ? NONE : source->level;
-        if (reach && !has_target && is_strided(&reach->window, net->dims))
-            own->level = follow_stride(&net->layers[own->base]->pyramid, own->level, &reach->window,
-                                       net->dims);
+        if (layer->window && !has_target && is_strided(&layer->window->window, net->dims))
+            own->level = follow_stride(&net->vertices[own->base]->pyramid, own->level,
+                                       &layer->window->window, net->dims);
     }
 }
 
 static voxen_status find_entries(voxen_context *ctx, voxen_net *net)
 {
-    for (int32_t value = 0; value < net->layer_count; value++) {
-        if (net->layers[value]->op != &voxen_op_input)
+    for (int32_t value = 0; value < net->vertex_count; value++) {
+        if (!voxen_is_input(net->vertices[value]))
             continue;
         voxen_value *entries = voxen_grow(ctx, net->entries, net->entry_count, sizeof *entries);
         if (!entries)
@@ -201,7 +215,8 @@ static voxen_status plan_with(voxen_context *ctx, voxen_net *net, node_facts *fa
 
 voxen_status voxen_net_plan(voxen_context *ctx, voxen_net *net)
 {
-    node_facts *facts = voxen_host_allocate(ctx, (size_t)net->layer_count, sizeof *facts, "a plan");
+    node_facts *facts =
+        voxen_host_allocate(ctx, (size_t)net->vertex_count, sizeof *facts, "a plan");
     if (!facts)
         return VOXEN_ERR_MEMORY;
     const voxen_status status = plan_with(ctx, net, facts);

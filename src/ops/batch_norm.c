@@ -1,12 +1,15 @@
-/* Batch norm as a call of its own. Networks fuse it with its neighbours: see net/op_norm.c. */
+/* Batch norm. It is a scale and a shift for each channel, so it can be part of an epilogue. */
 #include "core/check.h"
 #include "core/dtype.h"
 #include "core/matrix.h"
-#include "ops/conv.h"
+#include "ops/parts/joint_norm.h"
+#include "ops/parts/product.h"
+#include "ops/parts/reduce.h"
 #include "voxen/norm.h"
 
-#include <math.h>
+#include <float.h>
 
+enum { WEIGHT, BIAS, RUNNING_MEAN, RUNNING_VAR, PARAMETER_COUNT };
 enum { MEAN, INV_STD, SCALE, SHIFT };
 
 static void *saved_row(const voxen_matrix *saved, int row)
@@ -14,15 +17,143 @@ static void *saved_row(const voxen_matrix *saved, int row)
     return (char *)saved->data + (size_t)(row * saved->stride) * voxen_dtype_size(saved->dtype);
 }
 
-static voxen_norm describe(const voxen_matrix *saved)
+typedef struct batch_norm_config {
+    double epsilon, momentum;
+    bool frozen, synchronized;
+} batch_norm_config;
+
+static const voxen_attribute_spec attributes[] = {
+    VOXEN_NUMBER(batch_norm_config, epsilon, 0, FLT_MAX, 1e-5),
+    VOXEN_NUMBER(batch_norm_config, momentum, 0, 1, 0.1),
+    VOXEN_FLAG(batch_norm_config, frozen),
+    VOXEN_FLAG(batch_norm_config, synchronized),
+    {0},
+};
+
+static voxen_status configure(voxen_context *ctx, voxen_layer *layer)
 {
-    return (voxen_norm){.wide = saved->dtype,
-                        .channels = (int32_t)saved->cols,
-                        .mean = saved_row(saved, MEAN),
-                        .inv_std = saved_row(saved, INV_STD),
-                        .scale = saved_row(saved, SCALE),
-                        .shift = saved_row(saved, SHIFT)};
+    (void)ctx;
+    const int64_t channels = layer->result.channels;
+    const voxen_parameter_spec specs[PARAMETER_COUNT] = {
+        [WEIGHT] = {"bn.weight", VOXEN_PARAMETER_UNDECAYED, 1, {channels}, 1, 0},
+        [BIAS] = {"bn.bias", VOXEN_PARAMETER_UNDECAYED, 1, {channels}, 0, 0},
+        [RUNNING_MEAN] = {"bn.running_mean", VOXEN_PARAMETER_STATISTIC, 1, {channels}, 0, 0},
+        [RUNNING_VAR] = {"bn.running_var", VOXEN_PARAMETER_STATISTIC, 1, {channels}, 1, 0},
+    };
+    for (int i = 0; i < PARAMETER_COUNT; i++)
+        voxen_declare(layer, specs[i]);
+    layer->saved_rows = VOXEN_BATCH_NORM_SAVED_ROWS;
+    layer->backward_reads_inputs = true;
+    return VOXEN_OK;
 }
+
+static voxen_status describe(voxen_context *ctx, voxen_norm *norm, const voxen_call *call)
+{
+    const batch_norm_config *config = call->layer->config;
+    const voxen_matrix *saved = &call->saved, *own = call->parameters;
+    if (own[WEIGHT].dtype != own[BIAS].dtype || own[RUNNING_MEAN].dtype != own[RUNNING_VAR].dtype)
+        return voxen_fail(
+            ctx, VOXEN_ERR_ARGUMENT,
+            "a norm's weight and bias must have one type, as must its running values");
+    *norm = (voxen_norm){.wide = saved->dtype,
+                         .parameter_dtype = own[WEIGHT].dtype,
+                         .running_dtype = own[RUNNING_MEAN].dtype,
+                         .channels = (int32_t)saved->cols,
+                         .epsilon = config->epsilon,
+                         .momentum = config->momentum,
+                         .weight = own[WEIGHT].data,
+                         .bias = own[BIAS].data,
+                         .running_mean = own[RUNNING_MEAN].data,
+                         .running_var = own[RUNNING_VAR].data,
+                         .mean = saved_row(saved, MEAN),
+                         .inv_std = saved_row(saved, INV_STD),
+                         .scale = saved_row(saved, SCALE),
+                         .shift = saved_row(saved, SHIFT)};
+    return VOXEN_OK;
+}
+
+static bool uses_batch(const voxen_call *call)
+{
+    return call->training && !((const batch_norm_config *)call->layer->config)->frozen;
+}
+
+static bool is_joint(const voxen_call *call)
+{
+    return uses_batch(call) && call->joint_sum.add_up &&
+           ((const batch_norm_config *)call->layer->config)->synchronized;
+}
+
+/* Fills what the call saves, and the epilogue's scale and shift. */
+static voxen_status measure(voxen_context *ctx, voxen_epilogue *epilogue, const voxen_call *call)
+{
+    voxen_norm norm;
+    VOXEN_TRY(describe(ctx, &norm, call));
+    epilogue->scale = norm.scale;
+    epilogue->shift = norm.shift;
+    if (is_joint(call))
+        return voxen_measure_jointly(ctx, &call->joint_sum, &norm, &call->inputs[0]);
+    const bool has_batch = uses_batch(call) && call->inputs[0].rows > 0;
+    return ctx->primitives->norm_statistics(ctx, &norm, has_batch ? &call->inputs[0] : NULL);
+}
+
+static voxen_status forward(voxen_context *ctx, const voxen_call *call)
+{
+    voxen_epilogue epilogue = call->epilogue;
+    if (!epilogue.scale)
+        VOXEN_TRY(measure(ctx, &epilogue, call));
+    return call->out ? voxen_affine(ctx, call->out, &call->inputs[0], &epilogue) : VOXEN_OK;
+}
+
+static voxen_status backward(voxen_context *ctx, const voxen_call *call,
+                             const voxen_gradients *grad)
+{
+    voxen_matrix grad_in, grad_own[BIAS + 1];
+    for (int i = WEIGHT; i <= BIAS; i++) {
+        VOXEN_TRY(
+            voxen_wanted_or_scratch(ctx, &grad_own[i], grad->parameters[i], &call->parameters[i]));
+        if (voxen_is_empty(grad->out) && !grad->accumulate)
+            VOXEN_TRY(voxen_zero(ctx, &grad_own[i]));
+    }
+    if (voxen_is_empty(grad->out) && !is_joint(call))
+        return VOXEN_OK;
+    voxen_norm norm;
+    VOXEN_TRY(describe(ctx, &norm, call));
+    VOXEN_TRY(voxen_wanted_or_scratch(ctx, &grad_in, grad->inputs[0], grad->out));
+    const bool has_relu = call->epilogue.activation != NULL;
+    const voxen_norm_gradient job = {
+        .norm = &norm,
+        .batch_statistics = uses_batch(call),
+        .accumulate = grad->accumulate,
+        .in = &call->inputs[0],
+        .out = has_relu ? call->out : NULL,
+        .can_recompute_out = has_relu && !call->epilogue.residual,
+        .grad_out = grad->out,
+        .grad_in = &grad_in,
+        .grad_residual = grad->residual,
+        .grad_weight = grad_own[WEIGHT].data,
+        .grad_bias = grad_own[BIAS].data,
+    };
+    return is_joint(call) ? voxen_differentiate_jointly(ctx, &call->joint_sum, &job)
+                          : ctx->primitives->norm_gradient(ctx, &job);
+}
+
+const voxen_operator voxen_op_batch_norm = {
+    .info = {"batch_norm",
+             "Batch norm. `frozen` uses the running values always, and `synchronized` the "
+             "network's collective",
+             "`NAME.bn.weight`, `.bias`, `.running_mean`, `.running_var`", 1, 1, VOXEN_FLOW_ROWS,
+             attributes},
+    .config_size = sizeof(batch_norm_config),
+    .stage = VOXEN_STAGE_NORM,
+    .norm = describe,
+    .configure = configure,
+    .forward = forward,
+    .backward = backward,
+};
+
+/* The same as calls of their own. */
+
+static const voxen_activation relu = {.function = VOXEN_RELU};
 
 /* `rows` rows of one value per channel of `in`, apart from it. */
 static voxen_status check_values(voxen_context *ctx, const char *name, const voxen_matrix *values,
@@ -62,31 +193,38 @@ static voxen_status read_layer(voxen_context *ctx, voxen_batch_norm_layer *layer
     return check_values(ctx, "running_var", &layer->running_var, 1, rows);
 }
 
-/* Fills `saved`, or scratch if that is null, and the epilogue that applies the norm. */
-static voxen_status measure(voxen_context *ctx, voxen_epilogue *epilogue, const voxen_matrix *saved,
-                            const voxen_matrix *batch, const voxen_batch_norm_layer *layer)
+/* A call, and what it points to. */
+typedef struct own_call {
+    batch_norm_config config;
+    voxen_layer layer;
+    voxen_call call;
+} own_call;
+
+/* `saved` may be null. */
+static voxen_status make_call(voxen_context *ctx, own_call *own,
+                              const voxen_batch_norm_layer *layer, const voxen_matrix *saved)
 {
-    voxen_matrix temporary;
+    own->config = (batch_norm_config){.epsilon = layer->epsilon, .momentum = layer->momentum};
+    own->layer = (voxen_layer){.config = &own->config};
+    own->call = (voxen_call){
+        &own->layer,
+        .parameters = {layer->weight, layer->bias, layer->running_mean, layer->running_var},
+        .epilogue = {.residual = layer->residual.cols != 0 ? &layer->residual : NULL,
+                     .activation = layer->relu ? &relu : NULL},
+        .training = layer->batch_statistics};
     if (!saved)
-        VOXEN_TRY(voxen_scratch_matrix(ctx, &temporary, VOXEN_BATCH_NORM_SAVED_ROWS,
-                                       layer->weight.cols, layer->weight.dtype, "a batch norm"));
-    voxen_norm norm = describe(saved ? saved : &temporary);
-    norm.epsilon = layer->epsilon;
-    norm.momentum = layer->momentum;
-    norm.weight = layer->weight.data;
-    norm.bias = layer->bias.data;
-    norm.running_mean = layer->running_mean.data;
-    norm.running_var = layer->running_var.data;
-    *epilogue = (voxen_epilogue){norm.scale, norm.shift,
-                                 layer->residual.cols != 0 ? &layer->residual : NULL, layer->relu};
-    return ctx->primitives->norm_statistics(ctx, &norm, batch);
+        return voxen_scratch_matrix(ctx, &own->call.saved, VOXEN_BATCH_NORM_SAVED_ROWS,
+                                    layer->weight.cols, layer->weight.dtype, "a batch norm");
+    own->call.saved = *saved;
+    return VOXEN_OK;
 }
 
-static voxen_status forward(voxen_context *ctx, const voxen_matrix *out, const voxen_matrix *saved,
-                            const voxen_matrix *in, const voxen_batch_norm_layer *given)
+static voxen_status checked_forward(voxen_context *ctx, const voxen_matrix *out,
+                                    const voxen_matrix *saved, const voxen_matrix *in,
+                                    const voxen_batch_norm_layer *given)
 {
     voxen_batch_norm_layer layer;
-    voxen_epilogue epilogue;
+    own_call own;
     VOXEN_TRY(voxen_check_float_matrix(ctx, "in", in, VOXEN_ANY, VOXEN_ANY));
     if (out)
         VOXEN_TRY(check_twin(ctx, "out", out, "in", in, true));
@@ -95,15 +233,17 @@ static voxen_status forward(voxen_context *ctx, const voxen_matrix *out, const v
         VOXEN_TRY(check_values(ctx, "saved", saved, VOXEN_BATCH_NORM_SAVED_ROWS, in));
     if (voxen_is_empty(in))
         return saved ? voxen_zero(ctx, saved) : VOXEN_OK;
-    VOXEN_TRY(measure(ctx, &epilogue, saved, layer.batch_statistics ? in : NULL, &layer));
-    return out ? voxen_affine(ctx, out, in, &epilogue) : VOXEN_OK;
+    VOXEN_TRY(make_call(ctx, &own, &layer, saved));
+    own.call.inputs = in;
+    own.call.out = out;
+    return forward(ctx, &own.call);
 }
 
 voxen_status voxen_batch_norm(voxen_context *ctx, const voxen_matrix *out,
                               const voxen_matrix *saved, const voxen_matrix *in,
                               const voxen_batch_norm_layer *layer)
 {
-    return VOXEN_CALL(ctx, forward(ctx, out, saved, in, layer));
+    return VOXEN_CALL(ctx, checked_forward(ctx, out, saved, in, layer));
 }
 
 static voxen_status convolve(voxen_context *ctx, voxen_kernel_map *kernel_map,
@@ -111,15 +251,17 @@ static voxen_status convolve(voxen_context *ctx, voxen_kernel_map *kernel_map,
                              const voxen_weights *weights, const voxen_batch_norm_layer *given)
 {
     voxen_batch_norm_layer layer;
-    voxen_epilogue epilogue;
+    own_call own;
     VOXEN_TRY(voxen_check_convolution(ctx, kernel_map, out, in, weights));
     VOXEN_TRY(read_layer(ctx, &layer, given, out));
     if (layer.batch_statistics)
         return voxen_fail(ctx, VOXEN_ERR_ARGUMENT,
                           "batch statistics need the whole result; call voxen_conv_forward() and "
                           "then voxen_batch_norm()");
-    VOXEN_TRY(measure(ctx, &epilogue, NULL, NULL, &layer));
-    return voxen_convolve(ctx, kernel_map, out, in, weights, &epilogue);
+    VOXEN_TRY(make_call(ctx, &own, &layer, NULL));
+    VOXEN_TRY(measure(ctx, &own.call.epilogue, &own.call));
+    return voxen_convolve(ctx, kernel_map, out, in, (voxen_factor){.weights = weights},
+                          &own.call.epilogue);
 }
 
 voxen_status voxen_conv_batch_norm(voxen_context *ctx, voxen_kernel_map *kernel_map,
@@ -160,31 +302,29 @@ static voxen_status check_backward(voxen_context *ctx, const voxen_batch_norm_ba
                                 pass->grad_bias);
 }
 
-static voxen_status backward(voxen_context *ctx, const voxen_batch_norm_backward *given)
+static voxen_status checked_backward(voxen_context *ctx, const voxen_batch_norm_backward *given)
 {
     voxen_batch_norm_backward pass;
     VOXEN_TRY(voxen_read_options(ctx, "pass", &pass, sizeof pass, given));
     VOXEN_TRY(check_backward(ctx, &pass));
-    if (voxen_is_empty(pass.in)) {
-        VOXEN_TRY(voxen_zero(ctx, pass.grad_weight));
-        return voxen_zero(ctx, pass.grad_bias);
-    }
-    const voxen_norm norm = describe(pass.saved);
-    const voxen_norm_gradient job = {
-        .norm = &norm,
-        .batch_statistics = pass.batch_statistics,
-        .in = pass.in,
-        .out = pass.out,
-        .grad_out = pass.grad_out,
-        .grad_in = pass.grad_in,
-        .grad_residual = pass.grad_residual,
-        .grad_weight = pass.grad_weight->data,
-        .grad_bias = pass.grad_bias->data,
-    };
-    return ctx->primitives->norm_gradient(ctx, &job);
+    /* The output may have had a residual, so it cannot be recomputed. */
+    const voxen_batch_norm_layer layer = {.weight = *pass.grad_weight,
+                                          .bias = *pass.grad_bias,
+                                          .batch_statistics = pass.batch_statistics,
+                                          .residual = *pass.in,
+                                          .relu = pass.out != NULL};
+    own_call own;
+    VOXEN_TRY(make_call(ctx, &own, &layer, pass.saved));
+    own.call.inputs = pass.in;
+    own.call.out = pass.out;
+    const voxen_gradients grad = {pass.grad_out,
+                                  {pass.grad_in},
+                                  {pass.grad_weight, pass.grad_bias},
+                                  .residual = pass.grad_residual};
+    return backward(ctx, &own.call, &grad);
 }
 
 voxen_status voxen_batch_norm_gradient(voxen_context *ctx, const voxen_batch_norm_backward *pass)
 {
-    return VOXEN_CALL(ctx, backward(ctx, pass));
+    return VOXEN_CALL(ctx, checked_backward(ctx, pass));
 }

@@ -3,10 +3,54 @@
 #include "core/check.h"
 #include "core/dtype.h"
 #include "core/matrix.h"
-#include "ops/conv.h"
-#include "ops/reduce.h"
+#include "ops/layer/window.h"
+#include "ops/parts/product.h"
+#include "ops/parts/reduce.h"
 
 #include <inttypes.h>
+
+typedef struct channelwise_config {
+    bool bias;
+} channelwise_config;
+
+static const voxen_attribute_spec attributes[] = {
+    VOXEN_FLAG(channelwise_config, bias),
+    {0},
+};
+
+static voxen_status configure(voxen_context *ctx, voxen_layer *layer)
+{
+    (void)ctx;
+    const int64_t volume = voxen_layer_volume(layer), channels = layer->result.channels;
+    const double spread = 1 / sqrt((double)(volume * channels));
+    const voxen_parameter_spec kernel = {"kernel", VOXEN_PARAMETER_WEIGHT, 2, {volume, channels}, 0,
+                                         spread};
+    const voxen_parameter_spec bias = {"bias", VOXEN_PARAMETER_UNDECAYED, 2, {1, channels}, 0,
+                                       spread};
+    voxen_declare_product(layer, kernel, ((const channelwise_config *)layer->config)->bias, bias);
+    return VOXEN_OK;
+}
+
+static voxen_weights weights_of(const voxen_layer *layer, const voxen_matrix *matrix)
+{
+    return voxen_layer_weights(layer, matrix, layer->result.channels, false);
+}
+
+const voxen_operator voxen_op_channelwise = {
+    .info = {"channelwise", "Convolution of each channel by itself",
+             "`NAME.kernel` [offsets, channels]; `NAME.bias` [1, channels]", 1, 1,
+             VOXEN_FLOW_WINDOW, attributes},
+    .config_size = sizeof(channelwise_config),
+    .onto = VOXEN_ONTO_OPTIONAL,
+    .locate = voxen_locate_window,
+    .stage = VOXEN_STAGE_PRODUCT,
+    .configure = configure,
+    .forward = voxen_product_forward,
+    .backward = voxen_product_backward,
+    .weights = weights_of,
+};
+
+/* The same as calls of their own. */
 
 /* `kernel` is [volume, channels], with at least one channel. */
 static voxen_status view_as_weights(voxen_context *ctx, voxen_weights *weights,
@@ -40,11 +84,12 @@ static voxen_status convolve(voxen_context *ctx, voxen_kernel_map *kernel_map, v
 
     voxen_weights weights;
     VOXEN_TRY(view_as_weights(ctx, &weights, kernel));
+    const voxen_factor factor = {.weights = &weights};
     if (!forward)
-        return voxen_convolve_input_gradient(ctx, kernel_map, to.matrix, in, &weights);
+        return voxen_convolve_input_gradient(ctx, kernel_map, to.matrix, in, factor, NULL);
     voxen_epilogue epilogue = {0};
     VOXEN_TRY(voxen_widen_row(ctx, &epilogue.shift, bias, voxen_wide_dtype(in->dtype)));
-    return voxen_convolve(ctx, kernel_map, to.matrix, in, &weights, &epilogue);
+    return voxen_convolve(ctx, kernel_map, to.matrix, in, factor, &epilogue);
 }
 
 voxen_status voxen_channelwise_forward(voxen_context *ctx, voxen_kernel_map *kernel_map,

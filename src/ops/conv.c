@@ -1,11 +1,75 @@
-/* The public convolution calls: their checks and their workspace. */
-#include "ops/conv.h"
-
+/* Convolution. */
 #include "coords/tables.h"
 #include "core/check.h"
 #include "core/dtype.h"
 #include "core/matrix.h"
-#include "ops/weights.h"
+#include "ops/layer/window.h"
+#include "ops/parts/product.h"
+#include "ops/parts/weights.h"
+
+typedef struct conv_config {
+    int32_t out_channels, groups;
+    bool bias, out_major;
+} conv_config;
+
+static const voxen_attribute_spec attributes[] = {
+    VOXEN_INTEGER(conv_config, out_channels, 1, VOXEN_MAX_CHANNELS, VOXEN_REQUIRED),
+    VOXEN_FLAG(conv_config, bias),
+    VOXEN_INTEGER(conv_config, groups, 1, INT32_MAX, 1),
+    VOXEN_FLAG(conv_config, out_major),
+    {0},
+};
+
+static voxen_status configure(voxen_context *ctx, voxen_layer *layer)
+{
+    const conv_config *config = layer->config;
+    const int32_t groups = config->groups;
+    layer->result.channels = config->out_channels;
+    if (layer->inputs[0].channels % groups != 0 || config->out_channels % groups != 0)
+        return voxen_fail(ctx, VOXEN_ERR_ARGUMENT, "%d groups do not divide %d and %d channels",
+                          groups, layer->inputs[0].channels, config->out_channels);
+
+    const int64_t volume = voxen_layer_volume(layer), out = config->out_channels;
+    const int64_t in = layer->inputs[0].channels / groups;
+    const int64_t fan = layer->window->window.transposed && !config->out_major ? out / groups : in;
+    const double spread = 1 / sqrt((double)(volume * fan));
+    const voxen_parameter_kind kind = VOXEN_PARAMETER_WEIGHT;
+    voxen_parameter_spec kernel = {"kernel", kind, 3, {volume, in, out}, 0, spread};
+    voxen_parameter_spec bias = {"bias", VOXEN_PARAMETER_UNDECAYED, 2, {1, out}, 0, spread};
+    voxen_drop_pointwise_window(layer);
+    if (!layer->window)
+        kernel = (voxen_parameter_spec){"kernel", kind, 2, {in, out}, 0, spread};
+    if (config->out_major) {
+        kernel = (voxen_parameter_spec){"weight", kind, 3, {out, volume, in}, 0, spread};
+        bias = (voxen_parameter_spec){"bias", bias.kind, 1, {out}, 0, spread};
+    }
+    voxen_declare_product(layer, kernel, config->bias, bias);
+    return VOXEN_OK;
+}
+
+static voxen_weights weights_of(const voxen_layer *layer, const voxen_matrix *matrix)
+{
+    const conv_config *config = layer->config;
+    return voxen_layer_weights(layer, matrix, config->groups, config->out_major);
+}
+
+const voxen_operator voxen_op_conv = {
+    .info = {"conv", "Convolution",
+             "`NAME.kernel` [offsets, in / groups, out], without the first axis if pointwise; "
+             "`NAME.bias` [1, out]. With `out_major`: `NAME.weight` [out, offsets, in]; "
+             "`NAME.bias` [out]",
+             1, 1, VOXEN_FLOW_WINDOW, attributes},
+    .config_size = sizeof(conv_config),
+    .onto = VOXEN_ONTO_OPTIONAL,
+    .locate = voxen_locate_window,
+    .stage = VOXEN_STAGE_PRODUCT,
+    .configure = configure,
+    .forward = voxen_product_forward,
+    .backward = voxen_product_backward,
+    .weights = weights_of,
+};
+
+/* The same as calls of their own. */
 
 /* The features, or their gradients, on one side of a layer. */
 typedef struct side {
@@ -60,7 +124,7 @@ static voxen_status forward(voxen_context *ctx, voxen_kernel_map *kernel_map,
     VOXEN_TRY(voxen_check_convolution(ctx, kernel_map, out, in, weights));
     voxen_epilogue epilogue;
     VOXEN_TRY(read_bias(ctx, &epilogue, out, bias));
-    return voxen_convolve(ctx, kernel_map, out, in, weights, &epilogue);
+    return voxen_convolve(ctx, kernel_map, out, in, (voxen_factor){.weights = weights}, &epilogue);
 }
 
 voxen_status voxen_conv_forward(voxen_context *ctx, voxen_kernel_map *kernel_map,
@@ -96,7 +160,7 @@ static voxen_status forward_packed(voxen_context *ctx, voxen_kernel_map *kernel_
     VOXEN_TRY(voxen_check_disjoint(ctx, "out", out, "in", in));
     voxen_epilogue epilogue;
     VOXEN_TRY(read_bias(ctx, &epilogue, out, bias));
-    return voxen_convolve_packed(ctx, kernel_map, out, in, packed, &epilogue);
+    return voxen_convolve(ctx, kernel_map, out, in, (voxen_factor){.packed = packed}, &epilogue);
 }
 
 voxen_status voxen_conv_forward_packed(voxen_context *ctx, voxen_kernel_map *kernel_map,
@@ -116,7 +180,8 @@ static voxen_status input_gradient(voxen_context *ctx, voxen_kernel_map *kernel_
     const voxen_matrix extent = voxen_weights_extent(weights);
     VOXEN_TRY(voxen_check_disjoint(ctx, "grad_in", grad_in, "grad_out", grad_out));
     VOXEN_TRY(voxen_check_disjoint(ctx, "grad_in", grad_in, "weights", &extent));
-    return voxen_convolve_input_gradient(ctx, kernel_map, grad_in, grad_out, weights);
+    return voxen_convolve_input_gradient(ctx, kernel_map, grad_in, grad_out,
+                                         (voxen_factor){.weights = weights}, NULL);
 }
 
 voxen_status voxen_conv_input_gradient(voxen_context *ctx, voxen_kernel_map *kernel_map,

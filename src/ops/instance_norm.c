@@ -3,10 +3,11 @@
 #include "core/check.h"
 #include "core/dtype.h"
 #include "core/matrix.h"
-#include "ops/reduce.h"
+#include "ops/layer/map_store.h"
+#include "ops/parts/reduce.h"
 #include "voxen/norm.h"
 
-#include <math.h>
+#include <float.h>
 
 typedef struct instance_norm {
     voxen_lists items;
@@ -69,26 +70,10 @@ static voxen_status normalize(voxen_context *ctx, instance_norm *norm, voxen_poi
     return apply(ctx, norm, &norm->normalized, VOXEN_DIVIDE_BY_ROOT, &norm->variances);
 }
 
-/* A row that may be null, and that `written` must not overlap. */
-static voxen_status check_row(voxen_context *ctx, const char *name, const voxen_matrix *row,
-                              voxen_operand written)
+static voxen_status apply_norm(voxen_context *ctx, voxen_point_map *batches,
+                               const voxen_matrix *out, const voxen_matrix *in,
+                               const voxen_matrix *weight, const voxen_matrix *bias, double epsilon)
 {
-    if (!row)
-        return VOXEN_OK;
-    VOXEN_TRY(voxen_check_float_matrix(ctx, name, row, 1, written.matrix->cols));
-    return voxen_check_disjoint(ctx, written.name, written.matrix, name, row);
-}
-
-static voxen_status forward(voxen_context *ctx, voxen_point_map *batches, const voxen_matrix *out,
-                            const voxen_matrix *in, const voxen_matrix *weight,
-                            const voxen_matrix *bias, double epsilon)
-{
-    VOXEN_TRY(voxen_point_map_open_simple(ctx, batches));
-    const voxen_operand result = {"out", out, batches->links.points};
-    VOXEN_TRY(voxen_check_operands(ctx, result, (voxen_operand){"in", in, result.rows}));
-    VOXEN_TRY(check_row(ctx, "weight", weight, result));
-    VOXEN_TRY(check_row(ctx, "bias", bias, result));
-
     instance_norm norm;
     voxen_epilogue epilogue = {0};
     VOXEN_TRY(normalize(ctx, &norm, batches, in, epsilon));
@@ -97,16 +82,10 @@ static voxen_status forward(voxen_context *ctx, voxen_point_map *batches, const 
     return voxen_affine(ctx, out, &norm.normalized, &epilogue);
 }
 
-voxen_status voxen_instance_norm(voxen_context *ctx, voxen_point_map *batches,
-                                 const voxen_matrix *out, const voxen_matrix *in,
-                                 const voxen_matrix *weight, const voxen_matrix *bias,
-                                 double epsilon)
-{
-    return VOXEN_CALL(ctx, forward(ctx, batches, out, in, weight, bias, epsilon));
-}
-
+/* Those of the weight and the bias may be null. */
 typedef struct gradients {
     const voxen_matrix *in, *weight, *bias, *out;
+    bool accumulate;
 } gradients;
 
 /* With x normalised: grad_in = weight * (g - mean(g) - x * mean(g * x)) / deviation. */
@@ -118,12 +97,12 @@ static voxen_status differentiate(voxen_context *ctx, const instance_norm *norm,
     voxen_epilogue scaled = {0};
     VOXEN_TRY(wide_matrix(ctx, &g, x->rows, x));
     if (grad.bias)
-        VOXEN_TRY(voxen_sum_columns(ctx, grad.bias, grad.out, false));
+        VOXEN_TRY(voxen_sum_columns(ctx, grad.bias, grad.out, grad.accumulate));
     if (grad.weight) {
         VOXEN_TRY(voxen_affine(ctx, &g, grad.out, NULL));
         VOXEN_TRY(
             voxen_combine(ctx, &(voxen_combine_job){&g, &g, x, .arithmetic = VOXEN_MULTIPLY}));
-        VOXEN_TRY(voxen_sum_columns(ctx, grad.weight, &g, false));
+        VOXEN_TRY(voxen_sum_columns(ctx, grad.weight, &g, grad.accumulate));
     }
     VOXEN_TRY(voxen_affine(ctx, &g, grad.out, NULL));
     VOXEN_TRY(centre(ctx, norm, &g));
@@ -135,8 +114,101 @@ static voxen_status differentiate(voxen_context *ctx, const instance_norm *norm,
     return voxen_affine(ctx, grad.in, &g, &scaled);
 }
 
-static voxen_status backward(voxen_context *ctx, voxen_point_map *batches, gradients grad,
-                             const voxen_matrix *in, const voxen_matrix *weight, double epsilon)
+typedef struct instance_norm_config {
+    double epsilon;
+} instance_norm_config;
+
+static const voxen_attribute_spec attributes[] = {
+    VOXEN_NUMBER(instance_norm_config, epsilon, 0, FLT_MAX, 1e-8),
+    {0},
+};
+
+enum { WEIGHT, BIAS };
+
+static voxen_status configure(voxen_context *ctx, voxen_layer *layer)
+{
+    (void)ctx;
+    const int64_t channels = layer->result.channels;
+    voxen_declare(
+        layer, (voxen_parameter_spec){"weight", VOXEN_PARAMETER_UNDECAYED, 2, {1, channels}, 1, 0});
+    voxen_declare(
+        layer, (voxen_parameter_spec){"bias", VOXEN_PARAMETER_UNDECAYED, 2, {1, channels}, 0, 0});
+    layer->backward_reads_inputs = true;
+    return VOXEN_OK;
+}
+
+static voxen_status locate(voxen_context *ctx, voxen_locating *place)
+{
+    voxen_map *origin;
+    return voxen_store_items(ctx, place, &origin, place->inputs[0]);
+}
+
+static voxen_status forward(voxen_context *ctx, const voxen_call *call)
+{
+    const instance_norm_config *config = call->layer->config;
+    return apply_norm(ctx, call->maps.point_maps[0], call->out, &call->inputs[0],
+                      &call->parameters[WEIGHT], &call->parameters[BIAS], config->epsilon);
+}
+
+static voxen_status backward(voxen_context *ctx, const voxen_call *call,
+                             const voxen_gradients *grad)
+{
+    const instance_norm_config *config = call->layer->config;
+    instance_norm norm;
+    voxen_matrix grad_in;
+    VOXEN_TRY(voxen_wanted_or_scratch(ctx, &grad_in, grad->inputs[0], grad->out));
+    VOXEN_TRY(normalize(ctx, &norm, call->maps.point_maps[0], &call->inputs[0], config->epsilon));
+    const gradients wanted = {&grad_in, grad->parameters[WEIGHT], grad->parameters[BIAS], grad->out,
+                              grad->accumulate};
+    return differentiate(ctx, &norm, wanted, &call->parameters[WEIGHT]);
+}
+
+const voxen_operator voxen_op_instance_norm = {
+    .info = {"instance_norm", "Normalises each channel of each batch item",
+             "`NAME.weight`, `NAME.bias` [1, channels]", 1, 1, VOXEN_FLOW_AMONG_POINTS, attributes},
+    .config_size = sizeof(instance_norm_config),
+    .locate = locate,
+    .configure = configure,
+    .forward = forward,
+    .backward = backward,
+};
+
+/* The same as calls of their own. */
+
+/* A row that may be null, and that `written` must not overlap. */
+static voxen_status check_row(voxen_context *ctx, const char *name, const voxen_matrix *row,
+                              voxen_operand written)
+{
+    if (!row)
+        return VOXEN_OK;
+    VOXEN_TRY(voxen_check_float_matrix(ctx, name, row, 1, written.matrix->cols));
+    return voxen_check_disjoint(ctx, written.name, written.matrix, name, row);
+}
+
+static voxen_status checked_forward(voxen_context *ctx, voxen_point_map *batches,
+                                    const voxen_matrix *out, const voxen_matrix *in,
+                                    const voxen_matrix *weight, const voxen_matrix *bias,
+                                    double epsilon)
+{
+    VOXEN_TRY(voxen_point_map_open_simple(ctx, batches));
+    const voxen_operand result = {"out", out, batches->links.points};
+    VOXEN_TRY(voxen_check_operands(ctx, result, (voxen_operand){"in", in, result.rows}));
+    VOXEN_TRY(check_row(ctx, "weight", weight, result));
+    VOXEN_TRY(check_row(ctx, "bias", bias, result));
+    return apply_norm(ctx, batches, out, in, weight, bias, epsilon);
+}
+
+voxen_status voxen_instance_norm(voxen_context *ctx, voxen_point_map *batches,
+                                 const voxen_matrix *out, const voxen_matrix *in,
+                                 const voxen_matrix *weight, const voxen_matrix *bias,
+                                 double epsilon)
+{
+    return VOXEN_CALL(ctx, checked_forward(ctx, batches, out, in, weight, bias, epsilon));
+}
+
+static voxen_status checked_backward(voxen_context *ctx, voxen_point_map *batches, gradients grad,
+                                     const voxen_matrix *in, const voxen_matrix *weight,
+                                     double epsilon)
 {
     VOXEN_TRY(voxen_point_map_open_simple(ctx, batches));
     const voxen_operand result = {"grad_in", grad.in, batches->links.points};
@@ -163,6 +235,6 @@ voxen_status voxen_instance_norm_gradient(voxen_context *ctx, voxen_point_map *b
                                           const voxen_matrix *grad_out, const voxen_matrix *in,
                                           const voxen_matrix *weight, double epsilon)
 {
-    const gradients grad = {grad_in, grad_weight, grad_bias, grad_out};
-    return VOXEN_CALL(ctx, backward(ctx, batches, grad, in, weight, epsilon));
+    const gradients grad = {grad_in, grad_weight, grad_bias, grad_out, false};
+    return VOXEN_CALL(ctx, checked_backward(ctx, batches, grad, in, weight, epsilon));
 }

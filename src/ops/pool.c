@@ -3,7 +3,10 @@
 
 #include "coords/tables.h"
 #include "core/check.h"
-#include "ops/reduce.h"
+#include "ops/layer/window.h"
+#include "ops/parts/duplicates.h"
+#include "ops/parts/linked.h"
+#include "ops/parts/reduce.h"
 
 static voxen_status read_lists(voxen_context *ctx, voxen_lists *lists, voxen_kernel_map *kernel_map,
                                voxen_pool_extent extent, bool by_output)
@@ -16,18 +19,96 @@ static voxen_status read_lists(voxen_context *ctx, voxen_lists *lists, voxen_ker
                       (int)extent);
 }
 
+static voxen_status reduce(voxen_context *ctx, voxen_kernel_map *kernel_map,
+                           const voxen_matrix *out, const voxen_matrix *in,
+                           voxen_reduction reduction, voxen_pool_extent extent)
+{
+    voxen_lists lists;
+    VOXEN_TRY(read_lists(ctx, &lists, kernel_map, extent, true));
+    return voxen_reduce(ctx, out, in, &lists, reduction);
+}
+
+static voxen_status reduce_gradient(voxen_context *ctx, voxen_kernel_map *kernel_map,
+                                    const voxen_matrix *grad_in, const voxen_matrix *grad_out,
+                                    const voxen_matrix *in, voxen_reduction reduction,
+                                    voxen_pool_extent extent)
+{
+    voxen_lists by_output, by_input;
+    if (reduction != VOXEN_REDUCE_SUM)
+        VOXEN_TRY(read_lists(ctx, &by_output, kernel_map, extent, true));
+    VOXEN_TRY(read_lists(ctx, &by_input, kernel_map, extent, false));
+    return voxen_reduce_gradient(ctx, grad_in, grad_out, in, &by_output, &by_input, reduction);
+}
+
+typedef struct pool_config {
+    int32_t reduction;
+    bool by_cell;
+} pool_config;
+
+static const voxen_attribute_spec attributes[] = {
+    VOXEN_INTEGER(pool_config, reduction, 0, VOXEN_REDUCE_MAX_TIES, VOXEN_REDUCE_MEAN),
+    VOXEN_FLAG(pool_config, by_cell),
+    {0},
+};
+
+static voxen_pool_extent extent_of(const pool_config *config)
+{
+    return config->by_cell ? VOXEN_POOL_CELL : VOXEN_POOL_WINDOW;
+}
+
+/* The rows of one site are first reduced to one, in the same way. */
+static voxen_status forward(voxen_context *ctx, const voxen_call *call)
+{
+    const pool_config *config = call->layer->config;
+    voxen_matrix merged;
+    if (call->maps.point_maps[1])
+        return voxen_fail(ctx, VOXEN_ERR_ARGUMENT, "its result has several rows at one site");
+    VOXEN_TRY(voxen_merge_duplicates(ctx, &merged, &call->inputs[0], call->maps.point_maps[0],
+                                     config->reduction));
+    return reduce(ctx, call->maps.kernel_map, call->out, &merged, config->reduction,
+                  extent_of(config));
+}
+
+static voxen_status backward(voxen_context *ctx, const voxen_call *call,
+                             const voxen_gradients *grad)
+{
+    const pool_config *config = call->layer->config;
+    voxen_point_map *duplicates = call->maps.point_maps[0];
+    voxen_matrix merged = {0}, grad_merged;
+    if (call->layer->backward_reads_inputs)
+        VOXEN_TRY(
+            voxen_merge_duplicates(ctx, &merged, &call->inputs[0], duplicates, config->reduction));
+    VOXEN_TRY(voxen_site_matrix(ctx, &grad_merged, grad->inputs[0], duplicates));
+    VOXEN_TRY(reduce_gradient(ctx, call->maps.kernel_map, &grad_merged, grad->out, &merged,
+                              config->reduction, extent_of(config)));
+    return duplicates ? voxen_to_voxels_gradient(ctx, duplicates, grad->inputs[0], &grad_merged,
+                                                 &call->inputs[0], config->reduction)
+                      : VOXEN_OK;
+}
+
+const voxen_operator voxen_op_pool = {
+    .info = {"pool", "Reduces each channel within a window", NULL, 1, 1, VOXEN_FLOW_WINDOW,
+             attributes},
+    .config_size = sizeof(pool_config),
+    .onto = VOXEN_ONTO_OPTIONAL,
+    .locate = voxen_locate_window,
+    .configure = voxen_configure_reducing,
+    .forward = forward,
+    .backward = backward,
+};
+
+/* The same as calls of their own. */
+
 static voxen_status pool(voxen_context *ctx, voxen_kernel_map *kernel_map, const voxen_matrix *out,
                          const voxen_matrix *in, voxen_reduction reduction,
                          voxen_pool_extent extent)
 {
     int64_t in_rows, out_rows;
-    voxen_lists lists;
     VOXEN_TRY(voxen_kernel_map_open(ctx, kernel_map, &in_rows, &out_rows));
     VOXEN_TRY(voxen_check_reduction(ctx, reduction));
     VOXEN_TRY(voxen_check_operands(ctx, (voxen_operand){"out", out, out_rows},
                                    (voxen_operand){"in", in, in_rows}));
-    VOXEN_TRY(read_lists(ctx, &lists, kernel_map, extent, true));
-    return voxen_reduce(ctx, out, in, &lists, reduction);
+    return reduce(ctx, kernel_map, out, in, reduction, extent);
 }
 
 voxen_status voxen_pool(voxen_context *ctx, voxen_kernel_map *kernel_map, const voxen_matrix *out,
@@ -42,17 +123,13 @@ static voxen_status differentiate(voxen_context *ctx, voxen_kernel_map *kernel_m
                                   voxen_pool_extent extent)
 {
     int64_t in_rows, out_rows;
-    voxen_lists by_output, by_input;
     VOXEN_TRY(voxen_kernel_map_open(ctx, kernel_map, &in_rows, &out_rows));
     VOXEN_TRY(voxen_check_reduction(ctx, reduction));
     const voxen_operand result = {"grad_in", grad_in, in_rows};
     VOXEN_TRY(voxen_check_operands(ctx, result, (voxen_operand){"grad_out", grad_out, out_rows}));
     if (voxen_is_max(reduction))
         VOXEN_TRY(voxen_check_operands(ctx, result, (voxen_operand){"in", in, in_rows}));
-    if (reduction != VOXEN_REDUCE_SUM)
-        VOXEN_TRY(read_lists(ctx, &by_output, kernel_map, extent, true));
-    VOXEN_TRY(read_lists(ctx, &by_input, kernel_map, extent, false));
-    return voxen_reduce_gradient(ctx, grad_in, grad_out, in, &by_output, &by_input, reduction);
+    return reduce_gradient(ctx, kernel_map, grad_in, grad_out, in, reduction, extent);
 }
 
 voxen_status voxen_pool_gradient(voxen_context *ctx, voxen_kernel_map *kernel_map,

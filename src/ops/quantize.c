@@ -1,64 +1,91 @@
-/* Quantization and slicing: reductions along a point map, in its two directions. */
+/* From points to voxels. */
 #include "coords/point_map.h"
 #include "core/check.h"
-#include "ops/reduce.h"
+#include "ops/layer/attributes.h"
+#include "ops/layer/map_store.h"
+#include "ops/parts/linked.h"
 
-static voxen_operand point_side(const voxen_point_map *point_map, const char *name,
-                                const voxen_matrix *matrix)
+typedef struct quantize_config {
+    int32_t reduction;
+    int32_t stride[VOXEN_MAX_DIMS];
+    bool corners;
+} quantize_config;
+
+static const voxen_attribute_spec attributes[] = {
+    VOXEN_INTEGER(quantize_config, reduction, 0, VOXEN_REDUCE_MAX_TIES, VOXEN_REDUCE_MEAN),
+    VOXEN_AXES(quantize_config, stride, 1, INT32_MAX, 1),
+    VOXEN_FLAG(quantize_config, corners),
+    {0},
+};
+
+static voxen_status configure(voxen_context *ctx, voxen_layer *layer)
 {
-    return (voxen_operand){name, matrix, point_map->links.points};
+    const bool is_new = layer->onto == VOXEN_NO_VALUE;
+    if (!is_new && voxen_find_attribute(layer->node, "stride"))
+        return voxen_fail(ctx, VOXEN_ERR_ARGUMENT,
+                          "attribute \"stride\" does not go with \"onto\"");
+    layer->generates = is_new && ((const quantize_config *)layer->config)->corners;
+    return voxen_configure_reducing(ctx, layer);
 }
 
-static voxen_operand voxel_side(const voxen_point_map *point_map, const char *name,
-                                const voxen_matrix *matrix)
+static voxen_status locate(voxen_context *ctx, voxen_locating *place)
 {
-    return (voxen_operand){name, matrix, point_map->links.voxels};
+    const quantize_config *config = place->layer->config;
+    const voxen_point_field *field = place->inputs[0].field;
+    if (!field)
+        return voxen_fail(ctx, VOXEN_ERR_ARGUMENT, "its input is on a map, not on a field");
+    if (place->layer->onto == VOXEN_NO_VALUE)
+        return voxen_store_insertion(ctx, place, field, config->stride, config->corners);
+    VOXEN_TRY(voxen_require_sites(ctx, "the node \"onto\"", place->onto));
+    place->result = place->onto;
+    return voxen_store_crossing(ctx, place, field, place->onto.map, config->corners);
 }
+
+const voxen_operator voxen_op_quantize = {
+    .info = {"quantize",
+             "From a field to a new map of that tensor `stride`, or to the map of the node `onto`",
+             NULL, 1, 1, VOXEN_FLOW_TO_VOXELS, attributes},
+    .config_size = sizeof(quantize_config),
+    .onto = VOXEN_ONTO_OPTIONAL,
+    .starts_pyramid = true,
+    .configure = configure,
+    .locate = locate,
+    .forward = voxen_reducing_forward,
+    .backward = voxen_reducing_backward,
+};
+
+/* The same as calls of their own. */
 
 static voxen_status reduce(voxen_context *ctx, voxen_point_map *point_map,
                            const voxen_matrix *voxels, const voxen_matrix *points,
-                           voxen_reduction reduction, bool gradients)
+                           voxen_reduction reduction)
 {
-    voxen_lists lists;
     VOXEN_TRY(voxen_point_map_open(ctx, point_map));
     VOXEN_TRY(voxen_check_reduction(ctx, reduction));
-    VOXEN_TRY(voxen_check_operands(
-        ctx, voxel_side(point_map, gradients ? "grad_voxels" : "voxels", voxels),
-        point_side(point_map, gradients ? "grad_points" : "points", points)));
-    VOXEN_TRY(voxen_lists_by_voxel(ctx, &lists, point_map));
-    return voxen_reduce(ctx, voxels, points, &lists, reduction);
+    VOXEN_TRY(voxen_check_operands(ctx, voxen_voxel_side(point_map, "voxels", voxels),
+                                   voxen_point_side(point_map, "points", points)));
+    return voxen_to_voxels(ctx, point_map, voxels, points, reduction);
 }
 
 voxen_status voxen_quantize(voxen_context *ctx, voxen_point_map *point_map,
                             const voxen_matrix *voxels, const voxen_matrix *points,
                             voxen_reduction reduction)
 {
-    return VOXEN_CALL(ctx, reduce(ctx, point_map, voxels, points, reduction, false));
-}
-
-voxen_status voxen_slice_gradient(voxen_context *ctx, voxen_point_map *point_map,
-                                  const voxen_matrix *grad_voxels, const voxen_matrix *grad_points)
-{
-    return VOXEN_CALL(ctx,
-                      reduce(ctx, point_map, grad_voxels, grad_points, VOXEN_REDUCE_SUM, true));
+    return VOXEN_CALL(ctx, reduce(ctx, point_map, voxels, points, reduction));
 }
 
 static voxen_status differentiate(voxen_context *ctx, voxen_point_map *point_map,
                                   const voxen_matrix *grad_points, const voxen_matrix *grad_voxels,
                                   const voxen_matrix *points, voxen_reduction reduction)
 {
-    voxen_lists by_voxel, by_point;
     VOXEN_TRY(voxen_point_map_open(ctx, point_map));
     VOXEN_TRY(voxen_check_reduction(ctx, reduction));
-    const voxen_operand result = point_side(point_map, "grad_points", grad_points);
-    VOXEN_TRY(voxen_check_operands(ctx, result, voxel_side(point_map, "grad_voxels", grad_voxels)));
+    const voxen_operand result = voxen_point_side(point_map, "grad_points", grad_points);
+    VOXEN_TRY(
+        voxen_check_operands(ctx, result, voxen_voxel_side(point_map, "grad_voxels", grad_voxels)));
     if (voxen_is_max(reduction))
-        VOXEN_TRY(voxen_check_operands(ctx, result, point_side(point_map, "points", points)));
-    if (reduction != VOXEN_REDUCE_SUM)
-        VOXEN_TRY(voxen_lists_by_voxel(ctx, &by_voxel, point_map));
-    VOXEN_TRY(voxen_lists_by_point(ctx, &by_point, point_map));
-    return voxen_reduce_gradient(ctx, grad_points, grad_voxels, points, &by_voxel, &by_point,
-                                 reduction);
+        VOXEN_TRY(voxen_check_operands(ctx, result, voxen_point_side(point_map, "points", points)));
+    return voxen_to_voxels_gradient(ctx, point_map, grad_points, grad_voxels, points, reduction);
 }
 
 voxen_status voxen_quantize_gradient(voxen_context *ctx, voxen_point_map *point_map,
@@ -68,23 +95,6 @@ voxen_status voxen_quantize_gradient(voxen_context *ctx, voxen_point_map *point_
 {
     return VOXEN_CALL(ctx,
                       differentiate(ctx, point_map, grad_points, grad_voxels, points, reduction));
-}
-
-static voxen_status slice(voxen_context *ctx, voxen_point_map *point_map,
-                          const voxen_matrix *points, const voxen_matrix *voxels)
-{
-    voxen_lists lists;
-    VOXEN_TRY(voxen_point_map_open(ctx, point_map));
-    VOXEN_TRY(voxen_check_operands(ctx, point_side(point_map, "points", points),
-                                   voxel_side(point_map, "voxels", voxels)));
-    VOXEN_TRY(voxen_lists_by_point(ctx, &lists, point_map));
-    return voxen_reduce(ctx, points, voxels, &lists, VOXEN_REDUCE_SUM);
-}
-
-voxen_status voxen_slice(voxen_context *ctx, voxen_point_map *point_map, const voxen_matrix *points,
-                         const voxen_matrix *voxels)
-{
-    return VOXEN_CALL(ctx, slice(ctx, point_map, points, voxels));
 }
 
 static voxen_status agree(voxen_context *ctx, voxen_point_map *point_map,

@@ -18,6 +18,14 @@ static tangent normal_distribution(double x)
     return (tangent){0.5 * erfc(x / -sqrt(2)), exp(-0.5 * x * x) / sqrt(2 * M_PI)};
 }
 
+/* Hendrycks and Gimpel's approximation of it. */
+static tangent tanh_distribution(double x)
+{
+    const double scale = sqrt(2 / M_PI), cubic = 0.044715;
+    const double t = tanh(scale * (x + cubic * pow(x, 3)));
+    return (tangent){(1 + t) / 2, (1 - t * t) / 2 * scale * (1 + 3 * cubic * x * x)};
+}
+
 /* x times a gate, by the product rule. */
 static tangent gated(double x, tangent gate)
 {
@@ -55,6 +63,10 @@ static tangent evaluate(voxen_function function, double x, double a, double b)
         return x > 0 ? (tangent){x, 1} : (tangent){a * expm1(x), a * exp(x)};
     case VOXEN_GELU:
         return gated(x, normal_distribution(x));
+    case VOXEN_GELU_TANH:
+        return gated(x, tanh_distribution(x));
+    case VOXEN_RELU:
+        return clamp(x, 0, INFINITY);
     case VOXEN_SILU:
         return gated(x, logistic(x));
     case VOXEN_SOFTPLUS:
@@ -68,16 +80,24 @@ static tangent evaluate(voxen_function function, double x, double a, double b)
     }
 }
 
-voxen_status voxen_ref_activate(voxen_context *ctx, const voxen_activation *job)
+double voxen_ref_activate(const voxen_activation *activation, double x)
+{
+    return evaluate(activation->function, x, activation->a, activation->b).value;
+}
+
+voxen_status voxen_ref_activation_gradient(voxen_context *ctx, const voxen_activation_gradient *job)
 {
     (void)ctx;
-    for (int64_t row = 0; row < job->out->rows; row++) {
-        for (int64_t col = 0; col < job->out->cols; col++) {
-            const tangent at =
-                evaluate(job->function, voxen_ref_get(job->in, row, col), job->a, job->b);
-            voxen_ref_set(job->out, row, col,
-                          job->grad_out ? voxen_ref_get(job->grad_out, row, col) * at.slope
-                                        : at.value);
+    const voxen_activation f = job->activation;
+    for (int64_t row = 0; row < job->in->rows; row++) {
+        for (int64_t col = 0; col < job->in->cols; col++) {
+            const double x = voxen_ref_get(job->in, row, col);
+            const double given = voxen_ref_get(job->grad_out, row, col);
+            if (f.function == VOXEN_RELU)
+                voxen_ref_set(job->grad_in, row, col, x > 0 ? given : 0);
+            else
+                voxen_ref_set(job->grad_in, row, col,
+                              given * evaluate(f.function, x, f.a, f.b).slope);
         }
     }
     return VOXEN_OK;

@@ -4,6 +4,7 @@ engine_sources += files(
   'gemm.c',
   'norm.c',
   'ref.c',
+  'row_norm.c',
   'rows.c',
   'segments.c',
   'sites.c',

@@ -8,17 +8,21 @@ static void write_results(const voxen_norm *norm, int32_t channel, double mean, 
 {
     const voxen_dtype wide = norm->wide;
     const double inv_std = 1 / sqrt(variance + norm->epsilon);
-    const double scale = voxen_load(norm->weight, wide, channel) * inv_std;
+    const double scale = voxen_load(norm->weight, norm->parameter_dtype, channel) * inv_std;
+    double shift = voxen_load(norm->bias, norm->parameter_dtype, channel) - mean * scale;
+    if (norm->input_bias)
+        shift += voxen_load(norm->input_bias, norm->input_bias_dtype, channel) * scale;
     voxen_store(norm->mean, wide, channel, mean);
     voxen_store(norm->inv_std, wide, channel, inv_std);
     voxen_store(norm->scale, wide, channel, scale);
-    voxen_store(norm->shift, wide, channel, voxen_load(norm->bias, wide, channel) - mean * scale);
+    voxen_store(norm->shift, wide, channel, shift);
 }
 
 static void move_toward(void *running, const voxen_norm *norm, int32_t channel, double goal)
 {
-    const double old = voxen_load(running, norm->wide, channel);
-    voxen_store(running, norm->wide, channel, (1 - norm->momentum) * old + norm->momentum * goal);
+    const double old = voxen_load(running, norm->running_dtype, channel);
+    voxen_store(running, norm->running_dtype, channel,
+                (1 - norm->momentum) * old + norm->momentum * goal);
 }
 
 static void measure_channel(const voxen_norm *norm, const voxen_matrix *in, int32_t channel)
@@ -48,8 +52,9 @@ voxen_status voxen_ref_norm_statistics(voxen_context *ctx, const voxen_norm *nor
         if (in)
             measure_channel(norm, in, channel);
         else
-            write_results(norm, channel, voxen_load(norm->running_mean, norm->wide, channel),
-                          voxen_load(norm->running_var, norm->wide, channel));
+            write_results(norm, channel,
+                          voxen_load(norm->running_mean, norm->running_dtype, channel),
+                          voxen_load(norm->running_var, norm->running_dtype, channel));
     }
     return VOXEN_OK;
 }
@@ -75,8 +80,8 @@ static void differentiate_channel(const voxen_norm_gradient *job, int32_t channe
         sum_g += g;
         sum_g_xhat += g * (voxen_ref_get(job->in, row, channel) - mean) * inv_std;
     }
-    voxen_ref_put(job->grad_bias, norm->wide, channel, sum_g, job->accumulate);
-    voxen_ref_put(job->grad_weight, norm->wide, channel, sum_g_xhat, job->accumulate);
+    voxen_ref_put(job->grad_bias, norm->parameter_dtype, channel, sum_g, job->accumulate);
+    voxen_ref_put(job->grad_weight, norm->parameter_dtype, channel, sum_g_xhat, job->accumulate);
 
     for (int64_t row = 0; row < rows; row++) {
         double g = gated_gradient(job, row, channel);

@@ -73,15 +73,19 @@ voxen_status voxen_ref_make_sites(voxen_context *ctx, const voxen_site_job *job)
 voxen_status voxen_ref_find_cells(voxen_context *ctx, const voxen_grid_job *job);
 voxen_status voxen_ref_locate_cells(voxen_context *ctx, const voxen_grid_job *job);
 
-/* rows.c */
+/* rows.c, activation.c and row_norm.c */
+double voxen_ref_activate(const voxen_activation *activation, double x);
 voxen_status voxen_ref_combine(voxen_context *ctx, const voxen_combine_job *job);
 voxen_status voxen_ref_mark_nonzero(voxen_context *ctx, int32_t *mask, int64_t rows,
                                     const voxen_matrix *in);
 voxen_status voxen_ref_affine(voxen_context *ctx, const voxen_matrix *out, const voxen_matrix *in,
                               const voxen_epilogue *epilogue);
-voxen_status voxen_ref_activate(voxen_context *ctx, const voxen_activation *job);
-voxen_status voxen_ref_relu_gradient(voxen_context *ctx, const voxen_matrix *grad_in,
-                                     const voxen_matrix *grad_out, const voxen_matrix *out);
+voxen_status voxen_ref_activation_gradient(voxen_context *ctx,
+                                           const voxen_activation_gradient *job);
+voxen_status voxen_ref_drop(voxen_context *ctx, const voxen_dropout *job);
+voxen_status voxen_ref_normalize_rows(voxen_context *ctx, const voxen_row_norm *job);
+voxen_status voxen_ref_find_maxima(voxen_context *ctx, const voxen_matrix *out,
+                                   const voxen_matrix *in);
 voxen_status voxen_ref_column_sum(voxen_context *ctx, void *sums, const voxen_matrix *in,
                                   bool accumulate);
 

@@ -1,4 +1,5 @@
 /* Row-wise maps and column sums. */
+#include "core/random.h"
 #include "ref/ref.h"
 
 #include <math.h>
@@ -14,8 +15,8 @@ void voxen_ref_finish(const voxen_matrix *out, int64_t row, int64_t col, double 
             value += voxen_load(epilogue->shift, wide, col);
         if (epilogue->residual)
             value += voxen_ref_get(epilogue->residual, row, col);
-        if (epilogue->relu && value < 0)
-            value = 0;
+        if (epilogue->activation)
+            value = voxen_ref_activate(epilogue->activation, value);
     }
     voxen_ref_set(out, row, col, value);
 }
@@ -30,15 +31,32 @@ voxen_status voxen_ref_affine(voxen_context *ctx, const voxen_matrix *out, const
     return VOXEN_OK;
 }
 
-voxen_status voxen_ref_relu_gradient(voxen_context *ctx, const voxen_matrix *grad_in,
-                                     const voxen_matrix *grad_out, const voxen_matrix *out)
+voxen_status voxen_ref_drop(voxen_context *ctx, const voxen_dropout *job)
 {
     (void)ctx;
-    for (int64_t row = 0; row < out->rows; row++) {
-        for (int64_t col = 0; col < out->cols; col++) {
-            const bool passes = voxen_ref_get(out, row, col) > 0;
-            voxen_ref_set(grad_in, row, col, passes ? voxen_ref_get(grad_out, row, col) : 0);
+    uint64_t state = job->seed;
+    bool kept = false;
+    for (int64_t row = 0; row < job->in->rows; row++) {
+        for (int64_t col = 0; col < job->in->cols; col++) {
+            if (col == 0 || !job->whole_rows)
+                kept = voxen_next_random(&state) >> 32 >= job->threshold;
+            voxen_ref_set(job->out, row, col,
+                          voxen_ref_get(job->in, row, col) * (kept ? job->scale : 0));
         }
+    }
+    return VOXEN_OK;
+}
+
+voxen_status voxen_ref_find_maxima(voxen_context *ctx, const voxen_matrix *out,
+                                   const voxen_matrix *in)
+{
+    (void)ctx;
+    for (int64_t row = 0; row < in->rows; row++) {
+        int32_t best = 0;
+        for (int32_t col = 1; col < in->cols && !isnan(voxen_ref_get(in, row, best)); col++)
+            if (!(voxen_ref_get(in, row, col) <= voxen_ref_get(in, row, best)))
+                best = col;
+        ((int32_t *)out->data)[row * out->stride] = best;
     }
     return VOXEN_OK;
 }

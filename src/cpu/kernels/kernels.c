@@ -2,6 +2,7 @@
  * and instruction set (KERNELS_AVX512, KERNELS_AVX2, KERNELS_NEON or none). */
 #include "cpu/kernels/lists.h"
 #include "cpu/kernels/products.h"
+#include "cpu/kernels/row_norm.h"
 #include "cpu/kernels/rows.h"
 #include "cpu/kernels/train.h"
 
@@ -15,6 +16,7 @@ const voxen_cpu_kernels KERNELS_TABLE = {
     .collect_rows = collect_rows,
     .affine = affine,
     .relu_gradient = relu_gradient,
+    .normalize_rows = normalize_rows,
     .reduce_lists = reduce_lists,
     .combine = combine,
     .adamw = adamw,

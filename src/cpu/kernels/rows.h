@@ -4,12 +4,21 @@
 
 #include "cpu/kernels/vector.h"
 
+OUT_OF_LINE vec activate(vec x, const voxen_activation *activation)
+{
+    for (int lane = 0; lane < LANES; lane++)
+        x[lane] = (real)voxen_cpu_evaluate(activation->function, x[lane], activation->a,
+                                           activation->b, false);
+    return x;
+}
+
 static void affine(const voxen_matrix *out, const voxen_matrix *in, const voxen_epilogue *epilogue)
 {
     const int64_t cols = out->cols;
     const run scale = run_of(epilogue->scale, voxen_wide_dtype(out->dtype), cols);
     const run shift = run_of(epilogue->shift, scale.dtype, cols);
-    const bool relu = epilogue->relu;
+    const voxen_activation *activation = epilogue->activation;
+    const bool relu = voxen_is_relu(activation);
     for (int64_t row = 0; row < out->rows; row++) {
         const run to = row_of(out, row);
         const run from = row_of(in, row);
@@ -24,7 +33,9 @@ static void affine(const voxen_matrix *out, const voxen_matrix *in, const voxen_
                 x += get(shift, col);
             if (residual.data)
                 x += get(residual, col);
-            put(to, col, relu ? choose(x < 0, splat(0), x) : x);
+            if (activation)
+                x = relu ? choose(x < 0, splat(0), x) : activate(x, activation);
+            put(to, col, x);
         }
     }
 }

@@ -67,20 +67,14 @@ static const gather_kernel KERNELS[] = {
 };
 /* clang-format on */
 
-enum { KERNEL_COUNT = sizeof KERNELS / sizeof *KERNELS };
-
 static int32_t choose_kernel(const voxen_context *ctx, const voxen_gemm_shape *shape)
 {
-    int32_t best = 0;
-    voxen_merit highest = VOXEN_UNFIT;
-    for (int32_t i = 0; i < KERNEL_COUNT; i++) {
-        const voxen_merit merit = voxen_kernel_merit(ctx, &KERNELS[i].rule, shape);
-        if (merit > highest) {
-            best = i;
-            highest = merit;
-        }
-    }
-    return best;
+    return VOXEN_CHOOSE_KERNEL(ctx, KERNELS, shape);
+}
+
+static int32_t bundle_size(const gather_kernel *kernel, const voxen_gemm_shape *shape)
+{
+    return kernel->bundles ? voxen_bundle_size(shape) : 1;
 }
 
 static voxen_gemm_shape shape_without_rows(const voxen_packed *packed)
@@ -113,8 +107,7 @@ voxen_weight_layout voxen_weight_layout_of(const voxen_packed *packed)
 {
     const gather_kernel *kernel = &KERNELS[packed->kernel];
     const voxen_gemm_shape shape = shape_without_rows(packed);
-    voxen_weight_layout layout = {kernel->form,
-                                  .bundle_size = kernel->bundles ? voxen_bundle_size(&shape) : 1};
+    voxen_weight_layout layout = {kernel->form, .bundle_size = bundle_size(kernel, &shape)};
     if (layout.form == VOXEN_WEIGHTS_PLAIN)
         return layout;
     const int32_t inputs = layout.bundle_size * packed->in_channels;
@@ -216,7 +209,7 @@ voxen_status voxen_cuda_gather_gemm(voxen_context *ctx, const voxen_matrix *out,
         .shift = epilogue->shift,
         .residual = residual ? residual->data : NULL,
         .residual_stride = residual ? residual->stride : 0,
-        .relu = epilogue->relu,
+        .relu = voxen_is_relu(epilogue->activation),
         .in_vectors = voxen_cuda_in_vectors(out) && voxen_cuda_in_vectors(residual) &&
                       ((uintptr_t)epilogue->scale | (uintptr_t)epilogue->shift) % 16 == 0,
     };
@@ -227,7 +220,11 @@ voxen_status voxen_cuda_gather_gemm(voxen_context *ctx, const voxen_matrix *out,
     if (table)
         voxen_view_table(&job.table, table);
     voxen_count_route(ctx, kernel->rule.route);
-    return launch_tile(ctx, kernel->tiles, &job);
+    VOXEN_TRY(launch_tile(ctx, kernel->tiles, &job));
+    /* Any other function would cost every tile its code and registers, so it gets a second pass. */
+    if (!voxen_is_other_than_relu(epilogue->activation))
+        return VOXEN_OK;
+    return voxen_cuda_affine(ctx, out, out, &(voxen_epilogue){.activation = epilogue->activation});
 }
 
 size_t voxen_cuda_gather_gemm_scratch(voxen_context *ctx, const voxen_gemm_shape *shape)
@@ -237,7 +234,7 @@ size_t voxen_cuda_gather_gemm_scratch(voxen_context *ctx, const voxen_gemm_shape
         return voxen_explicit_scratch(shape);
     if (kernel->form == VOXEN_WEIGHTS_PLAIN)
         return 0;
-    const int32_t size = kernel->bundles ? voxen_bundle_size(shape) : 1;
+    const int32_t size = bundle_size(kernel, shape);
     const int32_t inputs = size * shape->target_channels;
     return VOXEN_ALIGNMENT +
            voxen_cuda_pad_scratch(shape->dtype, shape->target_rows, inputs, shape->groups / size);

@@ -208,8 +208,12 @@ voxen_status voxen_cuda_pack(voxen_context *ctx, const voxen_packed *packed,
 voxen_status voxen_cuda_pack_all(voxen_context *ctx, const voxen_packed *packed,
                                  const voxen_filter *filters, int32_t count)
 {
-    if (filters->dtype == VOXEN_F32 && std::all_of(packed, packed + count, voxen::has_panels))
-        return voxen::launch_panels<float, VOXEN_MAX_BATCHED>(ctx, packed, filters, count);
+    const auto launch_from = [&](auto from) {
+        return voxen::launch_panels<decltype(from), VOXEN_MAX_BATCHED>(ctx, packed, filters, count);
+    };
+    if (filters->dtype != VOXEN_F64 && std::all_of(packed, packed + count, voxen::has_panels))
+        return filters->dtype == VOXEN_F32 ? launch_from(float())
+                                           : voxen::with_16_bit_type(filters->dtype, launch_from);
     for (int32_t i = 0; i < count; i++)
         VOXEN_TRY(voxen_cuda_pack(ctx, &packed[i], &filters[i]));
     return VOXEN_OK;

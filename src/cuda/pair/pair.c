@@ -67,16 +67,7 @@ typedef struct pair_plan {
 
 static const pair_kernel *choose_kernel(const voxen_context *ctx, const voxen_gemm_shape *shape)
 {
-    const pair_kernel *best = KERNELS;
-    voxen_merit highest = VOXEN_UNFIT;
-    for (size_t i = 0; i < sizeof KERNELS / sizeof *KERNELS; i++) {
-        const voxen_merit merit = voxen_kernel_merit(ctx, &KERNELS[i].rule, shape);
-        if (merit > highest) {
-            best = &KERNELS[i];
-            highest = merit;
-        }
-    }
-    return best;
+    return &KERNELS[VOXEN_CHOOSE_KERNEL(ctx, KERNELS, shape)];
 }
 
 /* Large 1x1 layers that would take the plain kernel go to cuBLAS. */
@@ -123,7 +114,7 @@ static pair_plan plan_for(const voxen_context *ctx, const voxen_gemm_shape *shap
     pair_plan plan = {choose_kernel(ctx, shape), .bundles = shape->groups / size,
                       .rows = size * shape->target_channels,
                       .columns = size * shape->query_channels};
-    if (plan.kernel->tiles == &voxen_pair_depthwise)
+    if (plan.kernel->rule.route == VOXEN_ROUTE_PAIR_DEPTHWISE)
         plan = (pair_plan){plan.kernel, .bundles = 1, .rows = 1, .columns = shape->groups};
     plan.tile = choose_tile(&plan);
     const int32_t fitting = voxen_blocks_that_fit(card, (size_t)plan.tile->shared_bytes);
@@ -192,7 +183,7 @@ voxen_status voxen_cuda_pair_gemm(voxen_context *ctx, const voxen_filter *result
     VOXEN_TRY(plan.tile->launch(ctx, &job));
 
     voxen_filter sums = *result;
-    if (plan.kernel->tiles == &voxen_pair_depthwise) {
+    if (plan.kernel->rule.route == VOXEN_ROUTE_PAIR_DEPTHWISE) {
         sums.out_channels = result->groups;
         sums.out_stride = result->group_stride;
         sums.groups = 1;

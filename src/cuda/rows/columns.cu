@@ -1,5 +1,6 @@
 /* Column sums and batch norm. Blocks sum two quantities over fixed chunks of rows, and a second
  * kernel adds the chunks in double, in a fixed order. */
+#include "core/dtype.h"
 #include "cuda/rows/sweep.cuh"
 
 namespace voxen {
@@ -169,17 +170,18 @@ __device__ W &value_of(const void *array, int64_t col)
 
 /* What a sum is added to. */
 template <class W>
-__device__ W earlier_sum(const void *sums, int64_t col, bool accumulate)
+__device__ W earlier_sum(const void *sums, voxen_dtype dtype, int64_t col, bool accumulate)
 {
-    return accumulate ? value_of<W>(sums, col) : -W(0);
+    return accumulate ? load_as<W>(sums, dtype, col) : -W(0);
 }
 
 template <class W>
 struct StoreSums {
     void *sums;
+    voxen_dtype dtype;
     bool accumulate;
 
-    __device__ W read(int64_t col) const { return earlier_sum<W>(sums, col, accumulate); }
+    __device__ W read(int64_t col) const { return earlier_sum<W>(sums, dtype, col, accumulate); }
 
     __device__ void operator()(int64_t col, W earlier, Moments moments, double) const
     {
@@ -189,14 +191,17 @@ struct StoreSums {
 
 template <class W>
 struct NormParameters {
-    W weight, bias, running_mean, running_var;
+    W weight, bias, running_mean, running_var, input_bias;
 };
 
 template <class W>
 __device__ NormParameters<W> read_parameters(const voxen_norm &norm, int64_t col)
 {
-    return {value_of<W>(norm.weight, col), value_of<W>(norm.bias, col),
-            value_of<W>(norm.running_mean, col), value_of<W>(norm.running_var, col)};
+    return {load_as<W>(norm.weight, norm.parameter_dtype, col),
+            load_as<W>(norm.bias, norm.parameter_dtype, col),
+            load_as<W>(norm.running_mean, norm.running_dtype, col),
+            load_as<W>(norm.running_var, norm.running_dtype, col),
+            norm.input_bias ? load_as<W>(norm.input_bias, norm.input_bias_dtype, col) : W(0)};
 }
 
 template <class W>
@@ -205,7 +210,7 @@ __device__ void set_statistics(const voxen_norm &norm, int64_t col, NormParamete
 {
     const double inv_std = rsqrt(variance + norm.epsilon);
     const double scale = given.weight * inv_std;
-    value_of<W>(norm.shift, col) = W(given.bias - mean * scale);
+    value_of<W>(norm.shift, col) = W(given.bias - (mean - given.input_bias) * scale);
     value_of<W>(norm.mean, col) = W(mean);
     value_of<W>(norm.inv_std, col) = W(inv_std);
     value_of<W>(norm.scale, col) = W(scale);
@@ -226,9 +231,10 @@ struct StoreStatistics {
         const double kept_mean = (1 - norm.momentum) * given.running_mean;
         const double kept_var = (1 - norm.momentum) * given.running_var;
         set_statistics(norm, col, given, mean, squares / rows);
-        value_of<W>(norm.running_mean, col) = W(kept_mean + norm.momentum * mean);
+        store_as(norm.running_mean, norm.running_dtype, col, kept_mean + norm.momentum * mean);
         if (rows > 1)
-            value_of<W>(norm.running_var, col) = W(kept_var + norm.momentum * squares / (rows - 1));
+            store_as(norm.running_var, norm.running_dtype, col,
+                     kept_var + norm.momentum * squares / (rows - 1));
     }
 };
 
@@ -344,15 +350,16 @@ struct StoreGradients {
     __device__ Inputs read(int64_t col) const
     {
         return {value_of<W>(job.norm.inv_std, col), value_of<W>(job.norm.scale, col),
-                earlier_sum<W>(job.grad_bias, col, job.accumulate),
-                earlier_sum<W>(job.grad_weight, col, job.accumulate)};
+                earlier_sum<W>(job.grad_bias, job.norm.parameter_dtype, col, job.accumulate),
+                earlier_sum<W>(job.grad_weight, job.norm.parameter_dtype, col, job.accumulate)};
     }
 
     __device__ void operator()(int64_t col, Inputs given, Moments sums, double) const
     {
         const double inv_std = given.inv_std, share = -given.scale / (double)job.rows;
-        value_of<W>(job.grad_bias, col) = W(given.grad_bias + sums.first);
-        value_of<W>(job.grad_weight, col) = W(given.grad_weight + sums.second * inv_std);
+        store_as(job.grad_bias, job.norm.parameter_dtype, col, given.grad_bias + sums.first);
+        store_as(job.grad_weight, job.norm.parameter_dtype, col,
+                 given.grad_weight + sums.second * inv_std);
         value_of<W>(job.slope, col) = W(share * sums.second * inv_std * inv_std);
         value_of<W>(job.level, col) = W(share * sums.first);
     }
@@ -394,7 +401,8 @@ voxen_status voxen_cuda_column_sum(voxen_context *ctx, void *sums, const voxen_m
 {
     return with_values(in->dtype, voxen_cuda_in_vectors(in), [&](auto values) {
         using V = decltype(values);
-        const StoreSums<Wide<typename V::Element>> store{sums, accumulate};
+        const StoreSums<Wide<typename V::Element>> store{sums, voxen_wide_dtype(in->dtype),
+                                                         accumulate};
         return reduce_columns<V>(ctx, in, store, sum_moments<V>, Rows(in), false);
     });
 }

@@ -1,10 +1,12 @@
 kernel_sources += files(
   'activation.cu',
   'columns.cu',
+  'joint_norm.cu',
   'list_facts.cu',
   'list_reduce.cu',
   'loss.cu',
   'optimizer.cu',
   'pad.cu',
+  'row_norm.cu',
   'rows.cu',
 )

@@ -1,4 +1,5 @@
-/* Row-wise maps: the epilogue on its own, conversions, ReLU's gradient and arithmetic. */
+/* Row-wise maps: the epilogue on its own, conversions and arithmetic. */
+#include "cuda/rows/activation.cuh"
 #include "cuda/rows/sweep.cuh"
 
 namespace voxen {
@@ -10,10 +11,21 @@ struct Affine {
     Rows out, in, residual;
     int64_t rows, cols;
     const void *scale, *shift;
-    bool relu;
+    bool activates;
+    voxen_activation activation;
 };
 
-template <class V>
+/* Kernels for ReLU or nothing are spared the other functions' registers. */
+template <bool ANY_FUNCTION, class W>
+__device__ W activated(const Affine &job, W value)
+{
+    if constexpr (ANY_FUNCTION)
+        return job.activates ? value_at(job.activation, value) : value;
+    else
+        return job.activates ? rectified(value) : value;
+}
+
+template <class V, bool ANY_FUNCTION>
 __global__ void __launch_bounds__(BLOCK) apply_affine(const __grid_constant__ Affine job)
 {
     await_earlier_kernels();
@@ -31,7 +43,7 @@ __global__ void __launch_bounds__(BLOCK) apply_affine(const __grid_constant__ Af
             for (int i = 0; i < V::COUNT; i++) {
                 auto value = fma(read.value(IN, i), scale.at[i], shift.at[i]);
                 value = job.residual.data ? value + read.value(RESIDUAL, i) : value;
-                result.at[i] = job.relu ? rectified(value) : value;
+                result.at[i] = activated<ANY_FUNCTION>(job, value);
             }
             job.out.store(row, col, result);
         });
@@ -55,28 +67,7 @@ __global__ void convert(const __grid_constant__ Affine job, voxen_dtype to, voxe
             value = fma(value, scale, shift);
             if (job.residual.data)
                 value += load_as<W>(job.residual.data, to, row * job.residual.stride + col);
-            store_as(job.out.data, to, row * job.out.stride + col,
-                     job.relu ? rectified(value) : value);
-        });
-}
-
-template <class V>
-__global__ void __launch_bounds__(BLOCK)
-    gate_gradient(Rows grad_in, Rows grad_out, Rows out, int64_t rows, int64_t cols)
-{
-    await_earlier_kernels();
-    enum { GRADIENT, OUT };
-    const int64_t col = sweep_column<V>();
-    if (col >= cols)
-        return;
-    sweep_rows(
-        rows, [&](int64_t row) { return fetch<V>(row, col, grad_out, out); },
-        [&](int64_t row, const Fetched<V, 2> &read) {
-            V result;
-#pragma unroll
-            for (int i = 0; i < V::COUNT; i++)
-                result.at[i] = read.value(OUT, i) > 0 ? read.value(GRADIENT, i) : 0;
-            grad_in.store(row, col, result);
+            store_as(job.out.data, to, row * job.out.stride + col, activated<true>(job, value));
         });
 }
 
@@ -156,7 +147,8 @@ voxen_status voxen_cuda_affine(voxen_context *ctx, const voxen_matrix *out, cons
                         out->cols,
                         epilogue->scale,
                         epilogue->shift,
-                        epilogue->relu};
+                        epilogue->activation != nullptr,
+                        epilogue->activation ? *epilogue->activation : voxen_activation{}};
     if (out->dtype != in->dtype) {
         const bool any_f64 = out->dtype == VOXEN_F64 || in->dtype == VOXEN_F64;
         return launch(ctx, "convert a matrix", any_f64 ? convert<double> : convert<float>,
@@ -167,21 +159,10 @@ voxen_status voxen_cuda_affine(voxen_context *ctx, const voxen_matrix *out, cons
                             voxen_cuda_in_vectors(epilogue->residual);
     return with_values(out->dtype, in_vectors, [&](auto values) {
         using V = decltype(values);
-        return launch(ctx, "map rows", apply_affine<V>,
+        return launch(ctx, "map rows",
+                      voxen_is_other_than_relu(epilogue->activation) ? apply_affine<V, true>
+                                                                     : apply_affine<V, false>,
                       sweep_grid(ctx, job.rows, job.cols / V::COUNT, ROWS_PER_THREAD), job);
-    });
-}
-
-voxen_status voxen_cuda_relu_gradient(voxen_context *ctx, const voxen_matrix *grad_in,
-                                      const voxen_matrix *grad_out, const voxen_matrix *out)
-{
-    const bool in_vectors = voxen_cuda_in_vectors(grad_in) && voxen_cuda_in_vectors(grad_out) &&
-                            voxen_cuda_in_vectors(out);
-    return with_values(out->dtype, in_vectors, [&](auto values) {
-        using V = decltype(values);
-        return launch(ctx, "compute ReLU's gradient", gate_gradient<V>,
-                      sweep_grid(ctx, out->rows, out->cols / V::COUNT, ROWS_PER_THREAD), grad_in,
-                      grad_out, out, out->rows, out->cols);
     });
 }
 

@@ -18,17 +18,32 @@ bool voxen_has_generation(voxen_cuda_code code, voxen_generation generation)
     }
 }
 
-voxen_merit voxen_kernel_merit(const voxen_context *ctx, const voxen_kernel_rule *rule,
-                               const voxen_gemm_shape *shape)
+typedef enum merit { UNFIT, SUITED, FORCED } merit;
+
+static merit merit_of(const voxen_context *ctx, const voxen_kernel_rule *rule,
+                      const voxen_gemm_shape *shape)
 {
     const voxen_cuda_card *card = &voxen_cuda(ctx)->card;
     if (!(rule->types >> shape->dtype & 1) || (rule->is_tf32 && !ctx->allows_tf32) ||
         !voxen_has_generation(card->code, rule->generation) ||
         (rule->takes && !rule->takes(card, shape)))
-        return VOXEN_UNFIT;
+        return UNFIT;
     if (ctx->forced[rule->route])
-        return VOXEN_FORCED;
-    return !rule->suits || rule->suits(card, shape) ? VOXEN_SUITED : VOXEN_UNFIT;
+        return FORCED;
+    return !rule->suits || rule->suits(card, shape) ? SUITED : UNFIT;
+}
+
+int32_t voxen_choose_kernel(const voxen_context *ctx, const voxen_kernel_rule *rules, size_t pitch,
+                            size_t count, const voxen_gemm_shape *shape)
+{
+    size_t best = 0;
+    merit highest = UNFIT;
+    for (size_t i = 0; i < count; i++) {
+        const merit own = merit_of(ctx, (const void *)((const char *)rules + i * pitch), shape);
+        if (own > highest)
+            best = i, highest = own;
+    }
+    return (int32_t)best;
 }
 
 int32_t voxen_bundle_size(const voxen_gemm_shape *shape)

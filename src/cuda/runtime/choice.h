@@ -37,11 +37,14 @@ typedef struct voxen_kernel_rule {
     voxen_shape_test *suits; /* Whether it should, unless its route is forced. Null: always. */
 } voxen_kernel_rule;
 
-/* A table's first row of the highest merit is taken. */
-typedef enum voxen_merit { VOXEN_UNFIT, VOXEN_SUITED, VOXEN_FORCED } voxen_merit;
+/* The index of a table's first row that is forced, or else of the first that suits. Its `count`
+ * rules lie `pitch` bytes apart. */
+int32_t voxen_choose_kernel(const voxen_context *ctx, const voxen_kernel_rule *rules, size_t pitch,
+                            size_t count, const voxen_gemm_shape *shape);
 
-voxen_merit voxen_kernel_merit(const voxen_context *ctx, const voxen_kernel_rule *rule,
-                               const voxen_gemm_shape *shape);
+#define VOXEN_CHOOSE_KERNEL(ctx, table, shape)                                                     \
+    voxen_choose_kernel((ctx), &(table)->rule, sizeof *(table), sizeof(table) / sizeof *(table),   \
+                        (shape))
 
 bool voxen_has_generation(voxen_cuda_code code, voxen_generation generation);
 

@@ -1,0 +1,21 @@
+#include "ops/parts/drop.h"
+
+static voxen_status forward(voxen_context *ctx, const voxen_call *call)
+{
+    return voxen_drop(ctx, call, call->out, &call->inputs[0], true);
+}
+
+static voxen_status backward(voxen_context *ctx, const voxen_call *call,
+                             const voxen_gradients *grad)
+{
+    return voxen_drop(ctx, call, grad->inputs[0], grad->out, true);
+}
+
+const voxen_operator voxen_op_drop_path = {
+    .info = {"drop_path", "As `dropout`, for whole rows", NULL, 1, 1, VOXEN_FLOW_ROWS,
+             voxen_drop_attributes},
+    .config_size = sizeof(voxen_drop_config),
+    .acts_in_training = true,
+    .forward = forward,
+    .backward = backward,
+};

@@ -1,0 +1,55 @@
+#include "ops/parts/row_norm.h"
+
+#include <float.h>
+
+typedef struct group_norm_config {
+    int32_t groups;
+    double epsilon;
+    bool plain;
+} group_norm_config;
+
+static const voxen_attribute_spec attributes[] = {
+    VOXEN_INTEGER(group_norm_config, groups, 1, INT32_MAX, VOXEN_REQUIRED),
+    VOXEN_NUMBER(group_norm_config, epsilon, 0, FLT_MAX, 1e-5),
+    VOXEN_FLAG(group_norm_config, plain),
+    {0},
+};
+
+static voxen_status configure(voxen_context *ctx, voxen_layer *layer)
+{
+    const group_norm_config *config = layer->config;
+    if (layer->result.channels % config->groups != 0)
+        return voxen_fail(ctx, VOXEN_ERR_ARGUMENT, "%d groups do not divide %d channels",
+                          config->groups, layer->result.channels);
+    if (!config->plain)
+        voxen_declare_weight_and_bias(layer);
+    layer->backward_reads_inputs = true;
+    return VOXEN_OK;
+}
+
+static voxen_row_norm job_of(const voxen_layer *layer)
+{
+    const group_norm_config *config = layer->config;
+    return (voxen_row_norm){VOXEN_STANDARDIZE, config->groups, .epsilon = config->epsilon};
+}
+
+static voxen_status forward(voxen_context *ctx, const voxen_call *call)
+{
+    return voxen_row_norm_forward(ctx, call, job_of(call->layer));
+}
+
+static voxen_status backward(voxen_context *ctx, const voxen_call *call,
+                             const voxen_gradients *grad)
+{
+    return voxen_row_norm_backward(ctx, call, grad, job_of(call->layer));
+}
+
+const voxen_operator voxen_op_group_norm = {
+    .info = {"group_norm", "Normalises each group of channels of each row",
+             "`NAME.weight`, `NAME.bias` [channels], unless `plain`", 1, 1, VOXEN_FLOW_ROWS,
+             attributes},
+    .config_size = sizeof(group_norm_config),
+    .configure = configure,
+    .forward = forward,
+    .backward = backward,
+};

@@ -1,0 +1,57 @@
+#include "ops/parts/row_norm.h"
+
+#include "core/dtype.h"
+#include "core/matrix.h"
+#include "ops/parts/reduce.h"
+
+enum { WEIGHT, BIAS };
+
+void voxen_declare_weight_and_bias(voxen_layer *layer)
+{
+    const int64_t channels = layer->result.channels;
+    voxen_declare(layer,
+                  (voxen_parameter_spec){"weight", VOXEN_PARAMETER_UNDECAYED, 1, {channels}, 1, 0});
+    voxen_declare(layer,
+                  (voxen_parameter_spec){"bias", VOXEN_PARAMETER_UNDECAYED, 1, {channels}, 0, 0});
+}
+
+static voxen_status widen(voxen_context *ctx, const void **values, const voxen_call *call,
+                          int index)
+{
+    const voxen_matrix *row = call->layer->parameter_count > 0 ? &call->parameters[index] : NULL;
+    return voxen_widen_row(ctx, values, row, voxen_wide_dtype(call->inputs[0].dtype));
+}
+
+static voxen_status run(voxen_context *ctx, const voxen_call *call, voxen_row_norm *job)
+{
+    job->in = &call->inputs[0];
+    VOXEN_TRY(widen(ctx, &job->weight, call, WEIGHT));
+    return voxen_is_empty(job->in) ? VOXEN_OK : ctx->primitives->normalize_rows(ctx, job);
+}
+
+voxen_status voxen_row_norm_forward(voxen_context *ctx, const voxen_call *call, voxen_row_norm job)
+{
+    job.out = call->out;
+    VOXEN_TRY(widen(ctx, &job.bias, call, BIAS));
+    return run(ctx, call, &job);
+}
+
+voxen_status voxen_row_norm_backward(voxen_context *ctx, const voxen_call *call,
+                                     const voxen_gradients *grad, voxen_row_norm job)
+{
+    voxen_matrix grad_in, terms;
+    VOXEN_TRY(voxen_wanted_or_scratch(ctx, &grad_in, grad->inputs[0], grad->out));
+    job.out = &grad_in;
+    job.grad_out = grad->out;
+    if (grad->parameters[WEIGHT]) {
+        VOXEN_TRY(voxen_scratch_matrix(ctx, &terms, grad_in.rows, grad_in.cols,
+                                       voxen_wide_dtype(grad_in.dtype), "a norm's gradient"));
+        job.weight_terms = &terms;
+    }
+    VOXEN_TRY(run(ctx, call, &job));
+    if (grad->parameters[WEIGHT])
+        VOXEN_TRY(voxen_sum_columns(ctx, grad->parameters[WEIGHT], &terms, grad->accumulate));
+    return grad->parameters[BIAS]
+               ? voxen_sum_columns(ctx, grad->parameters[BIAS], grad->out, grad->accumulate)
+               : VOXEN_OK;
+}
