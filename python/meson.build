@@ -24,6 +24,7 @@ modules = {
     'extension/module.c',
     'extension/networks.c',
     'extension/operators.c',
+    'extension/runs.c',
     'extension/watch.c',
   )],
 }
@@ -70,10 +71,12 @@ install_subdir('voxen', install_dir: python.get_install_dir(), exclude_directori
   '_aliases/MinkowskiEngineBackend/__pycache__',
   '_aliases/spconv/__pycache__',
   '_core/__pycache__',
+  '_deploy/__pycache__',
   '_graph/__pycache__',
   'minkowski/__pycache__',
   'minkowski/modules/__pycache__',
   'minkowski/utils/__pycache__',
+  'ops/__pycache__',
   'spconv/__pycache__',
 ])
 install_data('voxen-aliases.pth', install_dir: python.get_install_dir())

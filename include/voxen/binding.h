@@ -90,6 +90,14 @@ VOXEN_API voxen_status voxen_net_apply_backward(voxen_context *ctx, voxen_net *n
 /** The node that declares a parameter. */
 VOXEN_API voxen_value voxen_net_parameter_node(const voxen_net *net, int32_t index);
 
+/** Replaces a node's attribute "upper" for the passes to come. */
+VOXEN_API voxen_status voxen_net_set_upper(voxen_context *ctx, voxen_net *net, voxen_value node,
+                                           const int32_t *upper);
+
+/** Says that in the passes to come, the rows of that input are the points of `duplicates`, whose
+ * voxels are its map's rows. Null says that they are the map's. It must outlive those runs. */
+VOXEN_API void voxen_net_set_duplicates(voxen_net *net, int32_t input, voxen_point_map *duplicates);
+
 /** Where a layer's output map comes from, if the layer is not given one. */
 typedef enum voxen_output_origin {
     VOXEN_OUTPUT_STRIDED,   /**< The map with the input's id, which is made if it is missing. */

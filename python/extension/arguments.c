@@ -4,7 +4,7 @@
 #include <ctype.h>
 #include <string.h>
 
-enum { MAX_RANK = 3 };
+enum { MAX_RANK = 2 };
 
 typedef struct tensor {
     void *data;
@@ -56,7 +56,15 @@ static PyObject *call_method(const device_context *context, PyObject *object, te
     return PyObject_CallMethodObjArgs(object, context->attributes[name], NULL);
 }
 
-static bool read_tensor(const device_context *context, tensor *read, PyObject *object, int max_rank)
+void *read_address(const device_context *context, PyObject *object)
+{
+    PyObject *address = call_method(context, object, ATTRIBUTE_DATA_PTR);
+    void *data = address ? PyLong_AsVoidPtr(address) : NULL;
+    Py_XDECREF(address);
+    return data;
+}
+
+static bool read_tensor(const device_context *context, tensor *read, PyObject *object)
 {
     *read = (tensor){0};
     if (!check_device(context, object) || !read_dtype(context, &read->dtype, object))
@@ -66,13 +74,11 @@ static bool read_tensor(const device_context *context, tensor *read, PyObject *o
     if (read->rank < 0 ||
         read_sizes(read->strides, call_method(context, object, ATTRIBUTE_STRIDE)) < 0)
         return false;
-    if (read->rank < max_rank - 1 || read->rank > max_rank) {
-        PyErr_Format(PyExc_ValueError, "a tensor has %d axes, expected %d", read->rank, max_rank);
+    if (read->rank < 1 || read->rank > MAX_RANK) {
+        PyErr_Format(PyExc_ValueError, "a tensor has %d axes, expected %d", read->rank, MAX_RANK);
         return false;
     }
-    PyObject *address = call_method(context, object, ATTRIBUTE_DATA_PTR);
-    read->data = address ? PyLong_AsVoidPtr(address) : NULL;
-    Py_XDECREF(address);
+    read->data = read_address(context, object);
     return !PyErr_Occurred();
 }
 
@@ -96,13 +102,13 @@ bool read_matrix(const device_context *context, argument *to, bool is_output)
 {
     tensor read;
     to->matrix = &to->view;
-    if (!read_tensor(context, &read, to->object, 2))
+    if (!read_tensor(context, &read, to->object))
         return false;
     if (view_rows(&to->view, &read, device_of(context)))
         return true;
     if (!is_output) {
         to->copy = call_method(context, to->object, ATTRIBUTE_CONTIGUOUS);
-        if (!to->copy || !read_tensor(context, &read, to->copy, 2))
+        if (!to->copy || !read_tensor(context, &read, to->copy))
             return false;
         if (view_rows(&to->view, &read, device_of(context)))
             return true;
@@ -111,28 +117,28 @@ bool read_matrix(const device_context *context, argument *to, bool is_output)
     return false;
 }
 
-/* [volume, in, out] or [in, out], with any strides, as one group. */
-static bool read_weights(const device_context *context, argument *to)
+bool read_elements(const device_context *context, argument *to, bool is_output)
 {
-    tensor read;
-    if (!read_tensor(context, &read, to->object, MAX_RANK))
+    PyObject *object = to->object;
+    voxen_dtype dtype;
+    if (!check_device(context, object) || !read_dtype(context, &dtype, object))
         return false;
-    const int in = read.rank - 2, out = read.rank - 1;
-    if (read.shape[0] > INT32_MAX || read.shape[in] > INT32_MAX || read.shape[out] > INT32_MAX) {
-        PyErr_SetString(PyExc_ValueError, "the kernel is too large");
+    PyObject *answer = call_method(context, object, ATTRIBUTE_IS_CONTIGUOUS);
+    const bool is_strided = answer == Py_False;
+    Py_XDECREF(answer);
+    if (is_strided && is_output)
+        PyErr_SetString(PyExc_ValueError, "a tensor that is written to must be contiguous");
+    else if (is_strided)
+        object = to->copy = call_method(context, object, ATTRIBUTE_CONTIGUOUS);
+    answer = PyErr_Occurred() ? NULL : call_method(context, object, ATTRIBUTE_NUMEL);
+    if (!answer)
         return false;
-    }
-    to->weights = (voxen_weights){read.data,
-                                  in ? (int32_t)read.shape[0] : 1,
-                                  (int32_t)read.shape[in],
-                                  (int32_t)read.shape[out],
-                                  1,
-                                  in ? read.strides[0] : read.shape[in] * read.shape[out],
-                                  read.strides[in],
-                                  read.strides[out],
-                                  read.dtype,
-                                  device_of(context)};
-    return true;
+    const int64_t count = PyLong_AsLongLong(answer);
+    Py_DECREF(answer);
+    to->view =
+        (voxen_matrix){read_address(context, object), 1, count, count, dtype, device_of(context)};
+    to->matrix = &to->view;
+    return !PyErr_Occurred();
 }
 
 bool read_axes(int32_t *axes, PyObject *sequence)
@@ -158,8 +164,6 @@ static bool read_argument(const device_context *context, argument *to, char lett
     case 'I':
     case 'O':
         return read_matrix(context, to, letter == 'O');
-    case 'W':
-        return read_weights(context, to);
     case 'A':
         return read_axes(to->axes, to->object);
     case 'N':
@@ -189,6 +193,8 @@ bool parse(call *c, arguments given, const char *letters)
 {
     const Py_ssize_t wanted = (Py_ssize_t)strlen(letters);
     c->count = 0;
+    c->multiplies_f32 = true;
+    c->collective = c->raised = NULL;
     if (given.count != 1 + wanted) {
         PyErr_Format(PyExc_TypeError, "expected %zd arguments, not %zd", 1 + wanted, given.count);
         return false;

@@ -112,13 +112,17 @@ static voxen_status open_engine(call *c)
         const voxen_status status = voxen_context_create(&created, &options, &c->error);
         if (status != VOXEN_OK)
             return status;
+        voxen_context_trust_addresses(created); /* PyTorch knows where its tensors are. */
         voxen_context_destroy(context->engine);
         context->engine = created;
         context->threads = c->threads;
+        context->stream = NULL;
     }
     c->ctx = context->engine;
     voxen_context_allow_tf32(c->ctx, c->allows_tf32);
-    const voxen_status status = voxen_context_set_stream(c->ctx, c->stream);
+    const voxen_status status =
+        c->stream == context->stream ? VOXEN_OK : voxen_context_set_stream(c->ctx, c->stream);
+    context->stream = c->stream;
     return status == VOXEN_OK && context->gpu >= 0 ? lend_workspace(c) : status;
 }
 
@@ -131,8 +135,9 @@ static bool read_setting(call *c)
     c->stream = on_gpu ? PyLong_AsVoidPtr(setting) : NULL;
     c->threads = on_gpu ? 0 : (int32_t)PyLong_AsLong(setting);
     Py_DECREF(setting);
-    PyObject *answer =
-        on_gpu && !PyErr_Occurred() ? PyObject_CallNoArgs(c->context->wants_tf32) : NULL;
+    PyObject *answer = on_gpu && c->multiplies_f32 && !PyErr_Occurred()
+                           ? PyObject_CallNoArgs(c->context->wants_tf32)
+                           : NULL;
     c->allows_tf32 = answer == Py_True;
     Py_XDECREF(answer);
     return !PyErr_Occurred();
@@ -169,29 +174,57 @@ bool leave(call *c, voxen_status status)
     pthread_mutex_unlock(&context->lock);
     PyEval_RestoreThread(c->thread);
     drop_copies(c);
-    if (status != VOXEN_OK)
+    if (c->raised)
+        PyErr_SetObject((PyObject *)Py_TYPE(c->raised), c->raised);
+    if (status != VOXEN_OK && !c->raised)
         raise_status(context, status, c->error.message, refusal);
     else
         Py_XDECREF(refusal);
+    Py_CLEAR(c->raised);
     return status == VOXEN_OK;
+}
+
+/* A new tensor of the view's shape and type, and a view of that. */
+static PyObject *make_twin(const device_context *context, voxen_matrix *twin,
+                           const voxen_matrix *view)
+{
+    PyObject *tensor =
+        PyObject_CallFunction(context->empty, "LLO", (long long)view->rows, (long long)view->cols,
+                              PyTuple_GetItem(context->dtypes, view->dtype));
+    *twin = *view;
+    twin->data = tensor ? read_address(context, tensor) : NULL;
+    twin->stride = twin->cols;
+    if (PyErr_Occurred())
+        Py_CLEAR(tensor);
+    return tensor;
 }
 
 PyObject *copy_out(call *c, const voxen_matrix *view)
 {
-    const device_context *context = c->context;
-    PyObject *tensor =
-        PyObject_CallFunction(context->empty, "LLO", (long long)view->rows, (long long)view->cols,
-                              PyTuple_GetItem(context->dtypes, view->dtype));
-    PyObject *address =
-        tensor ? PyObject_CallMethodObjArgs(tensor, context->attributes[ATTRIBUTE_DATA_PTR], NULL)
-               : NULL;
-    voxen_matrix copy = *view;
-    copy.data = address ? PyLong_AsVoidPtr(address) : NULL;
-    copy.stride = copy.cols;
-    Py_XDECREF(address);
-    if (PyErr_Occurred() || !RUN(c, voxen_matrix_copy(c->ctx, &copy, view)))
+    voxen_matrix copy;
+    PyObject *tensor = make_twin(c->context, &copy, view);
+    if (tensor && !RUN(c, voxen_matrix_copy(c->ctx, &copy, view)))
         Py_CLEAR(tensor);
     return tensor;
+}
+
+/* An exception cannot cross the engine, and is raised after it. */
+bool sum_over_processes(void *user, voxen_value node, const voxen_matrix *values)
+{
+    call *c = user;
+    const PyGILState_STATE gil = PyGILState_Ensure();
+    voxen_matrix copy;
+    PyObject *tensor = make_twin(c->context, &copy, values);
+    PyObject *done = tensor && voxen_matrix_copy(c->ctx, &copy, values) == VOXEN_OK
+                         ? PyObject_CallFunction(c->collective, "iO", node, tensor)
+                         : NULL;
+    const bool summed = done && voxen_matrix_copy(c->ctx, values, &copy) == VOXEN_OK;
+    if (PyErr_Occurred())
+        c->raised = take_exception();
+    Py_XDECREF(done);
+    Py_XDECREF(tensor);
+    PyGILState_Release(gil);
+    return summed;
 }
 
 static void create_lock(pthread_mutex_t *lock)
@@ -205,13 +238,14 @@ static void create_lock(pthread_mutex_t *lock)
 
 static PyObject *context_create(PyObject *module, PyObject *given)
 {
-    static const char *const names[ATTRIBUTE_COUNT] = {"shape",    "stride", "dtype",
-                                                       "data_ptr", "device", "contiguous"};
+    static const char *const names[ATTRIBUTE_COUNT] = {"shape",         "stride", "dtype",
+                                                       "data_ptr",      "device", "contiguous",
+                                                       "is_contiguous", "numel",  "new_empty"};
     (void)module;
     device_context read = {0};
-    if (!PyArg_ParseTuple(given, "iOOOOOO!O", &read.gpu, &read.device, &read.setting,
-                          &read.wants_tf32, &read.empty, &read.new_block, &PyTuple_Type,
-                          &read.dtypes, &read.out_of_memory))
+    if (!PyArg_ParseTuple(given, "iOOOOOOO!O", &read.gpu, &read.device, &read.setting,
+                          &read.wants_tf32, &read.empty, &read.empty_like, &read.new_block,
+                          &PyTuple_Type, &read.dtypes, &read.out_of_memory))
         return NULL;
     read.blocks = PyDict_New();
     for (int i = 0; i < ATTRIBUTE_COUNT && !PyErr_Occurred(); i++)

@@ -11,6 +11,7 @@
 
 #include <pthread.h>
 
+#include "voxen/binding.h"
 #include "voxen/voxen.h"
 
 typedef enum tensor_attribute {
@@ -20,6 +21,9 @@ typedef enum tensor_attribute {
     ATTRIBUTE_DATA_PTR,
     ATTRIBUTE_DEVICE,
     ATTRIBUTE_CONTIGUOUS,
+    ATTRIBUTE_IS_CONTIGUOUS,
+    ATTRIBUTE_NUMEL,
+    ATTRIBUTE_NEW_EMPTY,
     ATTRIBUTE_COUNT,
 } tensor_attribute;
 
@@ -31,11 +35,13 @@ typedef struct device_context {
     int32_t threads; /* Of `engine`, on the CPU. */
     void *workspace;
     bool lends_workspace;
+    void *stream; /* Of `engine`. */
     pthread_mutex_t lock;
     PyObject *device;
     PyObject *wants_tf32;    /* Returns whether the user allows it now. */
     PyObject *setting;       /* Returns the current stream, or the number of threads. */
     PyObject *empty;         /* (rows, columns, dtype) -> tensor */
+    PyObject *empty_like;    /* tensor -> tensor with contiguous elements */
     PyObject *new_block;     /* bytes -> storage */
     PyObject *dtypes;        /* A tuple, by voxen_dtype. */
     PyObject *out_of_memory; /* The exception's class. */
@@ -44,7 +50,7 @@ typedef struct device_context {
     PyObject *attributes[ATTRIBUTE_COUNT];
 } device_context;
 
-enum { MAX_ARGUMENTS = 14 };
+enum { MAX_ARGUMENTS = 10 };
 
 typedef struct argument {
     PyObject *object;     /* Borrowed. */
@@ -53,7 +59,6 @@ typedef struct argument {
     union {
         void *handle;
         voxen_matrix view;
-        voxen_weights weights;
         int32_t axes[VOXEN_MAX_DIMS];
         int64_t integer;
         double number;
@@ -68,8 +73,11 @@ typedef struct call {
     PyThreadState *thread;
     void *stream;
     int32_t threads;
+    bool multiplies_f32; /* Unless this is set, TF32 is not asked about. */
     bool allows_tf32;
-    voxen_error error; /* If the work leaves it empty, the context's message is used. */
+    PyObject *collective; /* Borrowed. It sums (node, tensor) in place over all processes. */
+    PyObject *raised;     /* By that. */
+    voxen_error error;    /* If the work leaves it empty, the context's message is used. */
     int count;
     argument at[MAX_ARGUMENTS];
 } call;
@@ -94,19 +102,28 @@ typedef struct arguments {
     }
 
 extern PyMethodDef context_functions[], map_functions[], operator_functions[];
-extern PyMethodDef network_functions[], watch_functions[];
+extern PyMethodDef network_functions[], run_functions[], watch_functions[];
 
 /* arguments.c. A function that returns false or null has set an exception. */
 
 /* Reads the context and then one argument per letter. Upper case may not be None.
  *   G manager   M map   K kernel map   P point map   A per-axis integers   S string   X anything
- *   I input tensor   O output tensor   W weights   N integer   F float
+ *   I input tensor   O output tensor   N integer   F float
  * A tensor of one axis is one row. After a success, RUN must follow. */
 bool parse(call *c, arguments given, const char *letters);
 
 bool read_matrix(const device_context *context, argument *to, bool is_output);
+
+/* All elements of a tensor of any shape, as one row. */
+bool read_elements(const device_context *context, argument *to, bool is_output);
+
+/* The address of a tensor's first element. Check PyErr_Occurred() if it is null. */
+void *read_address(const device_context *context, PyObject *tensor);
 bool read_axes(int32_t *axes, PyObject *sequence);
 void drop_copies(call *c);
+
+/* networks.c: from bytes with one uint64 for each parameter. */
+const uint64_t *per_parameter(const voxen_net *net, PyObject *bytes);
 
 /* context.c */
 
@@ -120,6 +137,9 @@ device_context *context_of(PyObject *capsule);
 /* A new tensor with the elements of one of the engine's views. */
 PyObject *copy_out(call *c, const voxen_matrix *view);
 
+/* A voxen_device_collective, whose user is a call inside RUN. */
+bool sum_over_processes(void *user, voxen_value node, const voxen_matrix *values);
+
 /* handles.c. Wrapping takes over the reference, even if it fails. */
 
 PyObject *wrap_manager(voxen_manager *manager);
@@ -128,16 +148,13 @@ PyObject *wrap_kernel_map(voxen_kernel_map *kernel_map);
 PyObject *wrap_point_map(voxen_point_map *point_map);
 void *unwrap(PyObject *capsule, char letter);
 
-#define NETWORK_CAPSULE "voxen.network"
-
-typedef struct network {
-    voxen_net *net;
-    PyObject *collective; /* (node, bytearray of float64) -> as many bytes, or None on failure */
-} network;
-
+PyObject *wrap_net(voxen_net *net);
 voxen_net *net_of(PyObject *capsule);
 
-/* A list of (name, shape, trainable). */
+/* Its inputs are the nodes without any. */
+int32_t count_inputs(const voxen_net *net);
+
+/* A list of (name, shape, trainable, node). */
 PyObject *describe_parameters(const voxen_net *net);
 
 /* Takes over `item`, which may be null. On failure the list is dropped and becomes null. */

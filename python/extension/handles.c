@@ -3,11 +3,14 @@
 
 static const char MANAGER[] = "voxen.manager", MAP[] = "voxen.map";
 static const char KERNEL_MAP[] = "voxen.kernel_map", POINT_MAP[] = "voxen.point_map";
+static const char NET[] = "voxen.net";
 
 static void release(const char *kind, void *handle)
 {
     if (kind == MANAGER)
         voxen_manager_release(handle);
+    else if (kind == NET)
+        voxen_net_destroy(handle);
     else if (kind == MAP)
         voxen_map_release(handle);
     else if (kind == KERNEL_MAP)
@@ -58,10 +61,22 @@ void *unwrap(PyObject *capsule, char letter)
                                                          : POINT_MAP);
 }
 
+PyObject *wrap_net(voxen_net *net)
+{
+    return wrap(NET, net);
+}
+
 voxen_net *net_of(PyObject *capsule)
 {
-    const network *own = PyCapsule_GetPointer(capsule, NETWORK_CAPSULE);
-    return own ? own->net : NULL;
+    return PyCapsule_GetPointer(capsule, NET);
+}
+
+int32_t count_inputs(const voxen_net *net)
+{
+    int32_t count = 0;
+    for (voxen_value value = 0; value < voxen_net_node_count(net); value++)
+        count += voxen_net_node(net, value)->input_count == 0;
+    return count;
 }
 
 PyObject *describe_parameters(const voxen_net *net)
@@ -71,10 +86,11 @@ PyObject *describe_parameters(const voxen_net *net)
     for (int32_t i = 0; list && i < voxen_net_parameter_count(net); i++) {
         const voxen_parameter *parameter = voxen_net_parameter(net, i);
         const int64_t *shape = parameter->shape;
-        append_to(&list, Py_BuildValue("sNN", parameter->name,
+        append_to(&list, Py_BuildValue("sNNi", parameter->name,
                                        Py_BuildValue(formats[parameter->rank], (long long)shape[0],
                                                      (long long)shape[1], (long long)shape[2]),
-                                       PyBool_FromLong(parameter->trainable)));
+                                       PyBool_FromLong(parameter->trainable),
+                                       voxen_net_parameter_node(net, i)));
     }
     return list;
 }

@@ -36,19 +36,25 @@ FUNCTION(manager_find)
     return map ? wrap_map(map) : none_if(true);
 }
 
+static PyObject *pack_axes(const int32_t *values, int32_t dims)
+{
+    PyObject *tuple = PyTuple_New(dims);
+    for (int axis = 0; tuple && axis < dims; axis++) {
+        PyObject *value = PyLong_FromLong(values[axis]);
+        if (!value || PyTuple_SetItem(tuple, axis, value) != 0)
+            Py_CLEAR(tuple);
+    }
+    return tuple;
+}
+
 FUNCTION(map_key)
 {
     call c;
     if (!parse(&c, given, "M"))
         return NULL;
     const voxen_map *map = c.at[0].handle;
-    PyObject *stride = PyTuple_New(voxen_map_dims(map));
-    for (int axis = 0; stride && axis < voxen_map_dims(map); axis++) {
-        PyObject *value = PyLong_FromLong(voxen_map_tensor_stride(map)[axis]);
-        if (!value || PyTuple_SetItem(stride, axis, value) != 0)
-            Py_CLEAR(stride);
-    }
-    return Py_BuildValue("Ns", stride, voxen_map_id(map));
+    return Py_BuildValue("Ns", pack_axes(voxen_map_tensor_stride(map), voxen_map_dims(map)),
+                         voxen_map_id(map));
 }
 
 FUNCTION(map_rows)
@@ -240,6 +246,14 @@ FUNCTION(point_map_read)
     return copy_out(&c, &view);
 }
 
+FUNCTION(quantize_labels)
+{
+    call c;
+    return none_if(parse(&c, given, "POIN") &&
+                   RUN(&c, voxen_quantize_labels(c.ctx, c.at[0].handle, c.at[1].matrix,
+                                                 c.at[2].matrix, (int32_t)c.at[3].integer)));
+}
+
 /* The kernel map, and its output map or None if that is its input. */
 static PyObject *wrap_with_output(voxen_kernel_map *kernel_map)
 {
@@ -249,32 +263,55 @@ static PyObject *wrap_with_output(voxen_kernel_map *kernel_map)
     return Py_BuildValue("NN", wrap_kernel_map(kernel_map), wrapped);
 }
 
-static bool read_offsets(const int32_t **offsets, int32_t *count, PyObject *bytes,
-                         const voxen_map *map)
+static bool read_offsets(const int32_t **offsets, int32_t *count, PyObject *bytes, int32_t dims)
 {
     char *data;
     Py_ssize_t size;
     if (PyBytes_AsStringAndSize(bytes, &data, &size) != 0)
         return false;
     *offsets = (const int32_t *)data;
-    *count = (int32_t)((size_t)size / sizeof(int32_t) / voxen_map_dims(map));
+    *count = (int32_t)((size_t)size / sizeof(int32_t) / (size_t)dims);
     return true;
+}
+
+/* From the members of a Window. */
+#define WINDOW_LETTERS "AAANNNx"
+
+static bool read_window(voxen_window *window, const argument *at, int32_t dims)
+{
+    *window = (voxen_window){sizeof *window, .region = at[3].integer, .transposed = at[4].integer,
+                             .expand = at[5].integer};
+    COPY_AXES(window->size, at[0]);
+    COPY_AXES(window->stride, at[1]);
+    COPY_AXES(window->dilation, at[2]);
+    return at[6].object == Py_None ||
+           read_offsets(&window->offsets, &window->offset_count, at[6].object, dims);
+}
+
+/* Takes a tensor stride and a window. Returns the voxen_output_origin and the tensor stride. */
+FUNCTION(window_output)
+{
+    call c;
+    voxen_window window;
+    voxen_window_output output;
+    const int32_t dims =
+        parse(&c, given, "A" WINDOW_LETTERS) ? (int32_t)PySequence_Size(c.at[0].object) : 0;
+    if (dims == 0)
+        return PyErr_Occurred() ? NULL : PyErr_Format(PyExc_ValueError, "there are no axes");
+    if (!read_window(&window, &c.at[1], dims) ||
+        !RUN(&c, voxen_find_window_output(c.ctx, &output, &window, dims, c.at[0].axes)))
+        return NULL;
+    return Py_BuildValue("iN", (int)output.origin, pack_axes(output.tensor_stride, dims));
 }
 
 FUNCTION(kernel_map_from_window)
 {
     call c;
-    if (!parse(&c, given, "MmAAANNNx"))
+    voxen_window window;
+    if (!parse(&c, given, "Mm" WINDOW_LETTERS) ||
+        !read_window(&window, &c.at[2], voxen_map_dims(c.at[0].handle)))
         return NULL;
     voxen_map *in = c.at[0].handle;
-    voxen_window window = {sizeof window, .region = c.at[5].integer, .transposed = c.at[6].integer,
-                           .expand = c.at[7].integer};
-    COPY_AXES(window.size, c.at[2]);
-    COPY_AXES(window.stride, c.at[3]);
-    COPY_AXES(window.dilation, c.at[4]);
-    if (c.at[8].object != Py_None &&
-        !read_offsets(&window.offsets, &window.offset_count, c.at[8].object, in))
-        return NULL;
     voxen_kernel_map *kernel_map;
     if (!RUN(&c, voxen_kernel_map_from_window(c.ctx, &kernel_map, in, c.at[1].handle, &window)))
         return NULL;
@@ -293,7 +330,8 @@ FUNCTION(kernel_map_from_geometry)
     if (geometry.bounded)
         COPY_AXES(geometry.upper, c.at[5]);
     voxen_kernel_map *kernel_map;
-    if (!read_offsets(&geometry.offsets, &geometry.offset_count, c.at[3].object, in) ||
+    if (!read_offsets(&geometry.offsets, &geometry.offset_count, c.at[3].object,
+                      voxen_map_dims(in)) ||
         !RUN(&c, voxen_kernel_map_from_geometry(c.ctx, &kernel_map, in, c.at[1].handle, &geometry)))
         return NULL;
     return wrap_with_output(kernel_map);
@@ -322,6 +360,8 @@ PyMethodDef map_functions[] = {
     ENTRY(point_map_locate),
     ENTRY(point_map_from_entries),
     ENTRY(point_map_read),
+    ENTRY(quantize_labels),
+    ENTRY(window_output),
     ENTRY(kernel_map_from_window),
     ENTRY(kernel_map_from_geometry),
     ENTRY(kernel_map_neighbours),

@@ -1,112 +1,251 @@
-/* The operators. Each writes to tensors that Python has made, and returns None. */
+/* Any operator, forward and backward, on PyTorch's tensors: see voxen_net_apply(). */
 #include "extension.h"
 
-/* Defines a function with these arguments, in which `work` may use HANDLE, MATRIX and so on. */
-#define OPERATOR(name, letters, work)                                                              \
-    FUNCTION(name)                                                                                 \
-    {                                                                                              \
-        call c;                                                                                    \
-        return none_if(parse(&c, given, letters) && RUN(&c, work));                                \
-    }
+enum { MAX_NODES = 8, MAX_PARAMETERS = 8, MAX_HELD = 2 * (MAX_NODES + MAX_PARAMETERS) + 2 };
 
-#define HANDLE c.ctx, c.at[0].handle
-#define MATRIX(index) c.at[index].matrix
-#define INTEGER(index) c.at[index].integer
-#define NUMBER(index) c.at[index].number
+/* Both functions start with the context, and then these arguments. */
+#define COMMON_LETTERS "XxNNx"
+enum { NET, MAPS, MODE, SEED, COLLECTIVE, COMMON_COUNT };
 
-/* A tensor's input axis covers one group. */
-static const voxen_weights *grouped(argument *kernel, int64_t groups)
+typedef struct application {
+    call c;
+    voxen_net *net;
+    int32_t node_count, input_count, parameter_count;
+    voxen_application given;
+    voxen_matrix values[MAX_NODES], parameters[MAX_PARAMETERS];
+    PyObject *held[MAX_HELD]; /* References that last until the call ends. */
+    int held_count;
+} application;
+
+/* Takes over `object`, which may be null. */
+static PyObject *hold(application *a, PyObject *object)
 {
-    const bool fits = groups > 0 && groups <= INT32_MAX / (kernel->weights.in_channels + 1LL);
-    kernel->weights.groups = fits ? (int32_t)groups : 0;
-    kernel->weights.in_channels *= fits ? (int32_t)groups : 1;
-    return &kernel->weights;
+    if (object)
+        a->held[a->held_count++] = object;
+    return object;
 }
 
-OPERATOR(conv_forward, "KOIWiN",
-         voxen_conv_forward(HANDLE, MATRIX(1), MATRIX(2), grouped(&c.at[3], INTEGER(5)), MATRIX(4)))
-OPERATOR(conv_input_gradient, "KOIWN",
-         voxen_conv_input_gradient(HANDLE, MATRIX(1), MATRIX(2), grouped(&c.at[3], INTEGER(4))))
-OPERATOR(conv_weight_gradient, "KWoIIN",
-         voxen_conv_weight_gradient(HANDLE, grouped(&c.at[1], INTEGER(5)), MATRIX(2), MATRIX(3),
-                                    MATRIX(4)))
-
-OPERATOR(pool, "KOINN", voxen_pool(HANDLE, MATRIX(1), MATRIX(2), INTEGER(3), INTEGER(4)))
-OPERATOR(pool_gradient, "KOIiNN",
-         voxen_pool_gradient(HANDLE, MATRIX(1), MATRIX(2), MATRIX(3), INTEGER(4), INTEGER(5)))
-
-OPERATOR(quantize, "POIN", voxen_quantize(HANDLE, MATRIX(1), MATRIX(2), INTEGER(3)))
-OPERATOR(quantize_gradient, "POIiN",
-         voxen_quantize_gradient(HANDLE, MATRIX(1), MATRIX(2), MATRIX(3), INTEGER(4)))
-OPERATOR(quantize_labels, "POIN",
-         voxen_quantize_labels(HANDLE, MATRIX(1), MATRIX(2), (int32_t)INTEGER(3)))
-OPERATOR(slice_rows, "POI", voxen_slice(HANDLE, MATRIX(1), MATRIX(2)))
-OPERATOR(slice_gradient, "POI", voxen_slice_gradient(HANDLE, MATRIX(1), MATRIX(2)))
-
-OPERATOR(broadcast, "POIIN", voxen_broadcast(HANDLE, MATRIX(1), MATRIX(2), MATRIX(3), INTEGER(4)))
-OPERATOR(broadcast_gradient, "PooIIIN",
-         voxen_broadcast_gradient(HANDLE, MATRIX(1), MATRIX(2), MATRIX(3), MATRIX(4), MATRIX(5),
-                                  INTEGER(6)))
-
-OPERATOR(instance_norm, "POIiiF",
-         voxen_instance_norm(HANDLE, MATRIX(1), MATRIX(2), MATRIX(3), MATRIX(4), NUMBER(5)))
-OPERATOR(instance_norm_gradient, "POooIIiF",
-         voxen_instance_norm_gradient(HANDLE, MATRIX(1), MATRIX(2), MATRIX(3), MATRIX(4), MATRIX(5),
-                                      MATRIX(6), NUMBER(7)))
-
-/* The last arguments of both calls that apply a batch norm. */
-#define NORM_LETTERS "IIiNOOFFN"
-
-static voxen_batch_norm_layer read_norm(const argument *at)
+static PyObject *finish(application *a, PyObject *result)
 {
-    return (voxen_batch_norm_layer){
-        .struct_size = sizeof(voxen_batch_norm_layer),
-        .weight = at[0].view,
-        .bias = at[1].view,
-        .residual = at[2].matrix ? at[2].view : (voxen_matrix){0},
-        .relu = at[3].integer,
-        .running_mean = at[4].view,
-        .running_var = at[5].view,
-        .epsilon = at[6].number,
-        .momentum = at[7].number,
-        .batch_statistics = at[8].integer,
-    };
+    while (a->held_count > 0)
+        Py_DECREF(a->held[--a->held_count]);
+    return result;
 }
 
-#define NORM(index)                                                                                \
-    (voxen_batch_norm_layer[])                                                                     \
-    {                                                                                              \
-        read_norm(&c.at[index])                                                                    \
+/* From a kernel map and two point maps, any of which may be None. */
+static bool read_maps(voxen_maps *maps, PyObject *handles)
+{
+    void *read[3] = {0};
+    for (int i = 0; i < 3 && handles != Py_None; i++) {
+        PyObject *handle = PyTuple_GetItem(handles, i);
+        if (!handle || (handle != Py_None && !(read[i] = unwrap(handle, i == 0 ? 'K' : 'P'))))
+            return false;
     }
+    *maps = (voxen_maps){read[0], {read[1], read[2]}};
+    return true;
+}
 
-OPERATOR(batch_norm, "ooI" NORM_LETTERS,
-         voxen_batch_norm(c.ctx, MATRIX(0), MATRIX(1), MATRIX(2), NORM(3)))
-OPERATOR(conv_batch_norm, "KOIWN" NORM_LETTERS,
-         voxen_conv_batch_norm(HANDLE, MATRIX(1), MATRIX(2), grouped(&c.at[3], INTEGER(4)),
-                               NORM(5)))
-OPERATOR(batch_norm_gradient, "OOOoIIIiN",
-         voxen_batch_norm_gradient(c.ctx, (&(voxen_batch_norm_backward){
-                                              sizeof(voxen_batch_norm_backward), MATRIX(0),
-                                              MATRIX(1), MATRIX(2), MATRIX(3), MATRIX(4), MATRIX(5),
-                                              MATRIX(6), MATRIX(7), INTEGER(8)})))
+static bool start(application *a, arguments given, const char *letters)
+{
+    a->held_count = 0;
+    if (!parse(&a->c, given, letters) || !(a->net = net_of(a->c.at[NET].object)))
+        return false;
+    a->node_count = voxen_net_node_count(a->net);
+    a->input_count = count_inputs(a->net);
+    a->parameter_count = voxen_net_parameter_count(a->net);
+    if (a->node_count > MAX_NODES || a->parameter_count > MAX_PARAMETERS)
+        return PyErr_Format(PyExc_ValueError, "the operator has too many nodes or parameters");
+    a->c.collective = a->c.at[COLLECTIVE].object;
+    a->given =
+        (voxen_application){.mode = (uint32_t)a->c.at[MODE].integer,
+                            .seed = (uint64_t)a->c.at[SEED].integer,
+                            .collective = a->c.collective == Py_None ? NULL : sum_over_processes,
+                            .collective_user = &a->c,
+                            .values = a->values,
+                            .parameters = a->parameters};
+    memset(a->values, 0, sizeof a->values);
+    memset(a->parameters, 0, sizeof a->parameters);
+    return read_maps(&a->given.maps, a->c.at[MAPS].object);
+}
 
-PyMethodDef operator_functions[] = {
-    ENTRY(conv_forward),
-    ENTRY(conv_input_gradient),
-    ENTRY(conv_weight_gradient),
-    ENTRY(pool),
-    ENTRY(pool_gradient),
-    ENTRY(quantize),
-    ENTRY(quantize_gradient),
-    ENTRY(quantize_labels),
-    ENTRY(slice_rows),
-    ENTRY(slice_gradient),
-    ENTRY(broadcast),
-    ENTRY(broadcast_gradient),
-    ENTRY(instance_norm),
-    ENTRY(instance_norm_gradient),
-    ENTRY(batch_norm),
-    ENTRY(conv_batch_norm),
-    ENTRY(batch_norm_gradient),
-    {0},
-};
+static bool read_rows(application *a, voxen_matrix *view, PyObject *tensor)
+{
+    argument read = {.object = tensor};
+    const bool fine = tensor && read_matrix(a->c.context, &read, false);
+    hold(a, read.copy);
+    *view = read.view;
+    return fine;
+}
+
+static bool is_trainable(const application *a, int32_t index)
+{
+    return voxen_net_parameter(a->net, index)->trainable;
+}
+
+static bool read_parameter(application *a, int32_t index, PyObject *tensor)
+{
+    argument read = {.object = tensor};
+    const bool fine = tensor && read_elements(a->c.context, &read, !is_trainable(a, index));
+    hold(a, read.copy);
+    a->parameters[index] = read.view;
+    return fine;
+}
+
+/* Takes over a new, contiguous tensor, which may be null, and points `view` at it. */
+static PyObject *adopt(application *a, voxen_matrix *view, PyObject *tensor)
+{
+    view->data = hold(a, tensor) ? read_address(a->c.context, tensor) : NULL;
+    view->stride = view->cols;
+    return PyErr_Occurred() ? NULL : tensor;
+}
+
+/* A tensor for a node's value or gradient, beside `like`, whose view that is. */
+static PyObject *make_rows(application *a, voxen_matrix *view, voxen_value value, int64_t rows,
+                           PyObject *like, const voxen_matrix *like_view)
+{
+    *view = *like_view;
+    view->rows = rows;
+    view->cols = voxen_net_channels(a->net, value);
+    PyObject *shape = Py_BuildValue("LL", (long long)rows, (long long)view->cols);
+    PyObject *name = a->c.context->attributes[ATTRIBUTE_NEW_EMPTY];
+    PyObject *tensor = shape ? PyObject_CallMethodObjArgs(like, name, shape, NULL) : NULL;
+    Py_XDECREF(shape);
+    return adopt(a, view, tensor);
+}
+
+static PyObject *make_saved(application *a)
+{
+    const device_context *context = a->c.context;
+    voxen_matrix *view = &a->given.saved;
+    *view = (voxen_matrix){.rows = 1,
+                           .cols = voxen_net_saved_count(a->net),
+                           .dtype = a->values[0].dtype == VOXEN_F64 ? VOXEN_F64 : VOXEN_F32,
+                           .device = a->values[0].device};
+    return adopt(a, view,
+                 PyObject_CallFunction(context->empty, "iLO", 1, (long long)view->cols,
+                                       PyTuple_GetItem(context->dtypes, view->dtype)));
+}
+
+/* Lists what the backward pass reads, and makes those that are missing: the kept values, the
+ * trainable parameters, and the saved row if there is one. */
+static PyObject *make_kept(application *a, PyObject *tensors, PyObject *out, int64_t rows)
+{
+    PyObject *kept = PyList_New(0), *first = PyTuple_GetItem(tensors, 0);
+    for (voxen_value value = 0; kept && value < a->node_count; value++) {
+        if (!voxen_net_keeps(a->net, value))
+            continue;
+        PyObject *tensor = value < a->input_count ? PyTuple_GetItem(tensors, value)
+                           : value == a->node_count - 1
+                               ? out
+                               : make_rows(a, &a->values[value], value, rows, first, a->values);
+        append_to(&kept, Py_XNewRef(tensor));
+    }
+    for (int32_t i = 0; kept && i < a->parameter_count; i++)
+        if (is_trainable(a, i))
+            append_to(&kept, Py_NewRef(PyTuple_GetItem(tensors, a->input_count + i)));
+    if (kept && voxen_net_saved_count(a->net) > 0)
+        append_to(&kept, Py_XNewRef(make_saved(a)));
+    return hold(a, kept);
+}
+
+static PyObject *list_input_rows(application *a)
+{
+    PyObject *rows = PyList_New(0);
+    for (int32_t i = 0; rows && i < a->input_count; i++)
+        append_to(&rows, PyLong_FromLongLong(a->values[i].rows));
+    return rows;
+}
+
+static PyObject *go_forward(application *a, PyObject *tensors, int64_t rows)
+{
+    for (int32_t i = 0; i < a->input_count; i++)
+        if (!read_rows(a, &a->values[i], PyTuple_GetItem(tensors, i)))
+            return NULL;
+    for (int32_t i = 0; i < a->parameter_count; i++)
+        if (!read_parameter(a, i, PyTuple_GetItem(tensors, a->input_count + i)))
+            return NULL;
+    const voxen_value last = a->node_count - 1;
+    const bool keeps = a->given.mode & VOXEN_RUN_GRADIENTS;
+    rows = rows < 0 ? a->values[0].rows : rows;
+    PyObject *out =
+        make_rows(a, &a->values[last], last, rows, PyTuple_GetItem(tensors, 0), a->values);
+    PyObject *kept = out && keeps ? make_kept(a, tensors, out, rows) : NULL;
+    a->c.multiplies_f32 = a->values[0].dtype == VOXEN_F32;
+    if (PyErr_Occurred() || !RUN(&a->c, voxen_net_apply(a->c.ctx, a->net, &a->given)))
+        return NULL;
+    return keeps ? Py_BuildValue("OON", out, kept, list_input_rows(a)) : Py_NewRef(out);
+}
+
+/* Takes the result's rows, or -1 for the first input's, and a tuple of the inputs and parameters.
+ * Returns the result, and with gradients what apply_backward() needs: (result, kept, rows). */
+FUNCTION(apply)
+{
+    application a;
+    return finish(
+        &a, start(&a, given, COMMON_LETTERS "NX")
+                ? go_forward(&a, a.c.at[COMMON_COUNT + 1].object, a.c.at[COMMON_COUNT].integer)
+                : NULL);
+}
+
+/* The reverse of make_kept(). `parameters` gets the trainable ones' tensors. */
+static bool read_kept(application *a, PyObject *kept, PyObject **parameters)
+{
+    Py_ssize_t next = 0;
+    for (voxen_value value = 0; value < a->node_count; value++)
+        if (voxen_net_keeps(a->net, value) &&
+            !read_rows(a, &a->values[value], PyTuple_GetItem(kept, next++)))
+            return false;
+    for (int32_t i = 0; i < a->parameter_count; i++)
+        if (is_trainable(a, i) &&
+            !read_parameter(a, i, parameters[i] = PyTuple_GetItem(kept, next++)))
+            return false;
+    return voxen_net_saved_count(a->net) == 0 ||
+           read_rows(a, &a->given.saved, PyTuple_GetItem(kept, next));
+}
+
+static PyObject *go_backward(application *a, PyObject *kept, PyObject *rows, PyObject *grad,
+                             PyObject *wanted)
+{
+    PyObject *parameters[MAX_PARAMETERS] = {0};
+    voxen_matrix grad_out, grads[MAX_NODES + MAX_PARAMETERS] = {0};
+    const int32_t count = a->input_count + a->parameter_count;
+    PyObject *list =
+        read_kept(a, kept, parameters) && read_rows(a, &grad_out, grad) ? PyList_New(0) : NULL;
+    for (int32_t i = 0; list && i < count; i++) {
+        const int32_t index = i - a->input_count;
+        PyObject *tensor = Py_None;
+        if (PyTuple_GetItem(wanted, i) != Py_True) {
+            tensor = PyErr_Occurred() ? NULL : tensor;
+        } else if (index < 0) {
+            PyObject *own_rows = PyList_GetItem(rows, i);
+            tensor = own_rows
+                         ? make_rows(a, &grads[i], i, PyLong_AsLongLong(own_rows), grad, &grad_out)
+                         : NULL;
+        } else if (parameters[index]) {
+            grads[i] = a->parameters[index];
+            tensor = adopt(
+                a, &grads[i],
+                PyObject_CallFunctionObjArgs(a->c.context->empty_like, parameters[index], NULL));
+        }
+        append_to(&list, Py_XNewRef(tensor));
+    }
+    a->c.multiplies_f32 = list && grad_out.dtype == VOXEN_F32;
+    if (list && !RUN(&a->c, voxen_net_apply_backward(a->c.ctx, a->net, &a->given, grads,
+                                                     grads + a->input_count, &grad_out)))
+        Py_CLEAR(list);
+    return list;
+}
+
+/* Takes those `kept` as a tuple, those `rows`, the result's gradient, and a tuple that says which
+ * inputs and parameters want theirs. Returns a list of these, with None for the others. */
+FUNCTION(apply_backward)
+{
+    application a;
+    const argument *own = &a.c.at[COMMON_COUNT];
+    return finish(&a,
+                  start(&a, given, COMMON_LETTERS "XXXX")
+                      ? go_backward(&a, own[0].object, own[1].object, own[2].object, own[3].object)
+                      : NULL);
+}
+
+PyMethodDef operator_functions[] = {ENTRY(apply), ENTRY(apply_backward), {0}};

@@ -46,7 +46,42 @@ static PyObject *unchanged(PyObject *module, PyObject *given)
     return PyErr_Occurred() ? NULL : PyBool_FromLong(same && at == end);
 }
 
+/* Whether `holder` still has `value` under `key`. For the key None, `value` is its length. */
+static bool has_entry(PyObject *holder, PyObject *key, PyObject *value)
+{
+    if (key == Py_None)
+        return PyObject_Size(holder) == PyLong_AsSsize_t(value);
+    PyObject *now = PyObject_GetItem(holder, key);
+    Py_XDECREF(now);
+    return now == value;
+}
+
+static bool has_attribute(PyObject *holder, PyObject *name, PyObject *value)
+{
+    PyObject *now = PyObject_GetAttr(holder, name);
+    Py_XDECREF(now);
+    return now == value;
+}
+
+static bool holds_all(PyObject *triples, bool (*test)(PyObject *, PyObject *, PyObject *))
+{
+    const Py_ssize_t count = PyList_Size(triples);
+    bool all = count >= 0;
+    for (Py_ssize_t i = 0; all && i + 2 < count; i += 3)
+        all = test(PyList_GetItem(triples, i), PyList_GetItem(triples, i + 1),
+                   PyList_GetItem(triples, i + 2));
+    PyErr_Clear();
+    return all;
+}
+
+/* Takes flat lists of (mapping, key, value) and of (object, name, value). */
+FUNCTION(still_hold)
+{
+    if (given.count != 2)
+        return PyErr_Format(PyExc_TypeError, "expected 2 arguments, not %zd", given.count);
+    return PyBool_FromLong(holds_all(given.items[0], has_entry) &&
+                           holds_all(given.items[1], has_attribute));
+}
+
 PyMethodDef watch_functions[] = {
-    {"unchanged", unchanged, METH_VARARGS, NULL},
-    {0},
-};
+    {"unchanged", unchanged, METH_VARARGS, NULL}, ENTRY(still_hold), {0}};

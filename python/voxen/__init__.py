@@ -1,6 +1,7 @@
 """Voxen, a sparse tensor engine.
 
-`voxen.minkowski` and `voxen.spconv` are its front ends. compile(), export() and load() turn their
+`voxen.minkowski` and `voxen.spconv` are its front ends, and `voxen.ops` has operators on plain
+tensors. compile(), export() and load() turn their
 models into the engine's graph; see docs/deployment.md. segment() labels cloud files; see
 docs/surveys.md.
 """
@@ -12,10 +13,11 @@ from voxen._segment import SegmentError, segment
 
 if TYPE_CHECKING:
     from voxen._core.symbols import TraceError
+    from voxen._deploy.files import export, load
     from voxen._graph.compiler import compile
-    from voxen._graph.files import export, load
+    from voxen._graph.report import report
 
-__all__ = ["SegmentError", "TraceError", "compile", "export", "load", "segment"]
+__all__ = ["SegmentError", "TraceError", "compile", "export", "load", "report", "segment"]
 __version__: str
 
 # Loaded on first use, so that the command starts without PyTorch.
@@ -23,16 +25,19 @@ _HOMES = {
     "TraceError": ("_core.symbols", "TraceError"),
     "__version__": ("_engine", "version"),
     "compile": ("_graph.compiler", "compile"),
-    "export": ("_graph.files", "export"),
-    "load": ("_graph.files", "load"),
+    "export": ("_deploy.files", "export"),
+    "load": ("_deploy.files", "load"),
+    "report": ("_graph.report", "report"),
 }
 
 
 def __getattr__(name: str) -> Any:
-    if name not in _HOMES:
+    if name not in _HOMES and name != "ops":
         raise AttributeError(f"module 'voxen' has no attribute {name!r}")
     # PyTorch is always loaded before the engine: it may need a newer C++ runtime than the system's.
     import torch  # noqa: F401
 
+    if name == "ops":
+        return importlib.import_module("voxen.ops")
     module, member = _HOMES[name]
     return getattr(importlib.import_module(f"voxen.{module}"), member)

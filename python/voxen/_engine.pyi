@@ -16,6 +16,7 @@ def context_create(
     setting: Callable[[], int],
     wants_tf32: Callable[[], bool],
     empty: Callable[[int, int, torch.dtype], Tensor],
+    empty_like: Callable[[Tensor], Tensor],
     new_block: Callable[[int], torch.UntypedStorage],
     dtypes: tuple[torch.dtype, ...],
     out_of_memory: type[BaseException],

@@ -16,7 +16,7 @@ static voxen_status count_along_window(voxen_context *ctx, row_counts *counts,
                                        const voxen_layer *layer, const voxen_maps *maps)
 {
     const int32_t volume = maps->kernel_map ? voxen_kernel_map_volume(maps->kernel_map) : 1;
-    if (volume != voxen_layer_volume(layer))
+    if (layer->op->weights && volume != voxen_layer_volume(layer))
         return voxen_fail(ctx, VOXEN_ERR_ARGUMENT,
                           "the weights have a volume of %d, but the kernel map has %d offsets",
                           voxen_layer_volume(layer), volume);

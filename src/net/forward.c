@@ -78,7 +78,8 @@ static void take_inputs(voxen_context *ctx, voxen_run *run, const voxen_tensor *
     }
     for (int32_t i = 0; i < net->entry_count; i++) {
         voxen_slot *slot = &run->slots[net->entries[i]];
-        slot->on = (voxen_rows){voxen_map_retain(inputs[i].map), .field = inputs[i].field};
+        slot->on = (voxen_rows){voxen_map_retain(inputs[i].map), inputs[i].field,
+                                net->vertices[net->entries[i]]->duplicates};
         slot->value = voxen_borrow(&inputs[i].features);
     }
 }

@@ -3,6 +3,7 @@
 #include "core/check.h"
 #include "core/random.h"
 #include "ops/layer/attributes.h"
+#include "ops/layer/window.h"
 
 #include <stdlib.h>
 #include <string.h>
@@ -303,6 +304,29 @@ void voxen_net_set_seed(voxen_net *net, voxen_value node, uint64_t seed)
 {
     if (has_value(net, node))
         net->vertices[node]->seed = seed;
+}
+
+static voxen_status set_upper(voxen_context *ctx, voxen_net *net, voxen_value node,
+                              const int32_t *upper)
+{
+    VOXEN_CHECK_NOT_NULL(ctx, upper);
+    voxen_layer_window *window = has_value(net, node) ? net->vertices[node]->layer.window : NULL;
+    if (!window || !window->geometry.bounded)
+        return voxen_fail(ctx, VOXEN_ERR_ARGUMENT, "node %d has no attribute \"upper\"", node);
+    memcpy(window->geometry.upper, upper, (size_t)net->dims * sizeof *upper);
+    return VOXEN_OK;
+}
+
+voxen_status voxen_net_set_upper(voxen_context *ctx, voxen_net *net, voxen_value node,
+                                 const int32_t *upper)
+{
+    return VOXEN_CALL(ctx, set_upper(ctx, net, node, upper));
+}
+
+void voxen_net_set_duplicates(voxen_net *net, int32_t input, voxen_point_map *duplicates)
+{
+    if (net && input >= 0 && input < net->entry_count)
+        net->vertices[net->entries[input]]->duplicates = duplicates;
 }
 
 bool voxen_net_keeps(const voxen_net *net, voxen_value value)

@@ -30,6 +30,7 @@ typedef struct voxen_vertex {
     int32_t first_parameter;
     int64_t first_saved; /* Its place among the values that a run saves. */
     uint64_t seed;
+    voxen_point_map *duplicates;  /* Of an input. */
     voxen_pyramid pyramid;        /* Set by the plan. */
     voxen_packed_weights *packed; /* While the network is frozen. */
 } voxen_vertex;

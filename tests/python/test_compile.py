@@ -70,12 +70,11 @@ def test_autocast_is_as_close_to_float32_as_eager_autocast(name, dtype, device):
 
 
 def test_one_trace_serves_every_size():
-    traces = []
-    model = Custom(lambda m, x: traces.append(1) or m.b(m.a(x)))
+    model = Custom(lambda m, x: m.b(m.a(x)))
     compiled = voxen.compile(model, strict=True)
     for rows in (10, 0, 700, 1):
         assert compiled(cloud("cpu", rows)).F.shape == (rows, 4)
-    assert len(traces) == 1
+    assert voxen.report(compiled).traces == 1
 
 
 def test_it_shares_the_state_of_the_original(device):

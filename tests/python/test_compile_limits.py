@@ -1,4 +1,4 @@
-"""What the graph cannot express stays eager, is reported, and gives the eager result."""
+"""What a graph cannot hold runs between graphs or stays eager, and gives the eager result."""
 
 import random
 import warnings
@@ -6,7 +6,6 @@ import warnings
 import MinkowskiEngine as ME
 import numpy as np
 import pytest
-import spconv.pytorch as spconv
 import torch
 from networks import Custom, assert_agree, block, conv, make_input, observe, with_compiled_copy
 from support import UNet, cloud, like
@@ -73,35 +72,37 @@ def changing_mask(m, x):
 
 
 PRUNE = ME.MinkowskiPruning()
+# Each with the graphs that it needs, or with the reason why it stays eager.
 CASES = {
-    "a branch on values": (lambda m, x: m.a(x) if x.F.sum() > 0 else m.b(x), "operator for sum"),
-    "a branch on rows": (lambda m, x: m.a(x) if x.F.shape[0] > 350 else m.b(x), "number of rows"),
-    "the length": (lambda m, x: m.a(x) / len(x), "operator for __len__"),
-    "coordinates": (lambda m, x: like(x, m.a(x).F + x.C[:, :1]), "indexes a tensor"),
-    "one of several channels": (lambda m, x: PRUNE(m.a(x), x.F[:, 0] > 0), "of 4 channels"),
-    "a changed mask": (changing_mask, "other than a sparse tensor's features"),
-    "a returned mask": (lambda m, x: (m.a(x), m.score(x).F > 0), "type Column"),
-    "a mask as a factor": (lambda m, x: m.a(x).F * (m.score(x).F > 0), "other than a sparse"),
-    "a branch on a mask": (lambda m, x: m.a(x) * (m.score(x).F.squeeze() > 0).dim(), "other than"),
-    "a foreign layer": (lambda m, x: m.a(x).F.softmax(1), "operator for softmax"),
-    "a computed weight": (lambda m, x: m.a(x) * m.b.bias.exp(), "operator for exp"),
-    "a swallowed error": (swallowing, "operator for max"),
-    "PyTorch's dice": (lambda m, x: m.a(x) * torch.rand(()).item(), "operator for rand"),
+    "a branch on values": (lambda m, x: m.a(x) if x.F.sum() > 0 else m.b(x), 1),
+    "a branch on rows": (lambda m, x: m.a(x) if x.F.shape[0] > 350 else m.b(x), 1),
+    "the length": (lambda m, x: m.a(x) / len(x), 1),
+    "coordinates": (lambda m, x: like(x, m.a(x).F + x.C[:, :1]), 1),
+    "a call between layers": (lambda m, x: m.b(like(x, m.a(x).F.cumsum(0))), 2),
+    "one of several channels": (lambda m, x: PRUNE(m.a(x), x.F[:, 0] > 0), 1),
+    "a changed mask": (changing_mask, 2),
+    "a returned mask": (lambda m, x: (m.a(x), m.score(x).F > 0), 1),
+    "a mask as a factor": (lambda m, x: m.a(x).F * (m.score(x).F > 0), 1),
+    "a computed factor": (lambda m, x: m.a(x) * m.b.bias.exp(), 1),
+    "a swallowed error": (swallowing, 1),
+    "PyTorch's dice": (lambda m, x: m.a(x) * torch.rand(()).item(), 1),
+    "no_grad": (without_gradient, 2),
+    "detach": (lambda m, x: m.a(x).F * m.b(x).F.detach(), 1),
+    "a changed input": (replacing_input, 1),
+    "the merged rows": (lambda m, x: m.a(x).F[x.inverse_mapping][x.unique_index], 1),
+    "a dense result": (lambda m, x: m.a(x).dense()[0], 1),
+    "a branch on a result": (lambda m, x: m.b(x) if m.a(x).F.sum() > 0 else x, "has computed"),
+    "a branch on a mask": (lambda m, x: m.a(x) * (m.score(x).F.squeeze() > 0).dim(), "squeeze"),
     "Python's dice": (lambda m, x: m.a(x) * random.random(), "random numbers"),
     "NumPy's dice": (lambda m, x: m.a(x) * float(np.random.rand()), "random numbers"),
-    "dropout": (lambda m, x: nn.functional.dropout(m.a(x).F), "random numbers"),
     "a counter": (counting, "changes an attribute"),
     "a stored tensor": (storing, "changes an attribute"),
-    "no_grad": (without_gradient, "switches gradients"),
-    "detach": (lambda m, x: m.a(x).F * m.b(x).F.detach(), "stops a gradient"),
-    "a custom gradient": (lambda m, x: Reverse.apply(m.a(x).F) * 2, ""),
-    "a changed input": (replacing_input, "changes a sparse tensor"),
+    "a custom gradient": (lambda m, x: Reverse.apply(m.a(x).F) * 2, "autograd function"),
     "checkpointing": (lambda m, x: checkpoint(m.a, x, use_reentrant=False), "checkpointing"),
-    "the merged rows": (lambda m, x: m.a(x) if hasattr(x, "unique_index") else m.b(x), "merged"),
     "generated keys": (comparing_keys, "key of a generated map"),
     "a counter in an array": (counting_in_array, "changes an attribute"),
-    "a dense result": (lambda m, x: m.a(x).dense()[0], "number of rows"),
 }
+EAGER = [case for case, (_, outcome) in CASES.items() if isinstance(outcome, str)]
 
 
 def make(case):
@@ -109,30 +110,50 @@ def make(case):
     return Custom(CASES[case][0], **parts, score=conv(4, 1), calls=0, kept={})
 
 
-@pytest.mark.filterwarnings("ignore:voxen.compile")
-@pytest.mark.parametrize("case", CASES)
-def test_it_is_never_frozen(case):
-    eager, compiled = with_compiled_copy(make(case), "cpu")
+def compare(eager, compiled):
     results = {}
-    with pytest.warns(UserWarning, match=f"leaves Custom eager(.|\n)*{CASES[case][1]}"):
-        for model in (compiled, eager):
-            random.seed(0)
-            np.random.seed(0)
-            results[model] = [
-                observe(model, "", "cpu", rows=300 + 40 * n, seed=n) for n in range(4)
-            ]
+    for model in (compiled, eager):
+        random.seed(0)
+        np.random.seed(0)
+        results[model] = [observe(model, "", "cpu", rows=300 + 40 * n, seed=n) for n in range(4)]
     assert_agree(results[compiled], results[eager])
 
 
-@pytest.mark.parametrize("case", CASES)
+@pytest.mark.parametrize("case", [case for case in CASES if case not in EAGER])
+def test_it_runs_between_graphs(case):
+    eager, compiled = with_compiled_copy(make(case), "cpu", strict=True)
+    compare(eager, compiled)
+    report = voxen.report(compiled)
+    assert (report.graphs, report.eager_layers) == (CASES[case][1], 0)
+    assert report.traces <= 1 + case.startswith("a branch")
+
+
+@pytest.mark.filterwarnings("ignore:voxen.compile")
+@pytest.mark.parametrize("case", EAGER)
+def test_it_is_never_frozen(case):
+    eager, compiled = with_compiled_copy(make(case), "cpu")
+    with pytest.warns(UserWarning, match=f"leaves Custom eager(.|\n)*{CASES[case][1]}"):
+        compare(eager, compiled)
+    assert any(CASES[case][1] in reason for reason in voxen.report(compiled).reasons)
+
+
+@pytest.mark.parametrize("case", EAGER)
 def test_strict_raises(case):
-    with pytest.raises(voxen.TraceError, match=CASES[case][1] or "Custom"):
+    with pytest.raises(voxen.TraceError, match=CASES[case][1]):
         voxen.compile(make(case), strict=True)(cloud("cpu"))
+
+
+def test_rows_that_do_not_fit_their_map_are_refused_in_every_call():
+    model = Custom(lambda m, x: like(x, m.a(x).F[:200]))
+    compiled = voxen.compile(model, strict=True)
+    assert len(compiled(cloud("cpu", 200))) == 200
+    with pytest.raises(ValueError, match="has 200 rows, but the coordinate map key has 300"):
+        compiled(cloud("cpu", 300))
 
 
 def test_the_report_names_the_submodule_and_the_line_once():
     def odd(m, x):
-        return like(x, m.a(x).F.cumsum(0))
+        return like(x, Reverse.apply(m.a(x).F))
 
     model = nn.Sequential(block(), nn.Sequential(Custom(odd, a=block()), block()))
     compiled = voxen.compile(model)
@@ -160,14 +181,14 @@ def test_hooks_are_called():
     assert "_Pass" in type(compiled(cloud("cpu")).F.grad_fn).__name__
 
 
-def test_features_that_leave_by_a_side_door_are_noticed():
+def test_features_that_leave_by_a_side_door_are_real():
     kept = []
-    compiled = voxen.compile(Custom(lambda m, x: kept.append(m.a(x).F) or m.b(x)))
-    with pytest.warns(UserWarning, match="stores features"):
-        compiled(cloud("cpu"))
-    assert kept[-1].shape == (200, 4)
-    with pytest.raises(voxen.TraceError, match="has no values"):
-        kept[0].sum()
+    model = Custom(lambda m, x: kept.append(m.a(x).F) or m.b(x))
+    x = cloud("cpu")
+    with pytest.warns(UserWarning, match="changes an attribute or a variable"):
+        voxen.compile(model)(x)
+    (features,) = kept
+    assert torch.equal(features, model.a(x).F)
 
 
 def test_a_type_test_on_an_argument_is_not_frozen():
@@ -190,7 +211,6 @@ def test_ever_changing_constants_end_the_tracing():
         lambda m, x: m.a(y := x.sparse()).F[x.inverse_mapping(y.coordinate_map_key)],
         lambda m, x: m.a(x.sparse()).features_at_coordinates(x.C + 0.5),
         lambda m, x: m.a(y := x.sparse()).features_at_coordinates(y.C),
-        lambda m, x: m.a(x.sparse(2)).F,
     ],
 )
 def test_other_uses_of_a_field_run_eagerly(forward):
@@ -200,13 +220,6 @@ def test_other_uses_of_a_field_run_eagerly(forward):
         field.sparse(2)
     with pytest.warns(UserWarning, match="leaves Custom eager"):
         assert_agree(voxen.compile(model)(fields[0]), model(fields[1]))
-
-
-def test_duplicate_indices_run_eagerly():
-    model = spconv.SparseSequential(spconv.SubMConv3d(4, 4, 3), nn.ReLU())
-    x = spconv.SparseConvTensor(torch.randn(3, 4), torch.zeros(3, 4, dtype=torch.int32), [2] * 3, 1)
-    with pytest.warns(UserWarning, match="duplicate indices"):
-        assert torch.equal(voxen.compile(model)(x).features, model(x).features)
 
 
 @pytest.mark.filterwarnings("ignore:voxen.compile")

@@ -209,10 +209,7 @@ def test_the_random_numbers_of_another_thread_are_not_rewound():
 
 
 def test_first_calls_from_several_threads_share_one_trace():
-    traced = []
-
     def forward(m, x):
-        traced.append(None)
         time.sleep(0.2)
         return m.norm(m.a(x))
 
@@ -223,7 +220,7 @@ def test_first_calls_from_several_threads_share_one_trace():
         thread.start()
     for thread in threads:
         thread.join()
-    assert len(results) == 3 and len(traced) == 1
+    assert len(results) == 3 and voxen.report(compiled).traces == 1
     assert not any("forward" in vars(each) for each in model.modules())
 
 
@@ -258,6 +255,5 @@ def test_backward_passes_use_the_statistics_of_their_forward_pass(passes_before,
 def test_a_returned_tensor_remembers_how_its_duplicates_were_merged():
     model = Custom(lambda m, *given: (x := ME.SparseTensor(*given), m.a(x)))
     coordinates = torch.tensor([[0, 1, 0, 0], [0, 1, 0, 0], [0, 2, 0, 0]], dtype=torch.int32)
-    with pytest.warns(UserWarning, match="its own attribute '_merged'"):
-        x, _ = voxen.compile(model)(torch.randn(3, 4), coordinates)
+    x, _ = voxen.compile(model, strict=True)(torch.randn(3, 4), coordinates)
     assert x.inverse_mapping.tolist() == [0, 0, 1]

@@ -151,7 +151,7 @@ def test_damaged_and_newer_files_are_refused(tmp_path):
 @pytest.mark.parametrize(
     ("model", "options", "error", "message"),
     [
-        (Custom(lambda m, x: m.a(x).F.softmax(1)), {}, voxen.TraceError, "test_export.py:"),
+        (Custom(lambda m, x: m.a(x).F.cumsum(1)), {}, voxen.TraceError, "test_export.py:"),
         (
             Custom(lambda m, x: m.n(m.a(x)), n=ME.MinkowskiBatchNorm(4, track_running_stats=False)),
             {},

@@ -241,7 +241,9 @@ def test_blocks_equal_their_layers_called_one_by_one(device, kind, training):
         module.register_forward_hook(lambda module, *_: calls.append(module))
     outputs = [model(x).F for model in (fused, watched)]
     assert set(calls) == set(watched.modules())
-    assert "ConvNorm" in outputs[0].grad_fn.name()
+    assert (
+        outputs[0].grad_fn.call[0][0].nodes[-1].op == "relu"
+    )  # It ran as the last layer's epilogue.
     torch.testing.assert_close(*outputs)
     torch.testing.assert_close(
         *(

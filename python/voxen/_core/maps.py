@@ -55,11 +55,12 @@ class Geometry(NamedTuple):
     upper: Sequence[int] | None = None  # Bounds generated sites to 0 <= x <= upper.
 
 
-@dataclass
 class KernelMap:
-    context: object
-    handle: object
-    out_rows: int
+    __slots__ = ("context", "handle", "handles", "out_rows")
+
+    def __init__(self, handle: object, source: Map, target: Map) -> None:
+        self.context, self.handle, self.out_rows = source.context, handle, target.rows
+        self.handles = handle, source.handles[1], target.handles[1]  # As an operator takes them.
 
     def neighbours(self, volume: int, device: torch.device) -> Tensor:
         """int32 [output rows, volume]: the input row under each offset, or -1."""
@@ -68,14 +69,12 @@ class KernelMap:
         return table
 
 
-@dataclass
 class PointMap:
     """Links from points to voxels."""
 
-    context: object
-    handle: object
-    voxels: int
-    points: int
+    def __init__(self, context: object, handle: object, voxels: int, points: int) -> None:
+        self.context, self.handle, self.voxels, self.points = context, handle, voxels, points
+        self.handles = None, handle, None  # As an operator takes them.
 
     @classmethod
     def from_entries(
@@ -105,6 +104,14 @@ class PointMap:
         return inverse[points, places].long(), points
 
 
+class UnionMaps(NamedTuple):
+    """The point maps from a union's rows to those of its two sources."""
+
+    context: object
+    handles: tuple[object, ...]
+    points: int
+
+
 @dataclass
 class StoredMap:
     """A pickled map. Pickle keeps it shared between the tensors that shared the map."""
@@ -115,9 +122,23 @@ class StoredMap:
 
 
 class Map:
-    """A coordinate map. A manager has one object for each."""
+    """A coordinate map. A manager has one object for each.
 
-    __slots__ = ("__weakref__", "_rows", "batches", "context", "handle", "key", "owner")
+    With `duplicates`, several rows may have one site: they are its points, and the sites voxels.
+    """
+
+    __slots__ = (
+        "__weakref__",
+        "_rows",
+        "batches",
+        "context",
+        "duplicates",
+        "handle",
+        "handles",
+        "kernel_maps",
+        "key",
+        "owner",
+    )
 
     def __init__(self, manager: Manager, handle: object, key: Key) -> None:
         self.context = manager.context
@@ -125,7 +146,20 @@ class Map:
         self.handle = handle
         self.key = key
         self.batches: tuple[object, PointMap] | None = None
+        self.kernel_maps: dict[Any, KernelMap] = {}  # Onto itself, under a front end's keys.
+        self.duplicates: PointMap | None = None
+        self.handles: tuple[object, object] = handle, None  # As a network takes them.
         self._rows = -1
+
+    def keep_duplicates(self, inserted: PointMap) -> None:
+        """Gives a new map the rows that were inserted into it."""
+        if inserted.voxels < inserted.points:
+            self.duplicates, self._rows = inserted, inserted.points
+            self.handles = self.handle, inserted.handle
+
+    def carry(self, features: Tensor) -> Tensor:
+        """Says that the features are on this map, which only a trace needs to be told."""
+        return features
 
     @property
     def rows(self) -> int:
@@ -138,7 +172,8 @@ class Map:
         return self.key[0][0] == 0
 
     def coordinates(self) -> Tensor:
-        return _engine.map_coordinates(self.context, self.handle)
+        sites = _engine.map_coordinates(self.context, self.handle)
+        return sites if self.duplicates is None else sites[self.duplicates.indices("inverse")]
 
     def locate(self, points: Tensor, placement: Placement) -> PointMap:
         handle = _engine.point_map_locate(self.context, self.handle, points, placement)
@@ -146,10 +181,51 @@ class Map:
 
     def to_grid(self, grid: Grid) -> PointMap:
         handle = _engine.point_map_to_grid(self.context, self.handle, *grid)
-        return PointMap(self.context, handle, _cells(grid), self.rows)
+        sites = self.rows if self.duplicates is None else self.duplicates.voxels
+        return PointMap(self.context, handle, _cells(grid), sites)
 
     def __reduce__(self) -> tuple[Any, ...]:
         return StoredMap, (self.key, self.coordinates())
+
+
+def _version_of(tensor: Tensor) -> int:
+    return 0 if tensor.is_inference() else tensor._version
+
+
+class Field:
+    """The float32 points of a tensor field, and their links to the maps that have met them."""
+
+    def __init__(self, key: Key, points: Tensor, owner: object) -> None:
+        self.key = key
+        self.points = points
+        self.owner = owner
+        self.handles = owner, points  # As a network takes them.
+        self.links: weakref.WeakKeyDictionary[Map, PointMap] = weakref.WeakKeyDictionary()
+        self.batches: tuple[Map, PointMap] | None = None
+        self._copy: Any = None
+
+    @property
+    def rows(self) -> int:
+        return len(self.points)
+
+    def carry(self, features: Tensor) -> Tensor:
+        """See Map.carry()."""
+        return features
+
+    def note_copy(self, points: Tensor) -> Tensor:
+        """Remembers the latest tensor that a user has with these points."""
+        self._copy = weakref.ref(points), _version_of(points)
+        return points
+
+    def has_copy(self, points: Tensor) -> bool:
+        copy, version = self._copy or (lambda: None, 0)
+        return copy() is points and _version_of(points) == version
+
+    def cells_in(self, target: Map) -> PointMap:
+        links = self.links.get(target)
+        if links is None:
+            links = self.links[target] = target.locate(self.points, Placement.IN_CELL)
+        return links
 
 
 def _cells(grid: Grid) -> int:
@@ -214,14 +290,14 @@ class Manager:
         return self.adopt(_engine.map_stride(self.context, source.handle, stride))
 
     def relate(
-        self, source: Map, target: Map | None, reach: Window | Geometry
+        self, source: Map, target: Map | None, window: Window | Geometry
     ) -> tuple[KernelMap, Map]:
         """The kernel map of a layer, and its output map."""
-        is_window = type(reach) is Window
+        is_window = type(window) is Window
         build = _engine.kernel_map_from_window if is_window else _engine.kernel_map_from_geometry
-        handle, out = build(self.context, source.handle, target and target.handle, *reach)
+        handle, out = build(self.context, source.handle, target and target.handle, *window)
         target = source if out is None else self.adopt(out)
-        return KernelMap(self.context, handle, target.rows), target
+        return KernelMap(handle, source, target), target
 
     def prune(self, source: Map, mask: Tensor) -> tuple[Map, PointMap]:
         """The kept rows are the points."""
@@ -229,15 +305,10 @@ class Manager:
         made = self.adopt(handle)
         return made, PointMap(self.context, links, source.rows, made.rows)
 
-    def union(self, sources: Sequence[Map]) -> tuple[Map, list[PointMap]]:
-        """The union's rows are the points."""
-        handles = tuple(each.handle for each in sources)
-        handle, links = _engine.map_union(self.context, handles, True)
+    def union(self, first: Map, second: Map) -> tuple[Map, UnionMaps]:
+        handle, point_maps = _engine.map_union(self.context, (first.handle, second.handle), True)
         made = self.adopt(handle)
-        return made, [
-            PointMap(self.context, link, source.rows, made.rows)
-            for link, source in zip(links, sources, strict=True)
-        ]
+        return made, UnionMaps(self.context, (None, *point_maps), made.rows)
 
     def merge(self, sources: Sequence[Map]) -> tuple[Map, PointMap]:
         """The union, whose rows are the voxels. The points are the rows of all sources in turn."""

@@ -67,6 +67,7 @@ def _create_context(device: torch.device) -> object:
         _stream_reader(device.index) if on_gpu else torch.get_num_threads,
         wants_tf32,
         lambda rows, columns, dtype: torch.empty((rows, columns), dtype=dtype, device=device),
+        functools.partial(torch.empty_like, memory_format=torch.contiguous_format),
         functools.partial(torch.UntypedStorage, device=device),
         DTYPES,
         torch.cuda.OutOfMemoryError,
@@ -102,14 +103,31 @@ autocast_dtype = (
 )
 
 
+_is_any_autocast_enabled = torch._C._is_any_autocast_enabled
+
+
 def autocast_dtype_of(features: Tensor) -> torch.dtype | None:
     """The type to which autocast rounds these features for a layer, if any."""
-    return None if features.dtype is torch.float64 else autocast_dtype(features.is_cuda)
+    if not _is_any_autocast_enabled() or features.dtype is torch.float64:
+        return None
+    return autocast_dtype(features.is_cuda)
 
 
-def wide_dtype(features: Tensor) -> torch.dtype:
-    """The type in which sums over these features run."""
-    return torch.float64 if features.dtype is torch.float64 else torch.float32
+def widened(features: Tensor) -> Tensor:
+    """For the functions that autocast runs in float32, which it does on GPUs alone."""
+    return features.float() if features.is_cuda and autocast_dtype_of(features) else features
+
+
+def check_floating(features: Tensor) -> None:
+    if not features.is_floating_point():
+        raise TypeError(f"features have dtype {features.dtype}; convert them with .float()")
+
+
+def constant(channels: int, value: float, like: Tensor) -> Tensor:
+    """For a parameter that a layer lacks and its node needs. It is real even in a trace."""
+    dtype, device = like.dtype, like.device
+    with torch._C.DisableTorchFunction(), torch.inference_mode(False):
+        return torch.full((channels,), value, dtype=dtype, device=device)
 
 
 def has_hooks(module: Any) -> bool:

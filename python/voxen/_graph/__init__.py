@@ -1,1 +1,1 @@
-"""Turning models into networks of the engine: tracing, running, and model files."""
+"""The tracer behind voxen.compile and voxen.export. docs/architecture.md says how it works."""

@@ -1,6 +1,7 @@
 """Saying where in a model a trace failed."""
 
 import inspect
+import itertools
 import linecache
 import os
 import traceback
@@ -31,7 +32,7 @@ def blame(model: nn.Module, reason: str, error: BaseException | None = None) -> 
     module = line = ""
     for frame, number in frames:
         code = frame.f_code
-        if code.co_name == "_record" and code.co_filename.startswith(_LIBRARIES):
+        if code.co_name == "_call_model" and code.co_filename.startswith(_LIBRARIES):
             break
         owner = frame.f_locals.get("self")
         if not module and issubclass(type(owner), nn.Module) and paths.get(id(vars(owner))):
@@ -40,3 +41,10 @@ def blame(model: nn.Module, reason: str, error: BaseException | None = None) -> 
             text = linecache.getline(code.co_filename, number).strip()
             line = f"\n  {code.co_filename}:{number}: {text}"
     return f"{reason}{module}{line}"
+
+
+def callers_level() -> int:
+    """The stack level, for a warning, of the user's code that has called the model."""
+    frames = traceback.walk_stack(inspect.currentframe())
+    own = (frame.f_code.co_filename.startswith(_LIBRARIES) for frame, _ in frames)
+    return sum(1 for _ in itertools.takewhile(bool, own))

@@ -8,6 +8,7 @@ from typing import Any
 import torch
 from torch.optim.optimizer import Optimizer, register_optimizer_step_post_hook
 
+from voxen._graph.pieces import Runner
 from voxen._graph.program import Program
 
 _frozen: weakref.WeakSet[Program] = weakref.WeakSet()
@@ -33,13 +34,14 @@ def _follow_optimizers() -> None:
     register_optimizer_step_post_hook(_thaw_stepped)
 
 
-def refresh(program: Program, dtype: torch.dtype, state: Sequence[torch.Tensor]) -> None:
+def refresh(runner: Runner, state: Sequence[torch.Tensor]) -> None:
     """Call it before each pass. Tensors made in inference mode have no version to go by."""
-    if torch.is_grad_enabled() or any(map(torch.Tensor.is_inference, state)):
+    program = runner.program
+    if runner.trains or runner.has_gradients or any(map(torch.Tensor.is_inference, state)):
         if program in _frozen:
             _thaw(program)
             program.bind()
         return
     _follow_optimizers()
     _frozen.add(program)
-    program.freeze(dtype, [each._version for each in state])
+    program.freeze(runner.dtype, [each._version for each in state])

@@ -2,43 +2,34 @@
 
 from __future__ import annotations
 
-import functools
-import math
 from array import array
 from collections.abc import Sequence
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, NamedTuple
 
 import torch
-import torch.distributed as dist
 from torch import Tensor
-from torch.autograd.function import once_differentiable
 
 from voxen import _engine
-from voxen._core.functions import Gradients, empty_like
-from voxen._core.maps import Manager, Map
+from voxen._core.graph import Graph
+from voxen._core.maps import Field, Manager, Map
+from voxen._core.operator import GRADIENTS, TRAINING, Collective, Gradients
 from voxen._core.runtime import DTYPES, context_for
 from voxen._core.symbols import TraceError
-from voxen._graph.graph import Graph
-from voxen.minkowski.manager import Field
 
 Maps = Sequence[Map | Field]  # One for each input.
 
-GRADIENTS, BATCH_STATISTICS = 1, 2  # The bits of a run's mode.
+FLOAT_DTYPES = DTYPES[:4]
 GRADIENT_ALIGNMENT = 64  # In elements, so that kernels can write each gradient in vectors.
 
 
-def _sum_over_processes(
-    groups: dict[int, Any], errors: list[BaseException], device: Any, node: int, data: bytearray
-) -> bytes | None:
-    try:
-        values, group = torch.frombuffer(data, dtype=torch.float64), groups[node]
-        shared = values if dist.get_backend(group) == "gloo" else values.to(device)
-        dist.all_reduce(shared, group=group)
-        return shared.cpu().numpy().tobytes()
-    except BaseException as error:  # It cannot cross the engine, and is raised after it.
-        errors.append(error)
-        return None
+class Setting(NamedTuple):
+    """What one pass takes besides its inputs. The bytes are records of int64: a node and then..."""
+
+    trains: bool
+    seeds: bytes = b""  # its seed;
+    uppers: bytes = b""  # its attribute "upper".
+    collective: Collective | None = None
 
 
 def map_at(core: Manager, run: object, node: int) -> Map:
@@ -46,28 +37,14 @@ def map_at(core: Manager, run: object, node: int) -> Map:
 
 
 class Program:
-    """`tensors` are the graph's parameters and statistics, in its order.
+    """`tensors` are the graph's parameters and statistics, in its order."""
 
-    `groups` has the process group of each synchronized norm.
-    """
-
-    def __init__(
-        self,
-        graph: Graph,
-        tensors: Sequence[Tensor],
-        device: torch.device,
-        groups: dict[int, Any] | None = None,
-    ) -> None:
+    def __init__(self, graph: Graph, tensors: Sequence[Tensor], device: torch.device) -> None:
         self.graph, self.tensors, self.device = graph, list(tensors), device
         self.context = context_for(device)
-        self._errors: list[BaseException] = []
-        collective = groups and functools.partial(_sum_over_processes, groups, self._errors, device)
-        nodes, outputs = [node.packed() for node in graph.nodes], array("i", graph.outputs)
-        self.net = _engine.net_create(
-            self.context, graph.dims, nodes, outputs.tobytes(), collective or None
-        )
+        self.net = graph.create(self.context)
         self._declared = _engine.net_parameters(self.context, self.net)
-        self.dtype = self.tensors[0].dtype if self.tensors else torch.float32
+        self.facts = [(each.dtype, each.shape) for each in self.tensors]
         self._addresses: list[int] = []
         self._frozen_for: Any = None
         self._has_frozen_norm = any(node.number("frozen") for node in graph.nodes)
@@ -75,48 +52,53 @@ class Program:
         self._lay_out_gradients()
 
     def _lay_out_gradients(self) -> None:
-        """They are parts of one block, which takes one allocation."""
-        nodes = {
-            f"{node.name}.{suffix}": value
-            for value, node in enumerate(self.graph.nodes)
-            for suffix in node.suffixes()
-        }
+        """They are parts of one block for each type, which takes one allocation."""
         self.trainable: list[Tensor] = []
         self._statistics: list[Tensor] = []
-        self._views: list[tuple[Any, Any, int]] = []
+        self._views: list[tuple[int, tuple[Any, Any, int]]] = []
         self._users: list[int] = []
-        offsets, end = array("Q"), 0
-        for tensor, (name, _, trainable) in zip(self.tensors, self._declared, strict=True):
+        offsets, self._block_sizes = array("Q"), [0] * len(FLOAT_DTYPES)
+        for tensor, (_, _, trainable, node) in zip(self.tensors, self._declared, strict=True):
+            block = FLOAT_DTYPES.index(tensor.dtype)
+            end = self._block_sizes[block]
             offsets.append(end * tensor.element_size())
             (self.trainable if trainable else self._statistics).append(tensor)
             if trainable:
-                self._views.append((tensor.shape, tensor.stride(), end))
-                self._users.append(nodes[name])
-                end += -(-tensor.numel() // GRADIENT_ALIGNMENT) * GRADIENT_ALIGNMENT
-        self._offsets, self._block_size = offsets.tobytes(), max(end, 1)
+                self._views.append((block, (tensor.shape, tensor.stride(), end)))
+                self._users.append(node)
+                padded = -(-tensor.numel() // GRADIENT_ALIGNMENT) * GRADIENT_ALIGNMENT
+                self._block_sizes[block] += padded
+        self._offsets = offsets.tobytes()
+        self._varying: dict[tuple[bool, ...], list[bool]] = {}
         self._reached: dict[tuple[bool, ...], list[bool]] = {}
 
     def _check(self) -> None:
-        if self.dtype not in (torch.float32, torch.float64):
-            raise TraceError(
-                f"the parameters have dtype {self.dtype}; keep them in float32, with autocast"
-            )
-        for tensor, (name, shape, _) in zip(self.tensors, self._declared, strict=True):
-            if tensor.dtype is not self.dtype or tensor.device != self.device:
+        for tensor, facts, (name, shape, *_) in zip(
+            self.tensors, self.facts, self._declared, strict=True
+        ):
+            if tensor.dtype not in FLOAT_DTYPES or tensor.device != self.device:
                 raise TraceError(
-                    f"{name} is {tensor.dtype} on {tensor.device}, but the network runs with "
-                    f"{self.dtype} on {self.device}"
+                    f"{name} is {tensor.dtype} on {tensor.device}, "
+                    f"but the network runs on {self.device}"
                 )
-            if tensor.numel() != math.prod(shape) or not tensor.is_contiguous():
+            if (tensor.dtype, tensor.shape) != facts:
+                raise TraceError(f"{name} has changed its type or shape")
+            if tensor.numel() != torch.Size(shape).numel() or not tensor.is_contiguous():
                 raise TraceError(f"{name} is not a contiguous tensor of the shape {list(shape)}")
+        if len({dtype is torch.float64 for dtype, _ in self.facts}) > 1:
+            raise TraceError("only some of its parameters are float64")
 
     def bind(self) -> None:
         """Follows parameters whose memory was replaced, or raises if they no longer fit."""
         addresses = list(map(Tensor.data_ptr, self.tensors))
-        if addresses != self._addresses or (addresses and self.tensors[0].dtype is not self.dtype):
+        if addresses != self._addresses or (
+            addresses and self.tensors[0].dtype is not self.facts[0][0]
+        ):
             self._check()
-            packed = array("Q", addresses).tobytes()
-            _engine.net_bind(self.context, self.net, packed, DTYPES.index(self.dtype))
+            dtypes = array("Q", [DTYPES.index(dtype) for dtype, _ in self.facts])
+            _engine.net_bind(
+                self.context, self.net, array("Q", addresses).tobytes(), dtypes.tobytes()
+            )
             self._addresses, self._frozen_for = addresses, None
 
     def freeze(self, dtype: torch.dtype, stamp: Any) -> None:
@@ -130,39 +112,45 @@ class Program:
         if self._frozen_for is not None:
             self._addresses, self._frozen_for = [], None
 
-    def _engine_call(self, function: Any, *arguments: Any) -> Any:
-        try:
-            return function(self.context, *arguments)
-        except RuntimeError:
-            if self._errors:
-                raise self._errors.pop() from None
-            raise
-
-    def start(self, maps: Maps, features: Sequence[Tensor], mode: int) -> object:
-        handles = tuple(each.handle for each in maps)
-        return self._engine_call(_engine.net_forward, self.net, handles, tuple(features), mode)
+    def start(self, maps: Maps, features: Sequence[Tensor], mode: int, setting: Setting) -> object:
+        handles = tuple(each.handles for each in maps)
+        return _engine.net_forward(
+            self.context, self.net, handles, tuple(features), mode, *setting[1:]
+        )
 
     def outputs(self, run: object) -> tuple[Tensor, ...]:
         count = len(self.graph.outputs)
         return tuple(_engine.run_output(self.context, run, index) for index in range(count))
 
     def __call__(
-        self, maps: Maps, features: Sequence[Tensor], batch_statistics: bool
+        self, maps: Maps, features: Sequence[Tensor], setting: Setting
     ) -> tuple[object, tuple[Tensor, ...]]:
         """The run and the outputs' features. Call bind() first."""
-        mode = BATCH_STATISTICS if batch_statistics else 0
+        mode = TRAINING if setting.trains else 0
         features = [each.contiguous() for each in features]
         if not torch.is_grad_enabled():
-            run = self.start(maps, features, mode)
+            run = self.start(maps, features, mode, setting)
             return run, self.outputs(run)
         tensors = [*features, *self.trainable]
         if any(each.requires_grad for each in tensors):
             mode |= GRADIENTS
         # The GPU gets its work first: autograd takes long over hundreds of parameters.
-        run = self.start(maps, features, mode)
-        reads_statistics = mode & GRADIENTS and (not batch_statistics or self._has_frozen_norm)
+        run = self.start(maps, features, mode, setting)
+        reads_statistics = mode & GRADIENTS and (not setting.trains or self._has_frozen_norm)
         statistics = self._copy_statistics() if reads_statistics else None
-        return run, _Pass.apply(_Call(self, maps, mode, statistics, [run]), *tensors)
+        if not mode & GRADIENTS:
+            return run, self.outputs(run)
+        return run, _Pass.apply(_Call(self, maps, mode, setting, statistics, [run]), *tensors)
+
+    def constant_outputs(self, outputs: Sequence[Tensor], needs: tuple[bool, ...]) -> list[Tensor]:
+        """Those that depend on no input or parameter that needs a gradient."""
+        if needs not in self._varying:
+            nodes = [value for value, node in enumerate(self.graph.nodes) if not node.inputs]
+            sources = {node for node, need in zip(nodes + self._users, needs, strict=True) if need}
+            reached = (self.graph.ancestors([output]) for output in self.graph.outputs)
+            self._varying[needs] = [not sources.isdisjoint(each) for each in reached]
+        pairs = zip(outputs, self._varying[needs], strict=True)
+        return [each for each, varies in pairs if not (varies and each.is_floating_point())]
 
     def versions(self) -> list[int]:
         return [each._version for each in self.trainable]
@@ -181,26 +169,35 @@ class Program:
         current = self._copy_statistics()
         self._set_statistics(call.statistics)
         try:
-            return self.start(call.maps, features, call.mode)
+            return self.start(call.maps, features, call.mode, call.setting)
         finally:
             self._set_statistics(current)
 
     def backward(
-        self, run: object, grad_inputs: Gradients, grad_outputs: Gradients, wanted: Sequence[bool]
+        self,
+        call: _Call,
+        run: object,
+        grad_inputs: Gradients,
+        grad_outputs: Gradients,
+        wanted: Sequence[bool],
     ) -> list[Tensor | None]:
         """The gradients of the wanted parameters that those outputs depend on."""
-        block = torch.empty(self._block_size, dtype=self.dtype, device=self.device)
-        self._engine_call(
-            _engine.run_backward, run, grad_inputs, grad_outputs, block, self._offsets
+        blocks = tuple(
+            torch.empty(size, dtype=dtype, device=self.device) if size else None
+            for size, dtype in zip(self._block_sizes, FLOAT_DTYPES, strict=True)
         )
+        gradients = grad_inputs, grad_outputs, blocks, self._offsets
+        _engine.run_backward(self.context, run, *gradients, call.setting.collective)
         given = tuple(grad is not None for grad in grad_outputs)
         if given not in self._reached:
             outputs = [value for value, has in zip(self.graph.outputs, given, strict=True) if has]
             nodes = self.graph.ancestors(outputs)
             self._reached[given] = [user in nodes for user in self._users]
         return [
-            block.as_strided(*view) if needed and reached else None
-            for view, needed, reached in zip(self._views, wanted, self._reached[given], strict=True)
+            blocks[block].as_strided(*view) if needed and reached else None  # type: ignore[union-attr]
+            for (block, view), needed, reached in zip(
+                self._views, wanted, self._reached[given], strict=True
+            )
         ]
 
 
@@ -209,6 +206,7 @@ class _Call:
     program: Program
     maps: Maps
     mode: int
+    setting: Setting
     statistics: Tensor | None  # The running ones as the pass read them, if it did.
     runs: list[object]  # The one that has not gone backward yet.
 
@@ -218,13 +216,17 @@ class _Pass(torch.autograd.Function):
     def forward(ctx: Any, call: _Call, *tensors: Tensor) -> tuple[Tensor, ...]:
         ctx.call = call
         ctx.save_for_backward(*tensors[: len(call.maps)])
-        if call.mode & GRADIENTS:  # Saving the parameters would check the same, but slowly.
-            ctx.versions = call.program.versions()
+        ctx.versions = (
+            call.program.versions()
+        )  # Saving the parameters would check the same, slowly.
         ctx.set_materialize_grads(False)
-        return call.program.outputs(call.runs[0])
+        outputs = call.program.outputs(call.runs[0])
+        ctx.mark_non_differentiable(
+            *call.program.constant_outputs(outputs, ctx.needs_input_grad[1:])
+        )
+        return outputs
 
     @staticmethod
-    @once_differentiable
     def backward(ctx: Any, *grads: Tensor | None) -> Gradients:
         call, wanted = ctx.call, ctx.needs_input_grad[1:]
         program, count = call.program, len(call.maps)
@@ -234,11 +236,29 @@ class _Pass(torch.autograd.Function):
                 "a parameter was modified by an inplace operation since the forward pass; call "
                 "backward() before the optimiser's step"
             )
-        program.bind()
-        run = call.runs.pop() if call.runs else program.repeat(call, features)
-        grad_inputs = tuple(
-            empty_like(each) if needed else None
-            for each, needed in zip(features, wanted, strict=False)
+        with torch.no_grad():
+            program.bind()
+            run = call.runs.pop() if call.runs else program.repeat(call, features)
+            grad_inputs = tuple(
+                torch.empty_like(each) if needed else None
+                for each, needed in zip(features, wanted, strict=False)
+            )
+            given = tuple(None if grad is None else grad.contiguous() for grad in grads)
+            found = *grad_inputs, *program.backward(call, run, grad_inputs, given, wanted[count:])
+        if torch.is_grad_enabled():
+            found = _Final.apply(found, *grads, *features, *program.trainable)
+        return None, *found
+
+
+class _Final(torch.autograd.Function):
+    """Makes gradients depend on all that they do, so that no route can differentiate them."""
+
+    @staticmethod
+    def forward(ctx: Any, gradients: Gradients, *_: Tensor | None) -> Gradients:
+        return tuple(None if each is None else each.clone() for each in gradients)
+
+    @staticmethod
+    def backward(ctx: Any, *_: Tensor) -> Gradients:
+        raise RuntimeError(
+            "a compiled or loaded model has no second derivative; run it without voxen.compile"
         )
-        grads = tuple(None if grad is None else grad.contiguous() for grad in grads)
-        return None, *grad_inputs, *program.backward(run, grad_inputs, grads, wanted[count:])

@@ -1,329 +1,326 @@
-"""Builds a graph from the operators that a model calls on symbols."""
+"""Puts what a model does to stand-ins into order: as graphs, and as calls between them.
+
+A graph stays open for as long as it can. A call that does not need its results goes before it, and
+one that does goes after it. It is closed when a node needs the result of such a later call.
+"""
 
 from __future__ import annotations
 
-import weakref
-from collections.abc import Callable, Sequence
-from typing import Any, NamedTuple
+import contextlib
+import functools
+import operator
+from collections.abc import Callable, Iterator, Sequence
+from typing import Any, NoReturn
 
+import numpy as np
 import torch
 from torch import Tensor, nn
 
-from voxen._core.functions import Combination, Reduction
-from voxen._core.maps import Manager, Map
-from voxen._core.runtime import autocast_dtype, autocast_dtype_of, is_transformed, wide_dtype
-from voxen._core.symbols import Column, Symbol, TraceError
+from voxen._core.symbols import THREAD
+from voxen._graph.ambient import Ambient
+from voxen._graph.arguments import Arguments
 from voxen._graph.blame import blame
-from voxen._graph.graph import Activation, Graph, Node
-from voxen._graph.places import Crossing, FieldPlace, Items, Place, Planner, Reach
-from voxen.minkowski.manager import Field
+from voxen._graph.numbers import PROBE_SIZES, Number, is_number, make_number
+from voxen._graph.observer import Observer
+from voxen._graph.pieces import Piece
+from voxen._graph.probes import Prober
+from voxen._graph.script import Guard, Step, ancestors
+from voxen._graph.structures import adapter_for, is_constant
+from voxen._graph.tensors import Traced, is_traced
+from voxen._graph.traced_maps import TracedManager, TracedMap
+from voxen._graph.watch import Watch
+
+_LOOKS = ("bool", "call", "eq", "getattribute", "hash", "setattr")
+_CONTAINER_LOOKS = ("contains", "getitem", "iter", "len", "setitem")
 
 
-class Fed(NamedTuple):
-    """One input of the graph."""
-
-    features: Tensor
-    core: Manager
-    map: Map | Field
-    manager: Any = None  # The front end's, if the model builds the tensor itself.
+class Refusal(BaseException):
+    """Ends a trace. It is no Exception, so that the model does not catch it."""
 
 
-Feed = Callable[[list[Any]], Fed]  # From the things among a call's arguments.
+def _build(kind: Any, names: tuple[Any, ...], *parts: Any) -> Any:
+    return adapter_for(kind).build(kind, dict(zip(names, parts, strict=True)))
 
 
-def ambient() -> tuple[Any, ...]:
-    """The state of the thread that decides what operators do."""
-    return torch.is_grad_enabled(), autocast_dtype(False), autocast_dtype(True)
+def _expect(expected: Any, where: str, value: Any) -> None:
+    if value != expected:
+        raise RuntimeError(
+            f"voxen.compile took a size for fixed that depends on the data{where}\nrun this module "
+            "without voxen.compile"
+        )
 
 
 class Recording:
-    """The methods under "Operators" stand in for the functions of voxen._core with their names."""
+    def __init__(self, model: nn.Module, arguments: Arguments, watch: Watch, exports: bool) -> None:
+        self.model, self.watch, self.exports = model, watch, exports
+        self.arguments = [Step(None) for _ in arguments.things]
+        self.ambient = Ambient.now()
+        self.observer = Observer(watch, self.refusal)
+        self.prober = Prober()
+        self.failure: str | None = None
+        self.steps: list[Step] = []
+        self.guards: list[Guard] = []
+        self.pieces: list[Piece] = []
+        self.piece: Piece | None = None  # The open one.
+        self.after_piece: list[Step] = []
+        self.externals: dict[int, Tensor] = {}  # Real tensors whose facts the model has seen.
+        self.notes: dict[Step, str] = {}  # Why each of PyTorch's calls is one.
+        # Lines of the traced function: where it last needed its arguments' data before any layer,
+        self.last_data_guard = 0
+        self.first_layer = 0  # and where it ran that.
+        self.has_changed = False  # Whether some tensor may no longer be as the call found it.
+        self._values = dict(zip(self.arguments, arguments.things, strict=True))
+        self._aliases: dict[int, tuple[Any, Step]] = {}
+        self._shared: dict[Any, Step] = {}
 
-    def __init__(self, model: nn.Module) -> None:
-        self.model = model
-        self.graph = Graph()
-        self.planner: Planner | None = None
-        self.feeds: list[Feed] = []
-        self.tensors: list[Tensor] = []  # The graph's parameters, in its order.
-        self.counters: list[Tensor] = []  # Norms' counts of batches, to be raised by each call.
-        self.groups: dict[int, Any] = {}
-        self.dtype: torch.dtype | None = None  # Of the graph's activations.
-        self.input_dtypes: set[torch.dtype] = set()
-        self.autocast: torch.dtype | None = None  # Its type, if a layer has met it.
-        self.batch_statistics = False
-        self.failure: TraceError | None = None
-        self.symbols: list[weakref.ref[Symbol]] = []
-        self.stand_ins: Any = None  # For the tensors that the model builds.
-        self._ambient = ambient(), is_transformed()
-        self._taken: set[str] = set()
-        own = (*model.named_parameters(), *model.named_buffers())
-        self._names = {id(tensor): name for name, tensor in own}
-
-    def refusal(self, reason: str) -> TraceError:
+    def refusal(self, reason: str) -> Refusal:
         """The error to raise. The trace fails even if the model catches it."""
-        error = TraceError(blame(self.model, reason))
-        self.failure = self.failure or TraceError(*error.args)
-        return error
+        self.failure = self.failure or self.blame(reason)
+        return Refusal(self.failure)
 
-    # Symbols
+    def blame(self, reason: str) -> str:
+        with self.aside():
+            return blame(self.model, reason)
 
-    def symbol(self, value: Any, place: Any, channels: int, dtype: Any, device: Any) -> Symbol:
-        made = Symbol.make(self, value, place, channels, dtype, device)
-        self.symbols.append(weakref.ref(made))
-        return made
+    @contextlib.contextmanager
+    def aside(self) -> Iterator[None]:
+        """For work on real or fake tensors, which is not the model's."""
+        before, THREAD.recording = THREAD.recording, None
+        try:
+            with self.observer.paused(), torch._C.DisableTorchFunction():
+                yield
+        finally:
+            THREAD.recording = before
 
-    def rows_of(self, symbol: Symbol) -> Any:
-        if symbol.place is None:
-            raise self.refusal("it depends on the number of rows")
-        return symbol.place.rows
+    # Steps
 
-    def value_of(self, operand: Any) -> int:
-        if type(operand) is not Symbol or operand.value is None:
-            raise self.refusal("it computes with a tensor other than a sparse tensor's features")
-        return operand.value
+    def place(self, step: Step) -> Step:
+        waits = self.piece is not None and any(each.piece is self.piece for each in step.args)
+        if waits or (step.is_needed and self.after_piece):
+            step.piece = self.piece
+            self.after_piece.append(step)
+        else:
+            self.steps.append(step)
+        return step
 
-    def input(self, place: Place, channels: int, dtype: torch.dtype, feed: Feed) -> int:
-        if self.planner is None:
-            self.planner, self.graph.dims, self.dtype = place.planner, place.planner.dims, dtype
-        if place.planner is not self.planner:
-            raise self.refusal("its inputs have different coordinate managers")
-        self.feeds.append(feed)
-        self.input_dtypes.add(dtype)
-        kind = {"field": True} if type(place) is FieldPlace else {}
-        return self._append(Node("input", "", [], {"channels": channels, **kind}), place)
+    def close_piece(self) -> None:
+        if self.piece is not None:
+            self.piece.close()
+            self.steps += [self.piece.step, *self.after_piece]
+            self.piece, self.after_piece = None, []
 
-    def node_on(self, place: Place) -> int:
-        """A map that arrives without features enters with a channel that nothing reads."""
-        if place.node is not None:
-            return place.node
-        locate = place.locate_input
-        assert locate is not None and self.dtype is not None
-
-        def feed(things: list[Any]) -> Fed:
-            core, found = locate(things)
-            return Fed(torch.empty((found.rows, 1), device=core.device), core, found)
-
-        return self.input(place, 1, self.dtype, feed)
-
-    def _append(self, node: Node, place: Place) -> int:
-        if (ambient(), is_transformed()) != self._ambient:
-            raise self.refusal("it switches gradients, autocast or checkpointing on or off")
-        self.graph.nodes.append(node)
-        if place.node is None:
-            place.node = len(self.graph.nodes) - 1
-        return len(self.graph.nodes) - 1
-
-    def emit(
+    def call(
         self,
-        op: str,
-        operands: Sequence[Any],
-        place: Place | None = None,
-        channels: int | None = None,
-        parameters: Sequence[Tensor | None] = (),
-        **attributes: Any,
-    ) -> Symbol:
-        inputs, first = [self.value_of(operand) for operand in operands], operands[0]
-        dtype = first.dtype
-        for operand in operands:
-            dtype = torch.promote_types(dtype, operand.dtype)
-        node = Node(op, "", inputs, attributes)
-        given = [parameter for parameter in parameters if parameter is not None]
-        if given:
-            node = node._replace(name=self._name_after(given, node.suffixes()[0]))
-            self.tensors += given
-        place = place or first.place
-        value = self._append(node, place)
-        return self.symbol(value, place, channels or first.channels, dtype, first.device)
+        function: Callable[..., Any],
+        *args: Any,
+        plain: bool = False,
+        shared: bool = False,
+        timeless: bool = False,
+        needed: bool = False,
+    ) -> Step:
+        """Records a call. The arguments may hold stand-ins, and may be steps.
 
-    # Parameters
+        plain     It only prepares inputs, so a model file can do without it.
+        shared    Its result never changes, and serves for every equal call.
+        timeless  It reads no tensor's values.
+        needed    It has an effect, whose order among others matters.
+        """
+        steps = [self.step_of(each) for each in args]
+        question = shared and (function, *map(self._identity, steps))
+        if shared and question in self._shared:
+            return self._shared[question]
+        step = Step(function if timeless else Ambient.now().bound(function, self.ambient), steps)
+        step.is_plain &= plain
+        step.is_early &= not needed and (timeless or shared or not self.has_changed)
+        step.is_needed = needed
+        if shared:
+            self._shared[question] = step
+        return self.place(step)
 
-    def owns(self, tensor: Any) -> bool:
-        return id(tensor) in self._names
+    def _identity(self, step: Step) -> Any:
+        is_constant = step.function is None and step.is_plain and step not in self.arguments
+        return (type(step.value), step.value) if is_constant else step
 
-    def constant(self, like: Symbol, value: float) -> Tensor:
-        """For a parameter that the layer lacks and its node needs."""
-        with torch._C.DisableTorchFunction(), torch.inference_mode(False):
-            made = torch.full((like.channels,), value, dtype=wide_dtype(like), device=like.device)
-        self._names[id(made)] = ""
+    def member(self, step: Step, path: str, plain: bool = True) -> Step:
+        return self.call(_getter(path), step, plain=plain, shared=True, timeless=True)
+
+    def item(self, step: Step, index: int) -> Step:
+        return self.call(operator.getitem, step, index, plain=True, shared=True, timeless=True)
+
+    def alias(self, stand_in: Any, step: Step) -> Any:
+        """Says that in every run the stand-in is that step's result itself."""
+        self._aliases[id(stand_in)] = stand_in, step
+        return stand_in
+
+    def step_of(self, value: Any, built: dict[int, tuple[Any, Step]] | None = None) -> Step:
+        """The step for the real counterpart of a value. Those in `built` are not built again."""
+        kind = type(value)
+        if kind is Step:
+            return value
+        if is_number(value) or kind is TracedManager:
+            return value.step
+        if kind is Traced or issubclass(kind, TracedMap):
+            return value.step or self._export(value)
+        if issubclass(kind, Tensor):
+            return self._external(value)
+        known = self._aliases.get(id(value)) or (built or {}).get(id(value))
+        if known is not None and (built is not None or adapter_for(kind) is None):
+            return known[1]
+        is_state = built is not None and id(value) in self.watch.objects
+        if is_state or is_constant(value) or kind is torch.Generator:
+            return Step.constant(value)
+        step = self._assemble(value, built)
+        if built is not None:
+            built[id(value)] = value, step
+        return step
+
+    def _assemble(self, value: Any, built: Any) -> Step:
+        kind = type(value)
+        if kind is np.ndarray:
+            return self.call(np.copy, Step.constant(value.copy()), plain=True, timeless=True)
+        if kind is slice:
+            return self.call(slice, value.start, value.stop, value.step, plain=True, timeless=True)
+        adapter = adapter_for(kind)
+        if adapter is None:
+            raise self.refusal(f"it returns or passes on an object of type {kind.__name__}")
+        parts = adapter.take_apart(value)
+        if kind is tuple and all(type(each) in (int, float, str) for each in value):
+            return Step.constant(value)
+        steps = [self.step_of(each, built) for each in parts.values()]
+        shared = issubclass(kind, tuple) and all(
+            type(e) in (int, float) or is_number(e) for e in value
+        )
+        return self.call(
+            _build,
+            kind,
+            Step.constant(tuple(parts)),
+            *steps,
+            plain=True,
+            shared=shared,
+            timeless=True,
+        )
+
+    def _export(self, value: Any) -> Step:
+        """For a tensor or a map that so far is only within a graph."""
+        if value.piece is None:
+            raise self.refusal("it uses a map that no layer has made")
+        make = value.piece.output_step if is_traced(value) else value.piece.map_step
+        value.step = self.place(make(value.node))
+        return value.step
+
+    def _external(self, tensor: Tensor) -> Step:
+        """One that forward() made behind PyTorch's back, as from NumPy, is new in each run."""
+        if id(tensor) not in self._aliases:
+            step = Step.constant(tensor)
+            step.is_plain = False
+            if id(tensor) in self.watch.objects:
+                self.externals[id(tensor)] = tensor
+            else:
+                step = self.call(Tensor.clone, step, timeless=True)
+            self.alias(tensor, step)
+        step = self._aliases[id(tensor)][1]
+        if (
+            self.piece is not None
+            and self.piece.trains
+            and any(tensor is each for each in self.piece.tensors)
+        ):
+            self.close_piece()  # It may be a running statistic, which the graph moves.
+        return step
+
+    # Stand-ins
+
+    def tensor(self, step: Step | None, shape: Sequence[Any], dtype: Any, device: Any) -> Traced:
+        """Sizes may be numbers' stand-ins, or None if nothing is known of them."""
+        probes = [PROBE_SIZES if s is None else s.probes if is_number(s) else (s, s) for s in shape]
+        shapes: Any = tuple(tuple(each[index] for each in probes) for index in (0, 1))
+        made = Traced.make(self, shapes, dtype, device)
+        made.step, made.sizes = step, list(shape)
         return made
 
-    def _name_after(self, parameters: Sequence[Tensor], suffix: str) -> str:
-        if not all(map(self.owns, parameters)):
-            raise self.refusal("a weight is computed, or belongs to no submodule")
-        path = next(filter(None, (self._names[id(each)] for each in parameters)), "")
-        stem = path.removesuffix(f".{suffix}") if path.endswith(f".{suffix}") else None
-        name = stem = stem or path.rpartition(".")[0] or "layer"
-        uses = 1
-        while name in self._taken:
-            uses += 1
-            name = f"{stem}#{uses}"
-        self._taken.add(name)
-        return name
-
-    def _product(
-        self, op: str, x: Symbol, reach: Reach | None, widths: tuple[int, int], **settings: Any
-    ) -> Symbol:
-        """A layer with a weight and a bias, which runs in autocast's type."""
-        weight, bias = settings["parameters"]
-        self.value_of(x)
-        if x.channels != widths[0]:
-            raise self.refusal(f"a layer for {widths[0]} channels gets {x.channels}")
-        dtype = autocast_dtype_of(x)
-        if dtype is None and x.dtype is not weight.dtype:
-            raise self.refusal(f"a layer with {weight.dtype} weights gets {x.dtype} features")
-        if op != "channelwise":
-            settings["out_channels"] = widths[1]
-        if reach is not None:
-            settings.update(self._reach(x, reach))
-        out = self.emit(op, [x], channels=widths[1], bias=bias is not None, **settings)
-        if dtype is not None:
-            self.dtype = self.autocast = dtype
-            out.facts = out.channels, dtype, out.device
-        return out
-
-    def _reach(self, x: Symbol, reach: Reach) -> dict[str, Any]:
-        self._expect(x, reach.source)
-        onto = {"onto": self.node_on(reach.target)} if reach.onto else {}
-        return {"place": reach.target, **reach.attributes, **onto}
-
-    def _expect(self, x: Any, place: Place) -> None:
-        self.value_of(x)
-        if x.place is not place:
-            raise self.refusal("it puts features on another map than their own")
-
-    def _items(self, links: Any) -> Items:
-        if not isinstance(links, Items):
-            raise self.refusal("it moves features along links that it made from coordinates")
-        return links
-
-    # Operators
-
-    def convolve(self, x: Symbol, kernel: Tensor, bias: Any, reach: Reach, groups: int = 1) -> Any:
-        widths = kernel.shape[-2] * groups, kernel.shape[-1]
-        settings = {"groups": groups} if groups > 1 else {}
-        return self._product("conv", x, reach, widths, parameters=(kernel, bias), **settings)
-
-    def convolve_out_major(self, x: Symbol, weight: Tensor, bias: Any, reach: Reach) -> Symbol:
-        widths = weight.shape[-1], weight.shape[0]
-        return self._product("conv", x, reach, widths, parameters=(weight, bias), out_major=True)
-
-    def multiply_rows(self, x: Symbol, weight: Tensor, bias: Any) -> Symbol:
-        widths = weight.shape[-1], weight.shape[0]
-        return self._product("conv", x, None, widths, parameters=(weight, bias))
-
-    def convolve_channelwise(self, x: Symbol, kernel: Tensor, bias: Any, reach: Reach) -> Symbol:
-        widths = kernel.shape[-1], kernel.shape[-1]
-        return self._product("channelwise", x, reach, widths, parameters=(kernel, bias))
-
-    def pool(self, x: Symbol, reach: Reach, reduction: Reduction, by_cell: bool) -> Symbol:
-        return self.emit("pool", [x], reduction=reduction, by_cell=by_cell, **self._reach(x, reach))
-
-    def quantize(self, x: Symbol, links: Any, reduction: Reduction) -> Symbol:
-        if isinstance(links, Crossing):
-            field, target, corners = links
-            self._expect(x, field)
-            is_new = target.node is None
-            where: Any = {"stride": target.key[0]} if is_new else {"onto": target.node}
-            return self.emit("quantize", [x], target, reduction=reduction, corners=corners, **where)
-        rows, origin = self._items(links)
-        self._expect(x, rows)
-        return self.emit("global_pool", [x], origin, reduction=reduction)
-
-    def slice_rows(self, x: Symbol, links: Any) -> Symbol:
-        if isinstance(links, Crossing):
-            self._expect(x, links.map)
-            return self.emit(
-                "slice", [x], links.field, onto=links.field.node, corners=links.corners
+    def size_of(self, tensor: Traced, axis: int) -> Any:
+        if tensor.sizes[axis] is None:
+            if axis == 0 and tensor.node is not None:
+                return tensor.map.rows
+            step = self.call(Tensor.size, tensor, axis, shared=True, timeless=True)
+            first, second = (shape[axis] for shape in tensor.shapes)
+            tensor.sizes[axis] = make_number(
+                self, step, (first, second), axis > 0 and first == second
             )
-        rows, origin = self._items(links)
-        self._expect(x, origin)
-        return self.emit("spread", [x], rows, onto=self.node_on(rows))
+        return tensor.sizes[axis]
 
-    interpolate = slice_rows
+    def integer(self, step: Step) -> Any:
+        return make_number(self, step, PROBE_SIZES)
 
-    def prune(self, x: Symbol, mask: Any, source: Place, planner: Planner) -> tuple[Symbol, Place]:
-        if type(mask) is not Column or mask.dtype is not torch.bool:
-            raise self.refusal("its mask is not a comparison of one channel with a number")
-        self._expect(x, source)
-        self._expect(mask.base, source)
-        kept = self.emit("prune", [x, mask.base], planner.generated(source.key[0]))
-        kept.facts = x.facts
-        return kept, kept.place
-
-    def broadcast(self, x: Symbol, per_item: Symbol, links: Any, how: Combination) -> Symbol:
-        rows, origin = self._items(links)
-        self._expect(x, rows)
-        self._expect(per_item, origin)
-        return self.emit("broadcast", [x, per_item], combination=how)
-
-    def unite(
-        self, x: Symbol, others: Any, maps: Sequence[Place], planner: Planner, how: Combination
-    ) -> tuple[Symbol, Place]:
-        self._expect(x, maps[0])
-        for other, place in zip(others, maps[1:], strict=True):
-            self._expect(other, place)
-            root = place.root if place.root is x.place.root else None
-            x = self.emit(
-                "union", [x, other], planner.generated(place.key[0], root), combination=how
-            )
-        if not others:
-            raise self.refusal("it takes the union of a single tensor")
-        return x, x.place
-
-    def instance_norm(self, x: Symbol, weight: Any, bias: Any, links: Any, eps: float) -> Symbol:
-        self._expect(x, self._items(links).rows)
-        return self.emit("instance_norm", [x], parameters=self._or(x, weight, bias), epsilon=eps)
-
-    def batch_norm(self, x: Symbol, module: Any) -> Symbol:
-        return module(x)
-
-    # What PyTorch's own calls become
-
-    def _or(self, x: Symbol, scale: Tensor | None, shift: Tensor | None) -> tuple[Tensor, Tensor]:
+    def whole(self, size: Any) -> Any:
+        size = size.item() if isinstance(size, Tensor) else size
+        if not is_number(size):
+            return int(size)
         return (
-            self.constant(x, 1) if scale is None else scale,
-            self.constant(x, 0) if shift is None else shift,
+            size
+            if isinstance(size, int)
+            else self.integer(self.call(int, size, plain=True, timeless=True))
         )
 
-    def linear(self, x: Symbol, weight: Tensor, bias: Tensor | None) -> Symbol:
-        self.value_of(x)
-        widths = weight.shape[1], weight.shape[0]
-        return self._product("linear", x, None, widths, parameters=(weight, bias))
+    def manager(self, step: Step, dims: int, device: torch.device) -> TracedManager:
+        return TracedManager(self, step, dims, device)
 
-    def normalize(
-        self, x: Symbol, values: Sequence[Any], training: bool, momentum: float, eps: float
-    ) -> Symbol:
-        """`values` are the weight, the bias, the running mean and the running variance."""
-        self.value_of(x)
-        weight, bias, mean, variance = values
-        parameters = *self._or(x, weight, bias), *reversed(self._or(x, variance, mean))
-        settings: dict[str, Any] = {} if training else {"frozen": True}
-        self.batch_statistics |= training
-        return self.emit(
-            "batch_norm", [x], parameters=parameters, epsilon=eps, momentum=momentum, **settings
-        )
+    def opaque(self, step: Step, what: str) -> Any:
+        """Something that can be passed on and returned, but not looked at."""
 
-    def synchronize(self, norm: Symbol, group: Any) -> None:
-        value = self.value_of(norm)
-        self.graph.nodes[value].attributes["synchronized"] = True
-        self.groups[value] = group
+        def refuse(*_: Any) -> NoReturn:
+            raise self.refusal(f"it looks into {what}")
 
-    def activate(self, x: Symbol, function: Activation, a: float = 0, b: float = 0) -> Symbol:
-        return self.emit("activation", [x], function=function, a=a, b=b)
+        methods = {f"__{name}__": refuse for name in _LOOKS + _CONTAINER_LOOKS}
+        return self.alias(type("Opaque", (), methods)(), step)
 
-    def join(self, op: str, operands: Sequence[Any]) -> Symbol:
-        """The sum, product, quotient or concatenation of features on one map."""
-        self.value_of(operands[0])
-        for operand in operands:
-            self._expect(operand, operands[0].place)
-        widths = [operand.channels for operand in operands]
-        if op != "concat" and len(set(widths)) > 1:
-            raise self.refusal(f"it broadcasts between {widths[0]} and {widths[1]} channels")
-        return self.emit(op, operands, channels=sum(widths) if op == "concat" else None)
+    def construct(self, value: Any, *arguments: Any) -> None:
+        adapter_for(type(value)).construct(self, value, *arguments)
 
-    def overwrite(self, target: Any, result: Symbol) -> Symbol:
-        """Completes an operation in place."""
-        if self.graph.nodes[self.value_of(target)].op == "input":
-            raise self.refusal("it changes its input in place")
-        target.value = result.value
-        return target
+    # Values
+
+    def evaluate(self, step: Step) -> Any:
+        """An early step's value in the call that is being traced."""
+        needed = ancestors([step])
+        with self.aside():
+            for each in self.steps:
+                if each in needed and each not in self._values:
+                    args = [self._values.get(arg, arg.value) for arg in each.args]
+                    self._values[each] = each.function(*args)  # type: ignore[misc]
+        return self._values.get(step, step.value)
+
+    def forget_arguments(self) -> None:
+        """The recording is in cycles, and must not keep them alive."""
+        self._values.clear()
+
+    def settle(self, step: Step) -> Any:
+        """Likewise, and the trace then holds only for that value."""
+        value = self.evaluate(step)
+        if all(guard.step is not step for guard in self.guards):
+            self.guards.append(Guard(step, value))
+            if not step.is_plain and not self.pieces:
+                self.last_data_guard = self.observer.line
+        return value
+
+    def read(self, function: Callable[..., Any], *args: Any) -> Any:
+        """A fact about the arguments or the process, as each call finds it."""
+        return self.settle(self.call(function, *args, plain=True, shared=True, timeless=True))
+
+    def expect(self, step: Step, value: Any) -> None:
+        """For what the probes say is fixed, but cannot be known before the call has begun."""
+        check = functools.partial(_expect, value, self.blame(""))
+        self.call(check, step, plain=True, timeless=True, needed=True)
+
+    def value_of(self, number: Number) -> Any:
+        if number.step.is_early:
+            return self.settle(number.step)
+        if not number.is_fixed:
+            raise self.refusal("it depends on a value or a number of rows that it has computed")
+        if not number.is_checked:
+            self.expect(number.step, number.probes[0])
+            number.is_checked = True
+        return number.probes[0]
+
+
+@functools.cache
+def _getter(path: str) -> Callable[[Any], Any]:
+    return operator.attrgetter(path)

@@ -1,357 +1,65 @@
-"""PyTorch's own functions during a trace. Each becomes nodes, or ends the trace."""
+"""Sees each call into PyTorch during a trace, and records it as nodes or as that call itself.
 
-import math
-from collections.abc import Callable
+None is run for real: its result would be frozen into the trace.
+"""
+
+from __future__ import annotations
+
+import contextlib
+import functools
+from collections import Counter
 from typing import Any
 
 import torch
-from torch.overrides import TorchFunctionMode, _get_current_function_mode_stack
+from torch import Tensor
+from torch.overrides import TorchFunctionMode
 
-from voxen._core.symbols import Column, Symbol
-from voxen._graph.graph import Activation
-from voxen._graph.places import FieldPlace
-from voxen._graph.recording import Recording
-
-Handler = Callable[..., Any]
-
-_SELU_ALPHA, _SELU_SCALE = 1.6732632423543772, 1.0507009873554805
-
-# What may be asked of a parameter: it cannot change without the model being traced again.
-_FACTS = {
-    "device",
-    "dim",
-    "dtype",
-    "is_cuda",
-    "is_floating_point",
-    "ndim",
-    "numel",
-    "shape",
-    "size",
-}
+from voxen._graph.layers import LayerRecording
+from voxen._graph.numbers import PROBE_SIZES, is_number, make_number
+from voxen._graph.probes import Probed, leaves_of, map_leaves
+from voxen._graph.script import Step
+from voxen._graph.tensors import Traced, is_traced
+from voxen._graph.torch_nodes import COLUMN_HANDLERS, HANDLERS, NoNode, is_features
 
 _WITHOUT_TENSORS = {"_set_grad_enabled", "device", "promote_types"}
 
-_handlers: dict[str, Handler] = {}
-
-
-def _handles(*names: str) -> Callable[[Handler], Handler]:
-    """Registers a function that takes the recording, and then what PyTorch's takes."""
-
-    def register(handler: Handler) -> Handler:
-        _handlers.update(dict.fromkeys(names, handler))
-        return handler
-
-    return register
-
-
-def _number(r: Recording, value: Any) -> float:
-    if type(value) not in (int, float) or not math.isfinite(value):
-        r.value_of(value)
-        raise r.refusal("it needs a finite constant")
-    return float(value)
-
-
-def _affine(r: Recording, x: Any, scale: float, shift: float) -> Symbol:
-    return r.activate(x, Activation.LINEAR, scale, shift)
-
-
-# Arithmetic
-
-
-@_handles("add", "radd")
-def _add(r: Recording, x: Any, other: Any, *, alpha: float = 1) -> Symbol:
-    if type(other) is not Symbol:
-        shift = _number(r, other) * alpha
-        return _affine(r, x, 1, shift) if shift else _clone(r, x)
-    return r.join("add", [x, other if alpha == 1 else _affine(r, other, alpha, 0)])
-
-
-@_handles("sub", "subtract")
-def _subtract(r: Recording, x: Any, other: Any, *, alpha: float = 1) -> Symbol:
-    return _add(r, x, other, alpha=-alpha)
-
-
-@_handles("rsub")
-def _subtract_from(r: Recording, x: Any, other: Any) -> Symbol:
-    return _affine(r, x, -1, _number(r, other))
-
-
-@_handles("neg", "negative")
-def _negate(r: Recording, x: Any) -> Symbol:
-    return _affine(r, x, -1, 0)
-
-
-@_handles("mul", "rmul", "multiply")
-def _multiply(r: Recording, x: Any, other: Any) -> Symbol:
-    if type(other) is Symbol:
-        return r.join("multiply", [x, other])
-    return _affine(r, x, _number(r, other), 0)
-
-
-@_handles("div", "divide", "truediv", "true_divide")
-def _divide(r: Recording, x: Any, other: Any) -> Symbol:
-    if type(other) is Symbol:
-        return r.join("divide", [x, other])
-    return _affine(r, x, 1 / _number(r, other), 0)
-
-
-@_handles("pow", "square")
-def _square(r: Recording, x: Any, exponent: Any = 2) -> Symbol:
-    if _number(r, exponent) != 2:
-        raise r.refusal("it takes a power other than the square")
-    return r.join("multiply", [x, x])
-
-
-@_handles("cat", "concat", "concatenate")
-def _concatenate(r: Recording, tensors: Any, dim: int = 0) -> Symbol:
-    if dim not in (1, -1):
-        raise r.refusal("it joins rows, not channels")
-    return r.join("concat", list(tensors))
-
-
-# Activations
-
-
-@_handles("relu")
-def _relu(r: Recording, input: Any) -> Symbol:
-    return r.emit("relu", [input])
-
-
-@_handles("sigmoid")
-def _sigmoid(r: Recording, input: Any) -> Symbol:
-    return r.activate(input, Activation.SIGMOID)
-
-
-@_handles("tanh")
-def _tanh(r: Recording, input: Any) -> Symbol:
-    return r.activate(input, Activation.TANH)
-
-
-@_handles("silu")
-def _silu(r: Recording, input: Any) -> Symbol:
-    return r.activate(input, Activation.SILU)
-
-
-@_handles("leaky_relu")
-def _leaky_relu(r: Recording, input: Any, negative_slope: float = 0.01) -> Symbol:
-    return r.activate(input, Activation.LEAKY_RELU, _number(r, negative_slope))
-
-
-@_handles("elu")
-def _elu(r: Recording, input: Any, alpha: float = 1) -> Symbol:
-    return r.activate(input, Activation.ELU, _number(r, alpha))
-
-
-@_handles("selu")
-def _selu(r: Recording, input: Any) -> Symbol:
-    return _affine(r, _elu(r, input, _SELU_ALPHA), _SELU_SCALE, 0)
-
-
-@_handles("gelu")
-def _gelu(r: Recording, input: Any, approximate: str = "none") -> Symbol:
-    if approximate != "none":
-        raise r.refusal("it approximates GELU")
-    return r.activate(input, Activation.GELU)
-
-
-@_handles("softplus")
-def _softplus(r: Recording, input: Any, beta: float = 1, threshold: float = 20) -> Symbol:
-    return r.activate(input, Activation.SOFTPLUS, _number(r, beta), _number(r, threshold))
-
-
-@_handles("hardtanh")
-def _hardtanh(r: Recording, input: Any, min_val: float = -1, max_val: float = 1) -> Symbol:
-    return r.activate(input, Activation.CLAMP, _number(r, min_val), _number(r, max_val))
-
-
-@_handles("relu6")
-def _relu6(r: Recording, input: Any) -> Symbol:
-    return _hardtanh(r, input, 0, 6)
-
-
-@_handles("hardsigmoid")
-def _hardsigmoid(r: Recording, input: Any) -> Symbol:
-    return _hardtanh(r, _affine(r, input, 1 / 6, 1 / 2), 0, 1)
-
-
-@_handles("hardswish")
-def _hardswish(r: Recording, input: Any) -> Symbol:
-    return r.join("multiply", [input, _hardsigmoid(r, input)])
-
-
-# Masks
-
-
-def _column(r: Recording, x: Any) -> Column:
-    if type(x) is Column:
-        return x
-    r.value_of(x)
-    if x.channels != 1:
-        raise r.refusal(f"it reshapes or compares features of {x.channels} channels")
-    return Column.of(x, x.dtype, is_flat=False)
-
-
-def _truths(r: Recording, *operands: Any) -> list[Symbol]:
-    if any(type(each) is not Column or each.dtype is not torch.bool for each in operands):
-        raise r.refusal("it applies logic to something other than comparisons of features")
-    if len({each.is_flat for each in operands}) > 1:
-        raise r.refusal("it broadcasts between masks")
-    return [each.base for each in operands]
-
-
-def _comparison(sign: int, or_equal: bool) -> Handler:
-    def compare(r: Recording, x: Any, other: Any) -> Column:
-        column = _column(r, x)
-        if not column.dtype.is_floating_point:
-            raise r.refusal("it compares truth values")
-        bound = torch.tensor(_number(r, other), dtype=column.dtype).item()  # As PyTorch rounds it.
-        values = column.base if sign > 0 else _negate(r, column.base)
-        truths = r.activate(values, Activation.STEP, sign * bound, or_equal)
-        return Column.of(truths, torch.bool, column.is_flat)
-
-    return compare
-
-
-_handlers.update(
-    gt=_comparison(1, False),
-    ge=_comparison(1, True),
-    lt=_comparison(-1, False),
-    le=_comparison(-1, True),
-)
-
-
-@_handles("and", "logical_and")
-def _both(r: Recording, x: Any, other: Any) -> Column:
-    return Column.of(r.join("multiply", _truths(r, x, other)), torch.bool, x.is_flat)
-
-
-@_handles("or", "logical_or")
-def _either(r: Recording, x: Any, other: Any) -> Column:
-    total = r.join("add", _truths(r, x, other))
-    return Column.of(r.activate(total, Activation.STEP), torch.bool, x.is_flat)
-
-
-@_handles("invert", "logical_not")
-def _not(r: Recording, x: Any) -> Column:
-    return Column.of(_affine(r, _truths(r, x)[0], -1, 1), torch.bool, x.is_flat)
-
-
-@_handles("flatten")
-def _flatten(r: Recording, x: Any) -> Column:
-    return Column.of(_column(r, x).base, x.dtype, is_flat=True)
-
-
-@_handles("squeeze")
-def _squeeze(r: Recording, x: Any, dim: int = -1) -> Column:
-    if dim not in (1, -1):
-        raise r.refusal("it squeezes the rows")
-    return _flatten(r, x)
-
-
-@_handles("view", "reshape")
-def _reshape(r: Recording, x: Any, *shape: Any) -> Column:
-    if shape not in ((-1,), ((-1,),)):
-        raise r.refusal("it reshapes features")
-    return _flatten(r, x)
-
-
-@_handles("getitem")
-def _first_channel(r: Recording, x: Any, index: Any) -> Column:
-    is_plain = type(index) is tuple and list(map(type, index)) == [slice, int]
-    if not is_plain or index != (slice(None), 0) or _column(r, x).is_flat:
-        raise r.refusal("it indexes a tensor")
-    return _flatten(r, x)
-
-
-# Layers
-
-
-@_handles("linear")
-def _linear(r: Recording, input: Any, weight: Any, bias: Any = None) -> Symbol:
-    return r.linear(input, weight, bias)
-
-
-@_handles("batch_norm")
-def _batch_norm(
-    r: Recording,
-    input: Any,
-    running_mean: Any,
-    running_var: Any,
-    *,
-    weight: Any,
-    bias: Any,
-    training: bool,
-    momentum: float,
-    eps: float,
-) -> Symbol:
-    return r.normalize(input, (weight, bias, running_mean, running_var), training, momentum, eps)
-
-
-@_handles("dropout", "alpha_dropout")
-def _dropout(r: Recording, input: Any, *, p: float, training: bool) -> Any:
-    if training and p > 0:
-        raise r.refusal("it draws random numbers")
-    return input
-
-
-# Calls that change nothing
-
-
-@_handles("clone")
-def _clone(r: Recording, x: Any) -> Symbol:
-    if type(x) is Symbol and x.value is None and type(x.place) is FieldPlace:
-        return x.place.points
-    return r.symbol(r.value_of(x), x.place, *x.facts)
-
-
-@_handles("contiguous")
-def _same(r: Recording, x: Any) -> Any:
-    if type(x) is not Symbol:
-        r.value_of(x)
-    return x
-
-
-@_handles("to")
-def _move(r: Recording, x: Any, *targets: Any, non_blocking: bool = False, **named: Any) -> Any:
-    for target in (*targets, *named.values()):
-        if isinstance(target, torch.dtype):
-            x = _conversion(target)(r, x)
-        elif torch.empty(0, device=target).device != _same(r, x).device:
-            raise r.refusal("it moves a tensor to another device")
-    return x
-
-
-@_handles("detach")
-def _detach(r: Recording, x: Any) -> Any:
-    if torch.is_grad_enabled():
-        raise r.refusal("it stops a gradient")
-    return _same(r, x)
-
-
-def _axes(r: Recording, x: Any) -> int:
-    _same(r, x)
-    return 2
-
-
-def _conversion(dtype: torch.dtype) -> Handler:
-    def convert(r: Recording, x: Any) -> Any:
-        if _same(r, x).dtype is dtype:
-            return x
-        if x.place is not None:
-            raise r.refusal(f"it converts features to {dtype}")
-        converted = r.symbol(None, None, x.channels, dtype, x.device)
-        converted.argument = *x.argument, dtype
-        return converted
-
-    return convert
-
-
-_handlers.update(
-    {name: _conversion(getattr(torch, name)) for name in ("double", "float", "half", "int")},
-    dim=_axes,
-    ndim=_axes,
-    is_floating_point=lambda r, x: x.dtype.is_floating_point,
-)
+# What may be asked of a real tensor. The trace ends if one of them changes.
+_FACTS = {
+    *("device", "dim", "dtype", "is_cuda", "is_floating_point", "is_contiguous", "is_inference"),
+    *("ndim", "numel", "shape", "size", "__len__", "layout", "is_sparse", "is_nested"),
+}
+_FIXED_FACTS = {"layout": torch.strided, "is_sparse": False, "is_nested": False, "is_meta": False}
+_PROPERTIES = {"T", "mT", "H", "mH", "data", "real", "requires_grad", "is_leaf", "is_cpu"}
+_SCALARS = {"__bool__": bool, "__int__": int, "__float__": float, "__index__": int}
+_CONVERSIONS = {"contiguous", "double", "float", "half", "bfloat16", "int", "long", "to"}
+_RESHAPING_IN_PLACE = {
+    *("resize_", "resize_as_", "set_", "squeeze_", "unsqueeze_", "t_", "transpose_"),
+    *("swapaxes_", "swapdims_", "as_strided_"),
+}
+_REFUSED = {
+    *("__set__", "__delete__", "backward", "data_ptr", "numpy", "__array__", "register_hook"),
+    *("__reduce_ex__", "__deepcopy__", "untyped_storage", "storage", "__dlpack__"),
+    *_RESHAPING_IN_PLACE,
+}
+_IN_PLACE_OPERATORS = {
+    f"__i{name}__"
+    for name in [
+        "add",
+        "sub",
+        "mul",
+        "div",
+        "truediv",
+        "floordiv",
+        "mod",
+        "pow",
+        "and",
+        "or",
+        "xor",
+        "lshift",
+        "rshift",
+    ]
+}
+_LONGEST_PINNED_AXIS = 64
 
 
 def _name_of(function: Any) -> str:
@@ -359,45 +67,209 @@ def _name_of(function: Any) -> str:
     return function.__self__.__name__ if name == "__get__" else name
 
 
-def _parse(name: str) -> tuple[str, bool]:
-    """The operation behind a name such as __iadd__ or relu_, and whether it works in place."""
-    bare = name.strip("_")
-    if name.startswith("__i") and bare[1:] in _handlers:
-        return bare[1:], True
-    return bare, name.endswith("_") and not name.endswith("__")
+def _works_in_place(name: str) -> bool:
+    return name in _IN_PLACE_OPERATORS or (name.endswith("_") and not name.endswith("__"))
 
 
-def active_recording() -> Recording | None:
-    """That of the trace which this thread is running."""
-    modes = _get_current_function_mode_stack() if torch._C._len_torch_function_stack() else ()
-    return next((mode.recording for mode in modes if isinstance(mode, Interceptor)), None)
+def _operation(name: str) -> str:
+    """That behind a name such as __iadd__ or relu_."""
+    return name.strip("_")[name in _IN_PLACE_OPERATORS :]
+
+
+def _with_keywords(function: Any, names: tuple[str, ...], *values: Any) -> Any:
+    split = len(values) - len(names)
+    return function(*values[:split], **dict(zip(names, values[split:], strict=True)))
 
 
 class Interceptor(TorchFunctionMode):
-    """Refuses what it does not know, on real tensors too: its result would be frozen."""
-
-    def __init__(self, recording: Recording) -> None:
+    def __init__(self, recording: LayerRecording) -> None:
         super().__init__()
-        self.recording = recording
+        self._recording = recording
+        self.counts: Counter[Tensor] = Counter()  # Of batches, by which each run raises a norm's.
 
     def __torch_function__(
         self, func: Any, types: Any, args: Any = (), kwargs: dict[str, Any] | None = None
     ) -> Any:
-        r, name, options = self.recording, _name_of(func), dict(kwargs or {})
+        r, name, kwargs = self._recording, _name_of(func), kwargs or {}
         first: Any = args[0] if args else None
-        if name in _WITHOUT_TENSORS and not isinstance(first, torch.Tensor):
-            return func(*args, **options)
-        if name in _FACTS and r.owns(first):
-            return func(*args, **options)
-        if name == "add_" and r.owns(first) and first.dtype is torch.int64 and args[1:] == (1,):
-            r.counters.append(first)
+        is_real = isinstance(first, Tensor) and not is_traced(first)
+        if name in _WITHOUT_TENSORS and not isinstance(first, Tensor):
+            return func(*args, **kwargs)
+        if is_real and name in _FACTS:
+            r.externals[id(first)] = first
+            return func(*args, **kwargs)
+        if is_real and name == "add_" and self._counts_batches(first, args[1:]):
+            self.counts[first] += 1
             return first
-        operation, in_place = _parse(name)
-        in_place |= bool(options.pop("inplace", False))
-        if operation not in _handlers:
-            raise r.refusal(f"the engine's graph has no operator for {name}")
+        is_property = getattr(func, "__name__", "") == "__get__"
+        if is_property and name in _FIXED_FACTS:
+            return _FIXED_FACTS[name]
+        if name in _REFUSED or "out" in kwargs or (is_property and name not in _PROPERTIES):
+            raise r.refusal(f"it uses {name} in a way that cannot be repeated")
+        if name in ("item", "tolist") or name in _SCALARS:
+            return self._read(first, name)
+        note = f"the engine's graph has no node for {name}"
         try:
-            result = _handlers[operation](r, *args, **options)
-        except TypeError:
-            raise r.refusal(f"the engine's graph lacks this form of {name}") from None
-        return r.overwrite(first, result) if in_place and result is not first else result
+            return self._as_nodes(name, args, dict(kwargs))
+        except NoNode as reason:
+            note += f" with {reason}" if reason.args else ""
+        column = self._as_column(name, args, kwargs)
+        result = self._as_call(func, name, args, kwargs, note)
+        if column is not None:
+            result.column = column
+        return result
+
+    def _counts_batches(self, tensor: Tensor, others: tuple[Any, ...]) -> bool:
+        r = self._recording
+        is_counter = r.names.get(id(tensor), "").endswith("num_batches_tracked")
+        return is_counter and list(map(type, others)) == [int] and others == (1,)
+
+    def _as_nodes(self, name: str, args: Any, kwargs: dict[str, Any]) -> Any:
+        r = self._recording
+        first: Any = next(iter(leaves_of(args)), None)
+        handler = HANDLERS.get(_operation(name))
+        in_place = kwargs.pop("inplace", False) or _works_in_place(name)
+        if handler is None:
+            raise NoNode
+        if not is_features(first):
+            raise NoNode("rows that are no sparse tensor's")
+        if in_place and not (r.is_open(first) and (first.step is None or r.exports)):
+            raise NoNode("a tensor from outside it, which is to change in place")
+        try:
+            with self:  # PyTorch has taken the mode off for the time of this call.
+                result = handler(r, *args, **kwargs)
+        except (TypeError, ValueError):
+            raise NoNode("these arguments") from None
+        if not in_place or result is first:
+            return result
+        if result.dtype is not first.dtype:
+            result = HANDLERS["to"](r, result, first.dtype)
+        if first.step is not None:  # The graph was closed meanwhile, and the tensor is real by now.
+            return self._as_call(Tensor.copy_, "copy_", (first, result), {}, "it changes a tensor")
+        first.piece, first.node = result.piece, result.node
+        return first
+
+    def _as_column(self, name: str, args: Any, kwargs: dict[str, Any]) -> Any:
+        handler = None if _works_in_place(name) else COLUMN_HANDLERS.get(_operation(name))
+        try:
+            return handler and handler(self._recording, *args, **kwargs)
+        except (NoNode, TypeError):
+            return None
+
+    def _record(self, func: Any, args: Any, kwargs: Any, note: str, **options: bool) -> Step:
+        r = self._recording
+        if any(each in self.counts for each in leaves_of((args, kwargs)) if type(each) is Tensor):
+            raise r.refusal("it reads a norm's count of batches")
+        function = functools.partial(_with_keywords, func, tuple(kwargs)) if kwargs else func
+        step = r.call(function, *args, *kwargs.values(), **options)
+        r.notes[step] = r.blame(note)
+        return step
+
+    def _record_change(self, func: Any, args: Any, kwargs: Any, note: str) -> Step:
+        """Nothing may move across it, since any tensor may be a view of the one that it writes."""
+        r = self._recording
+        r.close_piece()
+        step = self._record(func, args, kwargs, note, needed=True)
+        r.has_changed = True
+        return step
+
+    def _as_call(self, func: Any, name: str, args: Any, kwargs: Any, note: str) -> Any:
+        r = self._recording
+        if _works_in_place(name) or name == "__setitem__" or kwargs.get("inplace"):
+            self._record_change(func, args, kwargs, note)
+            with r.aside():
+                for target in leaves_of(args[0]):
+                    r.prober.note_write(target)
+            return None if name == "__setitem__" or not isinstance(args[0], Tensor) else args[0]
+        args, kwargs, probed = self._probe(func, args, kwargs)
+        if probed.writes or name in ("batch_norm", "instance_norm"):
+            step = self._record_change(func, args, kwargs, note)
+        else:
+            is_check = probed.results[0] is None
+            if is_check and not name.startswith("_assert"):
+                raise r.refusal(f"it uses {name} in a way that cannot be repeated")
+            options = {"needed": probed.draws or is_check, "plain": name in _CONVERSIONS}
+            step = self._record(func, args, kwargs, note, **options)
+        result = self._result(step, name, *probed.results)
+        operands = leaves_of((args, kwargs))
+        if name == "squeeze" or any(is_traced(each) and each.may_lose_axes for each in operands):
+            for each in filter(is_traced, leaves_of(result)):
+                each.may_lose_axes = True
+        return result
+
+    def _probe(self, func: Any, args: Any, kwargs: Any) -> tuple[Any, Any, Probed]:
+        """If made-up sizes do not suit the call, those that the arguments give are settled."""
+        r = self._recording
+        with contextlib.suppress(Exception):
+            with r.aside():
+                probed = r.prober.run(func, args, kwargs)
+            if len({len(leaves_of(each)) for each in probed.results}) == 1:
+                return args, kwargs, probed
+        args, kwargs = map_leaves(self._pinned, (args, kwargs))
+        with r.aside():
+            return args, kwargs, r.prober.run(func, args, kwargs)
+
+    def _pinned(self, value: Any) -> Any:
+        r = self._recording
+        if not (is_number(value) or is_traced(value)) or not (value.step and value.step.is_early):
+            return value
+        if is_number(value):
+            return (
+                value.value()
+                if value.step.is_plain or abs(r.evaluate(value.step)) <= _LONGEST_PINNED_AXIS
+                else value
+            )
+        with r.aside():
+            real = r.evaluate(value.step).shape
+        axes = zip(value.shape, real, *value.shapes, strict=True)
+        shape = [int(s) if a != b and n <= _LONGEST_PINNED_AXIS else s for s, n, a, b in axes]
+        return r.tensor(value.step, shape, value.dtype, value.device)
+
+    def _length(self, step: Step, first: int, second: int) -> int:
+        """Of a list that a step gives."""
+        r = self._recording
+        size = r.call(len, step, plain=True, timeless=True)
+        return int(make_number(r, size, (first, second), first == second))
+
+    def _result(self, step: Step, name: str, first: Any, second: Any) -> Any:
+        """Stand-ins for what a step gives, by what it gave in the two probes."""
+        r, kind = self._recording, type(first)
+        if isinstance(first, Tensor):
+            with r.aside():
+                if first.layout is not torch.strided:
+                    raise r.refusal("it makes one of PyTorch's sparse tensors")
+                shapes: Any = tuple(first.shape), tuple(second.shape)
+                made = Traced.make(r, shapes, first.dtype, first.device)
+            made.step, made.fakes = step, (first, second)
+            return made
+        if kind in (bool, int, float):
+            return make_number(r, step, (first, second))
+        if first is None or kind in (str, torch.dtype):
+            return first
+        if not issubclass(kind, (list, tuple)):
+            raise r.refusal(f"{name} gives it an object of type {kind.__name__}")
+        is_named = kind not in (list, tuple)
+        count = len(first) if is_named else self._length(step, len(first), len(second))
+        if count != len(first) or count != len(second):
+            raise r.refusal(f"the number of results of {name} depends on the data")
+        pairs = enumerate(zip(first, second, strict=True))
+        return kind([self._result(r.item(step, index), name, *pair) for index, pair in pairs])
+
+    def _read(self, tensor: Any, name: str) -> Any:
+        """For item(), tolist() and the conversions to Python's numbers."""
+        r, dtype = self._recording, tensor.dtype
+        kind = bool if dtype is torch.bool else float if dtype.is_floating_point else int
+        method = Tensor.tolist if name == "tolist" else Tensor.item
+        step = self._record(method, (tensor,), {}, "it reads a tensor's values")
+        shapes = tensor.shapes if is_traced(tensor) else (tensor.shape, tensor.shape)
+
+        def numbers(step: Step, axes: list[tuple[int, int]]) -> Any:
+            if not axes:
+                return make_number(r, step, (kind(PROBE_SIZES[0]), kind(PROBE_SIZES[1])))
+            count = self._length(step, *axes[0])
+            if count > _LONGEST_PINNED_AXIS:
+                raise r.refusal("it turns a long tensor into a list")
+            return [numbers(r.item(step, index), axes[1:]) for index in range(count)]
+
+        found = numbers(step, list(zip(*shapes, strict=True)) if name == "tolist" else [])
+        return _SCALARS[name](found) if name in _SCALARS else found

@@ -3,172 +3,178 @@
 from __future__ import annotations
 
 import contextlib
-import dataclasses
 import functools
-import gc
-import random
 import threading
-from collections import Counter
 from collections.abc import Iterator
 from typing import Any
 
-import numpy as np
 import torch
-from torch import nn
+from torch import Tensor, nn
 
-from voxen._core.norms import SyncBatchNorm1d, spans_processes
+from voxen._core.norms import synchronized_norm
 from voxen._core.runtime import GLOBAL_HOOKS, has_hooks
-from voxen._core.symbols import TraceError
+from voxen._core.symbols import THREAD, TraceError
 from voxen._graph.arguments import Arguments
 from voxen._graph.blame import blame
-from voxen._graph.program import Program
-from voxen._graph.recording import Fed, Recording
-from voxen._graph.results import Outcome, Planning, Step
+from voxen._graph.layers import LayerRecording
+from voxen._graph.recording import Refusal
+from voxen._graph.script import Script, Step, ancestors
 from voxen._graph.stand_ins import StandIns
-from voxen._graph.torch_calls import Interceptor, active_recording
+from voxen._graph.structures import adapter_for
+from voxen._graph.torch_calls import Interceptor
 from voxen._graph.watch import Watch
 
 # Hold it to make a Watch and a Trace, since tracing changes the model for a moment.
 TRACING = threading.RLock()
 
 
-def _joint_norm(recording: Recording, norm: Any, input: Any) -> Any:
-    if active_recording() is not recording:  # Another thread runs the model eagerly.
+class EarlyFailure(TraceError):
+    """Of a trace that had not come to any layer, at that line of the traced function."""
+
+    def __init__(self, reason: str, line: int) -> None:
+        super().__init__(reason)
+        self.line = line
+
+
+def _synchronized(recording: Any, norm: Any, input: Any) -> Any:
+    if THREAD.recording is not recording:  # Another thread runs the model eagerly.
         return type(norm).forward(norm, input)
-    out: Any = nn.modules.batchnorm._BatchNorm.forward(norm, input)
-    if spans_processes(norm):
-        recording.synchronize(out, norm.process_group)
-    return out
+    return synchronized_norm(norm, input)
 
 
 @contextlib.contextmanager
-def _joint_norms_recorded(recording: Recording) -> Iterator[None]:
-    kinds = (nn.SyncBatchNorm, SyncBatchNorm1d)
-    norms = [m for m in recording.model.modules() if type(m) in kinds and "forward" not in vars(m)]
+def _tracing(recording: LayerRecording) -> Iterator[None]:
+    norms = [m for m in recording.model.modules() if type(m) is nn.SyncBatchNorm]
+    norms = [norm for norm in norms if "forward" not in vars(norm)]
     for norm in norms:
-        vars(norm)["forward"] = functools.partial(_joint_norm, recording, norm)
+        vars(norm)["forward"] = functools.partial(_synchronized, recording, norm)
+    THREAD.recording = recording
     try:
         yield
     finally:
+        THREAD.recording = None
         for norm in norms:
             del vars(norm)["forward"]
 
 
-@contextlib.contextmanager
-def _no_side_effects(recording: Recording, watch: Watch) -> Iterator[None]:
-    """Undoes them, since the model will then run eagerly."""
-    python_state = random.getstate()
-    numpy_state: Any = np.random.get_state()
-    try:
-        yield
-    finally:
-        now: Any = np.random.get_state()
-        if random.getstate() != python_state or not all(map(np.array_equal, now, numpy_state)):
-            if threading.active_count() == 1:
-                random.setstate(python_state)
-                np.random.set_state(numpy_state)
-                recording.refusal("it draws random numbers")
-            else:  # The draws may be a loader's, which must not get the same numbers again.
-                recording.refusal("it draws random numbers, or another thread did meanwhile")
-        if not watch.unchanged():
-            watch.restore()
-            recording.refusal("it changes an attribute of a module")
+def _refill(names: tuple[Any, ...], target: Any, *parts: Any) -> None:
+    adapter_for(type(target)).fill(target, dict(zip(names, parts, strict=True)))
 
 
-def _record(
-    recording: Recording, arguments: Arguments, watch: Watch
-) -> tuple[list[Step], int, list[int]]:
-    """The steps, the result's number and a file's outputs. blame() looks no further than this."""
-    model = recording.model
-    hooked = [name for name, module in model.named_modules() if name and has_hooks(module)]
-    if hooked or any(GLOBAL_HOOKS):
-        where = f", in its submodule {hooked[0]!r}" if hooked else ""
-        raise TraceError(f"hooks are registered{where}")
-    stand_ins = StandIns(recording, arguments)
-    args, kwargs = stand_ins.of((arguments.args, tuple(arguments.kwargs.items())))
-    with (
-        _no_side_effects(recording, watch),
-        _joint_norms_recorded(recording),
-        Interceptor(recording),
-    ):
-        result = model.forward(*args, **dict(kwargs))
-    planning = Planning(stand_ins)
-    number = planning.number(result)
-    returned, count = planning.returned(result), len(recording.graph.outputs)
-    planning.write_back()
-    recording.stand_ins = None  # The recording is in cycles, and must not keep the arguments alive.
-    if not recording.graph.outputs:
-        raise TraceError("it returns nothing that the engine computes")
-    return planning.steps, number, returned + recording.graph.outputs[count:]
+class Recorded:
+    """One run of `function(model, ...)` on stand-ins. Raises TraceError if it does not succeed."""
+
+    def __init__(
+        self,
+        model: nn.Module,
+        function: Any,
+        arguments: Arguments,
+        watch: Watch,
+        exports: bool = False,
+    ) -> None:
+        hooked = [name for name, module in model.named_modules() if name and has_hooks(module)]
+        if hooked or any(GLOBAL_HOOKS):
+            watch.seal()
+            raise TraceError(
+                f"hooks are registered{f', in its submodule {hooked[0]!r}' if hooked else ''}"
+            )
+        recording = self.recording = LayerRecording(model, arguments, watch, exports)
+        self.interceptor = Interceptor(recording)
+        error = None
+        try:
+            with _tracing(recording):
+                self._call_model(function, arguments)
+        except Refusal:
+            pass
+        except Exception as raised:
+            error = raised
+            reason = blame(model, f"it raised {type(error).__name__}: {error}", error)
+            recording.failure = recording.failure or reason
+        finally:
+            watch.seal()
+            if not watch.unchanged():  # The model will run eagerly, and do it again.
+                watch.restore()
+                recording.failure = recording.failure or "it changes an attribute or a variable"
+        if recording.failure is not None:
+            recording.forget_arguments()
+            if not recording.pieces:
+                raise EarlyFailure(recording.failure, recording.observer.line) from error
+            raise TraceError(recording.failure) from error
+        if shares_state(arguments, watch):
+            raise TraceError("one of its arguments is also among the objects that it reads")
+
+    def _call_model(self, function: Any, arguments: Arguments) -> None:
+        """blame() looks no further than this."""
+        recording = self.recording
+        stand_ins = self.stand_ins = StandIns(recording, arguments)
+        with self.interceptor, recording.observer.following(function):
+            self.result = function(recording.model, *stand_ins.args, **stand_ins.kwargs)
+        built: dict[int, Any] = {}
+        self.result_step = recording.step_of(self.result, built)
+        self.changes = stand_ins.changed()
+        for target, _, parts in self.changes:
+            steps = [recording.step_of(each, built) for each in (target, *parts.values())]
+            refill = functools.partial(_refill, tuple(parts))
+            recording.call(refill, *steps, plain=True, timeless=True, needed=True)
+
+    def live_steps(self) -> list[Step]:
+        """In their order."""
+        recording = self.recording
+        recording.close_piece()
+        roots = [self.result_step, *(guard.step for guard in recording.guards)]
+        live = ancestors(roots + [step for step in recording.steps if step.is_needed])
+        return [step for step in recording.steps if step in live]
 
 
-def _has_stray_symbols(recording: Recording) -> bool:
-    if all(reference() is None for reference in recording.symbols):
-        return False
-    gc.collect()
-    return any(reference() is not None for reference in recording.symbols)
+def shares_state(arguments: Arguments, watch: Watch) -> bool:
+    """Whether `is` could tell an argument from its stand-in."""
+    objects = watch.objects
+    return any(id(each) in objects and type(each) is not tuple for each in arguments.things)
+
+
+def _facts(tensors: list[Tensor]) -> list[Any]:
+    return [(each.dtype, each.device, each.shape, each.is_contiguous()) for each in tensors]
 
 
 class Trace:
     """Raises TraceError if the model cannot be traced."""
 
-    def __init__(self, model: nn.Module, arguments: Arguments, watch: Watch) -> None:
-        recording = Recording(model)
+    def __init__(self, model: nn.Module, function: Any, arguments: Arguments, watch: Watch) -> None:
+        recorded = Recorded(model, function, arguments, watch)
+        recording, steps = recorded.recording, recorded.live_steps()
+        recording.forget_arguments()
+        if not recording.pieces:
+            raise TraceError("it runs nothing that the engine computes")
+        live = set(steps)
         try:
-            self._steps, self._result, self._exported = _record(recording, arguments, watch)
-            if recording.failure is None and _has_stray_symbols(recording):
-                raise TraceError("it stores features outside its result")
-            if recording.failure is None:
-                self._build(recording)
-        except TraceError as error:
-            raise recording.failure or error from None
-        except Exception as error:
-            reason = blame(model, f"it raised {type(error).__name__}: {error}", error)
-            raise recording.failure or TraceError(reason) from error
-        if recording.failure is not None:
-            raise recording.failure
-
-    def _build(self, recording: Recording) -> None:
-        assert recording.planner is not None and recording.dtype is not None
-        if len(recording.input_dtypes) > 1 and recording.dtype is not recording.autocast:
-            raise TraceError("its inputs differ in their dtype")
-        if not recording.batch_statistics:  # The mode says it all, and a file may be trained on.
-            for node in recording.graph.nodes:
-                node.attributes.pop("frozen", None)
-        device = recording.planner.device
-        self.program = Program(recording.graph, recording.tensors, device, recording.groups)
-        self.dtype, self.batch_statistics = recording.dtype, recording.batch_statistics
-        self._feeds, self._presumed_free = recording.feeds, recording.planner.presumed_free
+            self.runners = [piece.build(live, recording.ambient) for piece in recording.pieces]
+        except ValueError as error:
+            raise TraceError(str(error)) from error
+        self.script = Script(recording.arguments, steps, recording.guards, recorded.result_step)
+        self.notes = [recording.notes[step] for step in steps if step in recording.notes]
+        self.step_count = len(steps)
+        self.lines = recording.last_data_guard, recording.first_layer
+        bound = {id(tensor) for piece in recording.pieces for tensor in piece.tensors}
+        self._externals = [each for key, each in recording.externals.items() if key not in bound]
+        self._facts = _facts(self._externals)
         # A norm that runs several times is listed once: on a GPU, its increments would race.
-        counts = Counter(recording.counters)
+        counts = recorded.interceptor.counts
         self._counters, self._increments = list(counts), list(counts.values())
-        if self.program.tensors and (self.dtype is torch.float64) != (
-            self.program.dtype is torch.float64
-        ):
-            raise TraceError(f"{self.dtype} features meet {self.program.dtype} parameters")
+        if any(arg.value is each for each in self._counters for step in steps for arg in step.args):
+            raise TraceError("it reads a norm's count of batches")
 
-    def exported(self) -> Program:
-        """With an output for each tensor that the model returned, even twice or as it came."""
-        program = self.program
-        graph = dataclasses.replace(program.graph, outputs=self._exported)
-        return Program(graph, program.tensors, program.device)
+    def is_current(self) -> bool:
+        """Follows parameters that have moved. False if one has another type, device or shape."""
+        try:
+            for runner in self.runners:
+                runner.program.bind()
+        except TraceError:
+            return False
+        return _facts(self._externals) == self._facts
 
-    def feed(self, arguments: Arguments) -> list[Fed]:
-        """Raises TraceError, with nothing done yet, if the graph cannot take these arguments."""
-        inputs = [feed(arguments.things) for feed in self._feeds]
-        for key in self._presumed_free:
-            if inputs[0].core.find(key):
-                raise TraceError(f"its manager already has a map with the tensor stride {key[0]}")
-        return inputs
-
-    def run(self, arguments: Arguments, inputs: list[Fed]) -> Any:
-        dtype = self.dtype
-        features = [fed.features.to(dtype) for fed in inputs]
-        maps = [fed.map for fed in inputs]
-        run, outputs = self.program(maps, features, self.batch_statistics)
+    def finish(self, values: list[Any]) -> Any:
+        """Runs a call that the script has started."""
+        result = self.script.finish(values)
         if self._counters:
             torch._foreach_add_(self._counters, self._increments)
-        outcome = Outcome(arguments.things, inputs, run, outputs)
-        for step in self._steps:
-            outcome.things.append(step(outcome))
-        return outcome.things[self._result]
+        return result

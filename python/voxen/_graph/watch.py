@@ -1,25 +1,43 @@
-"""Noticing changes to a model: to its submodules, parameters, modes and other attributes."""
+"""Noticing changes to all that a trace has read: the model, globals, closures and what they hold.
+
+Reading is told by name. Whenever the model is about to run a line that names an attribute, that
+attribute is watched on every object that is watched already.
+"""
+
+from __future__ import annotations
 
 import enum
+import functools
 import itertools
 import types
 from array import array
-from collections import deque
-from collections.abc import Sequence
+from collections import defaultdict, deque
+from collections.abc import Iterable
 from typing import Any
 
 import numpy as np
 from torch import Tensor, nn
 
 from voxen import _engine
+from voxen._graph.purity import draws, is_inert, is_pure, is_trusted
 
-_DEPTH = 3  # Of the containers and objects within a module's attributes.
-_LARGEST_ARRAY = 1024
-_UNWATCHED = (Tensor, types.ModuleType, enum.Enum)
-_OWN = frozenset(vars(nn.Module()))
+_MOST_ITEMS = 10_000  # Of one container.
+_MOST_BYTES = 1 << 20  # Of one array.
+_DEPTH = 3  # To which everything is watched, once the model computes an attribute's name.
+_TABLES = ("_parameters", "_buffers", "_modules")
 _HOOKS = ("_forward_hooks", "_forward_pre_hooks", "_backward_hooks", "_backward_pre_hooks")
-_FIXED_PACKAGES = ("abc", "builtins", "collections", "numpy", "torch", "typing", "voxen")
+_OWN = frozenset(vars(nn.Module())) - {"training"}
+_VALUES = (type(None), bool, int, float, complex, str, bytes, range, enum.Enum, np.generic)
 _UNSET = object()
+
+
+class Unguardable(Exception):
+    """The model reads something whose changes cannot be seen."""
+
+
+def cell_name(name: str) -> str:
+    """Keeps the variables of closures apart from attributes."""
+    return f"<{name}>"
 
 
 def _contents(container: Any) -> Any:
@@ -33,7 +51,7 @@ def _addresses(contents: Any) -> bytes:
 
 
 class _Held:
-    """State that is neither a dictionary nor a list, as it was. Its items count by identity."""
+    """A container other than a dictionary or a list, as it was. Its items count by identity."""
 
     def __init__(self, holder: Any) -> None:
         self.holder = holder
@@ -52,141 +70,236 @@ class _Held:
 
 class _HeldBytes(_Held):
     def read(self) -> Any:
-        return [self.holder.tobytes()]
+        return self.holder.shape, self.holder.tobytes()
 
     def unchanged(self) -> bool:
         return bool(self.read() == self.items)
 
     def restore(self) -> None:
-        self.holder.flat = np.frombuffer(self.items[0], self.holder.dtype)
+        self.holder.flat = np.frombuffer(self.items[1], self.holder.dtype)
 
 
-class _HeldAttributes(_Held):
-    """Of a class, or in an object's slots."""
-
-    def __init__(self, holder: Any, names: list[str]) -> None:
-        self.names = names
-        super().__init__(holder)
-
-    def read(self) -> Any:
-        return [getattr(self.holder, name, _UNSET) for name in self.names]
-
-    def restore(self) -> None:
-        for name, old, new in zip(self.names, self.items, self.read(), strict=True):
-            if old is _UNSET and new is not _UNSET:
-                delattr(self.holder, name)
-            elif old is not new:
-                setattr(self.holder, name, old)
-
-
-def _ordinary_names(kind: type) -> list[str]:
-    """Python adds special ones by itself, as when an instance is copied."""
-    return [name for name in vars(kind) if not name.startswith("__")]
-
-
-class _HeldClass(_HeldAttributes):
-    def __init__(self, kind: type) -> None:
-        self._size = len(vars(kind))
-        super().__init__(kind, _ordinary_names(kind))
-
-    def read(self) -> Any:
-        members = vars(self.holder)
-        return [members.get(name, _UNSET) for name in self.names]
-
-    def _added(self) -> set[str]:
-        return set(_ordinary_names(self.holder)) - set(self.names)
-
-    def unchanged(self) -> bool:
-        return super().unchanged() and (len(vars(self.holder)) == self._size or not self._added())
-
-    def restore(self) -> None:
-        super().restore()
-        for name in self._added():
-            delattr(self.holder, name)
-
-
-def _slots(value: Any) -> list[str]:
-    kinds = [kind for kind in type(value).__mro__ if "__slots__" in vars(kind)]
-    members = itertools.chain.from_iterable(vars(kind).items() for kind in kinds)
-    return [name for name, member in members if type(member) is types.MemberDescriptorType]
+def _triples(flat: list[Any]) -> Iterable[tuple[Any, Any, Any]]:
+    return zip(flat[::3], flat[1::3], flat[2::3], strict=True)
 
 
 class Watch:
-    def __init__(self, model: nn.Module, classes: Sequence[type] = ()) -> None:
-        self._model = model
-        self._containers: list[Any] = []  # Dictionaries and lists, which the extension compares.
+    """What the model reads must be guardable. What a library may read is watched if it can be."""
+
+    def __init__(self, model: nn.Module, code: Iterable[Any] = (), once: bool = False) -> None:
+        self.once = once  # The trace is a snapshot, for which only random numbers are a fault.
+        self.objects: dict[int, Any] = {}  # All that is watched and may change, by address.
+        self._root = model
+        self._entries: list[Any] = []  # Mapping, key and value in turn. The key None is the size.
+        self._attributes: list[Any] = []  # Object, name and value in turn.
+        self._containers: list[Any] = []  # Dictionaries and lists, which are compared whole.
+        self._copies: list[Any] = []
+        self._addresses: bytes | None = None
         self._others: list[_Held] = []
-        self._depths: dict[int, int] = {}  # The greatest with which each object was visited.
-        for root in (model, *classes):
-            self._visit(root, _DEPTH)
-        self._copies = [_contents(each) for each in self._containers]
-        self._addresses = b"".join(map(_addresses, self._copies))
+        self._namespaces: list[
+            tuple[Any, Any, set[Any]]
+        ] = []  # Each owner, mapping and first keys.
+        self._names = {
+            "forward": False,
+            "training": False,
+        }  # Whether the model itself has read each.
+        self._holders: defaultdict[str, list[tuple[Any, str, bool, int]]] = defaultdict(list)
+        self._taken: dict[tuple[int, str], bool] = {}
+        self._strictly: set[int] = set()
+        self._reads_any_name = False
+        for root in (model, *code):
+            self._visit(root, True, 0)
 
-    def _visit(self, value: Any, depth: int) -> None:
-        if depth == 0 or isinstance(value, _UNWATCHED):
+    # What the model does
+
+    def read_names(self, names: Iterable[str], by_model: bool) -> None:
+        for name in names:
+            if name not in self._names or (by_model and not self._names[name]):
+                self._names[name] = by_model
+                for holder in list(self._holders.get(name, ())):
+                    self._take(*holder[:3], by_model, 0)
+
+    def read_global(self, scope: dict[str, Any], name: str) -> None:
+        if name in scope:
+            self._take(scope, name, False, True, 0)
+
+    def read_any_name(self) -> None:
+        if not self._reads_any_name:
+            self._reads_any_name = True
+            for holder, key, is_attribute, depth in [
+                h for hs in self._holders.values() for h in hs
+            ]:
+                self._take_unnamed(holder, key, is_attribute, depth)
+
+    # Finding what to watch
+
+    def _take(self, holder: Any, key: str, is_attribute: bool, is_strict: bool, depth: int) -> None:
+        mark = id(holder), key
+        if mark in self._taken and (self._taken[mark] or not is_strict):
             return
-        if isinstance(value, nn.Module):
-            self._visit_modules(value)
-        elif isinstance(value, type):
-            self._visit_classes(value)
-        elif self._depths.get(id(value), 0) < depth:
-            is_new = id(value) not in self._depths
-            self._depths[id(value)] = depth
-            containers, others, items = self._take_apart(value)
-            if is_new:
-                self._containers += containers
-                self._others += others
-            for item in items:
-                self._visit(item, depth - 1)
+        try:
+            value = getattr(holder, key) if is_attribute else holder[key]
+        except (AttributeError, KeyError, ValueError):
+            return
+        if mark not in self._taken:
+            (self._attributes if is_attribute else self._entries).extend((holder, key, value))
+        self._taken[mark] = is_strict
+        self._visit(value, is_strict, depth)
 
-    def _visit_modules(self, root: nn.Module) -> None:
-        modules = [each for each in root.modules() if id(each) not in self._depths]
-        self._depths.update((id(each), _DEPTH) for each in modules)
-        for module in modules:
-            state = vars(module)
-            hooks = () if module is self._model else _HOOKS  # The root's run outside the trace.
-            tables = ("_parameters", "_buffers", "_modules", *hooks)
-            self._containers += [state, *(state[name] for name in tables)]
-            self._visit_classes(type(module))
-            for name in state.keys() - _OWN:
-                self._visit(state[name], _DEPTH)
+    def _take_unnamed(self, holder: Any, key: str, is_attribute: bool, depth: int) -> None:
+        if 0 <= depth < _DEPTH and not key.startswith("__"):
+            self._take(holder, key, is_attribute, False, depth + 1)
 
-    def _visit_classes(self, last: type) -> None:
-        for kind in last.__mro__:
-            if id(kind) in self._depths:
-                continue
-            self._depths[id(kind)] = _DEPTH
-            if str(kind.__module__).partition(".")[0] not in _FIXED_PACKAGES:
-                self._others.append(held := _HeldClass(kind))
-                for item in held.items:
-                    self._visit(item, _DEPTH)
+    def _offer(self, name: str, holder: Any, key: str, is_attribute: bool, depth: int) -> None:
+        """Watches it once that name is read. A negative depth says that nothing else will do."""
+        self._holders[name].append((holder, key, is_attribute, depth))
+        if name in self._names:
+            self._take(holder, key, is_attribute, self._names[name], 0)
+        elif self._reads_any_name:
+            self._take_unnamed(holder, key, is_attribute, depth)
 
-    @staticmethod
-    def _take_apart(value: Any) -> tuple[list[Any], list[_Held], list[Any]]:
-        """The containers and other state to watch in an object, and the items within them."""
-        if type(value) is list:
-            return [value], [], value.copy()
-        if isinstance(value, dict):
-            return [value], [], list(dict.values(value))
-        if isinstance(value, tuple):
-            return [], [], list(value)
-        if isinstance(value, (list, set, deque)):
-            return [], [_Held(value)], list(value)
-        if type(value) is np.ndarray:
-            return [], [_HeldBytes(value)] if value.size <= _LARGEST_ARRAY else [], []
-        if isinstance(value, types.FunctionType):
-            return [], [], []
-        state, names = getattr(value, "__dict__", None), _slots(value)
-        containers = [state] if isinstance(state, dict) else []
-        others: list[_Held] = [_HeldAttributes(value, names)] if names else []
-        items = [item for each in containers for item in each.values()]
-        return containers, others, [*items, *(others[0].items if others else ()), type(value)]
+    def _offer_namespace(self, owner: Any, mapping: Any, depth: int, skipped: Any = ()) -> None:
+        if depth >= 0 and not isinstance(owner, types.ModuleType):
+            self._entries += mapping, None, len(mapping)
+            self._namespaces.append((owner, mapping, set(mapping)))
+        for name in list(mapping):
+            if type(name) is str and name not in skipped:
+                self._offer(name, mapping, name, False, depth)
+
+    def _hold(self, container: Any) -> None:
+        self._containers.append(container)
+        self._copies.append(_contents(container))
+
+    def _visit(self, value: Any, is_strict: bool, depth: int) -> None:
+        kind = type(value)
+        if issubclass(kind, _VALUES) or id(value) in self._strictly:
+            return
+        is_new = id(value) not in self.objects
+        if not (is_new or is_strict):
+            return
+        self.objects[id(value)] = value
+        if is_strict:
+            self._strictly.add(id(value))
+        items = self._items_of(value, is_new, depth)
+        if items is None and is_strict and (draws(value) or not self.once):
+            name = getattr(value, "__qualname__", f"an object of type {kind.__name__}")
+            raise Unguardable(
+                "it draws random numbers outside PyTorch"
+                if draws(value)
+                else f"it uses {name}, which may change unseen"
+            )
+        for item in items or ():
+            self._visit(item, is_strict, depth)
+
+    def _items_of(self, value: Any, is_new: bool, depth: int) -> Iterable[Any] | None:
+        """Watches a new object. Gives what is read with it, or None if it is unguardable."""
+        kind = type(value)
+        if issubclass(kind, Tensor):
+            return ()
+        if issubclass(kind, (type, types.ModuleType)):
+            return self._code_items(value, is_new, depth)
+        if issubclass(kind, np.ndarray):
+            is_small = value.nbytes <= _MOST_BYTES and not value.dtype.hasobject
+            self._others += [_HeldBytes(value)] if is_new and is_small else []
+            return () if is_small else None
+        if kind is types.FunctionType:
+            return self._function_items(value, is_new)
+        if kind is types.BuiltinFunctionType:
+            return [value.__self__] if is_pure(value) else None
+        if kind is types.MethodType or kind is functools.partial:
+            return [
+                getattr(value, name, None)
+                for name in ("__self__", "__func__", "func", "args", "keywords")
+            ]
+        if kind in (property, staticmethod, classmethod):
+            return [getattr(value, name, None) for name in ("fget", "__func__")]
+        if is_new:
+            self._offer_attributes(value, depth)
+        if issubclass(kind, nn.Module):
+            return [
+                kind,
+                *(item for name in _TABLES for item in vars(value).get(name, {}).values()),
+            ]
+        if issubclass(kind, (dict, list, tuple, set, frozenset, deque)):
+            return self._container_items(value, is_new)
+        return [kind] if is_inert(kind) else None
+
+    def _offer_attributes(self, value: Any, depth: int) -> None:
+        kind = type(value)
+        if issubclass(kind, nn.Module):
+            state = vars(value)
+            for name in (
+                _TABLES if value is self._root else _TABLES + _HOOKS
+            ):  # Its own run outside.
+                self._hold(state[name])
+            self._offer_namespace(value, state, 0, _OWN)
+        elif any("__dict__" in vars(base) for base in kind.__mro__):
+            self._offer_namespace(value, object.__getattribute__(value, "__dict__"), depth)
+        for base in kind.__mro__:
+            for name, member in vars(base).items() if "__slots__" in vars(base) else ():
+                if type(member) is types.MemberDescriptorType:
+                    self._offer(name, value, name, True, depth)
+
+    def _container_items(self, value: Any, is_new: bool) -> Iterable[Any] | None:
+        if len(value) > _MOST_ITEMS:
+            return None
+        is_dictionary = isinstance(value, dict)
+        if is_new and (is_dictionary or type(value) is list):
+            self._hold(value)
+        elif is_new and not isinstance(value, (tuple, frozenset)):
+            self._others.append(_Held(value))
+        return [type(value), *(dict.values(value) if is_dictionary else value)]
+
+    def _code_items(self, value: Any, is_new: bool, depth: int) -> Iterable[Any]:
+        is_class = isinstance(value, type)
+        home = str(getattr(value, "__module__" if is_class else "__name__", ""))
+        if is_new and home != "builtins":
+            self._offer_namespace(value, vars(value), -1 if is_trusted(home) else depth)
+        return value.__bases__ if is_class else ()
+
+    def _function_items(self, function: types.FunctionType, is_new: bool) -> Iterable[Any]:
+        is_own = not is_trusted(str(function.__globals__.get("__name__")))
+        if is_new:
+            for name, cell in zip(
+                function.__code__.co_freevars, function.__closure__ or (), strict=True
+            ):
+                self._offer(cell_name(name), cell, "cell_contents", True, -1)
+        if not is_own:
+            return ()
+        if is_new:
+            self._offer_namespace(function, vars(function), -1)
+        return *(function.__defaults__ or ()), *(function.__kwdefaults__ or {}).values()
+
+    # Afterwards
+
+    def seal(self) -> None:
+        """Ends the search, and gives back the memory that only it needed."""
+        self._addresses = b"".join(map(_addresses, self._copies))
+        self._holders.clear()
+        self._taken.clear()
 
     def unchanged(self) -> bool:
-        same_others = all(each.unchanged() for each in self._others)
-        return same_others and _engine.unchanged(self._containers, self._addresses)
+        return (
+            _engine.still_hold(self._entries, self._attributes)
+            and _engine.unchanged(self._containers, self._addresses)
+            and all(each.unchanged() for each in self._others)
+        )
 
     def restore(self) -> None:
+        """Undoes what the model changed while it was traced."""
+        owners = {id(mapping): owner for owner, mapping, _ in self._namespaces}
+        for owner, mapping, keys in self._namespaces:
+            for name in mapping.keys() - keys:
+                delattr(owner, name) if isinstance(owner, type) else mapping.pop(name)
+        for mapping, key, value in _triples(self._entries):
+            if key is not None and mapping.get(key, _UNSET) is not value:
+                if isinstance(mapping, dict):
+                    mapping[key] = value
+                elif id(mapping) in owners:
+                    setattr(owners[id(mapping)], key, value)
+        for holder, name, value in _triples(self._attributes):
+            if getattr(holder, name, _UNSET) is not value:
+                object.__setattr__(holder, name, value)
         for held in self._others:
             if not held.unchanged():
                 held.restore()

@@ -2,6 +2,7 @@
 
 from voxen.minkowski import functional as MinkowskiFunctional
 from voxen.minkowski import modules, utils
+from voxen.minkowski import tracing as tracing
 from voxen.minkowski.broadcast import (
     MinkowskiBroadcast,
     MinkowskiBroadcastAddition,

@@ -4,12 +4,12 @@ import torch
 
 from voxen._core import functions
 from voxen._core.functions import Combination
-from voxen._core.maps import Map, Placement, PointMap
+from voxen._core.maps import Field, Map, Placement, PointMap
 from voxen._core.runtime import eager
 from voxen.minkowski.common import MinkowskiModuleBase, Operation
 from voxen.minkowski.enums import BroadcastMode
 from voxen.minkowski.keys import CoordinateMapKey
-from voxen.minkowski.manager import CoordinateManager, Field
+from voxen.minkowski.manager import CoordinateManager
 from voxen.minkowski.sparse_tensor import SparseTensor, check_sparse
 from voxen.minkowski.tensor import Tensor
 
@@ -23,9 +23,9 @@ def _by_item(
     manager: CoordinateManager, source: Map | Field, items: Map, features: torch.Tensor
 ) -> tuple[torch.Tensor, PointMap]:
     """The features of exactly the batch items that `source` has, and the links to them."""
-    origin, links = manager._batches(source)
+    origin, point_map = manager._batches(source)
     if items is origin:
-        return features, links
+        return features, point_map
     chosen = items.locate(origin.coordinates(), Placement.EXACTLY)
     missing = origin.coordinates()[chosen.indices("inverse") < 0, 0].tolist()
     if missing:
@@ -33,7 +33,7 @@ def _by_item(
             f"input_glob has no row for the batch indices {missing}; it needs one row "
             "(index, 0, ..., 0) for each, as global pooling gives"
         )
-    return functions.slice_rows(features, chosen), links
+    return functions.slice_rows(features, chosen), point_map
 
 
 def _operand(tensor: Tensor, per_item: SparseTensor) -> tuple[torch.Tensor, PointMap]:

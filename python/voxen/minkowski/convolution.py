@@ -7,7 +7,8 @@ import torch
 from torch import Tensor, nn
 
 from voxen._core import functions
-from voxen._core.maps import KernelMap, Window
+from voxen._core.maps import KernelMap, Map, Window
+from voxen._core.norms import Epilogue
 from voxen._core.runtime import eager
 from voxen.minkowski.common import MinkowskiModuleBase, Operation, PerAxis
 from voxen.minkowski.enums import ConvolutionMode, RegionType
@@ -25,10 +26,10 @@ def relate_keys(
 ) -> KernelMap:
     """The kernel map of an autograd function's keys. An unset `out_key` is filled in."""
     given = manager._map(out_key) if out_key is not None and out_key.is_key_set() else None
-    pairs, target = manager._relate(manager._map(in_key), given, window)
+    kernel_map, target = manager._relate(manager._map(in_key), given, window)
     if out_key is not None:
         out_key._bind(target)
-    return pairs
+    return kernel_map
 
 
 class MinkowskiConvolutionFunction(Operation):
@@ -47,10 +48,10 @@ class MinkowskiConvolutionFunction(Operation):
         coordinate_manager: CoordinateManager,
     ) -> Tensor:
         window = kernel_generator._window(cls._transposed, kernel_generator.expand_coordinates)
-        pairs = relate_keys(
+        kernel_map = relate_keys(
             window, in_coordinate_map_key, out_coordinate_map_key, coordinate_manager
         )
-        return functions.convolve(input_features, kernel_weights, None, pairs)
+        return functions.multiply("conv", input_features, kernel_weights, None, kernel_map)
 
 
 class MinkowskiConvolutionTransposeFunction(MinkowskiConvolutionFunction):
@@ -137,14 +138,24 @@ class MinkowskiConvolutionBase(MinkowskiModuleBase):
     @eager
     def forward(self, input: SparseTensor, coordinates: Any = None) -> SparseTensor:
         """`coordinates`, a sparse tensor, a key or int32 rows, fixes the output's coordinates."""
-        source = check_sparse(input)
-        target = None if coordinates is None else output_map(input, coordinates)
-        if target is None and self.use_mm:
-            target = source
+        check_sparse(input)
+        kernel_map, target = self._locate(input, output_map(input, coordinates))
+        return input._moved(self._convolve(input, kernel_map), target)
+
+    def _locate(self, input: SparseTensor, target: Map | None) -> tuple[KernelMap | None, Map]:
+        source, manager = input._key._target, input._manager
+        if self.use_mm and (target is None or target is source):
+            manager._check_dimension(self.dimension)
+            source.carry(input._F)
+            return None, source
         window = self.kernel_generator._window(self.is_transpose, self.expand_coordinates)
-        pairs, target = input._manager._relate(source, target, window)
-        features = functions.convolve(input._F, self.kernel, self.bias, pairs, self.groups)
-        return input._moved(features, target)
+        return manager._relate(source, target, window)
+
+    def _convolve(
+        self, input: SparseTensor, kernel_map: KernelMap | None, epilogue: Epilogue | None = None
+    ) -> Tensor:
+        layer = self.kernel, self.bias, kernel_map, self.groups
+        return functions.multiply("conv", input._F, *layer, epilogue)
 
     def extra_repr(self) -> str:
         groups = f", groups={self.groups}" if self.groups > 1 else ""
@@ -232,8 +243,8 @@ class MinkowskiChannelwiseConvolution(MinkowskiModuleBase):
         """`coords` is ignored, as by MinkowskiEngine."""
         source = check_sparse(input)
         window = self.kernel_generator._window(False, False)
-        pairs, target = input._manager._relate(source, None, window)
-        features = functions.convolve_channelwise(input._F, self.kernel, self.bias, pairs)
+        kernel_map, target = input._manager._relate(source, None, window)
+        features = functions.multiply("channelwise", input._F, self.kernel, self.bias, kernel_map)
         return input._moved(features, target)
 
     def extra_repr(self) -> str:

@@ -8,6 +8,8 @@ from torch import Tensor
 from voxen._core import functions
 from voxen._core.functions import Reduction
 from voxen._core.maps import Grid, Map
+from voxen._core.runtime import CPU
+from voxen._core.symbols import deferred
 from voxen.minkowski.common import convert_to_int_list
 
 
@@ -33,6 +35,15 @@ def _int_tensor(values: Any) -> Tensor:
     return torch.tensor(values, dtype=torch.int32, device="cpu")
 
 
+def _like_dense(recording: Any, step: Any, features: Tensor, source: Map, *_: Any) -> Any:
+    dims = len(source.key[0])
+    shape = None, features.shape[1], *[None] * dims
+    cells = recording.tensor(recording.item(step, 0), shape, features.dtype, features.device)
+    origin = recording.tensor(recording.item(step, 1), (1, dims), torch.int32, CPU)
+    return cells, origin, recording.tensor(recording.item(step, 2), (dims,), torch.int32, CPU)
+
+
+@deferred(_like_dense)
 def to_dense(
     features: Tensor, source: Map, shape: Any, min_coordinate: Any, contract_stride: bool
 ) -> tuple[Tensor, Tensor, Tensor]:
@@ -56,9 +67,9 @@ def to_dense(
                 f"shape is {list(shape)}, but the rows need {needed[0]} batch items of size "
                 f"{needed[1:]}; pass a larger shape"
             )
-    links = source.to_grid(Grid(extent[0], extent[1:], origin, steps))
+    point_map = source.to_grid(Grid(extent[0], extent[1:], origin, steps))
     reduction = Reduction.SUM if features.is_floating_point() else Reduction.FIRST
-    cells = functions.quantize(features, links, reduction).view(*extent, features.shape[1])
+    cells = functions.quantize(features, point_map, reduction).view(*extent, features.shape[1])
     return cells.movedim(-1, 1).contiguous(), _int_tensor([origin]), _int_tensor(source.key[0])
 
 

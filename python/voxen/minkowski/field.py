@@ -8,9 +8,9 @@ import torch
 
 from voxen._core import functions
 from voxen._core.functions import Reduction
-from voxen._core.maps import Placement
+from voxen._core.maps import Field, Placement
 from voxen._core.runtime import eager
-from voxen._core.symbols import Symbol
+from voxen._core.symbols import THREAD
 from voxen.minkowski.common import PerAxis
 from voxen.minkowski.enums import (
     GPUMemoryAllocatorType,
@@ -18,7 +18,7 @@ from voxen.minkowski.enums import (
     SparseTensorQuantizationMode,
 )
 from voxen.minkowski.keys import CoordinateMapKey
-from voxen.minkowski.manager import CoordinateManager, Field, real_points
+from voxen.minkowski.manager import CoordinateManager, real_points
 from voxen.minkowski.sparse_tensor import SparseTensor, merge
 from voxen.minkowski.state import default_manager
 from voxen.minkowski.tensor import Tensor
@@ -49,15 +49,14 @@ class TensorField(Tensor):
             return
         if coordinate_field_map_key is not None:
             raise ValueError("give either coordinates or coordinate_field_map_key, not both")
-        if type(coordinates) is Symbol and coordinate_manager is None:
-            options = tensor_stride, self.quantization_mode
-            stand_ins = coordinates.recording.stand_ins
-            vars(self).update(vars(stand_ins.enter(TensorField, self._F, coordinates, *options)))
+        if THREAD.recording is not None:
+            THREAD.recording.construct(self, coordinates, coordinate_manager, tensor_stride)
             return
         self._C = points = self._read_coordinates(coordinates)
         dimension = points.shape[1] - 1
         self._manager = coordinate_manager or default_manager(dimension, minkowski_algorithm)
         self._key = self._manager.insert_field(points, tensor_stride)
+        self._key._target.note_copy(points)
 
     @staticmethod
     def _on(
@@ -79,7 +78,8 @@ class TensorField(Tensor):
         return manager._field(key)
 
     def _read_points(self) -> torch.Tensor:
-        return self._key._target.points.clone()
+        field = self._key._target
+        return field.note_copy(field.points.clone())
 
     @property
     def coordinate_field_map_key(self) -> CoordinateMapKey:
@@ -114,6 +114,10 @@ class TensorField(Tensor):
         features = functions.quantize(self._F, corners, Reduction.SUM)
         return SparseTensor._on(features, self._manager, target)
 
+    def _sliced_from(self, voxels: SparseTensor) -> TensorField:
+        cells = self._key._target.cells_in(voxels._key._target)
+        return self._with(functions.slice_rows(voxels._F, cells))
+
     def inverse_mapping(self, sparse_tensor_map_key: CoordinateMapKey) -> torch.Tensor:
         """The row of each point's cell in that map, or -1."""
         return self._manager.get_field_to_sparse_map(self._key, sparse_tensor_map_key)[1]
@@ -129,18 +133,16 @@ class TensorField(Tensor):
         self._key = points._restored_as = key
 
 
-def slice_onto(voxels: SparseTensor, points: TensorField | SparseTensor) -> TensorField:
-    if not isinstance(points, Tensor):
-        raise TypeError(f"X must be a TensorField or a SparseTensor, not {type(points).__name__}")
-    if isinstance(points, SparseTensor):
-        points = TensorField(
-            points._F.new_empty((len(points.inverse_mapping), 0)),
-            points._read_points()[points.inverse_mapping],
-            coordinate_manager=points._manager,
-            quantization_mode=points.quantization_mode,
-        )
-        # Integers beyond 2^24 do not survive as the field's float32 points.
-        links = voxels._key._target.locate(points.C, Placement.IN_CELL)
-    else:
-        links = points._key._target.cells_in(voxels._key._target)
-    return points._with(functions.slice_rows(voxels._F, links))
+def _unmerge(points: SparseTensor, voxels: SparseTensor) -> TensorField:
+    field = TensorField(
+        points._F.new_empty((len(points.inverse_mapping), 0)),
+        points._read_points()[points.inverse_mapping],
+        coordinate_manager=points._manager,
+        quantization_mode=points.quantization_mode,
+    )
+    # Integers beyond 2^24 do not survive as the field's float32 points.
+    cells = voxels._key._target.locate(field.C, Placement.IN_CELL)
+    return field._with(functions.slice_rows(voxels._F, cells))
+
+
+SparseTensor._sliced_from = _unmerge  # type: ignore[method-assign, assignment]

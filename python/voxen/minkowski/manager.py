@@ -10,6 +10,7 @@ from torch import Tensor
 
 from voxen._core.maps import (
     GENERATED_ID_MARK,
+    Field,
     KernelMap,
     Key,
     Manager,
@@ -21,7 +22,7 @@ from voxen._core.maps import (
     as_int32,
 )
 from voxen._core.runtime import eager
-from voxen._core.symbols import Symbol
+from voxen._core.symbols import THREAD
 from voxen.minkowski.common import PerAxis, check_dimension, convert_to_int_list, positive_axes
 from voxen.minkowski.enums import (
     CoordinateMapType,
@@ -34,31 +35,9 @@ from voxen.minkowski.kernels import KernelGenerator
 from voxen.minkowski.keys import CoordinateMapKey
 
 
-class Field:
-    """The float32 points of a tensor field, and their links to the maps that have met them."""
-
-    def __init__(self, key: Key, points: Tensor, owner: object) -> None:
-        self.key = key
-        self.points = points
-        self.owner = owner
-        self.handle = owner, points  # As a network takes it.
-        self.links: weakref.WeakKeyDictionary[Map, PointMap] = weakref.WeakKeyDictionary()
-        self.batches: tuple[Map, PointMap] | None = None
-
-    @property
-    def rows(self) -> int:
-        return len(self.points)
-
-    def cells_in(self, target: Map) -> PointMap:
-        links = self.links.get(target)
-        if links is None:
-            links = self.links[target] = target.locate(self.points, Placement.IN_CELL)
-        return links
-
-
 def real_points(points: Tensor, features: Tensor | None = None) -> Tensor:
     """Points in a type that interpolation takes: float64 if they or the features are."""
-    if type(points) is Symbol:  # The engine's graph converts them.
+    if THREAD.recording is not None:  # The engine's graph converts them.
         return points
     doubles = torch.float64 in (points.dtype, features is not None and features.dtype)
     return points.detach().to(torch.float64 if doubles else torch.float32)
@@ -159,12 +138,14 @@ class CoordinateManager:
         stride = positive_axes(tensor_stride, self.D, "tensor_stride")
         return core.insert(as_int32(coordinates, "coordinates"), stride, string_id)
 
-    def _relate(self, source: Map, target: Map | None, window: Window) -> tuple[KernelMap, Map]:
-        if len(window.stride) != self.D:
+    def _check_dimension(self, dimension: int) -> None:
+        if dimension != self.D:
             raise ValueError(
-                f"the layer's dimension is {len(window.stride)}, but the input has {self.D} "
-                "spatial axes"
+                f"the layer's dimension is {dimension}, but the input has {self.D} spatial axes"
             )
+
+    def _relate(self, source: Map, target: Map | None, window: Window) -> tuple[KernelMap, Map]:
+        self._check_dimension(len(window.stride))
         return self._core.relate(source, target, window)
 
     def _batches(self, target: Map | Field) -> tuple[Map, PointMap]:

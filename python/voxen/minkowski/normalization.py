@@ -35,7 +35,8 @@ class MinkowskiBatchNorm(nn.Module):
     def forward(self, input: T) -> T:
         if not isinstance(input, Tensor):
             check_sparse(input)
-        return input._with(norms.batch_norm(input._F, self._modules["bn"]))
+        features = input._key._target.carry(input._F)
+        return input._with(norms.batch_norm(features, self._modules["bn"]))
 
 
 class MinkowskiSyncBatchNorm(MinkowskiBatchNorm):

@@ -108,8 +108,8 @@ def _from_grid(dense: torch.Tensor, drop_zeros: bool) -> SparseTensor:
     if drop_zeros:
         marks = cells if cells.is_floating_point() else (cells != 0).float()
     grid = Grid(dense.shape[0], dense.shape[1:-1], [0] * dims, [1] * dims)
-    target, links = core.from_grid(grid, marks)
-    return SparseTensor._on(functions.slice_rows(cells, links), manager, target)
+    target, point_map = core.from_grid(grid, marks)
+    return SparseTensor._on(functions.slice_rows(cells, point_map), manager, target)
 
 
 @eager

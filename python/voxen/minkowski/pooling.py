@@ -40,11 +40,13 @@ class MinkowskiLocalPoolingFunction(Operation):
         coordinate_manager: CoordinateManager,
     ) -> torch.Tensor:
         window = kernel_generator._window(cls._transposed, kernel_generator.expand_coordinates)
-        pairs = relate_keys(
+        kernel_map = relate_keys(
             window, in_coordinate_map_key, out_coordinate_map_key, coordinate_manager
         )
         reduction = Reduction.SUM if cls._transposed else _reduction_of(pooling_mode)
-        return functions.pool(input_features, pairs, reduction, kernel_generator._pools_by_cell())
+        return functions.pool(
+            input_features, kernel_map, reduction, kernel_generator._pools_by_cell()
+        )
 
 
 class MinkowskiLocalPoolingTransposeFunction(MinkowskiLocalPoolingFunction):
@@ -84,8 +86,8 @@ class MinkowskiPoolingBase(MinkowskiModuleBase):
     def forward(self, input: SparseTensor, coordinates: Any = None) -> SparseTensor:
         source, shape = check_sparse(input), self.kernel_generator
         window = shape._window(self.is_transpose, self.expand_coordinates)
-        pairs, target = input._manager._relate(source, output_map(input, coordinates), window)
-        features = functions.pool(input._F, pairs, self._reduction(), shape._pools_by_cell())
+        kernel_map, target = input._manager._relate(source, output_map(input, coordinates), window)
+        features = functions.pool(input._F, kernel_map, self._reduction(), shape._pools_by_cell())
         return input._moved(features, target)
 
     def extra_repr(self) -> str:
@@ -200,5 +202,5 @@ class MinkowskiDirectMaxPoolingFunction(Operation):
         is_sorted: bool = False,
     ) -> torch.Tensor:
         """Row r of the result is the maximum of in_feat[in_map[out_map == r]]."""
-        links = PointMap.from_entries((int(out_nrows), len(in_feat)), out_map, in_map)
-        return functions.quantize(in_feat, links, Reduction.MAX)
+        point_map = PointMap.from_entries((int(out_nrows), len(in_feat)), out_map, in_map)
+        return functions.quantize(in_feat, point_map, Reduction.MAX)

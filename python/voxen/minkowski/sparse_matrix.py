@@ -17,8 +17,10 @@ def _multiply(
 ) -> Tensor:
     if len(size) != 2 or mat.ndim != 2 or size[1] != len(mat):
         raise ValueError(f"a matrix of size {list(size)} cannot multiply mat, {list(mat.shape)}")
-    links = PointMap.from_entries(size, rows, cols, None if vals is None else vals.to(mat.dtype))
-    return functions.quantize(mat, links, Reduction.MEAN if vals is None else Reduction.SUM)
+    point_map = PointMap.from_entries(
+        size, rows, cols, None if vals is None else vals.to(mat.dtype)
+    )
+    return functions.quantize(mat, point_map, Reduction.MEAN if vals is None else Reduction.SUM)
 
 
 def spmm(

@@ -11,7 +11,7 @@ from voxen._core import functions
 from voxen._core.functions import Combination
 from voxen._core.maps import Map, Placement, PointMap
 from voxen._core.runtime import eager
-from voxen._core.symbols import Symbol
+from voxen._core.symbols import THREAD, deferred
 from voxen.minkowski import dense
 from voxen.minkowski.common import PerAxis
 from voxen.minkowski.enums import (
@@ -28,13 +28,21 @@ if TYPE_CHECKING:
     from voxen.minkowski.field import TensorField
 
 
-def merge(features: torch.Tensor, links: PointMap, mode: Any) -> torch.Tensor:
+def merge(features: torch.Tensor, point_map: PointMap, mode: Any) -> torch.Tensor:
     if mode not in REDUCTIONS:
         raise ValueError(
             f"quantization_mode {mode.name} cannot merge the points of a voxel; use "
             "RANDOM_SUBSAMPLE, UNWEIGHTED_AVERAGE, UNWEIGHTED_SUM or MAX_POOL, or a field's splat()"
         )
-    return functions.quantize(features, links, REDUCTIONS[mode])
+    return functions.quantize(features, point_map, REDUCTIONS[mode])
+
+
+_INDICES = "unique", "inverse"
+
+
+@deferred(lambda recording, step, _, __, device: recording.tensor(step, [None], torch.long, device))
+def _index(merged: PointMap, part: str, device: torch.device) -> torch.Tensor:
+    return merged.indices(part).to(device)
 
 
 def _either(value: Any, old_spelling: Any) -> Any:
@@ -79,10 +87,8 @@ class SparseTensor(Tensor):
             return
         if key is not None:
             raise ValueError("give either coordinates or coordinate_map_key, not both")
-        if type(coordinates) is Symbol and manager is None:
-            options = tensor_stride, self.quantization_mode
-            stand_ins = coordinates.recording.stand_ins
-            vars(self).update(vars(stand_ins.enter(SparseTensor, self._F, coordinates, *options)))
+        if THREAD.recording is not None:
+            THREAD.recording.construct(self, coordinates, manager, tensor_stride)
             return
         coordinates = self._read_coordinates(coordinates)
         if coordinates.is_floating_point():
@@ -96,10 +102,10 @@ class SparseTensor(Tensor):
     def _insert(
         self, coordinates: torch.Tensor, features: torch.Tensor, stride: PerAxis, name: str
     ) -> tuple[torch.Tensor, CoordinateMapKey]:
-        made, links = self._manager._insert(coordinates, stride, name)
-        if links.voxels < links.points:
-            features = merge(features, links, self.quantization_mode)
-        self._merged = links
+        made, point_map = self._manager._insert(coordinates, stride, name)
+        if point_map.voxels < point_map.points:
+            features = merge(features, point_map, self.quantization_mode)
+        self._merged = point_map
         return features, CoordinateMapKey._of(made)
 
     @eager
@@ -156,8 +162,8 @@ class SparseTensor(Tensor):
             raise AttributeError(
                 "only a tensor that was built from coordinates has unique_index and inverse_mapping"
             )
-        if isinstance(self._merged, PointMap):
-            self._merged = self._merged.indices("unique"), self._merged.indices("inverse")
+        if type(self._merged) is not tuple:
+            self._merged = tuple(_index(self._merged, part, self.device) for part in _INDICES)
         return self._merged[0].to(self.device), self._merged[1].to(self.device)
 
     @property
@@ -196,9 +202,9 @@ class SparseTensor(Tensor):
     @eager
     def slice(self, X: TensorField | SparseTensor) -> TensorField:
         """Gives each point of a field the row of its cell, or undoes a sparse tensor's merging."""
-        from voxen.minkowski.field import slice_onto
-
-        return slice_onto(self, X)
+        if not isinstance(X, Tensor):
+            raise TypeError(f"X must be a TensorField or a SparseTensor, not {type(X).__name__}")
+        return X._sliced_from(self)
 
     def cat_slice(self, X: TensorField | SparseTensor) -> TensorField:
         """As slice(), followed by the channels of `X`."""

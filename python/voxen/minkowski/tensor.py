@@ -10,12 +10,13 @@ from typing import TYPE_CHECKING, Any
 import torch
 
 from voxen._core.functions import Combination, Reduction
-from voxen._core.maps import Map
+from voxen._core.maps import Field, Map
 from voxen._core.runtime import eager
+from voxen._core.symbols import deferred
 from voxen.minkowski.enums import SparseTensorQuantizationMode
 from voxen.minkowski.items import Items
 from voxen.minkowski.keys import CoordinateMapKey
-from voxen.minkowski.manager import CoordinateManager, Field
+from voxen.minkowski.manager import CoordinateManager
 
 if TYPE_CHECKING:
     from typing_extensions import Self
@@ -35,7 +36,7 @@ _ARITHMETIC: dict[Combination, Callable[[Any, Any], Any]] = {
 }
 
 
-def check_features(features: torch.Tensor, rows: int | None = None, of: str = "") -> None:
+def check_features(features: torch.Tensor) -> None:
     if not isinstance(features, torch.Tensor):
         raise TypeError(
             f"features must be a torch.Tensor, not {type(features).__name__}; "
@@ -45,8 +46,12 @@ def check_features(features: torch.Tensor, rows: int | None = None, of: str = ""
         raise ValueError(
             f"features has the shape {list(features.shape)}, expected [rows, channels]"
         )
-    if rows is not None and features.shape[0] != rows:
-        raise ValueError(f"features has {features.shape[0]} rows, but {of} has {rows}")
+
+
+@deferred(lambda *_: None, plain=True, timeless=True, needed=True)
+def _check_rows(rows: int, expected: int, of: str) -> None:
+    if rows != expected:
+        raise ValueError(f"features has {rows} rows, but {of} has {expected}")
 
 
 class Tensor:
@@ -82,7 +87,7 @@ class Tensor:
                 f"coordinates has the shape {list(coordinates.shape)}, expected [rows, 1 + D]: "
                 "the batch index and the spatial axes"
             )
-        check_features(self._F, len(coordinates), "coordinates")
+        _check_rows(self._F.shape[0], len(coordinates), "coordinates")
         return coordinates.to(self._F.device)
 
     def _attach(self, manager: CoordinateManager | None, key: CoordinateMapKey | None) -> None:
@@ -92,13 +97,14 @@ class Tensor:
                 "give either coordinates, or a key together with the coordinate_manager that has it"
             )
         target = self._look_up(manager, key)
-        check_features(self._F, target.rows, f"the {key}")
+        if self._F.shape[0] is not target.rows:  # A trace often knows that they are one number.
+            _check_rows(self._F.shape[0], target.rows, "the coordinate map key")
         if self._F.device != manager._core.device:
             raise ValueError(
                 f"features is on {self._F.device}, but the coordinate manager is on "
                 f"{manager._core.device}; move the features, or the whole tensor with .to()"
             )
-        self._manager = manager
+        self._F, self._manager = target.carry(self._F), manager
         self._key = key if key._target is target else CoordinateMapKey._of(target)
 
     @staticmethod
@@ -110,6 +116,10 @@ class Tensor:
         raise NotImplementedError
 
     def _read_points(self) -> torch.Tensor:
+        raise NotImplementedError
+
+    def _sliced_from(self, voxels: Any) -> Any:
+        """The field of this tensor's points, with the rows of their cells. See field.py."""
         raise NotImplementedError
 
     # Parts
@@ -173,7 +183,7 @@ class Tensor:
         return self._F.get_device()
 
     def __len__(self) -> int:
-        return len(self._F)
+        return self._F.shape[0]
 
     def _replace(self, features: torch.Tensor) -> Self:
         self._F = features

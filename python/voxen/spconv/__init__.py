@@ -1,6 +1,7 @@
 """spconv's interface on the Voxen engine. docs/spconv.md lists the differences."""
 
 from voxen.spconv import constants, conv, core, modules, ops, pool, tables, utils
+from voxen.spconv import tracing as tracing
 from voxen.spconv.conv import (
     SparseConv1d,
     SparseConv2d,

@@ -6,15 +6,13 @@ from typing import Any
 import torch
 from torch import Tensor, nn
 
-from voxen._core import functions
-from voxen._core.functions import Reduction
-from voxen._core.maps import KernelMap
+from voxen._core.functions import multiply
+from voxen._core.norms import Epilogue
 from voxen._core.runtime import eager
 from voxen.spconv import checkpoints
 from voxen.spconv.core import ConvAlgo, SparseConvTensor, check_sparse
-from voxen.spconv.modules import SparseModule
+from voxen.spconv.modules import FUSIBLE_FORWARDS, SparseModule
 from voxen.spconv.pairing import Kind, Shape, pair, pair_inversely, per_axis
-from voxen.spconv.sites import Layout
 
 
 class SparseConvolution(SparseModule):
@@ -93,31 +91,20 @@ class SparseConvolution(SparseModule):
             return Shape(Kind.TRANSPOSED, *window, tuple(self.output_padding))
         return Shape(Kind.REGULAR, *window)
 
-    def _convolve(self, features: Tensor, pairs: KernelMap) -> Tensor:
-        return functions.convolve_out_major(features, self.weight, self.bias, pairs)
-
-    def _among_duplicates(self, features: Tensor, pairs: KernelMap, source: Layout) -> Tensor:
-        """Neighbours see the first row at a site, and each row sees itself at the centre."""
-        first = source.merge(features, Reduction.FIRST)
-        centre: Tensor = self.weight
-        for size in self.kernel_size:
-            centre = centre[:, size // 2]
-        correction = nn.functional.linear(features - source.repeat(first), centre)
-        return source.repeat(self._convolve(first, pairs)) + correction
-
     @eager
     def forward(self, input: SparseConvTensor) -> SparseConvTensor:
-        source, features = check_sparse(input), input.features
+        return self._convolve(input, None)
+
+    def _convolve(self, input: SparseConvTensor, epilogue: Epilogue | None) -> SparseConvTensor:
+        source, features, key = check_sparse(input), input.features, self.indice_key
         if self.conv1x1:
-            return input.replace_feature(functions.multiply_rows(features, self.weight, self.bias))
-        if self.inverse:
-            pairs, target = pair_inversely(input, source, tuple(self.kernel_size), self.indice_key)
-            return input._moved(target.repeat(self._convolve(features, pairs)), target)
-        pairs, out = pair(input, source, self._shape(), self.indice_key)
-        if self.subm and source.duplicates is not None:
-            out.features = self._among_duplicates(features, pairs, source)
+            layout, kernel_map, out = "pointwise", None, input.replace_feature(features)
+        elif self.inverse:
+            kernel_map, target = pair_inversely(input, source, tuple(self.kernel_size), key)
+            layout, out = "out_major", input._moved(features, target)
         else:
-            out.features = self._convolve(source.merge(features, Reduction.SUM), pairs)
+            layout, (kernel_map, out) = "out_major", pair(input, source, self._shape(), key)
+        out.features = multiply(layout, features, self.weight, self.bias, kernel_map, 1, epilogue)
         return out
 
     def extra_repr(self) -> str:
@@ -244,3 +231,6 @@ class SparseInverseConv3d(_Inverse):
 
 class SparseInverseConv4d(_Inverse):
     _ndim = 4
+
+
+FUSIBLE_FORWARDS.add(SparseConvolution.forward)

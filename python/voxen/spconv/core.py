@@ -3,19 +3,18 @@
 from __future__ import annotations
 
 import enum
-import functools
+import math
 from collections.abc import Sequence
-from typing import Any
+from typing import Any, NoReturn
 
-import torch
 from torch import Tensor
 
 from voxen._core import functions
 from voxen._core.functions import Reduction
 from voxen._core.maps import Grid
 from voxen._core.runtime import eager
-from voxen._core.symbols import Symbol
-from voxen.spconv.sites import Extent, Layout, Sites, lay_out
+from voxen._core.symbols import THREAD, deferred, whole
+from voxen.spconv.sites import Extent, Layout, Sites
 
 
 class ConvAlgo(enum.Enum):
@@ -37,7 +36,32 @@ def _sites_of(indices: Tensor) -> Sites:
     _check_matrix(indices, "indices")
     if indices.is_floating_point():
         raise TypeError(f"indices has dtype {indices.dtype}; convert it with .int()")
-    return Sites(indices)
+    return Sites.of(indices)
+
+
+def _refuse(features: Tensor, layout: Layout) -> NoReturn:
+    _check_matrix(features, "features")
+    if len(features) != layout.map.rows:
+        raise ValueError(f"features has {len(features)} rows, but indices has {layout.map.rows}")
+    raise ValueError(f"features is on {features.device}, but indices is on {layout.core.device}")
+
+
+def _like_dense(recording: Any, step: Any, features: Tensor, layout: Layout, first: bool) -> Any:
+    batches, *shape = layout.extent
+    channels = features.shape[1]
+    sizes = (batches, channels, *shape) if first else (batches, *shape, channels)
+    return recording.tensor(step, sizes, features.dtype, features.device)
+
+
+@deferred(_like_dense)
+def _to_dense(features: Tensor, layout: Layout, channels_first: bool) -> Tensor:
+    batches, *shape = layout.extent
+    if layout.map.duplicates is not None:
+        features = functions.quantize(features, layout.map.duplicates, Reduction.FIRST)
+    grid = Grid(batches, shape, [0] * len(shape), [1] * len(shape))
+    cells = functions.quantize(features, layout.map.to_grid(grid), Reduction.FIRST)
+    cells = cells.view(batches, *shape, features.shape[1])
+    return cells.movedim(-1, 1).contiguous() if channels_first else cells
 
 
 class SparseConvTensor:
@@ -63,29 +87,18 @@ class SparseConvTensor:
     ) -> None:
         _check_matrix(features, "features")
         self.features = features
-        self.spatial_shape = [int(size) for size in spatial_shape]
-        self.batch_size = int(batch_size)
+        self.spatial_shape = list(map(whole, spatial_shape))
+        self.batch_size = whole(batch_size)
         self.indice_dict = {} if indice_dict is None else indice_dict
-        if type(indices) is Symbol:
-            extent = self._extent()
-            prepare = functools.partial(lay_out, extent=extent)
-            place = indices.recording.stand_ins.enter_spconv(features, indices, extent, prepare)
-            self._sites = Sites(Layout(place.planner, place, extent))
-        else:
-            self._sites = _sites_of(indices)
-
-    @staticmethod
-    def _on(features: Tensor, sites: Sites, extent: Extent, pairings: Any) -> SparseConvTensor:
-        tensor = object.__new__(SparseConvTensor)
-        tensor.features, tensor._sites, tensor.indice_dict = features, sites, pairings
-        tensor.batch_size, *tensor.spatial_shape = extent
-        return tensor
+        self._sites = _sites_of(indices)
+        if THREAD.recording is not None:  # So that layers without a window join the graph too.
+            self._layout()
 
     @classmethod
     def from_dense(cls, x: Tensor) -> SparseConvTensor:
         """Keeps the sites of [B, *shape, C] that have a non-zero channel."""
         active = (x != 0).any(-1)
-        return cls(x[active], active.nonzero().int(), x.shape[1:-1], len(x))
+        return cls(x[active], active.nonzero().int(), x.shape[1:-1], x.shape[0])
 
     @property
     def indices(self) -> Tensor:
@@ -99,23 +112,20 @@ class SparseConvTensor:
         return self.batch_size, *self.spatial_shape
 
     def _layout(self) -> Layout:
-        features = self.features
-        _check_matrix(features, "features")
-        layout = self._sites.layout(self._extent())
-        if features.shape[0] != layout.rows:
-            raise ValueError(
-                f"features has {features.shape[0]} rows, but indices has {layout.rows}"
-            )
-        if features.device != layout.core.device:
-            raise ValueError(
-                f"features is on {features.device}, but indices is on {layout.core.device}"
-            )
+        layout = self._sites.layout((self.batch_size, *self.spatial_shape))
+        features = layout.map.carry(self.features)
+        if THREAD.recording is None and not (
+            isinstance(features, Tensor)
+            and features.shape[:-1] == (layout.map.rows,)
+            and features.device == layout.core.device
+        ):
+            _refuse(features, layout)
         return layout
 
     def replace_feature(self, feature: Tensor) -> SparseConvTensor:
         """Other features at the same indices. The row count is checked by the next layer."""
         other = object.__new__(type(self))
-        other.__dict__.update(self.__dict__)
+        other.__dict__ = self.__dict__.copy()
         other.features = feature
         return other
 
@@ -136,22 +146,16 @@ class SparseConvTensor:
 
     @property
     def spatial_size(self) -> int:
-        return torch.Size(self.spatial_shape).numel()
+        return math.prod(self.spatial_shape)
 
     @property
     def sparity(self) -> float:
-        return len(self.features) / self.spatial_size / self.batch_size
+        return self.features.shape[0] / self.spatial_size / self.batch_size
 
     @eager
     def dense(self, channels_first: bool = True) -> Tensor:
         """[B, C, *shape] or [B, *shape, C]. Of rows with one index, the first is taken."""
-        layout, dims = self._layout(), len(self.spatial_shape)
-        batches, *shape = layout.extent
-        features = layout.merge(self.features, Reduction.FIRST)
-        links = layout.map.to_grid(Grid(batches, shape, [0] * dims, [1] * dims))
-        cells = functions.quantize(features, links, Reduction.FIRST)
-        cells = cells.view(batches, *shape, features.shape[1])
-        return cells.movedim(-1, 1).contiguous() if channels_first else cells
+        return _to_dense(self.features, self._layout(), channels_first)
 
     def __add__(self, other: Any) -> SparseConvTensor:
         return self.replace_feature(self.features + getattr(other, "features", other))

@@ -6,11 +6,14 @@ from typing import Any
 from torch import Tensor, nn
 
 from voxen._core import norms
-from voxen._core.runtime import eager
-from voxen._core.symbols import Symbol
+from voxen._core.runtime import eager, is_plain
+from voxen._core.symbols import is_empty
 from voxen.spconv.core import SparseConvTensor
 
 _NORMS = (nn.BatchNorm1d, nn.InstanceNorm1d, nn.GroupNorm)
+
+# Those of the layers whose _convolve() takes an epilogue.
+FUSIBLE_FORWARDS: set[Any] = set()
 
 
 class SparseModule(nn.Module):
@@ -44,11 +47,27 @@ def assign_name_for_sparse_modules(module: nn.Module) -> None:
 def _on_features(module: nn.Module, x: SparseConvTensor) -> SparseConvTensor:
     features = x.features
     # Norms may refuse no rows. Other modules do run, as they may change the channels.
-    if type(features) is not Symbol and features.shape[0] == 0 and isinstance(module, _NORMS):
+    if isinstance(module, _NORMS) and is_empty(features):
         return x
     if type(module) is nn.BatchNorm1d and features.ndim == 2:
         return x.replace_feature(norms.batch_norm(features, module))
     return x.replace_feature(module(features))
+
+
+def _epilogue_after(modules: list[Any], index: int) -> norms.Epilogue | None:
+    """The norm and ReLU after a convolution, if nobody could tell that they run with it."""
+    layer, kind = modules[index], type(modules[index])
+    if kind.forward not in FUSIBLE_FORWARDS or index + 1 == len(modules):
+        return None
+    if kind.__call__ is not nn.Module.__call__ or not is_plain(layer, kind):
+        return None
+    has_relu = index + 2 < len(modules) and is_plain(modules[index + 2], nn.ReLU)
+    return norms.Epilogue.of(modules[index + 1], None, has_relu)
+
+
+@eager
+def _fused(layer: Any, input: Any, epilogue: norms.Epilogue) -> Any:
+    return layer._convolve(input, epilogue)
 
 
 class SparseSequential(SparseModule):
@@ -75,12 +94,20 @@ class SparseSequential(SparseModule):
         return list(self._modules.values())[idx]
 
     def forward(self, input: Any) -> Any:
-        module: Any
-        for module in self._modules.values():
-            if isinstance(input, SparseConvTensor) and not is_spconv_module(module):
+        modules: list[Any] = list(self._modules.values())
+        index = 0
+        while index < len(modules):
+            module = modules[index]
+            if not isinstance(input, SparseConvTensor):
+                input = module(input)
+            elif not isinstance(module, (SparseModule, _OnFeatures)):
                 input = _on_features(module, input)
+            elif epilogue := _epilogue_after(modules, index):
+                input = _fused(module, input, epilogue)
+                index += 1 + epilogue.relu
             else:
                 input = module(input)
+            index += 1
         return input
 
 

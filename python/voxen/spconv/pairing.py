@@ -11,6 +11,7 @@ from typing import Any, NamedTuple
 from torch import Tensor
 
 from voxen._core.maps import Geometry, KernelMap
+from voxen._core.symbols import deferred
 from voxen.spconv import ops
 from voxen.spconv.core import SparseConvTensor
 from voxen.spconv.sites import Extent, Layout, Sites
@@ -19,13 +20,15 @@ Axes = tuple[int, ...]
 
 
 class Kind(enum.Enum):
+    __hash__ = object.__hash__  # An enum's own runs in Python, on every layer's path.
+
     SUBMANIFOLD = "submanifold"
     REGULAR = "regular"
     TRANSPOSED = "transposed"
 
 
 class Shape(NamedTuple):
-    """All that decides a layer's pairs, besides its input."""
+    """All that decides a layer's kernel map, besides its input."""
 
     kind: Kind
     size: Axes
@@ -35,6 +38,7 @@ class Shape(NamedTuple):
     output_padding: Axes = ()
 
     @classmethod
+    @functools.lru_cache(maxsize=1024)
     def submanifold(cls, size: Axes, dilation: Axes) -> Shape:
         padding = tuple(k // 2 * d for k, d in zip(size, dilation, strict=True))
         return cls(Kind.SUBMANIFOLD, size, (1,) * len(size), padding, dilation)
@@ -65,6 +69,13 @@ def _offsets(shape: Shape) -> bytes:
     return array("i", itertools.chain.from_iterable(itertools.product(*positions))).tobytes()
 
 
+def _like_extent(recording: Any, step: Any, _: Shape, extent: Extent) -> Extent:
+    sizes = (recording.integer(recording.item(step, axis)) for axis in range(1, len(extent)))
+    return extent[0], *sizes
+
+
+@deferred(_like_extent, plain=True, shared=True)
+@functools.lru_cache(maxsize=1024)
 def _output_extent(shape: Shape, extent: Extent) -> Extent:
     window = extent[1:], shape.size, shape.stride, shape.padding, shape.dilation
     if shape.kind is Kind.TRANSPOSED:
@@ -102,13 +113,16 @@ class StoredPairing(NamedTuple):
 def _relate(source: Layout, shape: Shape) -> tuple[KernelMap, Layout]:
     core = source.core
     if shape.kind is Kind.SUBMANIFOLD:
-        geometry = Geometry(shape.stride, _offsets(shape))
-        return core.relate(source.map, source.map, geometry)[0], source
+        known = source.map.kernel_maps
+        if shape not in known:
+            geometry = Geometry(shape.stride, _offsets(shape))
+            known[shape] = core.relate(source.map, source.map, geometry)[0]
+        return known[shape], source
     extent = _output_extent(shape, source.extent)
     upper = tuple(size - 1 for size in extent[1:])
     geometry = Geometry(shape.stride, _offsets(shape), shape.kind is Kind.TRANSPOSED, upper)
-    pairs, made = core.relate(source.map, None, geometry)
-    return pairs, Layout(core, made, extent)
+    kernel_map, made = core.relate(source.map, None, geometry)
+    return kernel_map, Layout(core, made, extent)
 
 
 def _check_reuse(key: Any, known: Pairing, shape: Shape, source: Layout) -> None:
@@ -116,11 +130,11 @@ def _check_reuse(key: Any, known: Pairing, shape: Shape, source: Layout) -> None
     if known.shape != shape:
         raise ValueError(f"indice_key {key!r} belongs to {known.shape}, not {shape}; {remedy}")
     earlier = known.source
-    if earlier.extent != source.extent or earlier.rows != source.rows:
+    if earlier.extent != source.extent or earlier.map.rows != source.map.rows:
         raise ValueError(
-            f"indice_key {key!r} belongs to an input of {earlier.rows} rows in the spatial_shape "
-            f"{list(earlier.extent[1:])}, not {source.rows} rows in {list(source.extent[1:])}; "
-            f"{remedy}"
+            f"indice_key {key!r} belongs to an input of {earlier.map.rows} rows in the "
+            f"spatial_shape {list(earlier.extent[1:])}, not {source.map.rows} rows in "
+            f"{list(source.extent[1:])}; {remedy}"
         )
 
 
@@ -133,14 +147,14 @@ def pair(
             f"the layer is for {len(shape.size)} spatial axes, but the input has "
             f"{len(source.extent) - 1}"
         )
-    known = x.find_indice_pair(key)
-    if known is not None:
+    known = None if key is None else x.indice_dict.get(key)
+    if known is not None and (known.source is not source or known.shape is not shape):
         _check_reuse(key, known, shape, source)
-    pairs, target = _relate(source, shape)
-    out = x.shadow_copy() if target is source else x._moved(x.features, target)
+    kernel_map, target = _relate(source, shape)
+    out = x.replace_feature(x.features) if target is source else x._moved(x.features, target)
     if key is not None and (known is None or known.source.map is not source.map):
         out.indice_dict = {**x.indice_dict, key: Pairing(shape, source, target)}
-    return pairs, out
+    return kernel_map, out
 
 
 def pair_inversely(
@@ -157,10 +171,10 @@ def pair_inversely(
     shape, fine, coarse = known
     if shape.size != size:
         raise ValueError(f"indice_key {key!r} belongs to {shape}, not to kernel_size {list(size)}")
-    if coarse.rows != source.rows:
+    if coarse.map.rows != source.map.rows:
         raise ValueError(
-            f"indice_key {key!r} belongs to a layer with {coarse.rows} output rows, but the input "
-            f"has {source.rows}; an inverse convolution must get its partner's sites"
+            f"indice_key {key!r} belongs to a layer with {coarse.map.rows} output rows, but the "
+            f"input has {source.map.rows}; an inverse convolution must get its partner's sites"
         )
     geometry = Geometry(shape.stride, _offsets(shape), shape.kind is Kind.REGULAR)
     return fine.core.relate(coarse.map, fine.map, geometry)[0], fine

@@ -9,9 +9,11 @@ from voxen._core import functions
 from voxen._core.functions import Reduction
 from voxen._core.maps import PointMap
 from voxen._core.runtime import eager
+from voxen._core.symbols import deferred
 from voxen.spconv.core import ConvAlgo, SparseConvTensor, check_sparse
 from voxen.spconv.modules import SparseModule
 from voxen.spconv.pairing import Kind, Shape, pair, per_axis
+from voxen.spconv.sites import Layout
 
 
 class _Pool(SparseModule):
@@ -43,9 +45,8 @@ class _Pool(SparseModule):
     def forward(self, input: SparseConvTensor) -> SparseConvTensor:
         source = check_sparse(input)
         window = map(tuple, (self.kernel_size, self.stride, self.padding, self.dilation))
-        pairs, out = pair(input, source, Shape(Kind.REGULAR, *window), self.indice_key)
-        features = source.merge(input.features, self._reduction)
-        out.features = functions.pool(features, pairs, self._reduction, False)
+        kernel_map, out = pair(input, source, Shape(Kind.REGULAR, *window), self.indice_key)
+        out.features = functions.pool(input.features, kernel_map, self._reduction, False)
         return out
 
     def extra_repr(self) -> str:
@@ -65,6 +66,19 @@ class SparseAvgPool(_Pool):
     _reduction = Reduction.MEAN
 
 
+def _like_items(recording: Any, step: Any, features: Tensor, layout: Layout, _: Reduction) -> Any:
+    shape = layout.extent[0], features.shape[1]
+    return recording.tensor(step, shape, features.dtype, features.device)
+
+
+@deferred(_like_items)
+def _reduce_items(features: Tensor, layout: Layout, reduction: Reduction) -> Tensor:
+    items = layout.map.coordinates()[:, 0]
+    rows = torch.arange(len(items), dtype=torch.int32, device=items.device)
+    point_map = PointMap.from_entries((layout.extent[0], len(items)), items, rows)
+    return functions.quantize(features, point_map, reduction)
+
+
 class _GlobalPool(SparseModule):
     """Gives a plain tensor [batch_size, C], with zeros for an item without rows."""
 
@@ -72,11 +86,7 @@ class _GlobalPool(SparseModule):
 
     @eager
     def forward(self, input: SparseConvTensor) -> Tensor:
-        check_sparse(input)
-        items = input.indices[:, 0]
-        rows = torch.arange(len(items), dtype=torch.int32, device=items.device)
-        links = PointMap.from_entries((input.batch_size, len(items)), items, rows)
-        return functions.quantize(input.features, links, self._reduction)
+        return _reduce_items(input.features, check_sparse(input), self._reduction)
 
 
 class SparseGlobalMaxPool(_GlobalPool):

@@ -2,15 +2,15 @@
 
 from __future__ import annotations
 
+import weakref
+from collections.abc import Sequence
 from typing import Any, NamedTuple
 
 import torch
 from torch import Tensor
 
-from voxen._core import functions
-from voxen._core.functions import Reduction
-from voxen._core.maps import MAX_DIMS, Manager, Map, PointMap, as_int32
-from voxen._core.symbols import Symbol
+from voxen._core.maps import MAX_DIMS, Manager, Map, as_int32
+from voxen._core.symbols import deferred
 
 Extent = tuple[int, ...]  # The batch size, then the spatial shape.
 
@@ -19,29 +19,10 @@ class Layout(NamedTuple):
     core: Manager
     map: Map
     extent: Extent  # All coordinates are known to be within it.
-    duplicates: PointMap | None = None  # From the tensor's rows to the map's, if they differ.
-
-    @property
-    def rows(self) -> int:
-        return self.map.rows if self.duplicates is None else self.duplicates.points
-
-    def merge(self, features: Tensor, reduction: Reduction) -> Tensor:
-        """One row for each of the map's."""
-        if self.duplicates is None:
-            return features
-        return functions.quantize(features, self.duplicates, reduction)
-
-    def repeat(self, features: Tensor) -> Tensor:
-        """One row for each of the tensor's."""
-        if self.duplicates is None:
-            return features
-        return functions.slice_rows(features, self.duplicates)
 
 
-def _check_range(indices: Tensor, extent: Extent) -> None:
-    if len(indices) == 0:
-        return
-    lowest, highest = torch.stack(indices.aminmax(dim=0)).tolist()
+def _check_range(bounds: Sequence[Tensor], extent: Extent) -> None:
+    lowest, highest = torch.stack(tuple(bounds)).tolist()
     for column, (low, high, size) in enumerate(zip(lowest, highest, extent, strict=True)):
         if low < 0 or high >= size:
             limit = f"spatial_shape is {list(extent[1:])}" if column else f"batch_size is {size}"
@@ -51,6 +32,15 @@ def _check_range(indices: Tensor, extent: Extent) -> None:
             )
 
 
+def _like_layout(recording: Any, step: Any, indices: Tensor, extent: Extent) -> Layout:
+    dims = len(extent) - 1
+    core = recording.manager(recording.member(step, "core"), dims, indices.device)
+    return Layout(
+        core, core.given_map(recording.member(step, "map"), rows=indices.shape[0]), extent
+    )
+
+
+@deferred(_like_layout, plain=True)
 def lay_out(indices: Tensor, extent: Extent) -> Layout:
     dims = len(extent) - 1
     if not 1 <= dims <= MAX_DIMS or indices.shape[1] != len(extent):
@@ -58,11 +48,13 @@ def lay_out(indices: Tensor, extent: Extent) -> Layout:
             f"indices has {indices.shape[1]} columns, but spatial_shape has {dims} axes; give the "
             f"batch index and one column for each of 1 to {MAX_DIMS} axes"
         )
-    indices = as_int32(indices, "indices")
-    _check_range(indices, extent)
-    core = Manager(dims, indices.device)
-    made, links = core.insert(indices, (1,) * dims)
-    return Layout(core, made, extent, links if links.voxels < links.points else None)
+    indices, core = as_int32(indices, "indices"), Manager(dims, indices.device)
+    bounds = indices.aminmax(dim=0) if len(indices) else None  # The insertion's wait serves both.
+    made, inserted = core.insert(indices, (1,) * dims)
+    made.keep_duplicates(inserted)
+    if bounds is not None:
+        _check_range(bounds, extent)
+    return Layout(core, made, extent)
 
 
 def _versioned(indices: Tensor) -> Tensor:
@@ -76,7 +68,7 @@ def _versioned(indices: Tensor) -> Tensor:
 class Sites:
     """What tensors with the same `indices` share. Either form is made from the other on demand."""
 
-    __slots__ = ("_indices", "_layout", "_version")
+    __slots__ = ("__weakref__", "_indices", "_layout", "_version")
 
     _indices: Tensor | None
     _layout: Layout | None
@@ -88,26 +80,35 @@ class Sites:
             self._indices, self._layout = _versioned(source), None
         self._version = 0
 
+    @staticmethod
+    def of(indices: Tensor) -> Sites:
+        """Indices that came from a tensor which still lives keep its maps."""
+        return _handed_out.get(id(indices)) or Sites(indices)
+
     @property
     def indices(self) -> Tensor:
         if self._indices is None:
             assert self._layout is not None
-            made = self._layout.repeat(self._layout.map.coordinates())
-            if type(made) is Symbol:
-                made.extent = self._layout.extent
-                return made
-            self._indices = _versioned(made)
+            self._indices = _versioned(self._layout.map.coordinates())
             self._version = self._indices._version
+        _handed_out[id(self._indices)] = self
         return self._indices
 
+    def current(self) -> Layout | None:
+        """Projects edit `indices` in place, which ends its layout."""
+        indices = self._indices
+        return self._layout if indices is None or indices._version == self._version else None
+
     def layout(self, extent: Extent) -> Layout:
-        """Projects edit `indices` in place and change the shape, so both are checked each time."""
-        layout, indices = self._layout, self._indices
-        edited = indices is not None and indices._version != self._version
-        if layout is None or edited or layout.extent != extent:
-            layout = self._layout = lay_out(self.indices, extent)
-            self._version = self.indices._version
+        layout = self.current()
+        if layout is None or layout.extent != extent:
+            indices = self.indices if self._indices is None else self._indices
+            layout = self._layout = lay_out(indices, extent)
+            self._version = indices._version
         return layout
 
     def __reduce__(self) -> tuple[Any, ...]:
         return Sites, (self.indices,)
+
+
+_handed_out: weakref.WeakValueDictionary[int, Sites] = weakref.WeakValueDictionary()

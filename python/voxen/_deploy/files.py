@@ -7,15 +7,13 @@ from typing import Any
 import torch
 from torch import nn
 
-from voxen._core.runtime import CPU, context_for, evaluating
-from voxen._core.symbols import TraceError
-from voxen._graph import info, twins
-from voxen._graph.arguments import Arguments
-from voxen._graph.graph import Graph, Node
-from voxen._graph.network import Network
+from voxen._core.graph import Graph, Node
+from voxen._core.runtime import CPU, context_for
+from voxen._deploy import info
+from voxen._deploy.exported import trace_for_file
+from voxen._deploy.network import Network
+from voxen._graph import twins
 from voxen._graph.program import Program
-from voxen._graph.trace import TRACING, Trace
-from voxen._graph.watch import Watch
 from voxen.minkowski.convolution import MinkowskiConvolutionBase
 from voxen.minkowski.manager import CoordinateManager
 from voxen.minkowski.sparse_tensor import SparseTensor
@@ -47,15 +45,7 @@ def _guess_example(model: nn.Module) -> SparseTensor:
 
 def _trace(model: nn.Module, example: Any) -> Program:
     example = _guess_example(model) if example is None else example
-    arguments = Arguments(example if type(example) is tuple else (example,), {})
-    try:
-        with TRACING, evaluating(model):
-            trace = Trace(model, arguments, Watch(model))
-        if trace.batch_statistics:
-            raise TraceError("a batch norm has no running statistics, or ignores eval()")
-    except TraceError as error:
-        raise TraceError(f"{type(model).__name__} cannot be exported: {error}") from error.__cause__
-    return trace.exported()
+    return trace_for_file(model, example if type(example) is tuple else (example,))
 
 
 def export(
@@ -91,7 +81,7 @@ def load(path: Path, device: Any = CPU) -> Network:
     )
     tensors = {
         name: nn.Parameter(value.view(shape)) if trainable else value.view(shape)
-        for (name, shape, trainable), value in zip(parameters, values, strict=True)
+        for (name, shape, trainable, _), value in zip(parameters, values, strict=True)
     }
     graph = Graph(dims, [Node.unpacked(*node) for node in nodes], outputs)
     return Network(graph, tensors, info.unpack(packed)).to(device).eval()

@@ -1,0 +1,1 @@
+"""Model files: voxen.export and voxen.load."""
