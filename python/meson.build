@@ -17,7 +17,7 @@ if is_wheel and not is_limited and get_option('python.allow_limited_api')
   error('for free-threaded Python, give pip -Csetup-args=-Dpython.allow_limited_api=false')
 endif
 
-shared_sources = files('extension/arguments.c', 'extension/context.c', 'extension/handles.c')
+shared_sources = files('extension/arguments.c', 'extension/context.c', 'extension/handles.c', 'extension/tensors.c')
 modules = {
   '_engine': [voxen_dep, files(
     'extension/maps.c',

@@ -115,6 +115,12 @@ VOXEN_API voxen_status voxen_find_window_output(voxen_context *ctx, voxen_window
                                                 const voxen_window *window, int32_t dims,
                                                 const int32_t *tensor_stride);
 
+/** voxen_map_insert() without options, which gives VOXEN_ERR_RANGE unless each column of each
+ * point, the batch index too, lies in [0, extent[column]). */
+VOXEN_API voxen_status voxen_map_insert_within(voxen_context *ctx, voxen_manager *manager,
+                                               voxen_map **map, voxen_point_map **point_map,
+                                               const voxen_matrix *points, const int32_t *extent);
+
 /** Spares each matrix the question to the driver whether it is on the device that it names. */
 VOXEN_API void voxen_context_trust_addresses(voxen_context *ctx);
 

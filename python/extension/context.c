@@ -238,15 +238,17 @@ static void create_lock(pthread_mutex_t *lock)
 
 static PyObject *context_create(PyObject *module, PyObject *given)
 {
-    static const char *const names[ATTRIBUTE_COUNT] = {"shape",         "stride", "dtype",
-                                                       "data_ptr",      "device", "contiguous",
-                                                       "is_contiguous", "numel",  "new_empty"};
+    static const char *const names[ATTRIBUTE_COUNT] = {
+        "shape", "stride", "dtype", "data_ptr", "device", "contiguous", "new_empty"};
     (void)module;
     device_context read = {0};
-    if (!PyArg_ParseTuple(given, "iOOOOOOO!O", &read.gpu, &read.device, &read.setting,
+    PyObject *exchange;
+    if (!PyArg_ParseTuple(given, "iOOOOOOO!OO!O", &read.gpu, &read.device, &read.setting,
                           &read.wants_tf32, &read.empty, &read.empty_like, &read.new_block,
-                          &PyTuple_Type, &read.dtypes, &read.out_of_memory))
+                          &PyTuple_Type, &read.dtypes, &read.out_of_memory, &PyType_Type,
+                          &read.tensor_class, &exchange))
         return NULL;
+    read.exchange = find_exchange(exchange);
     read.blocks = PyDict_New();
     for (int i = 0; i < ATTRIBUTE_COUNT && !PyErr_Occurred(); i++)
         read.attributes[i] = PyUnicode_InternFromString(names[i]);

@@ -1,7 +1,7 @@
 /* voxen._engine: the engine's calls on PyTorch's tensors, through CPython's limited API.
  *
- * It reads tensors by their Python attributes and never links libtorch. Handles are capsules. Each
- * function but a few takes a context first, and the rest in the order of the C call.
+ * It reads tensors by DLPack or their attributes, and never links libtorch. Handles are capsules.
+ * Each function but a few takes a context first, and the rest in the order of the C call.
  */
 #ifndef PYTHON_EXTENSION_H
 #define PYTHON_EXTENSION_H
@@ -21,8 +21,6 @@ typedef enum tensor_attribute {
     ATTRIBUTE_DATA_PTR,
     ATTRIBUTE_DEVICE,
     ATTRIBUTE_CONTIGUOUS,
-    ATTRIBUTE_IS_CONTIGUOUS,
-    ATTRIBUTE_NUMEL,
     ATTRIBUTE_NEW_EMPTY,
     ATTRIBUTE_COUNT,
 } tensor_attribute;
@@ -37,6 +35,8 @@ typedef struct device_context {
     bool lends_workspace;
     void *stream; /* Of `engine`. */
     pthread_mutex_t lock;
+    const void *exchange; /* See find_exchange(). */
+    PyTypeObject *tensor_class;
     PyObject *device;
     PyObject *wants_tf32;    /* Returns whether the user allows it now. */
     PyObject *setting;       /* Returns the current stream, or the number of threads. */
@@ -111,6 +111,10 @@ extern PyMethodDef network_functions[], run_functions[], watch_functions[];
  *   I input tensor   O output tensor   N integer   F float
  * A tensor of one axis is one row. After a success, RUN must follow. */
 bool parse(call *c, arguments given, const char *letters);
+bool read_axes(int32_t *axes, PyObject *sequence);
+void drop_copies(call *c);
+
+/* tensors.c, likewise. */
 
 bool read_matrix(const device_context *context, argument *to, bool is_output);
 
@@ -119,8 +123,9 @@ bool read_elements(const device_context *context, argument *to, bool is_output);
 
 /* The address of a tensor's first element. Check PyErr_Occurred() if it is null. */
 void *read_address(const device_context *context, PyObject *tensor);
-bool read_axes(int32_t *axes, PyObject *sequence);
-void drop_copies(call *c);
+
+/* DLPack's table of functions in that capsule, or null if it is none that can be used. */
+const void *find_exchange(PyObject *capsule);
 
 /* networks.c: from bytes with one uint64 for each parameter. */
 const uint64_t *per_parameter(const voxen_net *net, PyObject *bytes);

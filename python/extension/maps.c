@@ -91,6 +91,22 @@ FUNCTION(map_insert)
     return wrap_pair(map, point_map);
 }
 
+/* Takes the batch size and the spatial shape. */
+FUNCTION(map_insert_within)
+{
+    call c;
+    if (!parse(&c, given, "GINA"))
+        return NULL;
+    int32_t extent[1 + VOXEN_MAX_DIMS] = {(int32_t)c.at[2].integer};
+    memcpy(extent + 1, c.at[3].axes, sizeof c.at[3].axes);
+    voxen_map *map;
+    voxen_point_map *point_map;
+    if (!RUN(&c, voxen_map_insert_within(c.ctx, c.at[0].handle, &map, &point_map, c.at[1].matrix,
+                                         extent)))
+        return NULL;
+    return wrap_pair(map, point_map);
+}
+
 FUNCTION(map_stride)
 {
     call c;
@@ -337,6 +353,25 @@ FUNCTION(kernel_map_from_geometry)
     return wrap_with_output(kernel_map);
 }
 
+/* Takes a tuple of kernel maps, and whether there will be gradients. */
+FUNCTION(kernel_maps_prepare)
+{
+    call c;
+    const Py_ssize_t count = parse(&c, given, "XN") ? PyTuple_Size(c.at[0].object) : -1;
+    if (count < 0)
+        return NULL;
+    voxen_kernel_map **list = PyMem_Calloc((size_t)count + 1, sizeof(voxen_kernel_map *));
+    if (!list)
+        return PyErr_NoMemory();
+    bool fine = true;
+    for (Py_ssize_t i = 0; fine && i < count; i++)
+        fine = (list[i] = unwrap(PyTuple_GetItem(c.at[0].object, i), 'K')) != NULL;
+    const uint32_t passes = c.at[1].integer ? VOXEN_PASS_ALL : VOXEN_PASS_FORWARD;
+    fine = fine && RUN(&c, voxen_kernel_map_prepare(c.ctx, list, (int32_t)count, passes));
+    PyMem_Free(list);
+    return none_if(fine);
+}
+
 FUNCTION(kernel_map_neighbours)
 {
     call c;
@@ -351,6 +386,7 @@ PyMethodDef map_functions[] = {
     ENTRY(map_rows),
     ENTRY(map_coordinates),
     ENTRY(map_insert),
+    ENTRY(map_insert_within),
     ENTRY(map_stride),
     ENTRY(map_prune),
     ENTRY(map_union),
@@ -364,6 +400,7 @@ PyMethodDef map_functions[] = {
     ENTRY(window_output),
     ENTRY(kernel_map_from_window),
     ENTRY(kernel_map_from_geometry),
+    ENTRY(kernel_maps_prepare),
     ENTRY(kernel_map_neighbours),
     {0},
 };

@@ -158,14 +158,16 @@ static voxen_run *run_of(const call *c)
     return PyCapsule_GetPointer(c->at[0].object, RUN_NAME);
 }
 
-FUNCTION(run_output)
+/* A list of copies of the outputs' features. */
+FUNCTION(run_outputs)
 {
     call c;
-    const voxen_run *run = parse(&c, given, "XN") ? run_of(&c) : NULL;
-    const voxen_tensor *output = run ? voxen_run_output(run, (int32_t)c.at[1].integer) : NULL;
-    if (run && !output)
-        PyErr_SetString(PyExc_IndexError, "there is no such output");
-    return output ? copy_out(&c, &output->features) : NULL;
+    const voxen_run *run = parse(&c, given, "X") ? run_of(&c) : NULL;
+    PyObject *list = run ? PyList_New(0) : NULL;
+    c.multiplies_f32 = false;
+    for (int32_t i = 0; list && voxen_run_output(run, i); i++)
+        append_to(&list, copy_out(&c, &voxen_run_output(run, i)->features));
+    return list;
 }
 
 FUNCTION(run_map)
@@ -229,5 +231,5 @@ FUNCTION(run_backward)
 }
 
 PyMethodDef run_functions[] = {
-    ENTRY(net_forward), ENTRY(run_output), ENTRY(run_map), ENTRY(run_backward), {0},
+    ENTRY(net_forward), ENTRY(run_outputs), ENTRY(run_map), ENTRY(run_backward), {0},
 };

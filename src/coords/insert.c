@@ -7,6 +7,7 @@
 #include "core/check.h"
 #include "core/dtype.h"
 #include "core/matrix.h"
+#include "voxen/binding.h"
 
 #include <inttypes.h>
 #include <math.h>
@@ -89,12 +90,17 @@ static voxen_status fill_map(voxen_context *ctx, voxen_map *map, const voxen_poi
                                              point_map ? point_map->links.entry_voxels : NULL,
                                              points, voxelizer));
     voxen_manager_mark_built(ctx, map->manager);
-    if (points->dtype == VOXEN_I32 && !(voxelizer->snap && voxen_snap_can_overflow(set)))
+    if (points->dtype == VOXEN_I32 && !voxelizer->bounded &&
+        !(voxelizer->snap && voxen_snap_can_overflow(set)))
         return VOXEN_OK;
     VOXEN_TRY(voxen_map_fetch(ctx, map));
-    if (set->host.first_bad_row != UINT32_MAX)
-        return voxen_report_bad_point(ctx, points, set->host.first_bad_row);
-    return VOXEN_OK;
+    const uint32_t bad_row = set->host.first_bad_row;
+    if (bad_row == UINT32_MAX)
+        return VOXEN_OK;
+    return voxelizer->bounded
+               ? voxen_fail(ctx, VOXEN_ERR_RANGE, "row %" PRIu32 " of points is outside the extent",
+                            bad_row)
+               : voxen_report_bad_point(ctx, points, bad_row);
 }
 
 static voxen_status publish_points(voxen_context *ctx, voxen_manager *manager, voxen_map **map,
@@ -151,7 +157,7 @@ static voxen_status insert_linked(voxen_context *ctx, voxen_map **map, voxen_poi
 
 static voxen_status insert(voxen_context *ctx, voxen_manager *manager, voxen_map **map,
                            voxen_point_map **point_map, const voxen_matrix *points,
-                           const voxen_insert_options *given)
+                           const voxen_insert_options *given, const int32_t *extent)
 {
     if (point_map)
         *point_map = NULL;
@@ -165,7 +171,9 @@ static voxen_status insert(voxen_context *ctx, voxen_manager *manager, voxen_map
     VOXEN_TRY(voxen_read_axes(ctx, "tensor_stride", options.tensor_stride, manager->dims));
     voxen_site_job job = {points, .count = points->rows,
                           .voxelizer.snap = options.snap || options.corners,
-                          .corners = options.corners};
+                          .voxelizer.bounded = extent != NULL, .corners = options.corners};
+    if (extent)
+        memcpy(job.voxelizer.extent, extent, (size_t)points->cols * sizeof *extent);
     memcpy(job.tensor_stride, options.tensor_stride, sizeof job.tensor_stride);
     VOXEN_TRY(voxen_read_voxel_size(ctx, &job.voxelizer, options.voxel_size, points));
     const char *id = options.id ? options.id : "";
@@ -185,5 +193,12 @@ voxen_status voxen_map_insert(voxen_context *ctx, voxen_manager *manager, voxen_
                               voxen_point_map **point_map, const voxen_matrix *points,
                               const voxen_insert_options *options)
 {
-    return VOXEN_CALL(ctx, insert(ctx, manager, map, point_map, points, options));
+    return VOXEN_CALL(ctx, insert(ctx, manager, map, point_map, points, options, NULL));
+}
+
+voxen_status voxen_map_insert_within(voxen_context *ctx, voxen_manager *manager, voxen_map **map,
+                                     voxen_point_map **point_map, const voxen_matrix *points,
+                                     const int32_t *extent)
+{
+    return VOXEN_CALL(ctx, insert(ctx, manager, map, point_map, points, NULL, extent));
 }

@@ -74,13 +74,49 @@ static voxen_status relate(voxen_context *ctx, voxen_kernel_map **kernel_map, vo
     return VOXEN_OK;
 }
 
-static voxen_status fill_generated(voxen_context *ctx, voxen_map *draft, const voxen_map *source,
-                                   const voxen_stencil *stencil, const voxen_bounds *bounds)
+static bool is_before(const int32_t *first, const int32_t *second, int32_t dims)
+{
+    for (int axis = 0; axis < dims; axis++)
+        if (first[axis] != second[axis])
+            return first[axis] < second[axis];
+    return false;
+}
+
+/* A bound on the sites of one row. Of distinct offsets, few divide by the scale at once. */
+static int32_t count_most_sites(const voxen_stencil *stencil, int32_t dims)
+{
+    const int32_t *offsets = stencil->offsets, volume = stencil->volume;
+    bool is_sorted = stencil->inverse;
+    for (int64_t j = 1; is_sorted && j < volume; j++)
+        is_sorted = is_before(&offsets[(j - 1) * dims], &offsets[j * dims], dims);
+    int64_t sites = is_sorted ? 1 : volume;
+    for (int axis = 0; axis < dims && sites < volume; axis++) {
+        int64_t lowest = INT32_MAX, highest = INT32_MIN;
+        for (int64_t j = 0; j < volume; j++) {
+            const int32_t offset = offsets[j * dims + axis];
+            lowest = offset < lowest ? offset : lowest;
+            highest = offset > highest ? offset : highest;
+        }
+        sites *= (highest - lowest) / stencil->scale[axis] + 1;
+    }
+    return sites < volume ? (int32_t)sites : volume;
+}
+
+/* Then the map has no more rows than its source and cannot fail, so nobody need wait for it. */
+static bool is_like_stride(const voxen_stencil_job *job)
+{
+    return job->sites_per_row == 1 && job->bounds.bounded;
+}
+
+static voxen_status fill_generated(voxen_context *ctx, voxen_map *draft,
+                                   const voxen_stencil_job *job)
 {
     if (draft->set.capacity == 0)
         return VOXEN_OK;
-    VOXEN_TRY(VOXEN_CALL(
-        ctx, ctx->primitives->insert_generated(ctx, &draft->set, &source->set, stencil, bounds)));
+    VOXEN_TRY(VOXEN_CALL(ctx, ctx->primitives->insert_generated(ctx, &draft->set, job)));
+    voxen_manager_mark_built(ctx, draft->manager);
+    if (is_like_stride(job))
+        return VOXEN_OK;
     VOXEN_TRY(voxen_map_fetch(ctx, draft));
     if (draft->set.host.first_bad_row != UINT32_MAX)
         return voxen_fail(ctx, VOXEN_ERR_RANGE,
@@ -96,15 +132,20 @@ static voxen_status generate(voxen_context *ctx, voxen_map **map, voxen_map *sou
                              const voxen_stencil *stencil, const voxen_bounds *bounds,
                              const int32_t *tensor_stride, const char *id)
 {
-    VOXEN_TRY(voxen_map_fetch(ctx, source));
-    const int64_t candidates = (int64_t)source->set.host.rows * stencil->volume;
+    const voxen_coord_set *from = &source->set;
+    const voxen_stencil_job job = {from, *stencil, *bounds, count_most_sites(stencil, from->dims)};
+    if (!is_like_stride(&job))
+        VOXEN_TRY(voxen_map_fetch(ctx, source));
+    const int64_t rows = from->fetched ? from->host.rows : from->capacity;
+    const int64_t candidates = rows * job.sites_per_row;
     if (candidates > VOXEN_MAX_ROWS)
         return voxen_fail(ctx, VOXEN_ERR_RANGE,
-                          "%d rows times %d offsets are more than the %d sites of one insertion",
-                          source->set.host.rows, stencil->volume, VOXEN_MAX_ROWS);
+                          "%" PRId64
+                          " rows times %d offsets are more than the %d sites of one insertion",
+                          rows, job.sites_per_row, VOXEN_MAX_ROWS);
     voxen_map *draft;
     VOXEN_TRY(voxen_map_draft(ctx, source->manager, &draft, tensor_stride, id, candidates));
-    const voxen_status status = fill_generated(ctx, draft, source, stencil, bounds);
+    const voxen_status status = fill_generated(ctx, draft, &job);
     if (status != VOXEN_OK) {
         voxen_map_discard(draft);
         return status;

@@ -9,6 +9,9 @@
 #include <stdlib.h>
 #include <string.h>
 
+/* On a GPU, moving a small map takes longer than making it. */
+enum { LEAST_TRIMMED_BYTES = 8 << 20 };
+
 /* The summary comes first, so that a shorter copy of the storage is valid storage. */
 static size_t storage_bytes(const voxen_coord_set *set, int64_t rows)
 {
@@ -61,7 +64,8 @@ voxen_status voxen_map_draft(voxen_context *ctx, voxen_manager *manager, voxen_m
 voxen_status voxen_map_trim(voxen_context *ctx, voxen_map *map)
 {
     voxen_coord_set *set = &map->set;
-    if (2 * (int64_t)set->host.rows >= set->capacity)
+    if (2 * (int64_t)set->host.rows >= set->capacity ||
+        (ctx->device.type != VOXEN_DEVICE_CPU && set->storage.bytes <= LEAST_TRIMMED_BYTES))
         return VOXEN_OK;
     voxen_buffer storage, old = set->storage;
     VOXEN_TRY(

@@ -204,10 +204,8 @@ typedef struct voxen_primitives {
      * result below int32 is a bad row. `source` need not be fetched, and may turn out empty. */
     voxen_status (*insert_strided)(voxen_context *ctx, voxen_coord_set *const *levels,
                                    int32_t count, const voxen_coord_set *source);
-    /* Inserts the stencil's sites for each row of `source` (fetched), by row and then by offset. */
     voxen_status (*insert_generated)(voxen_context *ctx, voxen_coord_set *set,
-                                     const voxen_coord_set *source, const voxen_stencil *stencil,
-                                     const voxen_bounds *bounds);
+                                     const voxen_stencil_job *job);
     /* See voxen_map_find(). The set is fetched and not empty. */
     voxen_status (*find)(voxen_context *ctx, voxen_coord_set *set, const voxen_matrix *rows,
                          const voxen_matrix *query);

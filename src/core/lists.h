@@ -72,6 +72,8 @@ typedef struct voxen_combine_job {
 typedef struct voxen_voxelizer {
     double voxel_size[VOXEN_MAX_DIMS]; /* Rounded to the points' type before dividing. */
     bool snap;                         /* To the tensor stride. Leaving int32 is a bad row. */
+    bool bounded;                      /* Whether a coordinate must lie in [0, extent). */
+    int32_t extent[1 + VOXEN_MAX_DIMS];
 } voxen_voxelizer;
 
 /* The coordinates of `count` points: one each, or with `corners` as voxen_placement describes them.

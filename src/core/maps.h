@@ -48,6 +48,14 @@ typedef struct voxen_bounds {
     int32_t upper[VOXEN_MAX_DIMS];
 } voxen_bounds;
 
+/* The stencil's sites for each row of `source`, by row and then by offset. */
+typedef struct voxen_stencil_job {
+    const voxen_coord_set *source; /* It need not be fetched. */
+    voxen_stencil stencil;
+    voxen_bounds bounds;
+    int32_t sites_per_row; /* At most. Below the volume only if the stencil is inverse. */
+} voxen_stencil_job;
+
 /* For each row of `query` and each offset of `stencil`, the row of `target` at that site, or none.
  * Both sets are fetched and have at least one row. They may be the same set. */
 typedef struct voxen_table {

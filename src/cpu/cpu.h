@@ -82,8 +82,7 @@ voxen_status voxen_cpu_insert_points(voxen_context *ctx, voxen_coord_set *set, i
 voxen_status voxen_cpu_insert_strided(voxen_context *ctx, voxen_coord_set *const *levels,
                                       int32_t count, const voxen_coord_set *source);
 voxen_status voxen_cpu_insert_generated(voxen_context *ctx, voxen_coord_set *set,
-                                        const voxen_coord_set *source, const voxen_stencil *stencil,
-                                        const voxen_bounds *bounds);
+                                        const voxen_stencil_job *job);
 
 /* index.c */
 voxen_status voxen_cpu_find(voxen_context *ctx, voxen_coord_set *set, const voxen_matrix *rows,

@@ -41,16 +41,19 @@ static void pack_band(const pack_job *job, const voxen_matrix *to, void *from)
     const voxen_epilogue convert = {0};
     voxen_matrix source = voxen_host_matrix(from, to->rows, to->cols, filter->dtype);
     double gathered[BAND_ROWS][MAX_PANEL_BYTES / sizeof(float)];
+    const bool converts = filter->dtype != to->dtype || job->packed->dtype != to->dtype;
     if (filter->out_stride == 1) {
         source.stride = filter->in_stride;
     } else {
-        source.data = gathered;
+        source = converts ? voxen_host_matrix(gathered, to->rows, to->cols, filter->dtype) : *to;
         if (filter->dtype == VOXEN_F64)
             copy_strided(&source, from, filter, sizeof(double));
         else if (filter->dtype == VOXEN_F32)
             copy_strided(&source, from, filter, sizeof(float));
         else
             copy_strided(&source, from, filter, sizeof(uint16_t));
+        if (!converts)
+            return;
     }
 
     uint16_t halves[BAND_ROWS][MAX_PANEL_BYTES / sizeof(float)];

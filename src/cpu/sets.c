@@ -93,23 +93,25 @@ voxen_status voxen_cpu_insert_strided(voxen_context *ctx, voxen_coord_set *const
 
 static bool is_within(const int64_t *site, const voxen_bounds *bounds, int32_t dims)
 {
-    for (int32_t axis = 0; bounds && bounds->bounded && axis < dims; axis++)
+    for (int32_t axis = 0; bounds->bounded && axis < dims; axis++)
         if (site[axis] < bounds->lower[axis] || site[axis] > bounds->upper[axis])
             return false;
     return true;
 }
 
 voxen_status voxen_cpu_insert_generated(voxen_context *ctx, voxen_coord_set *set,
-                                        const voxen_coord_set *source, const voxen_stencil *stencil,
-                                        const voxen_bounds *bounds)
+                                        const voxen_stencil_job *job)
 {
+    const voxen_coord_set *source = job->source;
+    const voxen_stencil *stencil = &job->stencil;
     const int32_t dims = set->dims;
     int64_t candidates = 0;
-    for (int64_t row = 0; row < source->host.rows; row++) {
+    for (int64_t row = 0; row < source->summary->rows; row++) {
         const int32_t *coord = source->coords + row * (1 + dims);
         for (int32_t j = 0; j < stencil->volume; j++) {
             int64_t site[VOXEN_MAX_DIMS];
-            if (!voxen_follow(site, coord, stencil, j, dims) || !is_within(site, bounds, dims))
+            if (!voxen_follow(site, coord, stencil, j, dims) ||
+                !is_within(site, &job->bounds, dims))
                 continue;
             if (!voxen_narrow(set->coords + candidates++ * (1 + dims), coord[0], site, dims)) {
                 reject(set, row);

@@ -37,6 +37,14 @@ static bool voxelize(int32_t *coord, double *positions, const voxen_matrix *poin
     return fits;
 }
 
+static bool is_in_extent(const int32_t *coord, const voxen_voxelizer *voxelizer, int32_t dims)
+{
+    for (int32_t col = 0; voxelizer->bounded && col <= dims; col++)
+        if (coord[col] < 0 || coord[col] >= voxelizer->extent[col])
+            return false;
+    return true;
+}
+
 bool voxen_snap(int32_t *snapped, const int32_t *coord, const int32_t *tensor_stride, int32_t dims)
 {
     int64_t site[VOXEN_MAX_DIMS];
@@ -87,6 +95,7 @@ static void sites_chunk(const void *argument, voxen_span points, int64_t chunk)
         int32_t *coord = job->corners ? lowest : job->sites + point * (1 + dims);
         double positions[VOXEN_MAX_DIMS] = {0};
         if (!voxelize(coord, positions, job->points, row, &job->voxelizer) ||
+            !is_in_extent(coord, &job->voxelizer, dims) ||
             (job->voxelizer.snap && !voxen_snap(coord, coord, job->tensor_stride, dims)) ||
             (job->corners && !write_corners(job, point, lowest, positions))) {
             task->first_bad_rows[chunk] = (uint32_t)row;

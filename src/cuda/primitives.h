@@ -36,8 +36,7 @@ voxen_status voxen_cuda_insert_points(voxen_context *ctx, voxen_coord_set *set, 
 voxen_status voxen_cuda_insert_strided(voxen_context *ctx, voxen_coord_set *const *levels,
                                        int32_t count, const voxen_coord_set *source);
 voxen_status voxen_cuda_insert_generated(voxen_context *ctx, voxen_coord_set *set,
-                                         const voxen_coord_set *source,
-                                         const voxen_stencil *stencil, const voxen_bounds *bounds);
+                                         const voxen_stencil_job *job);
 /* Builds the set's general hash table unless it has one. */
 voxen_status voxen_cuda_require_index(voxen_context *ctx, voxen_coord_set *set);
 voxen_status voxen_cuda_find(voxen_context *ctx, voxen_coord_set *set, const voxen_matrix *rows,

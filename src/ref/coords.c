@@ -125,7 +125,8 @@ voxen_status voxen_ref_insert_points(voxen_context *ctx, voxen_coord_set *set, i
         int32_t *coord = coord_of(set, row);
         for (int32_t col = 0; col <= set->dims; col++) {
             const double voxel = voxel_of(points, row, col, voxelizer);
-            if (!fits_int32(voxel))
+            if (!fits_int32(voxel) ||
+                (voxelizer->bounded && !(voxel >= 0 && voxel < voxelizer->extent[col])))
                 return report_bad_row(set, row);
             coord[col] = (int32_t)voxel;
         }
@@ -182,17 +183,18 @@ static site_kind find_site(int32_t *site, const int32_t *from, int32_t dims,
 }
 
 voxen_status voxen_ref_insert_generated(voxen_context *ctx, voxen_coord_set *set,
-                                        const voxen_coord_set *source, const voxen_stencil *stencil,
-                                        const voxen_bounds *bounds)
+                                        const voxen_stencil_job *job)
 {
     int64_t count = 0;
-    for (int64_t row = 0; row < source->host.rows; row++) {
-        for (int32_t j = 0; j < stencil->volume; j++) {
-            const site_kind kind = find_site(coord_of(set, count), coord_of(source, row), set->dims,
-                                             stencil, j, bounds);
+    for (int64_t row = 0; row < job->source->summary->rows; row++) {
+        for (int32_t j = 0; j < job->stencil.volume; j++) {
+            int32_t site[1 + VOXEN_MAX_DIMS];
+            const site_kind kind = find_site(site, coord_of(job->source, row), set->dims,
+                                             &job->stencil, j, &job->bounds);
             if (kind == SITE_BEYOND_INT32)
                 return report_bad_row(set, row);
-            count += kind == SITE_FOUND;
+            if (kind == SITE_FOUND)
+                memcpy(coord_of(set, count++), site, (1 + (size_t)set->dims) * sizeof *site);
         }
     }
     return keep_distinct(ctx, set, NULL, NULL, count);

@@ -6,6 +6,8 @@ import pytest
 import torch
 from support import cloud, like, line, sites
 
+import voxen
+
 
 def conv(channels=4, dimension=3):
     return ME.MinkowskiConvolution(channels, 2, 3, dimension=dimension)
@@ -17,7 +19,9 @@ def with_features(x, features):
 
 
 def second_derivative(x):
-    (first,) = torch.autograd.grad(conv()(x).F.square().sum(), x.F, create_graph=True)
+    (first,) = torch.autograd.grad(
+        voxen.ops.softmax(conv()(x).F).square().sum(), x.F, create_graph=True
+    )
     first.sum().backward()
 
 
@@ -61,7 +65,7 @@ MISTAKES = [
     ("larger shape", lambda x: x.dense([2, 4, 8, 8, 2])),
     ("cells", lambda x: line("cpu", [2**31 - 2], [1]).dense()),
     ("is 9", lambda x: ME.spmm(torch.tensor([9]), torch.tensor([0]), ONES[0], (2, 2), ONES)),
-    ("differentiate twice", second_derivative),
+    ("no second derivative of softmax", second_derivative),
 ]
 
 

@@ -14,7 +14,7 @@ from torch import Tensor
 from voxen._core.maps import KernelMap, Manager, Map, PointMap
 from voxen._core.norms import Epilogue
 from voxen._core.operator import CACHED_OPERATORS, Operator, apply, operator
-from voxen._core.runtime import autocast_dtype_of, check_floating
+from voxen._core.runtime import autocast_dtype_of, check_floating, is_autocasting
 from voxen._core.symbols import THREAD
 
 
@@ -89,12 +89,19 @@ def multiply(
     linear       [out, in]
     """
     product = _product(op, weights.shape, groups, bias is not None)
-    features = cast_for(features, weights, product.input_channels[0])
+    channels = product.input_channels[0]
+    if features.dtype is not weights.dtype or type(features) is not Tensor or is_autocasting():
+        features = cast_for(features, weights, channels)
     parameters = (weights,) if bias is None else (weights, bias)
     rows = -1 if kernel_map is None else kernel_map.out_rows
-    if epilogue is None:
-        return apply(product, (features, *parameters), kernel_map, rows)
-    return epilogue.follow(product, features, parameters, kernel_map, rows)
+    try:
+        if epilogue is None:
+            return apply(product, (features, *parameters), kernel_map, rows)
+        return epilogue.follow(product, features, parameters, kernel_map, rows)
+    except ValueError as error:
+        failure = error
+    cast_for(features, weights, channels)  # The engine makes the same checks, in its own terms.
+    raise failure
 
 
 def _width(features: Tensor) -> int:

@@ -256,6 +256,7 @@ class Manager:
         self.handle = _engine.manager_create(self.context, dims)
         self.live: weakref.WeakValueDictionary[Key, Map] = weakref.WeakValueDictionary()
         self.lasting: list[Map] = []  # Those that the engine keeps while the manager lives.
+        self.itinerary: Any = None  # A front end's, which must not refer to the manager.
 
     def adopt(self, handle: object) -> Map:
         key = _engine.map_key(self.context, handle)
@@ -285,6 +286,21 @@ class Manager:
         )
         made = self.adopt(handle)
         return made, PointMap(self.context, links, made.rows, len(points))
+
+    def insert_within(self, indices: Tensor, extent: Sequence[int]) -> Map:
+        """A map that keeps its duplicates. Raises ValueError for an index outside [0, extent)."""
+        batches, *shape = (min(size, 2**31 - 1) for size in extent)
+        handle, links = _engine.map_insert_within(
+            self.context, self.handle, indices, batches, shape
+        )
+        made = self.adopt(handle)
+        made.keep_duplicates(PointMap(self.context, links, made.rows, indices.shape[0]))
+        return made
+
+    def prepare(self, kernel_maps: Sequence[KernelMap]) -> None:
+        """Builds their tables together, which takes as many launches as one does."""
+        handles = tuple(each.handle for each in kernel_maps)
+        _engine.kernel_maps_prepare(self.context, handles, torch.is_grad_enabled())
 
     def stride(self, source: Map, stride: Sequence[int]) -> Map:
         return self.adopt(_engine.map_stride(self.context, source.handle, stride))

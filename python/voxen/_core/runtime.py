@@ -71,6 +71,8 @@ def _create_context(device: torch.device) -> object:
         functools.partial(torch.UntypedStorage, device=device),
         DTYPES,
         torch.cuda.OutOfMemoryError,
+        Tensor,
+        getattr(Tensor, "__dlpack_c_exchange_api__", None),
     )
 
 
@@ -103,12 +105,12 @@ autocast_dtype = (
 )
 
 
-_is_any_autocast_enabled = torch._C._is_any_autocast_enabled
+is_autocasting = torch._C._is_any_autocast_enabled
 
 
 def autocast_dtype_of(features: Tensor) -> torch.dtype | None:
     """The type to which autocast rounds these features for a layer, if any."""
-    if not _is_any_autocast_enabled() or features.dtype is torch.float64:
+    if not is_autocasting() or features.dtype is torch.float64:
         return None
     return autocast_dtype(features.is_cuda)
 
@@ -128,6 +130,14 @@ def constant(channels: int, value: float, like: Tensor) -> Tensor:
     dtype, device = like.dtype, like.device
     with torch._C.DisableTorchFunction(), torch.inference_mode(False):
         return torch.full((channels,), value, dtype=dtype, device=device)
+
+
+def weight_and_bias(module: Any, weight: str) -> tuple[Any, Any]:
+    """Those attributes. A module finds its own only after a failed search, which is slow."""
+    own = module._parameters
+    if weight in own and "bias" in own:
+        return own[weight], own["bias"]
+    return getattr(module, weight), module.bias
 
 
 def has_hooks(module: Any) -> bool:
@@ -182,12 +192,17 @@ def is_transformed() -> bool:
 def _compile_flag() -> Callable[[], bool]:
     if hasattr(getattr(torch, "compiler", None), "is_compiling"):
         return torch.compiler.is_compiling
-    from torch._dynamo import is_compiling
+    from torch._dynamo import is_compiling as flag
 
-    return is_compiling
+    return flag
 
 
-_is_compiling = _compile_flag()
+is_compiling = _compile_flag()
+
+
+def untraced(function: Any) -> Any:
+    """For use while is_compiling(). eager() is the usual way."""
+    return torch._dynamo.disable(function)
 
 
 def eager(function: Callable[P, R]) -> Callable[P, R]:
@@ -195,9 +210,6 @@ def eager(function: Callable[P, R]) -> Callable[P, R]:
 
     @functools.wraps(function)
     def call(*args: P.args, **kwargs: P.kwargs) -> R:
-        if _is_compiling():
-            untraced: Any = torch._dynamo.disable(function)
-            return untraced(*args, **kwargs)
-        return function(*args, **kwargs)
+        return (untraced(function) if is_compiling() else function)(*args, **kwargs)
 
     return call

@@ -119,8 +119,7 @@ class Program:
         )
 
     def outputs(self, run: object) -> tuple[Tensor, ...]:
-        count = len(self.graph.outputs)
-        return tuple(_engine.run_output(self.context, run, index) for index in range(count))
+        return tuple(_engine.run_outputs(self.context, run))
 
     def __call__(
         self, maps: Maps, features: Sequence[Tensor], setting: Setting

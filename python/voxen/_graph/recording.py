@@ -25,7 +25,7 @@ from voxen._graph.observer import Observer
 from voxen._graph.pieces import Piece
 from voxen._graph.probes import Prober
 from voxen._graph.script import Guard, Step, ancestors
-from voxen._graph.structures import adapter_for, is_constant
+from voxen._graph.structures import adapter_for, builder, is_constant
 from voxen._graph.tensors import Traced, is_traced
 from voxen._graph.traced_maps import TracedManager, TracedMap
 from voxen._graph.watch import Watch
@@ -36,10 +36,6 @@ _CONTAINER_LOOKS = ("contains", "getitem", "iter", "len", "setitem")
 
 class Refusal(BaseException):
     """Ends a trace. It is no Exception, so that the model does not catch it."""
-
-
-def _build(kind: Any, names: tuple[Any, ...], *parts: Any) -> Any:
-    return adapter_for(kind).build(kind, dict(zip(names, parts, strict=True)))
 
 
 def _expect(expected: Any, where: str, value: Any) -> None:
@@ -190,15 +186,8 @@ class Recording:
         shared = issubclass(kind, tuple) and all(
             type(e) in (int, float) or is_number(e) for e in value
         )
-        return self.call(
-            _build,
-            kind,
-            Step.constant(tuple(parts)),
-            *steps,
-            plain=True,
-            shared=shared,
-            timeless=True,
-        )
+        build = builder(kind, *parts)
+        return self.call(build, *steps, plain=True, shared=shared, timeless=True)
 
     def _export(self, value: Any) -> Step:
         """For a tensor or a map that so far is only within a graph."""

@@ -7,6 +7,7 @@ import enum
 import functools
 import types
 from collections import OrderedDict
+from collections.abc import Callable
 from typing import Any
 
 import numpy as np
@@ -164,6 +165,17 @@ def _find_adapter(kind: Any) -> Adapter | None:
 
 
 adapter_for: Any = functools.lru_cache(maxsize=1024)(_find_adapter)
+
+
+@functools.lru_cache(maxsize=1024, typed=True)
+def _builder(kind: Any, *names: Any) -> Callable[..., Any]:
+    if kind is tuple or (issubclass(kind, tuple) and hasattr(kind, "_make")):  # The most frequent.
+        return lambda *parts: tuple.__new__(kind, parts)
+    build = adapter_for(kind).build
+    return lambda *parts: build(kind, dict(zip(names, parts, strict=True)))
+
+
+builder: Any = _builder  # A function from the parts with these names to an object of the class.
 
 
 def is_constant(value: Any) -> bool:

@@ -8,11 +8,11 @@ from torch import Tensor, nn
 
 from voxen._core.functions import multiply
 from voxen._core.norms import Epilogue
-from voxen._core.runtime import eager
+from voxen._core.runtime import is_compiling, untraced, weight_and_bias
 from voxen.spconv import checkpoints
 from voxen.spconv.core import ConvAlgo, SparseConvTensor, check_sparse
 from voxen.spconv.modules import FUSIBLE_FORWARDS, SparseModule
-from voxen.spconv.pairing import Kind, Shape, pair, pair_inversely, per_axis
+from voxen.spconv.pairing import Kind, Shape, pair, pair_inversely, paired_before, per_axis
 
 
 class SparseConvolution(SparseModule):
@@ -91,12 +91,17 @@ class SparseConvolution(SparseModule):
             return Shape(Kind.TRANSPOSED, *window, tuple(self.output_padding))
         return Shape(Kind.REGULAR, *window)
 
-    @eager
     def forward(self, input: SparseConvTensor) -> SparseConvTensor:
-        return self._convolve(input, None)
+        return (untraced(self._convolve) if is_compiling() else self._convolve)(input, None)
 
     def _convolve(self, input: SparseConvTensor, epilogue: Epilogue | None) -> SparseConvTensor:
-        source, features, key = check_sparse(input), input.features, self.indice_key
+        key, (weight, bias) = self.indice_key, weight_and_bias(self, "weight")
+        if self.subm and not self.conv1x1 and isinstance(input, SparseConvTensor):
+            kernel_map = paired_before(input, key, self.kernel_size, self.dilation)
+            if kernel_map is not None:  # Most layers are such, and their time is mostly Python's.
+                rows = multiply("out_major", input.features, weight, bias, kernel_map, 1, epilogue)
+                return input.replace_feature(rows)
+        source, features = check_sparse(input), input.features
         if self.conv1x1:
             layout, kernel_map, out = "pointwise", None, input.replace_feature(features)
         elif self.inverse:
@@ -104,7 +109,7 @@ class SparseConvolution(SparseModule):
             layout, out = "out_major", input._moved(features, target)
         else:
             layout, (kernel_map, out) = "out_major", pair(input, source, self._shape(), key)
-        out.features = multiply(layout, features, self.weight, self.bias, kernel_map, 1, epilogue)
+        out.features = multiply(layout, features, weight, bias, kernel_map, 1, epilogue)
         return out
 
     def extra_repr(self) -> str:

@@ -113,10 +113,13 @@ class SparseConvTensor:
 
     def _layout(self) -> Layout:
         layout = self._sites.layout((self.batch_size, *self.spatial_shape))
-        features = layout.map.carry(self.features)
-        if THREAD.recording is None and not (
+        features = self.features
+        if THREAD.recording is not None:
+            layout.map.carry(features)
+        elif not (
             isinstance(features, Tensor)
-            and features.shape[:-1] == (layout.map.rows,)
+            and features.ndim == 2
+            and features.shape[0] == layout.map.rows
             and features.device == layout.core.device
         ):
             _refuse(features, layout)

@@ -43,21 +43,23 @@ def assign_name_for_sparse_modules(module: nn.Module) -> None:
             each._sparse_unique_name = name
 
 
-@eager
+_batch_norm = eager(norms.batch_norm)
+
+
 def _on_features(module: nn.Module, x: SparseConvTensor) -> SparseConvTensor:
     features = x.features
     # Norms may refuse no rows. Other modules do run, as they may change the channels.
     if isinstance(module, _NORMS) and is_empty(features):
         return x
     if type(module) is nn.BatchNorm1d and features.ndim == 2:
-        return x.replace_feature(norms.batch_norm(features, module))
+        return x.replace_feature(_batch_norm(features, module))
     return x.replace_feature(module(features))
 
 
 def _epilogue_after(modules: list[Any], index: int) -> norms.Epilogue | None:
     """The norm and ReLU after a convolution, if nobody could tell that they run with it."""
     layer, kind = modules[index], type(modules[index])
-    if kind.forward not in FUSIBLE_FORWARDS or index + 1 == len(modules):
+    if index + 1 == len(modules):
         return None
     if kind.__call__ is not nn.Module.__call__ or not is_plain(layer, kind):
         return None
@@ -102,7 +104,9 @@ class SparseSequential(SparseModule):
                 input = module(input)
             elif not isinstance(module, (SparseModule, _OnFeatures)):
                 input = _on_features(module, input)
-            elif epilogue := _epilogue_after(modules, index):
+            elif type(module).forward in FUSIBLE_FORWARDS and (
+                epilogue := _epilogue_after(modules, index)
+            ):
                 input = _fused(module, input, epilogue)
                 index += 1 + epilogue.relu
             else:

@@ -11,9 +11,10 @@ from typing import Any, NamedTuple
 from torch import Tensor
 
 from voxen._core.maps import Geometry, KernelMap
-from voxen._core.symbols import deferred
+from voxen._core.symbols import THREAD, deferred
 from voxen.spconv import ops
 from voxen.spconv.core import SparseConvTensor
+from voxen.spconv.itinerary import Itinerary
 from voxen.spconv.sites import Extent, Layout, Sites
 
 Axes = tuple[int, ...]
@@ -107,22 +108,33 @@ class StoredPairing(NamedTuple):
 
     def restored(self) -> Pairing:
         source = Sites(self.indices).layout(self.extent)
-        return Pairing(self.shape, source, _relate(source, self.shape)[1])
+        return Pairing(self.shape, source, _build(source, self.shape, None)[1])
 
 
-def _relate(source: Layout, shape: Shape) -> tuple[KernelMap, Layout]:
-    core = source.core
+def _build(source: Layout, shape: Shape, onto: Layout | None) -> tuple[KernelMap, Layout]:
+    """`onto` asks for the reversed pairs of a layer that had it as its input."""
+    core, offsets = source.core, _offsets(shape)
+    if onto is not None:
+        geometry = Geometry(shape.stride, offsets, shape.kind is Kind.REGULAR)
+        return core.relate(source.map, onto.map, geometry)[0], onto
     if shape.kind is Kind.SUBMANIFOLD:
-        known = source.map.kernel_maps
-        if shape not in known:
-            geometry = Geometry(shape.stride, _offsets(shape))
-            known[shape] = core.relate(source.map, source.map, geometry)[0]
-        return known[shape], source
+        return core.relate(source.map, source.map, Geometry(shape.stride, offsets))[0], source
     extent = _output_extent(shape, source.extent)
     upper = tuple(size - 1 for size in extent[1:])
-    geometry = Geometry(shape.stride, _offsets(shape), shape.kind is Kind.TRANSPOSED, upper)
+    geometry = Geometry(shape.stride, offsets, shape.kind is Kind.TRANSPOSED, upper)
     kernel_map, made = core.relate(source.map, None, geometry)
     return kernel_map, Layout(core, made, extent)
+
+
+def _relate(
+    source: Layout, shape: Shape, key: Any, onto: Layout | None = None
+) -> tuple[KernelMap, Layout]:
+    if THREAD.recording is not None:
+        return _build(source, shape, onto)
+    core = source.core
+    if core.itinerary is None:
+        core.itinerary = Itinerary(source, (shape, key), _build)
+    return core.itinerary.relate(source, shape, onto)
 
 
 def _check_reuse(key: Any, known: Pairing, shape: Shape, source: Layout) -> None:
@@ -138,6 +150,22 @@ def _check_reuse(key: Any, known: Pairing, shape: Shape, source: Layout) -> None
         )
 
 
+def paired_before(x: SparseConvTensor, key: Any, size: Any, dilation: Any) -> KernelMap | None:
+    """A submanifold layer's kernel map, if pair() would have nothing to make, note or refuse."""
+    known, sites = x.indice_dict.get(key), x._sites
+    if known is None or known.source is not sites._layout or type(x.features) is not Tensor:
+        return None
+    shape, (_, on, extent), _ = known
+    if (
+        (shape.size, shape.dilation, extent)
+        == (tuple(size), tuple(dilation), (x.batch_size, *x.spatial_shape))
+        and (sites._indices is None or sites._indices._version == sites._version)
+        and x.features.shape[:-1] == (on._rows,)
+    ):
+        return on.kernel_maps.get(shape)
+    return None
+
+
 def pair(
     x: SparseConvTensor, source: Layout, shape: Shape, key: Any
 ) -> tuple[KernelMap, SparseConvTensor]:
@@ -150,8 +178,14 @@ def pair(
     known = None if key is None else x.indice_dict.get(key)
     if known is not None and (known.source is not source or known.shape is not shape):
         _check_reuse(key, known, shape, source)
-    kernel_map, target = _relate(source, shape)
-    out = x.replace_feature(x.features) if target is source else x._moved(x.features, target)
+    if shape.kind is Kind.SUBMANIFOLD:
+        kernel_maps, target, out = source.map.kernel_maps, source, x.replace_feature(x.features)
+        kernel_map = kernel_maps.get(shape)
+        if kernel_map is None:
+            kernel_map = kernel_maps[shape] = _relate(source, shape, key)[0]
+    else:
+        kernel_map, target = _relate(source, shape, key)
+        out = x._moved(x.features, target)
     if key is not None and (known is None or known.source.map is not source.map):
         out.indice_dict = {**x.indice_dict, key: Pairing(shape, source, target)}
     return kernel_map, out
@@ -176,5 +210,4 @@ def pair_inversely(
             f"indice_key {key!r} belongs to a layer with {coarse.map.rows} output rows, but the "
             f"input has {source.map.rows}; an inverse convolution must get its partner's sites"
         )
-    geometry = Geometry(shape.stride, _offsets(shape), shape.kind is Kind.REGULAR)
-    return fine.core.relate(coarse.map, fine.map, geometry)[0], fine
+    return _relate(coarse, shape, key, fine)

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import weakref
-from collections.abc import Sequence
 from typing import Any, NamedTuple
 
 import torch
@@ -21,15 +20,15 @@ class Layout(NamedTuple):
     extent: Extent  # All coordinates are known to be within it.
 
 
-def _check_range(bounds: Sequence[Tensor], extent: Extent) -> None:
-    lowest, highest = torch.stack(tuple(bounds)).tolist()
+def _check_range(indices: Tensor, extent: Extent) -> None:
+    lowest, highest = torch.stack(indices.aminmax(dim=0)).tolist()
     for column, (low, high, size) in enumerate(zip(lowest, highest, extent, strict=True)):
         if low < 0 or high >= size:
             limit = f"spatial_shape is {list(extent[1:])}" if column else f"batch_size is {size}"
             raise ValueError(
                 f"indices[:, {column}] ranges from {low} to {high}, but {limit}; the columns are "
                 "the batch index and then the axes of spatial_shape, in its order"
-            )
+            ) from None
 
 
 def _like_layout(recording: Any, step: Any, indices: Tensor, extent: Extent) -> Layout:
@@ -49,12 +48,11 @@ def lay_out(indices: Tensor, extent: Extent) -> Layout:
             f"batch index and one column for each of 1 to {MAX_DIMS} axes"
         )
     indices, core = as_int32(indices, "indices"), Manager(dims, indices.device)
-    bounds = indices.aminmax(dim=0) if len(indices) else None  # The insertion's wait serves both.
-    made, inserted = core.insert(indices, (1,) * dims)
-    made.keep_duplicates(inserted)
-    if bounds is not None:
-        _check_range(bounds, extent)
-    return Layout(core, made, extent)
+    try:
+        return Layout(core, core.insert_within(indices, extent), extent)
+    except ValueError:
+        _check_range(indices, extent)
+        raise
 
 
 def _versioned(indices: Tensor) -> Tensor:

@@ -51,15 +51,47 @@ struct FinerRows {
 
 struct StencilSites {
     const int32_t *coords;
-    voxen_stencil stencil;
+    const voxen_set_summary *summary;
+    voxen_stencil stencil; /* Without offsets, they are `listed`, which saves their upload. */
     voxen_bounds bounds;
     int per_row;
+    int32_t listed[5 * 5 * 5 * 3];
+
+    /* The n-th of the offsets that leave a multiple of the scale, or the volume. */
+    template <int WIDTH>
+    __device__ int nth_divisible(const Coord<WIDTH> &from, const int32_t *offsets, int dims,
+                                 int n) const
+    {
+        int offset = 0;
+        for (; offset < stencil.volume; offset++) {
+            bool divides = true;
+#pragma unroll
+            for (int axis = 0; axis < WIDTH - 1; axis++) {
+                if (axis >= dims)
+                    break;
+                const int32_t scale = stencil.scale[axis];
+                const int64_t x = (int64_t)from.at[1 + axis] - offsets[offset * dims + axis];
+                divides &= ((scale & (scale - 1)) == 0 ? x & (scale - 1) : x % scale) == 0;
+            }
+            if (divides && n-- == 0)
+                break;
+        }
+        return offset;
+    }
 
     template <int WIDTH>
     __device__ Site get(Coord<WIDTH> &coord, const int32_t *, int dims, int32_t candidate) const
     {
-        return find_site(coord, Coord<WIDTH>::load(coords, candidate / per_row, dims), dims,
-                         stencil, candidate % per_row, &bounds);
+        if (candidate / per_row >= summary->rows)
+            return Site::ABSENT;
+        const auto from = Coord<WIDTH>::load(coords, candidate / per_row, dims);
+        voxen_stencil own = stencil;
+        own.offsets = stencil.offsets ? stencil.offsets : listed;
+        const int n = candidate % per_row;
+        const int offset =
+            per_row == stencil.volume ? n : nth_divisible(from, own.offsets, dims, n);
+        return offset < stencil.volume ? find_site(coord, from, dims, own, offset, &bounds)
+                                       : Site::ABSENT;
     }
 };
 
@@ -213,14 +245,16 @@ voxen_status voxen_cuda_insert_strided(voxen_context *ctx, voxen_coord_set *cons
 }
 
 voxen_status voxen_cuda_insert_generated(voxen_context *ctx, voxen_coord_set *set,
-                                         const voxen_coord_set *source,
-                                         const voxen_stencil *stencil, const voxen_bounds *bounds)
+                                         const voxen_stencil_job *job)
 {
-    StencilSites sites{source->coords, *stencil, bounds ? *bounds : voxen_bounds{},
-                       stencil->volume};
-    const void *offsets;
-    VOXEN_TRY(voxen_cuda_upload(ctx, &offsets, stencil->offsets,
-                                sizeof(int32_t) * stencil->volume * set->dims, "kernel offsets"));
+    StencilSites sites{job->source->coords, job->source->summary, job->stencil,
+                       job->bounds,         job->sites_per_row,   {}};
+    const size_t bytes = sizeof(int32_t) * job->stencil.volume * set->dims;
+    const void *offsets = nullptr;
+    if (bytes <= sizeof sites.listed)
+        memcpy(sites.listed, job->stencil.offsets, bytes);
+    else
+        VOXEN_TRY(voxen_cuda_upload(ctx, &offsets, job->stencil.offsets, bytes, "kernel offsets"));
     sites.stencil.offsets = static_cast<const int32_t *>(offsets);
     return insert(ctx, &set, 1, sites);
 }

@@ -66,6 +66,8 @@ struct Points {
                 fits &= voxelize<float>(coord.at[col], row, col);
             else
                 fits &= voxelize<double>(coord.at[col], row, col);
+            if (voxelizer.bounded && col <= dims)
+                fits &= coord.at[col] >= 0 && coord.at[col] < voxelizer.extent[col];
         }
         if (!fits)
             return Site::BEYOND_INT32;
