@@ -52,12 +52,12 @@ lint:
 	@tools/setup test lint
 	@tools/setup-python
 	$(call configure,$(CHECKS))
-	@$(ENV) tools/lint $(BUILD)
+	@$(ENV) tools/dev/lint $(BUILD)
 
 format:
 	@tools/setup lint
 	@tools/setup-python
-	@$(ENV) tools/lint --format
+	@$(ENV) tools/dev/lint --format
 
 clean:
 	rm -rf $(BUILD)

@@ -62,6 +62,7 @@ if has_io
   voxen_command = executable(
     'voxen',
     command_sources,
+    include_directories: include_directories('tools'),
     dependencies: [
       voxen_io_dep,
       jansson_dep,

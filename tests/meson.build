@@ -58,6 +58,7 @@ test_sources = files(
   'net/graphs.c',
   'net/interpreter.c',
   'net/support.c',
+  'net/test_operators.c',
   'net/test_passes.c',
   'net/test_rows.c',
   'net/test_runner.c',
@@ -73,7 +74,7 @@ endif
 test_program = executable(
   'voxen-tests',
   test_sources,
-  c_args: '-DTEST_DEFAULT_SHARED="@0@"'.format(meson.project_source_root() / '..' / 'shared'),
+  c_args: '-DTEST_SOURCE="@0@"'.format(meson.project_source_root()),
   dependencies: [voxen_io_dep, criterion_dep, jansson_dep, lzf_dep, math_dep, threads_dep, cc.find_library('dl')],
 )
 test('criterion', test_program, depends: [voxen_command, example_programs, standins], is_parallel: false, timeout: 3600)
@@ -84,6 +85,13 @@ if get_option('b_sanitize') == 'none' and get_option('default_library') != 'stat
     'installed',
     find_program('package/installed'),
     args: [meson.project_source_root(), meson.project_build_root()],
+    timeout: 300,
+  )
+  test(
+    'released-examples',
+    find_program('package/released-examples'),
+    args: [meson.project_source_root(), meson.project_build_root(), get_option('python') == '' ? [] : interpreter.full_path()],
+    depends: example_programs,
     timeout: 300,
   )
   test('toolkit-search', find_program('package/toolkit-search'), args: meson.project_source_root(), timeout: 300)

@@ -1,5 +1,5 @@
 /* How many cores this process may use. */
-#include "cpu/pool.h"
+#include "cpu/workers.h"
 
 #include <limits.h>
 #include <sched.h>

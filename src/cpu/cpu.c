@@ -88,7 +88,7 @@ const voxen_cpu_kernels *voxen_cpu_route_kernels(voxen_route route, voxen_dtype 
 
 static void destroy(voxen_context *ctx)
 {
-    voxen_pool_stop(&voxen_cpu_of(ctx)->pool);
+    voxen_workers_stop(&voxen_cpu_of(ctx)->workers);
     free(ctx->state);
 }
 
@@ -137,7 +137,7 @@ voxen_status voxen_cpu_open(voxen_context *ctx, int32_t threads)
     if (!cpu)
         return VOXEN_ERR_MEMORY;
     threads = (int32_t)voxen_min(threads > 0 ? threads : voxen_usable_cores(), MAX_THREADS);
-    cpu->pool.threads = threads;
+    cpu->workers.threads = threads;
     cpu->best_route = detect_route();
     for (int32_t i = 0; i < VOXEN_CPU_MAX_BLOCK; i++)
         cpu->counting[i] = i;

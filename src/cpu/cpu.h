@@ -9,13 +9,13 @@
 #include "core/context.h"
 #include "core/dtype.h"
 #include "cpu/kernels.h"
-#include "cpu/pool.h"
+#include "cpu/workers.h"
 
 /* The most rows that a matrix product takes at a time. */
 enum { VOXEN_CPU_MAX_BLOCK = 2048 };
 
 typedef struct voxen_cpu {
-    voxen_thread_pool pool;
+    voxen_workers workers;
     voxen_route best_route;
     int32_t counting[VOXEN_CPU_MAX_BLOCK]; /* 0, 1, 2, ...: the list of consecutive rows. */
 } voxen_cpu;
@@ -40,7 +40,7 @@ static inline const voxen_cpu_kernels *voxen_cpu_kernels_for(const voxen_context
 static inline void voxen_cpu_run(voxen_context *ctx, voxen_task *run, const void *job,
                                  int64_t tasks)
 {
-    voxen_pool_run(&voxen_cpu_of(ctx)->pool, run, job, tasks);
+    voxen_workers_run(&voxen_cpu_of(ctx)->workers, run, job, tasks);
 }
 
 /* Part `part` of `parts` nearly equal ones of 0 to `count`. */

@@ -27,7 +27,7 @@ static size_t worker_bytes(int64_t channels)
 
 size_t voxen_cpu_depthwise_scratch(const voxen_context *ctx, int32_t channels)
 {
-    return (size_t)voxen_cpu_of(ctx)->pool.threads * worker_bytes(channels);
+    return (size_t)voxen_cpu_of(ctx)->workers.threads * worker_bytes(channels);
 }
 
 /* Zeroed reals, in rows of whole vectors. */
@@ -95,7 +95,7 @@ static voxen_status run(voxen_context *ctx, voxen_task *task, depthwise_job job,
     if (table)
         job.lists = voxen_pair_lists_of(table);
     job.worker_bytes = worker_bytes(job.query->cols);
-    const size_t workers = (size_t)voxen_pool_workers(&voxen_cpu_of(ctx)->pool, tasks);
+    const size_t workers = (size_t)voxen_workers_for(&voxen_cpu_of(ctx)->workers, tasks);
     job.memory = voxen_scratch(ctx, workers * job.worker_bytes, "the sums of a convolution");
     if (!job.memory)
         return VOXEN_ERR_MEMORY;

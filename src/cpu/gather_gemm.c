@@ -65,7 +65,7 @@ static int64_t max_block_rows(voxen_dtype dtype, int64_t in_channels, int64_t ou
 /* The block's rows are a multiple of VOXEN_GROUP_ROWS. */
 static int64_t block_rows(const voxen_context *ctx, const voxen_gemm_shape *shape)
 {
-    const int64_t tasks = (int64_t)voxen_cpu_of(ctx)->pool.threads * TASKS_PER_THREAD;
+    const int64_t tasks = (int64_t)voxen_cpu_of(ctx)->workers.threads * TASKS_PER_THREAD;
     const int64_t share = voxen_max(voxen_ceil_div(shape->query_rows, tasks), MIN_BLOCK_ROWS);
     return voxen_min(voxen_round_up(share, VOXEN_GROUP_ROWS),
                      max_block_rows(shape->dtype, shape->target_channels, shape->query_channels));
@@ -81,7 +81,7 @@ static size_t worker_bytes(const voxen_context *ctx, const voxen_gemm_shape *sha
 
 size_t voxen_cpu_gather_dense_scratch(voxen_context *ctx, const voxen_gemm_shape *shape)
 {
-    return (size_t)voxen_cpu_of(ctx)->pool.threads * worker_bytes(ctx, shape);
+    return (size_t)voxen_cpu_of(ctx)->workers.threads * worker_bytes(ctx, shape);
 }
 
 /* The first offset from j on that has pairs in the block; an empty list if there is none. */
@@ -204,10 +204,10 @@ voxen_status voxen_cpu_gather_dense(voxen_context *ctx, const voxen_matrix *out,
         .worker_bytes = worker_bytes(ctx, &shape),
     };
     const int64_t blocks = voxen_ceil_div(out->rows, job.block_rows);
-    job.strips = voxen_min(voxen_ceil_div(cpu->pool.threads, blocks), job.panels.count);
+    job.strips = voxen_min(voxen_ceil_div(cpu->workers.threads, blocks), job.panels.count);
     const int64_t tasks = blocks * job.strips;
     job.memory =
-        voxen_scratch(ctx, (size_t)voxen_pool_workers(&cpu->pool, tasks) * job.worker_bytes,
+        voxen_scratch(ctx, (size_t)voxen_workers_for(&cpu->workers, tasks) * job.worker_bytes,
                       "the sums of a convolution");
     if (!job.memory)
         return VOXEN_ERR_MEMORY;

@@ -7,7 +7,6 @@ engine_sources += files(
   'index.c',
   'pack.c',
   'pair_gemm.c',
-  'pool.c',
   'products.c',
   'rows.c',
   'segments.c',
@@ -15,6 +14,7 @@ engine_sources += files(
   'sites.c',
   'tables.c',
   'train.c',
+  'workers.c',
 )
 
 # kernels.c is compiled once per instruction set and precision. cpu.c picks among them at run time.

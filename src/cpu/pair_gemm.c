@@ -78,7 +78,7 @@ size_t voxen_cpu_pair_dense_scratch(voxen_context *ctx, const voxen_gemm_shape *
     const int64_t most_shares = voxen_min(
         layout.shares, voxen_ceil_div(shape->query_rows * shape->volume, MIN_PIECE_PAIRS));
     return pieces_bytes(shape->volume, &layout) + 2 * (size_t)most_shares * layout.sums_bytes +
-           (size_t)voxen_cpu_of(ctx)->pool.threads * layout.worker_bytes;
+           (size_t)voxen_cpu_of(ctx)->workers.threads * layout.worker_bytes;
 }
 
 static voxen_span list_of(const pair_job *job, int64_t j)
@@ -117,7 +117,7 @@ static voxen_status plan_pieces(voxen_context *ctx, pair_job *job)
         partials += count > 1 ? (size_t)count : 0;
     }
 
-    const size_t workers = (size_t)voxen_pool_workers(&voxen_cpu_of(ctx)->pool, job->piece_count);
+    const size_t workers = (size_t)voxen_workers_for(&voxen_cpu_of(ctx)->workers, job->piece_count);
     const size_t workers_bytes = workers * job->layout.worker_bytes;
     job->memory = voxen_scratch(ctx, workers_bytes + partials * job->layout.sums_bytes, purpose);
     if (!job->memory)

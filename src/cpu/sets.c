@@ -83,7 +83,7 @@ static void build_level(const void *argument, int64_t task, int32_t worker)
 voxen_status voxen_cpu_insert_strided(voxen_context *ctx, voxen_coord_set *const *levels,
                                       int32_t count, const voxen_coord_set *source)
 {
-    const int32_t workers = voxen_pool_workers(&voxen_cpu_of(ctx)->pool, count);
+    const int32_t workers = voxen_workers_for(&voxen_cpu_of(ctx)->workers, count);
     const levels_job job = {levels, source, allocate_slots(ctx, source->summary->rows, workers)};
     if (!job.slots)
         return VOXEN_ERR_MEMORY;

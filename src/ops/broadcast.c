@@ -5,7 +5,7 @@
 #include "core/check.h"
 #include "core/dtype.h"
 #include "core/matrix.h"
-#include "ops/parts/linked.h"
+#include "ops/parts/point_moves.h"
 #include "ops/parts/reduce.h"
 
 static const voxen_arithmetic ARITHMETIC[] = {[VOXEN_COMBINE_ADD] = VOXEN_ADD,

@@ -1,5 +1,5 @@
 #include "ops/layer/map_store.h"
-#include "ops/parts/linked.h"
+#include "ops/parts/point_moves.h"
 
 typedef struct global_pool_config {
     int32_t reduction;

@@ -48,7 +48,7 @@ engine_sources += files(
   'parts/drop.c',
   'parts/duplicates.c',
   'parts/joint_norm.c',
-  'parts/linked.c',
+  'parts/point_moves.c',
   'parts/product.c',
   'parts/reduce.c',
   'parts/row_norm.c',

@@ -5,7 +5,7 @@
 #include "core/check.h"
 #include "ops/layer/window.h"
 #include "ops/parts/duplicates.h"
-#include "ops/parts/linked.h"
+#include "ops/parts/point_moves.h"
 #include "ops/parts/reduce.h"
 
 static voxen_status read_lists(voxen_context *ctx, voxen_lists *lists, voxen_kernel_map *kernel_map,

@@ -1,6 +1,6 @@
 #include "core/matrix.h"
 #include "ops/layer/map_store.h"
-#include "ops/parts/linked.h"
+#include "ops/parts/point_moves.h"
 
 static voxen_status configure(voxen_context *ctx, voxen_layer *layer)
 {

@@ -3,7 +3,7 @@
 #include "core/check.h"
 #include "ops/layer/attributes.h"
 #include "ops/layer/map_store.h"
-#include "ops/parts/linked.h"
+#include "ops/parts/point_moves.h"
 
 typedef struct quantize_config {
     int32_t reduction;

@@ -1,7 +1,7 @@
 /* From voxels to points. */
 #include "coords/point_map.h"
 #include "ops/layer/map_store.h"
-#include "ops/parts/linked.h"
+#include "ops/parts/point_moves.h"
 
 typedef struct slice_config {
     bool corners;

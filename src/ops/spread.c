@@ -1,4 +1,4 @@
-#include "ops/parts/linked.h"
+#include "ops/parts/point_moves.h"
 
 static voxen_status locate(voxen_context *ctx, voxen_locating *place)
 {

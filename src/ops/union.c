@@ -1,7 +1,7 @@
 /* The first input moves to the union of the maps, and the second is applied where it has rows. */
 #include "core/matrix.h"
 #include "ops/layer/map_store.h"
-#include "ops/parts/linked.h"
+#include "ops/parts/point_moves.h"
 
 typedef struct union_config {
     int32_t combination;

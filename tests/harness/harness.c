@@ -248,7 +248,7 @@ const char *test_shared_path(const char *relative)
 {
     const char *root = getenv("VOXEN_SHARED");
     if (!root || !root[0])
-        root = TEST_DEFAULT_SHARED;
+        root = TEST_SOURCE "/../shared";
     if (access(root, R_OK) != 0)
         test_skip("no shared data at %s; set VOXEN_SHARED to its folder", root);
     return test_format("%s/%s", root, relative);

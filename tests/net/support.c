@@ -13,6 +13,14 @@ static void destroy_run(void *run)
     voxen_run_destroy(run);
 }
 
+voxen_map *net_line(voxen_context *ctx, int64_t rows)
+{
+    const test_values line = test_zeros(rows, 4);
+    for (int64_t row = 0; row < rows; row++)
+        test_row(line, row)[1] = (double)row;
+    return test_map(ctx, line);
+}
+
 voxen_net *net_own(voxen_net *net)
 {
     test_defer(destroy_net, net);

@@ -39,6 +39,9 @@ graph_builder splat_and_prune;
 
 voxen_value net_field_input(voxen_net *net, int32_t channels);
 
+/* A 3-D map of that many rows. */
+voxen_map *net_line(voxen_context *ctx, int64_t rows);
+
 voxen_net *net_own(voxen_net *net);
 voxen_net *net_empty(voxen_context *ctx, int32_t dims);
 

@@ -24,14 +24,6 @@ static int32_t one_step(voxen_net *net, voxen_value *outputs, const void *argume
     return 1;
 }
 
-static voxen_map *line_of(voxen_context *ctx, int64_t rows)
-{
-    const test_values line = test_zeros(rows, 4);
-    for (int64_t row = 0; row < rows; row++)
-        test_row(line, row)[1] = (double)row;
-    return test_map(ctx, line);
-}
-
 typedef struct trial {
     voxen_net *net;
     net_inputs inputs;
@@ -44,7 +36,7 @@ static trial start(voxen_context *ctx, const row_case *shape, test_values featur
 {
     trial started = {.net = net_randomize(ctx, net_build(ctx, one_step, shape), dtype)};
     started.inputs =
-        net_inputs_from(ctx, started.net, line_of(ctx, shape->rows), features, dtype, layout);
+        net_inputs_from(ctx, started.net, net_line(ctx, shape->rows), features, dtype, layout);
     started.run = net_forward(ctx, started.net, started.inputs, mode);
     started.outputs = net_outputs(ctx, started.run);
     return started;
@@ -144,7 +136,7 @@ static int32_t custom_norm(voxen_net *net, voxen_value *outputs, const void *unu
 static test_values run_on(voxen_context *ctx, voxen_net *net, test_values features,
                           voxen_dtype dtype, uint32_t mode)
 {
-    voxen_map *map = line_of(ctx, features.rows);
+    voxen_map *map = net_line(ctx, features.rows);
     const net_inputs inputs = net_inputs_from(ctx, net, map, features, dtype, TEST_DENSE);
     return net_outputs(ctx, net_forward(ctx, net, inputs, mode));
 }
@@ -205,7 +197,7 @@ BACKEND_TEST(net_rows_bias_gradient_is_the_column_sum)
         test_case("%d x %d, %s", (int)shape->rows, shape->channels, voxen_dtype_name(dtype));
         const test_scope scope = test_scope_open();
         voxen_net *net = net_randomize(ctx, net_build(ctx, biased_layer, &shape->channels), dtype);
-        const net_inputs inputs = net_random_inputs(ctx, net, line_of(ctx, shape->rows), 1, dtype);
+        const net_inputs inputs = net_random_inputs(ctx, net, net_line(ctx, shape->rows), 1, dtype);
         const test_values gradient = net_random_flat(2, shape->rows * shape->channels);
         const test_values sums = test_zeros(1, shape->channels);
         for (int pass = 0; pass < 2; pass++) {

@@ -1,13 +1,16 @@
 """Two processes give the gradients of one process on their joined batch."""
 
 import gc
+from datetime import timedelta
 
 import MinkowskiEngine as ME
 import pytest
+import spconv.pytorch as spconv
 import torch
 import torch.distributed as dist
 import torch.distributed.nn  # Imported later, it would keep the group in its default arguments.
-from support import UNet, sites
+from networks import block
+from support import UNet, cloud, sites
 
 import voxen
 
@@ -59,6 +62,53 @@ def test_gradients_and_statistics(device, compiled, tmp_path, monkeypatch):
         want = [gradient / RANKS for gradient in gradients], buffers
         for rank in range(RANKS):
             torch.testing.assert_close(torch.load(tmp_path / f"{index}-{rank}.pt"), want)
+
+
+def with_duplicates_on_one_rank(rank):
+    torch.manual_seed(0)
+    norm = ME.MinkowskiSyncBatchNorm(4).bn
+    model = spconv.SparseSequential(spconv.SubMConv3d(4, 4, 3), norm, torch.nn.ReLU())
+    indices = sites(60)[[0] * rank + list(range(60))]
+    x = spconv.SparseConvTensor(torch.randn(len(indices), 4) + rank, indices, [8] * 3, 2)
+    results = []
+    for each in (model, voxen.compile(model, strict=True), voxen.compile(model) if rank else model):
+        out = each(x).features
+        results.append((out, torch.autograd.grad(out.square().sum(), list(model.parameters()))))
+    torch.testing.assert_close(results[1:], results[:1] * 2, atol=1e-4, rtol=1e-4)
+
+
+def with_gradients_in_pieces(_):
+    model = torch.nn.Sequential(*(block() for _ in range(24)))
+    compiled, order = voxen.compile(model, strict=True), []
+    shared = torch.nn.parallel.DistributedDataParallel(compiled)
+    model[-1][0].kernel.register_post_accumulate_grad_hook(lambda _: order.append("last layer"))
+    x = cloud("cpu")
+    out = shared(x).F
+    first_piece = next(node for node in nodes_before(out.grad_fn)[::-1] if "_Pass" in node.name())
+    first_piece.register_prehook(lambda _: order.append("first piece"))
+    out.sum().backward()
+    assert order == ["last layer", "first piece"] and 3 <= voxen.report(shared).graphs <= 5
+
+
+def nodes_before(node):
+    nodes = [node]
+    for each in nodes:
+        nodes += [before for before, _ in each.next_functions if before and before not in nodes]
+    return nodes
+
+
+def run_checks(rank, folder):
+    meeting = f"file://{folder}/meeting"
+    dist.init_process_group("gloo", meeting, timedelta(seconds=60), RANKS, rank)
+    with_duplicates_on_one_rank(rank)
+    with_gradients_in_pieces(rank)
+    gc.collect()
+    dist.destroy_process_group()
+
+
+def test_ranks_may_differ_and_gradients_leave_in_pieces(tmp_path, monkeypatch):
+    monkeypatch.setenv("GLOO_SOCKET_IFNAME", "lo")
+    torch.multiprocessing.spawn(run_checks, (tmp_path,), RANKS)
 
 
 @pytest.mark.parametrize("training", [True, False])

@@ -11,7 +11,7 @@ import pytest
 from support import python
 
 ROOT = Path(__file__).resolve().parents[2]
-PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
+PAGES = [ROOT / "README.md", ROOT / "CONTRIBUTING.md", *sorted((ROOT / "docs").glob("*.md"))]
 
 # A later option overrides an earlier one, so the snippets stay as they are and end quickly.
 QUICK_VOXEN = """voxen() {

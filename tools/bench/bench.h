@@ -2,8 +2,8 @@
 #ifndef TOOLS_BENCH_BENCH_H
 #define TOOLS_BENCH_BENCH_H
 
-#include "../cli.h"
-#include "../pipeline/random.h"
+#include "command/cli.h"
+#include "data/random.h"
 #include "voxen/testing.h"
 
 enum { SPACE_DIMS = 3, COORDINATE_WIDTH = 1 + SPACE_DIMS, CUBE_VOLUME = 27 };

@@ -7,8 +7,8 @@
 #include <string.h>
 #include <unistd.h>
 
-#include "../pipeline/listing.h"
-#include "../simulator/street.h"
+#include "data/listing.h"
+#include "data/simulator/street.h"
 
 enum { SIMULATED_SCANS = 5, SIMULATED_COLUMNS = 2048 };
 enum { USUAL_WORKLOADS = 3 }; /* The others are timed only when they are named. */

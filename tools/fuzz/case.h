@@ -2,8 +2,8 @@
 #ifndef TOOLS_FUZZ_CASE_H
 #define TOOLS_FUZZ_CASE_H
 
-#include "../cli.h"
-#include "../pipeline/random.h"
+#include "command/cli.h"
+#include "data/random.h"
 #include "voxen/testing.h"
 
 typedef enum fuzz_op {
@@ -25,6 +25,7 @@ typedef enum fuzz_op {
     OP_CONV_NORM,
     OP_ACTIVATION,
     OP_GRAPH,
+    OP_ROWS,
     OP_COUNT,
 } fuzz_op;
 

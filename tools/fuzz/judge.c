@@ -25,6 +25,7 @@ static fuzz_operator *const operators[OP_COUNT] = {
     [OP_CONV_NORM] = fuzz_conv_norm,
     [OP_ACTIVATION] = fuzz_activation,
     [OP_GRAPH] = fuzz_graph,
+    [OP_ROWS] = fuzz_rows,
 };
 
 static void run_trial(trial *t, void *const *streams)

@@ -1,4 +1,4 @@
-/* What runs only in a network: activations, and whole graphs.
+/* What runs only in a network: activations, other operators on rows, and whole graphs.
  *
  * All back ends share the planner. So the reference's network has every node as an output, which
  * keeps it from fusing steps and from sharing memory between them.
@@ -153,6 +153,8 @@ static void infer(trial *t, network *made)
 static voxen_status run_both_ways(trial *t, network *made, const tensor *grad_in,
                                   const voxen_matrix *grad_outputs)
 {
+    for (voxen_value value = 0; value < made->graph.count; value++)
+        voxen_net_set_seed(made->net, value, (uint64_t)t->item->seed + (uint64_t)value);
     voxen_status status = load_parameters(t, made);
     if (status == VOXEN_OK)
         status =
@@ -166,6 +168,9 @@ static voxen_status run_both_ways(trial *t, network *made, const tensor *grad_in
 
 static tensor draw_features(trial *t, const network *made, int64_t rows, int64_t cols)
 {
+    const bool is_narrow = t->item->dtype == VOXEN_F16 || t->item->dtype == VOXEN_BF16;
+    if (is_narrow && made->graph.kind != SKETCH_EXACT)
+        return trial_features(t, rows, cols);
     const values drawn = trial_values(t, rows, cols);
     for (int64_t i = 0; i < rows * cols; i++)
         drawn.data[i] = made->graph.kind == SKETCH_EXACT ? draw_unit(t) : draw_real(t, 1);
@@ -212,12 +217,10 @@ static void destroy(network *made)
     voxen_net_destroy(made->net);
 }
 
-voxen_map *fuzz_graph(trial *t, voxen_map *map)
+static voxen_map *run_sketch(trial *t, voxen_map *map, const sketch *graph, int64_t width)
 {
-    network made = {0};
-    const int64_t rows = trial_rows(t, map);
-    const int64_t terms = rows + MAX_GRAPH_WIDTH;
-    sketch_graph(&made.graph, &t->random, t->item, rows);
+    network made = {.graph = *graph};
+    const int64_t rows = trial_rows(t, map), terms = rows + width;
     build(t, &made);
     const tensor in = draw_features(t, &made, rows, made.graph.nodes[0].channels);
     made.input = (voxen_tensor){map, .features = in.matrix};
@@ -226,8 +229,9 @@ voxen_map *fuzz_graph(trial *t, voxen_map *map)
     for (int32_t i = 0; i < made.graph.output_count && t->status == VOXEN_OK; i++) {
         const voxen_tensor *output = voxen_run_output(made.run, i);
         trial_record_map(t, output->map);
-        grad_outputs[i] =
-            draw_features(t, &made, output->features.rows, output->features.cols).matrix;
+        if (output->features.dtype != VOXEN_I32)
+            grad_outputs[i] =
+                draw_features(t, &made, output->features.rows, output->features.cols).matrix;
     }
     int first = t->record_count;
     record_outputs(t, &made, "an output of inference");
@@ -243,6 +247,20 @@ voxen_map *fuzz_graph(trial *t, voxen_map *map)
     bound_records(t, &made, first, terms);
     destroy(&made);
     return map;
+}
+
+voxen_map *fuzz_graph(trial *t, voxen_map *map)
+{
+    sketch graph;
+    sketch_graph(&graph, &t->random, t->item, trial_rows(t, map));
+    return run_sketch(t, map, &graph, MAX_GRAPH_WIDTH);
+}
+
+voxen_map *fuzz_rows(trial *t, voxen_map *map)
+{
+    sketch graph;
+    sketch_registered(&graph, &t->random, t->item);
+    return run_sketch(t, map, &graph, t->item->channels);
 }
 
 voxen_map *fuzz_activation(trial *t, voxen_map *map)

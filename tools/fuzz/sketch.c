@@ -1,12 +1,27 @@
 #include "sketch.h"
 
+#include "voxen/binding.h"
+
 #include <math.h>
 #include <string.h>
 
 enum { MAX_STEPS = 6, LONGEST_STEP = 4, STRIDED_AXES = 3, MAX_LEVEL = 2 };
 
 /* The activations, as docs/networks.md numbers them. */
-enum { LINEAR, SIGMOID, TANH, LEAKY_RELU, ELU, GELU, SILU, SOFTPLUS, CLAMP, STEP, FUNCTIONS };
+enum {
+    LINEAR,
+    SIGMOID,
+    TANH,
+    LEAKY_RELU,
+    ELU,
+    GELU,
+    SILU,
+    SOFTPLUS,
+    CLAMP,
+    STEP,
+    GELU_TANH,
+    FUNCTIONS
+};
 
 /* The whole numbers up to these are exact in bf16, and in the f32 of a parameter's gradient. */
 static const double exact_value = 256, exact_sum = 1 << 24;
@@ -118,7 +133,32 @@ static sketch_node *append_weighted(const artist *a, const char *op, voxen_value
     return node;
 }
 
-/* What a plan may fuse into the step before: a norm, a residual and a ReLU. */
+static void append_function(const artist *a, voxen_value in, int function, double first,
+                            double second)
+{
+    sketch_node *node = append(a, "activation", in, 2, 1);
+    set(node, "function", function);
+    set(node, "a", first);
+    set(node, "b", second);
+}
+
+static void draw_function(const artist *a, voxen_value in)
+{
+    typedef struct choice {
+        int function;
+        double a, b;
+    } choice;
+    static const choice exact[] = {
+        {LINEAR, -2, 1}, {LEAKY_RELU, -2, 0}, {CLAMP, -1, 2}, {STEP, 0, 1}};
+    static const choice smooth[] = {{SIGMOID, 0, 0},  {TANH, 0, 0}, {ELU, 1, 0},
+                                    {GELU, 0, 0},     {SILU, 0, 0}, {SOFTPLUS, 1, 60},
+                                    {GELU_TANH, 0, 0}};
+    const choice drawn = is_exact(a) ? exact[random_below(a->random, COUNT_OF(exact))]
+                                     : smooth[random_below(a->random, COUNT_OF(smooth))];
+    append_function(a, in, drawn.function, drawn.a, drawn.b);
+}
+
+/* What a plan may fuse into the step before: a norm, a residual and an activation. */
 static void draw_epilogue(const artist *a)
 {
     const bool has_norm = toss(a);
@@ -134,6 +174,8 @@ static void draw_epilogue(const artist *a)
     }
     if (toss(a) && (is_exact(a) || (has_norm && a->graph->kind == SKETCH_SMOOTH_F64)))
         append(a, "relu", last(a), 1, 0);
+    else if (random_chance(a->random, 0.3))
+        draw_function(a, last(a));
 }
 
 static void draw_layer(const artist *a, voxen_value in)
@@ -164,30 +206,6 @@ static void draw_change_of_level(const artist *a, voxen_value in)
         set(node, "transposed", 1);
         set(node, "onto", onto);
     }
-}
-
-static void append_function(const artist *a, voxen_value in, int function, double first,
-                            double second)
-{
-    sketch_node *node = append(a, "activation", in, 2, 1);
-    set(node, "function", function);
-    set(node, "a", first);
-    set(node, "b", second);
-}
-
-static void draw_function(const artist *a, voxen_value in)
-{
-    typedef struct choice {
-        int function;
-        double a, b;
-    } choice;
-    static const choice exact[] = {
-        {LINEAR, -2, 1}, {LEAKY_RELU, -2, 0}, {CLAMP, -1, 2}, {STEP, 0, 1}};
-    static const choice smooth[] = {{SIGMOID, 0, 0}, {TANH, 0, 0}, {ELU, 1, 0},
-                                    {GELU, 0, 0},    {SILU, 0, 0}, {SOFTPLUS, 1, 60}};
-    const choice drawn = is_exact(a) ? exact[random_below(a->random, COUNT_OF(exact))]
-                                     : smooth[random_below(a->random, COUNT_OF(smooth))];
-    append_function(a, in, drawn.function, drawn.a, drawn.b);
 }
 
 static void draw_product(const artist *a, voxen_value in)
@@ -232,6 +250,16 @@ static void draw_per_item(const artist *a, voxen_value in)
         toss(a) ? VOXEN_COMBINE_SUBTRACT : VOXEN_COMBINE_MULTIPLY);
 }
 
+static void draw_per_row(const artist *a, voxen_value in)
+{
+    if (is_exact(a) || random_chance(a->random, 0.3))
+        set(append(a, toss(a) ? "dropout" : "drop_path", in, 2, 0), "probability", 0.5);
+    else if (toss(a))
+        set(append(a, "layer_norm", in, 1, 0), "epsilon", 0.25);
+    else
+        append(a, "softmax", in, 1, 0);
+}
+
 static void start(const artist *a, sketch_kind kind, int32_t channels)
 {
     *a->graph = (sketch){kind, .count = 1, .nodes = {{"input", .channels = channels, .bound = 1}}};
@@ -246,8 +274,9 @@ static bool is_per_item(const sketch_node *node)
 static void draw_nodes(const artist *a, int64_t steps)
 {
     static void (*const draws[])(const artist *a, voxen_value in) = {
-        draw_layer,    draw_layer,   draw_layer,  draw_change_of_level, draw_change_of_level,
-        draw_function, draw_product, draw_concat, draw_union,           draw_per_item};
+        draw_layer,           draw_layer,    draw_layer,   draw_change_of_level,
+        draw_change_of_level, draw_function, draw_product, draw_concat,
+        draw_union,           draw_per_item, draw_per_row};
     sketch *graph = a->graph;
     for (; steps > 0 && graph->count + LONGEST_STEP + 1 <= SKETCH_NODES; steps--) {
         const bool branches = random_chance(a->random, 0.2);
@@ -302,6 +331,44 @@ void sketch_activation(sketch *graph, random_source *random, const fuzz_case *it
     const double second = first + (double)random_below(random, 17) / 4;
     start(&a, SKETCH_SMOOTH, item->channels);
     append_function(&a, 0, item->variant % FUNCTIONS, first, second);
+    graph->outputs[graph->output_count++] = last(&a);
+}
+
+/* Products have cases of their own, which know what TF32 holds. */
+static bool works_on_single_rows(const voxen_operator_info *info)
+{
+    return info->flow == VOXEN_FLOW_ROWS && info->min_inputs == 1 && info->max_inputs == 1 &&
+           strcmp(info->name, "linear") != 0;
+}
+
+/* A number is a few quarters. An integer is small, and divides the channels if it cannot be 0. */
+static double draw_attribute(const artist *a, const voxen_attribute_spec *spec)
+{
+    enum { SMALL = 12 };
+    if (spec->kind == VOXEN_ATTRIBUTE_NUMBER)
+        return fmin(spec->high, fmax(spec->low, (double)(1 + random_below(a->random, 4)) / 4));
+    if (spec->low < 0) /* A type, which the case has chosen. */
+        return spec->fallback;
+    int32_t value =
+        (int32_t)spec->low +
+        (int32_t)random_below(a->random, (int64_t)fmin(spec->high - spec->low + 1, SMALL));
+    while (spec->low == 1 && a->item->channels % value != 0)
+        value--;
+    return value;
+}
+
+void sketch_registered(sketch *graph, random_source *random, const fuzz_case *item)
+{
+    const artist a = {graph, random, item};
+    const voxen_operator_info *info = NULL;
+    for (int32_t i = 0, seen = 0; voxen_operator_at(i); i++)
+        if (works_on_single_rows(voxen_operator_at(i)) && random_below(random, ++seen) == 0)
+            info = voxen_operator_at(i);
+    start(&a, SKETCH_SMOOTH, item->channels);
+    sketch_node *node = append(&a, info ? info->name : "", 0, 1, 0);
+    for (const voxen_attribute_spec *spec = info ? info->attributes : NULL; spec && spec->name;
+         spec++)
+        set(node, spec->name, draw_attribute(&a, spec));
     graph->outputs[graph->output_count++] = last(&a);
 }
 

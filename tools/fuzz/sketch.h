@@ -44,6 +44,10 @@ void sketch_graph(sketch *graph, random_source *random, const fuzz_case *item, i
 /* One activation of any kind, with constants that every type holds. */
 void sketch_activation(sketch *graph, random_source *random, const fuzz_case *item);
 
+/* One of the registry's operators on single rows, with attributes drawn from its own table. So a
+ * new one is fuzzed as soon as it is registered. */
+void sketch_registered(sketch *graph, random_source *random, const fuzz_case *item);
+
 /* Appends the nodes, each named by its number. */
 void sketch_build(const sketch *graph, voxen_net *net);
 

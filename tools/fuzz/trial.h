@@ -180,7 +180,7 @@ void check_on_grid(trial *t, const windowed *layer, values out, values in, const
 /* The operators. Each returns the map that the next one works on. */
 typedef voxen_map *fuzz_operator(trial *t, voxen_map *map);
 fuzz_operator fuzz_conv, fuzz_conv_norm, fuzz_channelwise, fuzz_pool;
-fuzz_operator fuzz_batch_norm, fuzz_activation, fuzz_graph;
+fuzz_operator fuzz_batch_norm, fuzz_activation, fuzz_graph, fuzz_rows;
 fuzz_operator fuzz_global_pool, fuzz_broadcast, fuzz_instance_norm, fuzz_quantize, fuzz_splat,
     fuzz_interpolate, fuzz_spmm, fuzz_prune, fuzz_union, fuzz_dense;
 

@@ -131,6 +131,8 @@ class Interceptor(TorchFunctionMode):
         in_place = kwargs.pop("inplace", False) or _works_in_place(name)
         if handler is None:
             raise NoNode
+        if in_place and kwargs.get("training") and name == "dropout":  # It draws in another way.
+            raise NoNode("inplace=True")
         if not is_features(first):
             raise NoNode("rows that are no sparse tensor's")
         if in_place and not (r.is_open(first) and (first.step is None or r.exports)):

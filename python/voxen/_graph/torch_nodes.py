@@ -273,9 +273,20 @@ def _softmax(log: bool) -> Handler:
 HANDLERS.update(softmax=_softmax(False), log_softmax=_softmax(True))
 
 
+def _draw_mask(shape: tuple[int, int], dtype: torch.dtype, device: Any, p: float) -> torch.Tensor:
+    return torch.nn.functional.dropout(torch.ones(shape, dtype=dtype, device=device), p)
+
+
 @_handles("dropout")
 def _dropout(r: Recording, input: Any, *, p: float, training: bool) -> Any:
-    return ops.dropout(input, _number(p), training)
+    """PyTorch draws the mask, so that a seed gives that of the eager model."""
+    if not training or _number(p) == 0:
+        return ops.dropout(input, _number(p), training)
+    if input.node is None:
+        raise NoNode("a tensor that may have any layout")
+    facts = tuple(input.shape), input.dtype, input.device
+    step = r.call(_draw_mask, *facts, _number(p), needed=True)
+    return _join(r, "multiply", input, input.map.carry(r.tensor(step, *facts)))
 
 
 @_handles("alpha_dropout")

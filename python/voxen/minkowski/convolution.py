@@ -9,7 +9,7 @@ from torch import Tensor, nn
 from voxen._core import functions
 from voxen._core.maps import KernelMap, Map, Window
 from voxen._core.norms import Epilogue
-from voxen._core.runtime import eager
+from voxen._core.runtime import eager, weight_and_bias
 from voxen.minkowski.common import MinkowskiModuleBase, Operation, PerAxis
 from voxen.minkowski.enums import ConvolutionMode, RegionType
 from voxen.minkowski.kernels import KernelGenerator, generator_for
@@ -154,7 +154,7 @@ class MinkowskiConvolutionBase(MinkowskiModuleBase):
     def _convolve(
         self, input: SparseTensor, kernel_map: KernelMap | None, epilogue: Epilogue | None = None
     ) -> Tensor:
-        layer = self.kernel, self.bias, kernel_map, self.groups
+        layer = *weight_and_bias(self, "kernel"), kernel_map, self.groups
         return functions.multiply("conv", input._F, *layer, epilogue)
 
     def extra_repr(self) -> str:

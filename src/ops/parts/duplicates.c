@@ -3,7 +3,7 @@
 #include "coords/point_map.h"
 #include "coords/tables.h"
 #include "core/matrix.h"
-#include "ops/parts/linked.h"
+#include "ops/parts/point_moves.h"
 #include "ops/parts/reduce.h"
 
 static voxen_status take_rows(voxen_context *ctx, voxen_matrix *matrix, int64_t rows,
