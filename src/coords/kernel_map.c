@@ -74,32 +74,41 @@ static voxen_status relate(voxen_context *ctx, voxen_kernel_map **kernel_map, vo
     return VOXEN_OK;
 }
 
-static bool is_before(const int32_t *first, const int32_t *second, int32_t dims)
+static int32_t remainder_of(const voxen_stencil *stencil, int32_t dims, int64_t offset)
 {
-    for (int axis = 0; axis < dims; axis++)
-        if (first[axis] != second[axis])
-            return first[axis] < second[axis];
-    return false;
+    int32_t remainder = 0;
+    for (int axis = 0; axis < dims; axis++) {
+        const int32_t scale = stencil->scale[axis];
+        remainder =
+            remainder * scale + (stencil->offsets[offset * dims + axis] % scale + scale) % scale;
+    }
+    return remainder;
 }
 
-/* A bound on the sites of one row. Of distinct offsets, few divide by the scale at once. */
-static int32_t count_most_sites(const voxen_stencil *stencil, int32_t dims)
+/* Of a strided layer's offsets, only those with a row's own remainder lead from it to a site. */
+static void list_divisible(voxen_stencil_job *job, int32_t dims)
 {
-    const int32_t *offsets = stencil->offsets, volume = stencil->volume;
-    bool is_sorted = stencil->inverse;
-    for (int64_t j = 1; is_sorted && j < volume; j++)
-        is_sorted = is_before(&offsets[(j - 1) * dims], &offsets[j * dims], dims);
-    int64_t sites = is_sorted ? 1 : volume;
-    for (int axis = 0; axis < dims && sites < volume; axis++) {
-        int64_t lowest = INT32_MAX, highest = INT32_MIN;
-        for (int64_t j = 0; j < volume; j++) {
-            const int32_t offset = offsets[j * dims + axis];
-            lowest = offset < lowest ? offset : lowest;
-            highest = offset > highest ? offset : highest;
-        }
-        sites *= (highest - lowest) / stencil->scale[axis] + 1;
+    const voxen_stencil *stencil = &job->stencil;
+    job->sites_per_row = stencil->volume;
+    int64_t remainders = 1;
+    for (int axis = 0; axis < dims && remainders <= VOXEN_MAX_DIVISIBLE; axis++)
+        remainders *= stencil->scale[axis];
+    if (!stencil->inverse || remainders > VOXEN_MAX_DIVISIBLE || stencil->volume > UINT8_MAX)
+        return;
+    uint8_t counts[VOXEN_MAX_DIVISIBLE] = {0};
+    int32_t most = 1;
+    for (int32_t j = 0; j < stencil->volume; j++) {
+        const int32_t count = ++counts[remainder_of(stencil, dims, j)];
+        most = count > most ? count : most;
     }
-    return sites < volume ? (int32_t)sites : volume;
+    if (remainders * most > VOXEN_MAX_DIVISIBLE)
+        return;
+    job->sites_per_row = most;
+    memset(job->divisible, stencil->volume, sizeof job->divisible);
+    for (int32_t j = stencil->volume - 1; j >= 0; j--) {
+        const int32_t remainder = remainder_of(stencil, dims, j);
+        job->divisible[remainder * most + --counts[remainder]] = (uint8_t)j;
+    }
 }
 
 /* Then the map has no more rows than its source and cannot fail, so nobody need wait for it. */
@@ -133,7 +142,8 @@ static voxen_status generate(voxen_context *ctx, voxen_map **map, voxen_map *sou
                              const int32_t *tensor_stride, const char *id)
 {
     const voxen_coord_set *from = &source->set;
-    const voxen_stencil_job job = {from, *stencil, *bounds, count_most_sites(stencil, from->dims)};
+    voxen_stencil_job job = {from, *stencil, .bounds = *bounds};
+    list_divisible(&job, from->dims);
     if (!is_like_stride(&job))
         VOXEN_TRY(voxen_map_fetch(ctx, source));
     const int64_t rows = from->fetched ? from->host.rows : from->capacity;

@@ -48,12 +48,18 @@ typedef struct voxen_bounds {
     int32_t upper[VOXEN_MAX_DIMS];
 } voxen_bounds;
 
+enum { VOXEN_MAX_DIVISIBLE = 256 };
+
 /* The stencil's sites for each row of `source`, by row and then by offset. */
 typedef struct voxen_stencil_job {
     const voxen_coord_set *source; /* It need not be fetched. */
     voxen_stencil stencil;
     voxen_bounds bounds;
-    int32_t sites_per_row; /* At most. Below the volume only if the stencil is inverse. */
+    int32_t sites_per_row; /* At most. */
+    /* If that is less than the volume: for each remainder of a row by the scale, first axis
+     * slowest, that many places. They hold the offsets that divide, in order, and then the volume.
+     */
+    uint8_t divisible[VOXEN_MAX_DIVISIBLE];
 } voxen_stencil_job;
 
 /* For each row of `query` and each offset of `stencil`, the row of `target` at that site, or none.

@@ -56,27 +56,20 @@ struct StencilSites {
     voxen_bounds bounds;
     int per_row;
     int32_t listed[5 * 5 * 5 * 3];
+    uint8_t divisible[VOXEN_MAX_DIVISIBLE];
 
-    /* The n-th of the offsets that leave a multiple of the scale, or the volume. */
     template <int WIDTH>
-    __device__ int nth_divisible(const Coord<WIDTH> &from, const int32_t *offsets, int dims,
-                                 int n) const
+    __device__ int remainder_of(const Coord<WIDTH> &from, int dims) const
     {
-        int offset = 0;
-        for (; offset < stencil.volume; offset++) {
-            bool divides = true;
+        int remainder = 0;
 #pragma unroll
-            for (int axis = 0; axis < WIDTH - 1; axis++) {
-                if (axis >= dims)
-                    break;
-                const int32_t scale = stencil.scale[axis];
-                const int64_t x = (int64_t)from.at[1 + axis] - offsets[offset * dims + axis];
-                divides &= ((scale & (scale - 1)) == 0 ? x & (scale - 1) : x % scale) == 0;
-            }
-            if (divides && n-- == 0)
+        for (int axis = 0; axis < WIDTH - 1; axis++) {
+            if (axis >= dims)
                 break;
+            remainder =
+                remainder * stencil.scale[axis] + modulo(from.at[1 + axis], stencil.scale[axis]);
         }
-        return offset;
+        return remainder;
     }
 
     template <int WIDTH>
@@ -89,7 +82,7 @@ struct StencilSites {
         own.offsets = stencil.offsets ? stencil.offsets : listed;
         const int n = candidate % per_row;
         const int offset =
-            per_row == stencil.volume ? n : nth_divisible(from, own.offsets, dims, n);
+            per_row == stencil.volume ? n : divisible[remainder_of(from, dims) * per_row + n];
         return offset < stencil.volume ? find_site(coord, from, dims, own, offset, &bounds)
                                        : Site::ABSENT;
     }
@@ -247,8 +240,14 @@ voxen_status voxen_cuda_insert_strided(voxen_context *ctx, voxen_coord_set *cons
 voxen_status voxen_cuda_insert_generated(voxen_context *ctx, voxen_coord_set *set,
                                          const voxen_stencil_job *job)
 {
-    StencilSites sites{job->source->coords, job->source->summary, job->stencil,
-                       job->bounds,         job->sites_per_row,   {}};
+    StencilSites sites{job->source->coords,
+                       job->source->summary,
+                       job->stencil,
+                       job->bounds,
+                       job->sites_per_row,
+                       {},
+                       {}};
+    memcpy(sites.divisible, job->divisible, sizeof sites.divisible);
     const size_t bytes = sizeof(int32_t) * job->stencil.volume * set->dims;
     const void *offsets = nullptr;
     if (bytes <= sizeof sites.listed)

@@ -6,6 +6,15 @@
 
 namespace voxen {
 
+/* From 0 to `step` - 1; `x` itself if that is 0. */
+__device__ inline int32_t modulo(int32_t x, int32_t step)
+{
+    if ((step & (step - 1)) == 0)
+        return x & (step - 1);
+    const int32_t rest = x % step;
+    return rest < 0 ? rest + step : rest;
+}
+
 /* Rounds down to a tensor stride; to 0 if that is 0. */
 template <int WIDTH>
 __device__ Site snap(Coord<WIDTH> &coord, const int32_t *tensor_stride)
@@ -14,8 +23,7 @@ __device__ Site snap(Coord<WIDTH> &coord, const int32_t *tensor_stride)
 #pragma unroll
     for (int axis = 0; axis < WIDTH - 1; axis++) {
         const int32_t step = tensor_stride[axis], x = coord.at[1 + axis];
-        const int32_t rest = (step & (step - 1)) == 0 ? x & (step - 1) : x % step;
-        const int64_t snapped = (int64_t)x - (rest < 0 ? rest + step : rest);
+        const int64_t snapped = (int64_t)x - modulo(x, step);
         beyond |= snapped < INT32_MIN;
         coord.at[1 + axis] = (int32_t)snapped;
     }
