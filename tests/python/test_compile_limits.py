@@ -84,7 +84,7 @@ CASES = {
     "a returned mask": (lambda m, x: (m.a(x), m.score(x).F > 0), 1),
     "a mask as a factor": (lambda m, x: m.a(x).F * (m.score(x).F > 0), 1),
     "a computed factor": (lambda m, x: m.a(x) * m.b.bias.exp(), 1),
-    "a swallowed error": (swallowing, 1),
+    "a swallowed error": (swallowing, "catches the errors"),
     "PyTorch's dice": (lambda m, x: m.a(x) * torch.rand(()).item(), 1),
     "no_grad": (without_gradient, 2),
     "detach": (lambda m, x: m.a(x).F * m.b(x).F.detach(), 1),

@@ -24,6 +24,8 @@ GLOBAL_HOOKS = [
     for kind in ("forward", "forward_pre", "backward", "backward_pre")
 ]
 
+_OWN_CODE = "torch.nn.modules.", "voxen."  # A forward() from elsewhere has replaced the class's.
+
 _contexts: dict[torch.device, object] = {}
 
 
@@ -151,8 +153,10 @@ def has_hooks(module: Any) -> bool:
 
 def is_plain(module: Any, kind: type[Any]) -> bool:
     """Whether calling the module would run that class's forward() and nothing else."""
-    return type(module) is kind and not (
-        has_hooks(module) or "forward" in module.__dict__ or any(GLOBAL_HOOKS)
+    return (
+        type(module) is kind
+        and not (has_hooks(module) or "forward" in module.__dict__ or any(GLOBAL_HOOKS))
+        and getattr(kind.forward, "__globals__", {}).get("__name__", "").startswith(_OWN_CODE)
     )
 
 

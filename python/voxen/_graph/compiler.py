@@ -7,7 +7,6 @@ import warnings
 from dataclasses import dataclass, field
 from typing import Any, NamedTuple, TypeVar, cast
 
-import torch
 from torch import nn
 
 from voxen._core.norms import is_distributed, synchronized_norm
@@ -87,7 +86,6 @@ class Compiler:
         self._attempts: list[_Attempt] = []
         self._credit: float = MOST_MISSES
         self._children: dict[str, tuple[Any, Any]] = {}
-        self._state: list[torch.Tensor] = []
         self._is_bare = False  # Whether no submodule gains, so that it may run as it is.
 
     def rebuilt(self) -> tuple[Any, ...]:
@@ -162,7 +160,6 @@ class Compiler:
         # Those that fit come first: a failure may hold only for the values that it met.
         kept = [attempt, *self._attempts[: MOST_TRACES - 1]]
         self._attempts = sorted(kept, key=lambda each: each.trace is None)
-        self._state = [*self.module.parameters(), *self.module.buffers()]
         return attempt, values
 
     def _run(self, function: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
@@ -183,7 +180,7 @@ class Compiler:
     def _run_trace(self, trace: Trace, values: Any) -> Any:
         self.shared.graphs += len(trace.runners)
         for runner in trace.runners if self.shared.freeze else ():
-            freezing.refresh(runner, self._state)
+            freezing.refresh(runner, trace.state)
         return trace.finish(values)
 
     def _explain(self, reason: str) -> None:

@@ -10,7 +10,7 @@ from torch import Tensor
 from voxen._core import functions
 from voxen._core.graph import Node
 from voxen._core.norms import is_distributed
-from voxen._core.operator import Collective, Operator, apply
+from voxen._core.operator import Collective, Operator, apply, draw_seed
 from voxen._core.runtime import is_transformed
 from voxen._graph.ambient import Ambient
 from voxen._graph.numbers import is_number
@@ -48,6 +48,10 @@ class LayerRecording(Recording):
         """Whether a node of the open graph computes it."""
         return is_traced(tensor) and tensor.piece is not None and tensor.piece is self.piece
 
+    def piece_has_ambient(self) -> bool:
+        """Whether gradients are now on or off as they are for the open graph."""
+        return self.piece is not None and self.piece.ambient[:2] == Ambient.now()[:2]
+
     def _is_late(self, need: Any, on: TracedMap | None) -> bool:
         """Whether the open graph cannot take it as an input, since it follows from that graph."""
         if self.is_open(need):
@@ -69,10 +73,11 @@ class LayerRecording(Recording):
         """`needs` are the features, maps and numbers that a node reads, with the features' maps."""
         if is_transformed():
             raise self.refusal("it runs layers under checkpointing or torch.func")
+        self.observer.refuse_within_try()
         piece, ambient = self.piece, Ambient.now()
         if piece is not None and (
             piece.manager is not manager
-            or piece.ambient[:2] != ambient[:2]
+            or not self.piece_has_ambient()
             or any(self._is_late(*need) for need in needs)
         ):
             self.close_piece()
@@ -159,6 +164,9 @@ class LayerRecording(Recording):
             self.close_piece()
         if any(self._is_read_later(each) for each in parameters if op.trains):
             self.close_piece()
+        if op.draws:  # In its turn among PyTorch's own draws.
+            seed = self.call(draw_seed, route.result.manager.device, needed=True)
+            needs.append((self.integer(seed), None))
         piece = self._piece_for(route.result.manager, needs + [(route.result, None)] * route.onto)
         route = self._route(op, inputs, maps)
         values = [
@@ -181,6 +189,8 @@ class LayerRecording(Recording):
                 node.op, name or "", [values[i] for i in node.inputs], dict(node.attributes)
             )
             values.append(self._append(piece, node, route.result, collective))
+        if op.draws:
+            piece.seeds[values[-1]] = seed
         return self._features(piece, values[-1], route.result, op.channels[-1], inputs[0].dtype)
 
     def _is_read_later(self, tensor: Tensor) -> bool:
@@ -208,8 +218,6 @@ class LayerRecording(Recording):
         if node.attributes.get("frozen") is False:
             piece.trains = True
             del node.attributes["frozen"]
-            if "probability" in node.attributes:
-                piece.drawing.append(value)
         if node.attributes.get("synchronized"):
             assert collective is not None
             piece.collectives[value] = collective

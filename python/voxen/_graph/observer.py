@@ -3,18 +3,17 @@
 from __future__ import annotations
 
 import contextlib
-import dis
-import functools
 import sys
-from collections import defaultdict
 from collections.abc import Callable, Iterator
 from types import CodeType, FrameType
-from typing import Any, NamedTuple
+from typing import Any
 
 import torch
 
-from voxen._graph.numbers import is_number
-from voxen._graph.purity import draws, is_pure, is_trusted, reaches_outward
+from voxen._graph.code import Line, lines_of, lines_within_try
+from voxen._graph.numbers import Number, is_number
+from voxen._graph.purity import draws, is_pure, is_setting, is_trusted, reaches_outward
+from voxen._graph.tensors import Opaque, Shape, Traced
 from voxen._graph.watch import Unguardable, Watch, cell_name
 
 # These read attributes whose names are not in the code.
@@ -24,33 +23,7 @@ _ANY_NAME = frozenset(
         *("methodcaller", "asdict", "astuple", "replace", "copy", "deepcopy"),
     )
 )
-_STOOD_IN_FOR = frozenset(("Tensor", "Parameter", "Size", "int", "float"))
 _APPLY = torch.autograd.Function.apply.__func__.__code__  # type: ignore[attr-defined]
-
-
-class _Line(NamedTuple):
-    names: set[str]  # Of attributes and of the variables of closures, and strings that may be such.
-    globals: set[str]
-    written_globals: set[str]
-
-
-@functools.lru_cache(maxsize=4096)
-def _lines_of(code: CodeType) -> dict[int | None, _Line]:
-    lines: dict[int | None, _Line] = defaultdict(lambda: _Line(set(), set(), set()))
-    starts, number = dict(dis.findlinestarts(code)), None
-    for instruction in dis.get_instructions(code):
-        number, value = starts.get(instruction.offset, number), instruction.argval
-        if instruction.opname in ("STORE_GLOBAL", "DELETE_GLOBAL"):
-            lines[number].written_globals.add(value)
-        elif instruction.opname in ("LOAD_GLOBAL", "LOAD_NAME"):
-            lines[number].globals.add(value)
-        elif instruction.opname.endswith("DEREF"):
-            lines[number].names.add(cell_name(value))
-        elif instruction.opcode in dis.hasname or (
-            instruction.opcode in dis.hasconst and type(value) is str
-        ):
-            lines[number].names.add(value)
-    return dict(lines)
 
 
 def _length(value: Any, /) -> Any:
@@ -61,11 +34,29 @@ def _length(value: Any, /) -> Any:
     return len(value)
 
 
+class _TypeCalls(type):
+    def __call__(cls, *args: Any, **kwargs: Any) -> Any:
+        is_stand_in = len(args) == 1 and issubclass(type(args[0]), (Traced, Number, Shape, Opaque))
+        return args[0].__class__ if is_stand_in else type(*args, **kwargs)
+
+    def __instancecheck__(cls, value: Any) -> bool:
+        return isinstance(value, type)
+
+
+class _Type(type, metaclass=_TypeCalls):
+    """type(), which gives for a stand-in the class of what it stands for."""
+
+
+# The model's code finds these among its globals while it is traced.
+_LENT = {"len": _length, "type": _Type}
+
+
 class Observer:
     def __init__(self, watch: Watch, refusal: Callable[[str], BaseException]) -> None:
         self._watch, self._refusal = watch, refusal
         self._seen: set[Any] = set()
-        self._scopes: list[dict[str, Any]] = []  # Those that were lent `len`.
+        self._loans: list[tuple[dict[str, Any], str]] = []
+        self._within_try: dict[str, frozenset[int]] = {}
         self._is_active = False
         self._top: CodeType | None = None
         self.line = 0  # That the outermost function has come to.
@@ -82,8 +73,8 @@ class Observer:
             sys.settrace(tracer)
             if profiler is not None:  # That of cProfile is no function.
                 getattr(profiler, "enable", lambda: sys.setprofile(profiler))()
-            for scope in self._scopes:
-                del scope["len"]
+            for scope, name in self._loans:
+                del scope[name]
 
     @contextlib.contextmanager
     def paused(self) -> Iterator[None]:
@@ -117,39 +108,61 @@ class Observer:
         if code not in self._seen and not module.startswith("voxen._graph"):
             self._seen.add(code)
             self._watch.read_names((*code.co_names, *map(cell_name, code.co_freevars)), False)
+            if module.startswith("torch.nn.modules"):  # People replace the functions of F.
+                self._watch.read_global(frame.f_globals, "F", False)
         return None
 
     def _on_line(self, frame: FrameType, event: str, _: Any) -> Any:
         code, scope = frame.f_code, frame.f_globals
-        mark = code, frame.f_lineno, id(scope)
-        if event == "line" and code is self._top:
+        if event != "line":
+            return self._on_line
+        if code is self._top:
             self.line = frame.f_lineno
-        if event == "line" and mark not in self._seen:
+        mark, line = (code, frame.f_lineno, id(scope)), lines_of(code).get(frame.f_lineno)
+        if line and mark not in self._seen:
             self._seen.add(mark)
-            if line := _lines_of(code).get(frame.f_lineno):
-                try:
-                    self._read(line, scope)
-                except Unguardable as error:
-                    raise self._refusal(str(error)) from None
+            try:
+                self._read(line, scope)
+            except Unguardable as error:
+                raise self._refusal(str(error)) from None
         return self._on_line
 
-    def _read(self, line: _Line, scope: dict[str, Any]) -> None:
+    def refuse_within_try(self) -> None:
+        """For a call that is being recorded, since its errors will come too late to be caught."""
+        frame: FrameType | None = sys._getframe()
+        with self.paused():
+            while frame is not None and not self._watch.once:
+                name = frame.f_code.co_filename
+                if _is_models(frame) and frame.f_trace == self._on_line:
+                    if name not in self._within_try:
+                        self._within_try[name] = lines_within_try(name)
+                    if frame.f_lineno in self._within_try[name]:
+                        raise self._refusal("it catches the errors of calls on tensors")
+                frame = frame.f_back
+
+    def _read(self, line: Line, scope: dict[str, Any]) -> None:
         if line.written_globals:
             raise self._refusal("it changes a global variable")
-        if "type" in line.globals and not _STOOD_IN_FOR.isdisjoint(line.names | line.globals):
-            raise self._refusal("it tests a type exactly, which a stand-in fails; use isinstance()")
+        for name, members, level in line.imports:
+            with contextlib.suppress(ImportError), torch._C.DisableTorchFunction():
+                self._watch.read_module(__import__(name, scope, None, members, level))
+        self._watch.read_names(line.words, False)
         for name in line.globals:
-            if scope.get(name) is not _length:
-                self._watch.read_global(scope, name)
+            if name in _LENT and name not in scope:
+                scope[name] = _LENT[name]
+                self._loans.append((scope, name))
+            elif name not in _LENT or scope[name] is not _LENT[name]:
+                self._watch.read_global(scope, name, True)
         self._watch.read_names(line.names, True)
         if not _ANY_NAME.isdisjoint(line.names | line.globals):
             self._watch.read_any_name()
-        if "len" in line.globals and "len" not in scope:
-            scope["len"] = _length
-            self._scopes.append(scope)
 
     def _on_builtin(self, frame: FrameType, event: str, function: Any) -> None:
-        if event == "c_call" and _is_models(frame) and not is_pure(function):
+        if event != "c_call":
+            return
+        if is_setting(function) and not str(frame.f_globals.get("__name__")).startswith("voxen"):
+            self._watch.settings[function] = None
+        elif _is_models(frame) and not is_pure(function):
             if self._watch.once and not draws(function):
                 return
             raise self._refusal(f"it calls {function.__qualname__}, which cannot be repeated")

@@ -13,7 +13,7 @@ from torch import Tensor
 
 from voxen._core.graph import Graph, Node
 from voxen._core.maps import Manager, Map
-from voxen._core.operator import Collective, draw_seed
+from voxen._core.operator import Collective
 from voxen._core.runtime import DTYPES
 from voxen._graph.ambient import Ambient
 from voxen._graph.program import Program, Setting, map_at
@@ -46,7 +46,7 @@ class Piece:
         self.known: dict[Any, int] = {}  # Nodes that may serve again: the first on each map, too.
         self.inputs: list[tuple[Step, Step | None]] = []  # Each one's map and features.
         self.uppers: dict[int, Step] = {}  # The nodes whose bounds are a step's value.
-        self.drawing: list[int] = []
+        self.seeds: dict[int, Step] = {}  # Likewise.
         self.collectives: dict[int, Collective] = {}
         self._outputs: list[tuple[Step, int]] = []
         self._names: Counter[str] = Counter()
@@ -91,7 +91,13 @@ class Piece:
     def close(self) -> None:
         features = [step for _, step in self.inputs if step is not None]
         rows = [step for step, _ in self.inputs]
-        self.step.args = [self.manager.step, *rows, *features, *self.uppers.values()]
+        self.step.args = [
+            self.manager.step,
+            *rows,
+            *features,
+            *self.uppers.values(),
+            *self.seeds.values(),
+        ]
 
     def build(self, live: set[Step], outer: Ambient) -> Runner:
         """Once it is known which steps are read."""
@@ -119,7 +125,7 @@ class Runner:
         self.dtype, self.trains = piece.dtype, piece.trains
         self.has_gradients = piece.ambient.has_gradients
         self._has_features = [features is not None for _, features in piece.inputs]
-        self._bounded, self._drawing = list(piece.uppers), piece.drawing
+        self._bounded, self._drawing = list(piece.uppers), list(piece.seeds)
         collectives = piece.collectives
         self._collective = functools.partial(_collect, collectives) if collectives else None
 
@@ -131,9 +137,9 @@ class Runner:
             for on, has in zip(maps, self._has_features, strict=True)
         ]
         seeds, uppers = array("q"), array("q")
-        for node, upper in zip(self._bounded, rest, strict=True):
+        for node, upper in zip(self._bounded, rest, strict=False):
             uppers.extend((node, *upper))
-        for node in self._drawing:
-            seeds.extend((node, draw_seed(device)))
+        for pair in zip(self._drawing, rest, strict=True):
+            seeds.extend(pair)
         setting = Setting(self.trains, seeds.tobytes(), uppers.tobytes(), self._collective)
         return core, *self.program(maps, features, setting)

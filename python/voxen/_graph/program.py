@@ -2,7 +2,11 @@
 
 from __future__ import annotations
 
+import functools
+import operator
+import weakref
 from array import array
+from collections import OrderedDict
 from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any, NamedTuple
@@ -45,6 +49,7 @@ class Program:
         self.net = graph.create(self.context)
         self._declared = _engine.net_parameters(self.context, self.net)
         self.facts = [(each.dtype, each.shape) for each in self.tensors]
+        self._matrices = [each for each in self.tensors if each.ndim > 1]
         self._addresses: list[int] = []
         self._frozen_for: Any = None
         self._has_frozen_norm = any(node.number("frozen") for node in graph.nodes)
@@ -69,6 +74,8 @@ class Program:
                 padded = -(-tensor.numel() // GRADIENT_ALIGNMENT) * GRADIENT_ALIGNMENT
                 self._block_sizes[block] += padded
         self._offsets = offsets.tobytes()
+        inputs = [value for value, node in enumerate(self.graph.nodes) if not node.inputs]
+        self._users[:0] = inputs  # So one node for each tensor that may have a gradient.
         self._varying: dict[tuple[bool, ...], list[bool]] = {}
         self._reached: dict[tuple[bool, ...], list[bool]] = {}
 
@@ -91,8 +98,10 @@ class Program:
     def bind(self) -> None:
         """Follows parameters whose memory was replaced, or raises if they no longer fit."""
         addresses = list(map(Tensor.data_ptr, self.tensors))
-        if addresses != self._addresses or (
-            addresses and self.tensors[0].dtype is not self.facts[0][0]
+        if (
+            addresses != self._addresses
+            or (addresses and self.tensors[0].dtype is not self.facts[0][0])
+            or not all(map(Tensor.is_contiguous, self._matrices))
         ):
             self._check()
             dtypes = array("Q", [DTYPES.index(dtype) for dtype, _ in self.facts])
@@ -139,13 +148,16 @@ class Program:
         statistics = self._copy_statistics() if reads_statistics else None
         if not mode & GRADIENTS:
             return run, self.outputs(run)
-        return run, _Pass.apply(_Call(self, maps, mode, setting, statistics, [run]), *tensors)
+        call = _Call(self, maps, mode, setting, statistics, [run], [])
+        outputs = _Pass.apply(call, *tensors)
+        inner = (outputs[index] for index in self.inner_outputs)
+        call.inner += [_Inner(each) for each in inner if each.grad_fn is not None]
+        return run, outputs
 
     def constant_outputs(self, outputs: Sequence[Tensor], needs: tuple[bool, ...]) -> list[Tensor]:
         """Those that depend on no input or parameter that needs a gradient."""
         if needs not in self._varying:
-            nodes = [value for value, node in enumerate(self.graph.nodes) if not node.inputs]
-            sources = {node for node, need in zip(nodes + self._users, needs, strict=True) if need}
+            sources = {node for node, need in zip(self._users, needs, strict=True) if need}
             reached = (self.graph.ancestors([output]) for output in self.graph.outputs)
             self._varying[needs] = [not sources.isdisjoint(each) for each in reached]
         pairs = zip(outputs, self._varying[needs], strict=True)
@@ -180,24 +192,55 @@ class Program:
         grad_outputs: Gradients,
         wanted: Sequence[bool],
     ) -> list[Tensor | None]:
-        """The gradients of the wanted parameters that those outputs depend on."""
+        """The gradients of the wanted parameters."""
         blocks = tuple(
             torch.empty(size, dtype=dtype, device=self.device) if size else None
             for size, dtype in zip(self._block_sizes, FLOAT_DTYPES, strict=True)
         )
         gradients = grad_inputs, grad_outputs, blocks, self._offsets
         _engine.run_backward(self.context, run, *gradients, call.setting.collective)
+        return [
+            blocks[block].as_strided(*view) if needed else None  # type: ignore[union-attr]
+            for (block, view), needed in zip(self._views, wanted, strict=True)
+        ]
+
+    def reached(self, grad_outputs: Gradients) -> list[bool]:
+        """Of the inputs and the trainable parameters, those that these gradients come to."""
         given = tuple(grad is not None for grad in grad_outputs)
         if given not in self._reached:
             outputs = [value for value, has in zip(self.graph.outputs, given, strict=True) if has]
             nodes = self.graph.ancestors(outputs)
             self._reached[given] = [user in nodes for user in self._users]
-        return [
-            blocks[block].as_strided(*view) if needed and reached else None  # type: ignore[union-attr]
-            for (block, view), needed, reached in zip(
-                self._views, wanted, self._reached[given], strict=True
-            )
-        ]
+        return self._reached[given]
+
+    @functools.cached_property
+    def inner_outputs(self) -> list[int]:
+        """The indices of the outputs that later ones are computed from."""
+        graph = self.graph
+        read = graph.ancestors(
+            [each for value in graph.outputs for each in graph.nodes[value].inputs]
+        )
+        return [index for index, value in enumerate(graph.outputs) if value in read]
+
+
+class _Inner:
+    """Notices that someone wants to see an output's whole gradient, which autograd lacks."""
+
+    def __init__(self, output: Any) -> None:
+        self._output = weakref.ref(output)
+        # As register_hook() does it. The hooks outlive the tensor.
+        self._hooks = output._backward_hooks = OrderedDict[Any, Any]()
+        output.grad_fn._register_hook_dict(output)
+
+    def is_watched(self) -> bool:
+        output = self._output()
+        own = (hook for hook in self._hooks.values() if not _is_pytorchs(hook))
+        return any(own) or (output is not None and output.retains_grad)
+
+
+def _is_pytorchs(hook: Any) -> bool:
+    """Such as FSDP's, which only learn that the backward pass has begun."""
+    return str(getattr(getattr(hook, "func", hook), "__module__", "")).startswith("torch.dist")
 
 
 @dataclass(slots=True)
@@ -208,6 +251,7 @@ class _Call:
     setting: Setting
     statistics: Tensor | None  # The running ones as the pass read them, if it did.
     runs: list[object]  # The one that has not gone backward yet.
+    inner: list[_Inner]
 
 
 class _Pass(torch.autograd.Function):
@@ -215,9 +259,7 @@ class _Pass(torch.autograd.Function):
     def forward(ctx: Any, call: _Call, *tensors: Tensor) -> tuple[Tensor, ...]:
         ctx.call = call
         ctx.save_for_backward(*tensors[: len(call.maps)])
-        ctx.versions = (
-            call.program.versions()
-        )  # Saving the parameters would check the same, slowly.
+        ctx.versions = call.program.versions()  # Saving the parameters would be slower.
         ctx.set_materialize_grads(False)
         outputs = call.program.outputs(call.runs[0])
         ctx.mark_non_differentiable(
@@ -227,10 +269,18 @@ class _Pass(torch.autograd.Function):
 
     @staticmethod
     def backward(ctx: Any, *grads: Tensor | None) -> Gradients:
-        call, wanted = ctx.call, ctx.needs_input_grad[1:]
+        call, features = ctx.call, ctx.saved_tensors
         program, count = call.program, len(call.maps)
-        features = ctx.saved_tensors
-        if program.versions() != ctx.versions:
+        reached, versions = program.reached(grads), program.versions()
+        wanted = list(map(operator.and_, ctx.needs_input_grad[1:], reached))
+        if any(each.is_watched() for each in call.inner):
+            raise RuntimeError(
+                "a tensor that a compiled model returned has a hook or retain_grad(), but later "
+                "layers of its graph read it too, and their gradient does not pass through it; "
+                "compile the layers before it and those after it separately"
+            )
+        pairs = zip(versions, ctx.versions, reached[count:], strict=True)
+        if versions != ctx.versions and any(now != then and used for now, then, used in pairs):
             raise RuntimeError(
                 "a parameter was modified by an inplace operation since the forward pass; call "
                 "backward() before the optimiser's step"

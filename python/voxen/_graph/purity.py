@@ -79,6 +79,13 @@ def is_pure(function: Any) -> bool:
     return _is_pure_module(function.__module__ or kind.__module__)
 
 
+def is_setting(function: Any) -> bool:
+    """Whether a function in C may be one that tells one of PyTorch's global settings."""
+    return str(function.__module__) in ("torch", "torch._C") and function.__name__.lstrip(
+        "_"
+    ).startswith(("get_", "is_"))
+
+
 def is_inert(kind: type) -> bool:
     """Whether such an object has no state but its attributes."""
     for base in kind.__mro__:

@@ -26,11 +26,11 @@ from voxen._graph.pieces import Piece
 from voxen._graph.probes import Prober
 from voxen._graph.script import Guard, Step, ancestors
 from voxen._graph.structures import adapter_for, builder, is_constant
-from voxen._graph.tensors import Traced, is_traced
+from voxen._graph.tensors import Opaque, Shape, Traced, is_traced
 from voxen._graph.traced_maps import TracedManager, TracedMap
 from voxen._graph.watch import Watch
 
-_LOOKS = ("bool", "call", "eq", "getattribute", "hash", "setattr")
+_LOOKS = ("bool", "eq", "format", "getattribute", "hash", "repr", "setattr", "str")
 _CONTAINER_LOOKS = ("contains", "getitem", "iter", "len", "setitem")
 
 
@@ -159,6 +159,10 @@ class Recording:
             return value.step or self._export(value)
         if issubclass(kind, Tensor):
             return self._external(value)
+        if kind is torch.Size and any(map(is_number, value)):
+            return self._assemble(Shape(value), built)
+        if kind is torch.Generator and id(value) not in self.watch.objects.keys() | self._aliases:
+            raise self.refusal("it makes a generator of random numbers")
         known = self._aliases.get(id(value)) or (built or {}).get(id(value))
         if known is not None and (built is not None or adapter_for(kind) is None):
             return known[1]
@@ -197,6 +201,12 @@ class Recording:
         value.step = self.place(make(value.node))
         return value.step
 
+    def _views_watched_array(self, tensor: Tensor) -> bool:
+        arrays = (each for each in self.watch.objects.values() if isinstance(each, np.ndarray))
+        with self.aside():
+            address = tensor.data_ptr()
+        return any(0 <= address - each.ctypes.data < each.nbytes for each in arrays)
+
     def _external(self, tensor: Tensor) -> Step:
         """One that forward() made behind PyTorch's back, as from NumPy, is new in each run."""
         if id(tensor) not in self._aliases:
@@ -204,7 +214,7 @@ class Recording:
             step.is_plain = False
             if id(tensor) in self.watch.objects:
                 self.externals[id(tensor)] = tensor
-            else:
+            elif not self._views_watched_array(tensor):
                 step = self.call(Tensor.clone, step, timeless=True)
             self.alias(tensor, step)
         step = self._aliases[id(tensor)][1]
@@ -253,14 +263,16 @@ class Recording:
     def manager(self, step: Step, dims: int, device: torch.device) -> TracedManager:
         return TracedManager(self, step, dims, device)
 
-    def opaque(self, step: Step, what: str) -> Any:
+    def opaque(self, step: Step, what: str, is_callable: bool = False) -> Any:
         """Something that can be passed on and returned, but not looked at."""
 
         def refuse(*_: Any) -> NoReturn:
             raise self.refusal(f"it looks into {what}")
 
-        methods = {f"__{name}__": refuse for name in _LOOKS + _CONTAINER_LOOKS}
-        return self.alias(type("Opaque", (), methods)(), step)
+        methods = {
+            f"__{name}__": refuse for name in _LOOKS + _CONTAINER_LOOKS + ("call",) * is_callable
+        }
+        return self.alias(type("Opaque", (Opaque,), methods)(), step)
 
     def construct(self, value: Any, *arguments: Any) -> None:
         adapter_for(type(value)).construct(self, value, *arguments)

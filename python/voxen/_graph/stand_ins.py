@@ -60,7 +60,8 @@ class StandIns:
             return recording.alias(constant, step)
         if form is Form.OPAQUE:
             what = "how duplicates were merged" if facts[0].__module__.startswith("voxen") else ""
-            return recording.opaque(step, what or f"an argument of type {facts[0].__name__}")
+            what = what or f"an argument of type {facts[0].__name__}"
+            return recording.opaque(step, what, callable(real))
         return recording.alias(self._structure(*facts), step)
 
     def _structure(self, kind: Any, names: Any, *signatures: Any) -> Any:

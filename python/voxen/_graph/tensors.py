@@ -34,6 +34,8 @@ class Traced(Symbol):
     column: Column | None
     may_lose_axes = False  # It comes of squeeze(), which takes away the axis of a single row too.
 
+    __class__: Any = property(lambda _: torch.Tensor)
+
     @classmethod
     def make(cls, recording: Any, shapes: Shapes, dtype: torch.dtype, device: Any) -> Traced:
         with torch._C.DisableTorchFunction(), torch.inference_mode(False):
@@ -102,11 +104,17 @@ class Traced(Symbol):
 class Shape(tuple[Any, ...]):
     """Stands for a torch.Size."""
 
+    __class__: Any = property(lambda _: torch.Size)
+
     def numel(self) -> Any:
         product: Any = 1
         for size in self:
             product = product * size
         return product
+
+
+class Opaque:
+    """The base of stand-ins that cannot be looked at."""
 
 
 def is_traced(value: Any) -> bool:

@@ -162,6 +162,7 @@ class Interceptor(TorchFunctionMode):
         r = self._recording
         if any(each in self.counts for each in leaves_of((args, kwargs)) if type(each) is Tensor):
             raise r.refusal("it reads a norm's count of batches")
+        r.observer.refuse_within_try()
         function = functools.partial(_with_keywords, func, tuple(kwargs)) if kwargs else func
         step = r.call(function, *args, *kwargs.values(), **options)
         r.notes[step] = r.blame(note)

@@ -301,7 +301,7 @@ def _alpha_dropout(r: Recording, input: Any, *, p: float, training: bool) -> Any
 
 @_handles("clone")
 def _clone(r: Recording, x: Any) -> Any:
-    if not r.is_open(x):
+    if not (r.is_open(x) and r.piece_has_ambient()):
         return _affine(x, 1, 0)
     made = Traced.make(r, x.shapes, x.dtype, x.device)
     made.piece, made.node, made.map, made.sizes = x.piece, x.node, x.map, list(x.sizes)
@@ -317,8 +317,8 @@ def _contiguous(r: Recording, x: Any) -> Any:
 
 @_handles("detach")
 def _detach(r: Recording, x: Any) -> Any:
-    if r.ambient.has_gradients:
-        raise NoNode("gradients on")
+    if not (r.exports or (r.is_open(x) and not x.piece.ambient.has_gradients)):
+        raise NoNode("a tensor that may have a gradient")
     return x
 
 

@@ -157,6 +157,7 @@ class Trace:
         bound = {id(tensor) for piece in recording.pieces for tensor in piece.tensors}
         self._externals = [each for key, each in recording.externals.items() if key not in bound]
         self._facts = _facts(self._externals)
+        self.state = [each for each in watch.objects.values() if issubclass(type(each), Tensor)]
         # A norm that runs several times is listed once: on a GPU, its increments would race.
         counts = recorded.interceptor.counts
         self._counters, self._increments = list(counts), list(counts.values())

@@ -8,14 +8,16 @@ from __future__ import annotations
 
 import enum
 import functools
+import gc
 import itertools
 import types
 from array import array
-from collections import defaultdict, deque
+from collections import OrderedDict, defaultdict, deque
 from collections.abc import Iterable
 from typing import Any
 
 import numpy as np
+import torch
 from torch import Tensor, nn
 
 from voxen import _engine
@@ -28,6 +30,7 @@ _TABLES = ("_parameters", "_buffers", "_modules")
 _HOOKS = ("_forward_hooks", "_forward_pre_hooks", "_backward_hooks", "_backward_pre_hooks")
 _OWN = frozenset(vars(nn.Module())) - {"training"}
 _VALUES = (type(None), bool, int, float, complex, str, bytes, range, enum.Enum, np.generic)
+_VIEWS: Any = (types.MappingProxyType, type({}.keys()), type({}.values()), type({}.items()))
 _UNSET = object()
 
 
@@ -68,6 +71,13 @@ class _Held:
         (self.holder.update if isinstance(self.holder, set) else self.holder.extend)(self.items)
 
 
+class _HeldOrder(_Held):
+    def restore(self) -> None:
+        for key in self.items:
+            if key in self.holder:
+                self.holder.move_to_end(key)
+
+
 class _HeldBytes(_Held):
     def read(self) -> Any:
         return self.holder.shape, self.holder.tobytes()
@@ -89,20 +99,20 @@ class Watch:
     def __init__(self, model: nn.Module, code: Iterable[Any] = (), once: bool = False) -> None:
         self.once = once  # The trace is a snapshot, for which only random numbers are a fault.
         self.objects: dict[int, Any] = {}  # All that is watched and may change, by address.
+        self.settings: dict[Any, Any] = {
+            torch.get_default_dtype: None
+        }  # Getters, and their values.
         self._root = model
+        self._modules: list[Any] = []  # The namespaces of those that are not a library's.
         self._entries: list[Any] = []  # Mapping, key and value in turn. The key None is the size.
         self._attributes: list[Any] = []  # Object, name and value in turn.
         self._containers: list[Any] = []  # Dictionaries and lists, which are compared whole.
         self._copies: list[Any] = []
         self._addresses: bytes | None = None
         self._others: list[_Held] = []
-        self._namespaces: list[
-            tuple[Any, Any, set[Any]]
-        ] = []  # Each owner, mapping and first keys.
-        self._names = {
-            "forward": False,
-            "training": False,
-        }  # Whether the model itself has read each.
+        self._absent: list[tuple[Any, set[str]]] = []  # Names that those modules lacked.
+        self._namespaces: list[tuple[Any, Any, set[Any]]] = []  # Owner, mapping, first keys.
+        self._names = {"forward": False, "training": False}  # True if the model itself read it.
         self._holders: defaultdict[str, list[tuple[Any, str, bool, int]]] = defaultdict(list)
         self._taken: dict[tuple[int, str], bool] = {}
         self._strictly: set[int] = set()
@@ -119,9 +129,12 @@ class Watch:
                 for holder in list(self._holders.get(name, ())):
                     self._take(*holder[:3], by_model, 0)
 
-    def read_global(self, scope: dict[str, Any], name: str) -> None:
+    def read_global(self, scope: dict[str, Any], name: str, by_model: bool) -> None:
         if name in scope:
-            self._take(scope, name, False, True, 0)
+            self._take(scope, name, False, by_model, 0)
+
+    def read_module(self, module: types.ModuleType) -> None:
+        self._visit(module, True, 0)
 
     def read_any_name(self) -> None:
         if not self._reads_any_name:
@@ -172,6 +185,8 @@ class Watch:
 
     def _visit(self, value: Any, is_strict: bool, depth: int) -> None:
         kind = type(value)
+        if kind is str and is_strict and "." in value:  # It may be a path of attributes.
+            self.read_names(value.split("."), False)
         if issubclass(kind, _VALUES) or id(value) in self._strictly:
             return
         is_new = id(value) not in self.objects
@@ -181,7 +196,11 @@ class Watch:
         if is_strict:
             self._strictly.add(id(value))
         items = self._items_of(value, is_new, depth)
-        if items is None and is_strict and (draws(value) or not self.once):
+        if (
+            items is None
+            and is_strict
+            and (draws(value) or hasattr(kind, "cache_clear") or not self.once)
+        ):
             name = getattr(value, "__qualname__", f"an object of type {kind.__name__}")
             raise Unguardable(
                 "it draws random numbers outside PyTorch"
@@ -195,7 +214,13 @@ class Watch:
         """Watches a new object. Gives what is read with it, or None if it is unguardable."""
         kind = type(value)
         if issubclass(kind, Tensor):
+            if is_new:
+                self._offer_namespace(value, vars(value), depth)
             return ()
+        if kind in _VIEWS:
+            return gc.get_referents(value)
+        if hasattr(kind, "cache_clear"):  # What it holds may change, and must be no stand-in.
+            return () if is_trusted(str(value.__module__)) else None
         if issubclass(kind, (type, types.ModuleType)):
             return self._code_items(value, is_new, depth)
         if issubclass(kind, np.ndarray):
@@ -226,7 +251,10 @@ class Watch:
 
     def _offer_attributes(self, value: Any, depth: int) -> None:
         kind = type(value)
+        if kind is types.SimpleNamespace:  # Its comparison and its text read all of it.
+            self._hold(vars(value))
         if issubclass(kind, nn.Module):
+            self._attributes += value, "__class__", kind
             state = vars(value)
             for name in (
                 _TABLES if value is self._root else _TABLES + _HOOKS
@@ -248,6 +276,8 @@ class Watch:
             self._hold(value)
         elif is_new and not isinstance(value, (tuple, frozenset)):
             self._others.append(_Held(value))
+        if is_new and isinstance(value, OrderedDict) and len(value) > 1:
+            self._others.append(_HeldOrder(value))
         return [type(value), *(dict.values(value) if is_dictionary else value)]
 
     def _code_items(self, value: Any, is_new: bool, depth: int) -> Iterable[Any]:
@@ -255,6 +285,7 @@ class Watch:
         home = str(getattr(value, "__module__" if is_class else "__name__", ""))
         if is_new and home != "builtins":
             self._offer_namespace(value, vars(value), -1 if is_trusted(home) else depth)
+            self._modules += [] if is_class or is_trusted(home) else [vars(value)]
         return value.__bases__ if is_class else ()
 
     def _function_items(self, function: types.FunctionType, is_new: bool) -> Iterable[Any]:
@@ -268,6 +299,9 @@ class Watch:
             return ()
         if is_new:
             self._offer_namespace(function, vars(function), -1)
+            for name in ("__code__", "__defaults__", "__kwdefaults__"):
+                self._attributes += function, name, getattr(function, name)
+            self._hold(function.__kwdefaults__ or {})
         return *(function.__defaults__ or ()), *(function.__kwdefaults__ or {}).values()
 
     # Afterwards
@@ -275,6 +309,12 @@ class Watch:
     def seal(self) -> None:
         """Ends the search, and gives back the memory that only it needed."""
         self._addresses = b"".join(map(_addresses, self._copies))
+        self._absent = [(each.keys(), self._names.keys() - each.keys()) for each in self._modules]
+        for getter in list(self.settings):
+            try:
+                self.settings[getter] = getter()
+            except (TypeError, RuntimeError):  # It takes arguments.
+                del self.settings[getter]
         self._holders.clear()
         self._taken.clear()
 
@@ -283,6 +323,8 @@ class Watch:
             _engine.still_hold(self._entries, self._attributes)
             and _engine.unchanged(self._containers, self._addresses)
             and all(each.unchanged() for each in self._others)
+            and all(names.isdisjoint(absent) for names, absent in self._absent)
+            and all(getter() == value for getter, value in self.settings.items())
         )
 
     def restore(self) -> None:
