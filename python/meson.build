@@ -67,9 +67,12 @@ endif
 
 install_subdir('voxen', install_dir: python.get_install_dir(), exclude_directories: [
   '__pycache__',
+  '_aliases/__pycache__',
   '_aliases/MinkowskiEngine/__pycache__',
   '_aliases/MinkowskiEngineBackend/__pycache__',
+  '_aliases/flex_gemm/__pycache__',
   '_aliases/spconv/__pycache__',
+  '_aliases/torchsparse/__pycache__',
   '_core/__pycache__',
   '_deploy/__pycache__',
   '_graph/__pycache__',

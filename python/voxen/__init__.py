@@ -1,14 +1,14 @@
 """Voxen, a sparse tensor engine.
 
-`voxen.minkowski` and `voxen.spconv` are its front ends, and `voxen.ops` has operators on plain
-tensors. compile(), export() and load() turn their
-models into the engine's graph; see docs/deployment.md. segment() labels cloud files; see
-docs/surveys.md.
+`voxen.minkowski`, `voxen.spconv`, `voxen.torchsparse` and `voxen.flex_gemm` are its front ends, and
+`voxen.ops` has operators on plain tensors. compile(), export() and load() turn models into the
+engine's graph; see docs/deployment.md. segment() labels cloud files; see docs/surveys.md.
 """
 
 import importlib
 from typing import TYPE_CHECKING, Any
 
+from voxen._alias import replace
 from voxen._segment import SegmentError, segment
 
 if TYPE_CHECKING:
@@ -17,7 +17,16 @@ if TYPE_CHECKING:
     from voxen._graph.compiler import compile
     from voxen._graph.report import report
 
-__all__ = ["SegmentError", "TraceError", "compile", "export", "load", "report", "segment"]
+__all__ = [
+    "SegmentError",
+    "TraceError",
+    "compile",
+    "export",
+    "load",
+    "replace",
+    "report",
+    "segment",
+]
 __version__: str
 
 # Loaded on first use, so that the command starts without PyTorch.

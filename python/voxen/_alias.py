@@ -29,6 +29,27 @@ def real_spec(name: str) -> ModuleSpec | None:
     return None
 
 
+def is_ours(module: ModuleType) -> bool:
+    return module.__name__.startswith("voxen.") or _is_alias(
+        str(getattr(module.__spec__, "origin", ""))
+    )
+
+
+def replace(*names: str) -> None:
+    """Makes these imports give Voxen, even if the real packages are installed. "all" is a name too.
+
+    Call it before they are imported. It does what VOXEN_REPLACE does, in this process alone.
+    """
+    finder = importlib.import_module("_voxen_replace")
+    wanted = finder.expanded(set(names))
+    if unknown := sorted(wanted - finder.OFFERED.keys()):
+        raise ValueError(f"Voxen cannot replace {unknown}; it offers {list(finder.OFFERED)}")
+    for name in sorted(wanted & sys.modules.keys()):
+        if not is_ours(sys.modules[name]):
+            raise RuntimeError(f"the real {name} is already imported; call voxen.replace() earlier")
+    finder.in_code.update(wanted)
+
+
 def give_way(name: str) -> bool:
     """Imports the real package in place of the alias, if one lies further down the path."""
     spec = real_spec(name)

@@ -10,6 +10,8 @@ from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
+from voxen._alias import real_spec
+
 Finding = tuple[str, str, str]  # The status, the topic and the text.
 
 # A Jetson runs only its own machine code, which serves no other card.
@@ -53,14 +55,25 @@ def examine_python(sees_gpu: bool) -> Iterator[Finding]:
         yield "problem", "PyTorch", f"{error}; pip install torch"
         return
     yield from examine_pytorch(torch, sees_gpu)
-    from voxen._alias import real_spec
+    yield from examine_imports()
 
-    for name in ("MinkowskiEngine", "spconv"):
-        if real := real_spec(name):
-            text = f"{name} is {real.origin}; uninstall that to get Voxen under the name"
-            yield "note", "import", text
-    if importlib.util.find_spec("MinkowskiEngine") is None:
+
+def examine_imports() -> Iterator[Finding]:
+    finder = sys.modules.get("_voxen_replace")
+    if finder is None:
         yield "problem", "import", "voxen-aliases.pth was not read; reinstall Voxen with pip"
+        return
+    for name in [name for name in finder.OFFERED if name != "MinkowskiEngineBackend"]:
+        real, remedy = real_spec(name), f"VOXEN_REPLACE={name} makes it Voxen"
+        if name in finder.requested():
+            instead = f", in place of {real.origin}" if real else ""
+            yield "ok", "import", f"{name} is Voxen, by VOXEN_REPLACE{instead}"
+        elif real:
+            yield "note", "import", f"{name} is {real.origin}; {remedy}"
+        elif importlib.util.find_spec(name):
+            yield "ok", "import", f"{name} is Voxen"
+        else:
+            yield "ok", "import", f"{name} is not installed; {remedy}"
 
 
 def folders_of_vendor_libraries(mappings: str) -> list[str]:

@@ -45,7 +45,9 @@ def test_import_paths_of_both_versions():
         "import spconv.pytorch as two; from spconv.pytorch import ops\n"
         "from spconv.pytorch.modules import is_spconv_module\n"
         "from spconv.pytorch.conv import SparseConvolution; from spconv.core import ConvAlgo\n"
-        "assert two.SubMConv3d is SubMConv3d and issubclass(SubMConv3d, SparseConvolution)",
+        "assert isinstance(two.SubMConv3d(1, 1, 1), SubMConv3d)\n"
+        "assert issubclass(SubMConv3d, two.SubMConv3d)\n"
+        "assert issubclass(SubMConv3d, SparseConvolution)",
     )
 
 

@@ -15,7 +15,7 @@ from voxen._core.maps import KernelMap, Manager, Map, PointMap
 from voxen._core.norms import Epilogue
 from voxen._core.operator import CACHED_OPERATORS, Operator, apply, operator
 from voxen._core.runtime import autocast_dtype_of, check_floating, is_autocasting
-from voxen._core.symbols import THREAD
+from voxen._core.symbols import THREAD, needs_gradient
 
 
 class Reduction(enum.IntEnum):
@@ -142,6 +142,23 @@ def slice_rows(voxels: Tensor, point_map: PointMap) -> Tensor:
 
 def interpolate(voxels: Tensor, corners: PointMap) -> Tensor:
     return _move("slice", voxels, corners, corners.points, onto=0)
+
+
+def interpolate_at(
+    voxels: Tensor, corners: PointMap, points: Tensor, stride: Sequence[int]
+) -> Tensor:
+    """As interpolate(), with a gradient for the points [Q, 1 + D] that `corners` was made from."""
+    out = interpolate(voxels, corners)
+    if not needs_gradient(points):
+        return out
+    wide = torch.promote_types(points.dtype, torch.promote_types(voxels.dtype, torch.float32))
+    cells = points[:, 1:].to(wide) / points.new_tensor(stride, dtype=wide)
+    weights = cells.new_ones((len(cells), 1))
+    for fraction in (cells - cells.detach().floor()).split(1, dim=1)[::-1]:
+        weights = torch.cat([weights * (1 - fraction), weights * fraction], dim=1)
+    rows = _take_rows(voxels, corners.read("inverse").long())
+    # This term is zero, and has the derivatives that the engine's constant weights lack.
+    return out + ((weights - weights.detach())[..., None] * rows).sum(1).to(out.dtype)
 
 
 def prune(features: Tensor, mask: Tensor, source: Map, manager: Manager) -> tuple[Tensor, Map]:

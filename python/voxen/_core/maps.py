@@ -15,6 +15,8 @@ import torch
 from torch import Tensor
 
 from voxen import _engine
+from voxen._core.containers import allow_loading
+from voxen._core.observers import is_observed, refuse_observers
 from voxen._core.runtime import context_for
 
 MAX_DIMS = 7
@@ -56,15 +58,16 @@ class Geometry(NamedTuple):
 
 
 class KernelMap:
-    __slots__ = ("context", "handle", "handles", "out_rows")
+    __slots__ = ("context", "handle", "handles", "out_rows", "out_sites")
 
     def __init__(self, handle: object, source: Map, target: Map) -> None:
         self.context, self.handle, self.out_rows = source.context, handle, target.rows
+        self.out_sites = target.sites
         self.handles = handle, source.handles[1], target.handles[1]  # As an operator takes them.
 
     def neighbours(self, volume: int, device: torch.device) -> Tensor:
-        """int32 [output rows, volume]: the input row under each offset, or -1."""
-        table = torch.empty((self.out_rows, volume), dtype=torch.int32, device=device)
+        """int32 [output sites, volume]: the input site under each offset, or -1."""
+        table = torch.empty((self.out_sites, volume), dtype=torch.int32, device=device)
         _engine.kernel_map_neighbours(self.context, self.handle, table)
         return table
 
@@ -121,6 +124,9 @@ class StoredMap:
     restored: Map | None = None
 
 
+allow_loading(StoredMap)
+
+
 class Map:
     """A coordinate map. A manager has one object for each.
 
@@ -168,6 +174,10 @@ class Map:
         return self._rows
 
     @property
+    def sites(self) -> int:
+        return self.rows if self.duplicates is None else self.duplicates.voxels
+
+    @property
     def is_origin(self) -> bool:
         return self.key[0][0] == 0
 
@@ -181,8 +191,7 @@ class Map:
 
     def to_grid(self, grid: Grid) -> PointMap:
         handle = _engine.point_map_to_grid(self.context, self.handle, *grid)
-        sites = self.rows if self.duplicates is None else self.duplicates.voxels
-        return PointMap(self.context, handle, _cells(grid), sites)
+        return PointMap(self.context, handle, _cells(grid), self.sites)
 
     def __reduce__(self) -> tuple[Any, ...]:
         return StoredMap, (self.key, self.coordinates())
@@ -250,6 +259,8 @@ def as_int32(values: Tensor, name: str) -> Tensor:
 
 class Manager:
     def __init__(self, dims: int, device: torch.device) -> None:
+        if is_observed():
+            refuse_observers()
         self.dims = dims
         self.device = device
         self.context = context_for(device)

@@ -169,13 +169,17 @@ def synchronized_norm(norm: Any, input: Tensor) -> Tensor:
     return out if input.ndim == 2 else out.view(input.movedim(1, -1).shape).movedim(-1, 1)
 
 
-class SyncBatchNorm1d(nn.BatchNorm1d):
+class SynchronizedForward(nn.Module):
+    """Comes before a batch norm among the bases, and makes it use synchronized_norm()."""
+
+    def forward(self, input: Tensor) -> Tensor:
+        return synchronized_norm(self, input)
+
+
+class SyncBatchNorm1d(SynchronizedForward, nn.BatchNorm1d):
     """A BatchNorm1d whose training statistics span a process group, on the CPU too.
 
     PyTorch's SyncBatchNorm runs only on GPUs, and DistributedDataParallel refuses it elsewhere.
     """
 
     process_group: Any = None
-
-    def forward(self, input: Tensor) -> Tensor:
-        return synchronized_norm(self, input)

@@ -11,6 +11,13 @@ from torch import Tensor
 
 from voxen import _engine
 from voxen._core.graph import Graph, Node
+from voxen._core.observers import (
+    counts_flops,
+    is_observed,
+    refuse_observers,
+    refuse_reentrant_checkpoint,
+    report_products,
+)
 from voxen._core.runtime import CPU, context_for
 from voxen._core.symbols import THREAD
 
@@ -22,7 +29,6 @@ CACHED_OPERATORS = 4096
 
 _record = vars(torch._C._FunctionBase)["apply"]
 _is_grad_enabled = torch.is_grad_enabled
-_are_transforms_active = torch._C._are_functorch_transforms_active
 
 layers_run = [0]  # The convolutions and poolings that have run one by one.
 
@@ -90,13 +96,30 @@ def apply(
         context, handles = maps.context, maps.handles
     layers_run[0] += op.is_layer
     seed = draw_seed(tensors[0].device) if op.draws else 0
+    counted = is_observed() and _meet_observers(op, tensors, maps)
     if not _is_grad_enabled():
+        if tensors[0].requires_grad:
+            refuse_reentrant_checkpoint()
         return _engine.apply(context, op.net, handles, op.mode, seed, collective, rows, tensors)
-    call = op, context, handles, seed, collective, rows
-    if _are_transforms_active():
-        return _Apply.apply(call, *tensors)
-    # Function.apply spends as long on checks for those transforms as a kernel launch takes.
-    return _record(_Apply, call, *tensors)
+    # Function.apply spends as long on checks for torch.func as a kernel launch takes.
+    out = _record(_Apply, (op, context, handles, seed, collective, rows), *tensors)
+    if counted and out.grad_fn is not None:
+        gradients = tensors[0].requires_grad + tensors[len(op.input_channels)].requires_grad
+        out.grad_fn.register_hook(lambda *_: report_products(gradients * counted))
+    return out
+
+
+def _meet_observers(op: Operator, tensors: tuple[Tensor, ...], maps: Any) -> int:
+    """The multiply-adds of a product, if they are being counted."""
+    refuse_observers(tensors)
+    name, attributes = op.steps[0]
+    if name not in ("conv", "channelwise", "linear") or not counts_flops():
+        return 0
+    features, volume = tensors[0], attributes.get("size", 1)
+    pairs = len(features) if maps is None else (maps.neighbours(volume, features.device) >= 0).sum()
+    count = int(pairs) * tensors[len(op.input_channels)].numel() // volume
+    report_products(count)
+    return count
 
 
 def _forward(call: Any, mode: int, tensors: tuple[Tensor, ...]) -> Any:

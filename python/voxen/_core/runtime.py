@@ -24,6 +24,11 @@ GLOBAL_HOOKS = [
     for kind in ("forward", "forward_pre", "backward", "backward_pre")
 ]
 
+EXPORT_REMEDY = (
+    "torch.jit.trace, torch.export and ONNX cannot hold Voxen's layers, whose maps depend on the "
+    "data; use voxen.export, or voxen.compile for speed"
+)
+
 _OWN_CODE = "torch.nn.modules.", "voxen."  # A forward() from elsewhere has replaced the class's.
 
 _contexts: dict[torch.device, object] = {}
@@ -202,10 +207,13 @@ def _compile_flag() -> Callable[[], bool]:
 
 
 is_compiling = _compile_flag()
+_is_exporting = getattr(getattr(torch, "compiler", None), "is_exporting", lambda: False)
 
 
 def untraced(function: Any) -> Any:
     """For use while is_compiling(). eager() is the usual way."""
+    if _is_exporting():
+        raise RuntimeError(EXPORT_REMEDY)
     return torch._dynamo.disable(function)
 
 

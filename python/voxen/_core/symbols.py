@@ -65,6 +65,17 @@ def whole(size: Any) -> int:
     return int(size) if recording is None else recording.whole(size)
 
 
+def needs_gradient(tensor: torch.Tensor) -> bool:
+    """For a case that a graph cannot hold. A trace that cannot tell checks it in each run."""
+    if not torch.is_grad_enabled():
+        return False
+    return (
+        THREAD.recording.needs_gradient(tensor)
+        if isinstance(tensor, Symbol)
+        else tensor.requires_grad
+    )
+
+
 def is_empty(features: torch.Tensor) -> bool:
     """For a short cut that a trace need not take."""
     return not isinstance(features, Symbol) and features.shape[0] == 0

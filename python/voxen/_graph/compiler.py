@@ -10,6 +10,7 @@ from typing import Any, NamedTuple, TypeVar, cast
 from torch import nn
 
 from voxen._core.norms import is_distributed, synchronized_norm
+from voxen._core.observers import is_observed
 from voxen._core.operator import layers_run
 from voxen._core.runtime import GLOBAL_HOOKS, eager, is_transformed
 from voxen._core.symbols import THREAD, TraceError
@@ -166,6 +167,8 @@ class Compiler:
         try:
             if is_transformed():
                 raise TraceError("it runs under checkpointing, saved-tensor hooks or torch.func")
+            if is_observed():
+                raise TraceError("one of PyTorch's tracers or counters is watching")
             attempt, values = self._find(function, _take_apart(args, kwargs))
             trace = attempt.trace
             if trace is None:

@@ -38,12 +38,9 @@ class Refusal(BaseException):
     """Ends a trace. It is no Exception, so that the model does not catch it."""
 
 
-def _expect(expected: Any, where: str, value: Any) -> None:
+def _expect(expected: Any, mistake: str, value: Any) -> None:
     if value != expected:
-        raise RuntimeError(
-            f"voxen.compile took a size for fixed that depends on the data{where}\nrun this module "
-            "without voxen.compile"
-        )
+        raise RuntimeError(f"voxen.compile took {mistake}\nrun this module without voxen.compile")
 
 
 class Recording:
@@ -306,10 +303,17 @@ class Recording:
         """A fact about the arguments or the process, as each call finds it."""
         return self.settle(self.call(function, *args, plain=True, shared=True, timeless=True))
 
-    def expect(self, step: Step, value: Any) -> None:
-        """For what the probes say is fixed, but cannot be known before the call has begun."""
-        check = functools.partial(_expect, value, self.blame(""))
+    def expect(self, step: Step, value: Any, mistake: str) -> None:
+        """For what is taken as fixed, but cannot be known before the call has begun."""
+        check = functools.partial(_expect, value, self.blame(mistake))
         self.call(check, step, plain=True, timeless=True, needed=True)
+
+    def needs_gradient(self, tensor: Traced) -> bool:
+        step = self.member(self.step_of(tensor), "requires_grad")
+        if step.is_early:
+            return self.settle(step)
+        self.expect(step, False, "a tensor for one without a gradient")
+        return False
 
     def value_of(self, number: Number) -> Any:
         if number.step.is_early:
@@ -317,7 +321,7 @@ class Recording:
         if not number.is_fixed:
             raise self.refusal("it depends on a value or a number of rows that it has computed")
         if not number.is_checked:
-            self.expect(number.step, number.probes[0])
+            self.expect(number.step, number.probes[0], "a size for fixed that depends on the data")
             number.is_checked = True
         return number.probes[0]
 

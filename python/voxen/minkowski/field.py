@@ -7,6 +7,7 @@ from typing import Any
 import torch
 
 from voxen._core import functions
+from voxen._core.containers import allow_loading
 from voxen._core.functions import Reduction
 from voxen._core.maps import Field, Placement
 from voxen._core.runtime import eager
@@ -131,6 +132,10 @@ class TensorField(Tensor):
         # Fields that shared their points when they were pickled share that tensor now.
         key = getattr(points, "_restored_as", None) or self._manager.insert_field(points, stride)
         self._key = points._restored_as = key
+
+
+allow_loading(SparseTensor, TensorField, CoordinateManager, CoordinateMapKey)
+allow_loading(MinkowskiAlgorithm, SparseTensorQuantizationMode)
 
 
 def _unmerge(points: SparseTensor, voxels: SparseTensor) -> TensorField:

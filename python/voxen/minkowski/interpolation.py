@@ -26,7 +26,8 @@ class MinkowskiInterpolationFunction(Operation):
         coordinate_manager._accept(tfield)
         source = coordinate_manager._map(in_coordinate_map_key)
         corners = source.locate(real_points(tfield, input_features), Placement.AT_CORNERS)
-        return functions.interpolate(input_features, corners), *interpolation_entries(corners)
+        features = functions.interpolate_at(input_features, corners, tfield, source.key[0])
+        return features, *interpolation_entries(corners)
 
 
 class MinkowskiInterpolation(MinkowskiModuleBase):

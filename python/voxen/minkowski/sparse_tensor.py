@@ -11,7 +11,7 @@ from voxen._core import functions
 from voxen._core.functions import Combination
 from voxen._core.maps import Map, Placement, PointMap
 from voxen._core.runtime import eager
-from voxen._core.symbols import THREAD, deferred
+from voxen._core.symbols import THREAD, deferred, needs_gradient
 from voxen.minkowski import dense
 from voxen.minkowski.common import PerAxis
 from voxen.minkowski.enums import (
@@ -94,7 +94,7 @@ class SparseTensor(Tensor):
         if coordinates.is_floating_point():
             warnings.warn(
                 "the coordinates are rounded down to int32; use a TensorField to keep fractions",
-                stacklevel=3,
+                stacklevel=4,
             )
         self._manager = manager or default_manager(coordinates.shape[1] - 1, minkowski_algorithm)
         self._F, self._key = self._insert(coordinates, self._F, tensor_stride, "")
@@ -217,16 +217,16 @@ class SparseTensor(Tensor):
         """The multilinear interpolation at a field's points."""
         if not isinstance(X, Tensor) or isinstance(X, SparseTensor):
             raise TypeError(f"X must be a TensorField, not {type(X).__name__}")
-        return X._with(self.features_at_coordinates(X._key._target.points))
+        moves = X._C is not None and needs_gradient(X._C)
+        return X._with(self.features_at_coordinates(X.C if moves else X._key._target.points))
 
     @eager
     def features_at_coordinates(self, query_coordinates: torch.Tensor) -> torch.Tensor:
         """The multilinear interpolation at points [Q, 1 + D]. Absent corners count as zero."""
         self._manager._accept(query_coordinates)
-        points = real_points(query_coordinates, self._F)
-        return functions.interpolate(
-            self._F, self._key._target.locate(points, Placement.AT_CORNERS)
-        )
+        source = self._key._target
+        corners = source.locate(real_points(query_coordinates, self._F), Placement.AT_CORNERS)
+        return functions.interpolate_at(self._F, corners, query_coordinates, source.key[0])
 
     def __getstate__(self) -> dict[str, Any]:
         merged = None if self._merged is None else self._indices()

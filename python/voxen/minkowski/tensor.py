@@ -9,6 +9,7 @@ from typing import TYPE_CHECKING, Any
 
 import torch
 
+from voxen._core.containers import Container
 from voxen._core.functions import Combination, Reduction
 from voxen._core.maps import Field, Map
 from voxen._core.runtime import eager
@@ -54,7 +55,7 @@ def _check_rows(rows: int, expected: int, of: str) -> None:
         raise ValueError(f"features has {rows} rows, but {of} has {expected}")
 
 
-class Tensor:
+class Tensor(Container, features="_F"):
     """Rows of features, each at a coordinate."""
 
     _F: torch.Tensor
@@ -216,6 +217,9 @@ class Tensor:
             moved._key = CoordinateMapKey._of(target)
             moved._C = None
         return moved
+
+    def pin_memory(self) -> Self:
+        return copy.copy(self)._replace(self._F.pin_memory())
 
     def cuda(self, device: Any = None) -> Self:
         return self.to("cuda" if device is None else device)

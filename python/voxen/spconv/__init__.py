@@ -1,7 +1,10 @@
 """spconv's interface on the Voxen engine. docs/spconv.md lists the differences."""
 
-from voxen.spconv import constants, conv, core, modules, ops, pool, tables, utils
+from voxen.spconv import constants, conv, core, functional, modules, ops, pool, tables, utils
+from voxen.spconv import hash as hash
+from voxen.spconv import spatial as spatial
 from voxen.spconv import tracing as tracing
+from voxen.spconv.activation import Activation
 from voxen.spconv.conv import (
     SparseConv1d,
     SparseConv2d,
@@ -20,7 +23,7 @@ from voxen.spconv.conv import (
     SubMConv3d,
     SubMConv4d,
 )
-from voxen.spconv.core import ConvAlgo, SparseConvTensor
+from voxen.spconv.core import ConvAlgo, SparseConvTensor, scatter_nd
 from voxen.spconv.modules import (
     Identity,
     RemoveGrid,
@@ -45,13 +48,15 @@ from voxen.spconv.pool import (
     SparseMaxPool3d,
     SparseMaxPool4d,
 )
-from voxen.spconv.tables import AddTable, ConcatTable, JoinTable
+from voxen.spconv.tables import AddTable, AddTableMisaligned, ConcatTable, JoinTable
 
 # The release of spconv whose behaviour this is. Projects parse it, so it has no suffix.
 __version__ = "2.3.8"
 
 __all__ = [
+    "Activation",
     "AddTable",
+    "AddTableMisaligned",
     "ConcatTable",
     "ConvAlgo",
     "Identity",
@@ -95,9 +100,11 @@ __all__ = [
     "constants",
     "conv",
     "core",
+    "functional",
     "modules",
     "ops",
     "pool",
+    "scatter_nd",
     "tables",
     "utils",
 ]

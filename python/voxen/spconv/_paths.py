@@ -1,15 +1,19 @@
-"""spconv's import paths. Those of version 1 and of version 2 lead to the same objects."""
+"""spconv's import paths."""
 
 import sys
 
 from voxen import spconv
+from voxen.spconv import version_1
 
-_SUBMODULES = ("constants", "conv", "core", "modules", "ops", "pool", "tables", "utils")
+_SUBMODULES = (
+    *("constants", "conv", "core", "functional", "hash", "identity", "modules", "ops", "pool"),
+    *("spatial", "tables", "utils"),
+)
 
 
 def register() -> None:
     vars(spconv).update(pytorch=spconv, identity=spconv.modules)
-    for root in ("spconv", "spconv.pytorch"):
-        sys.modules[root] = spconv
-        for name in (*_SUBMODULES, "identity"):
+    for root, module in (("spconv", version_1), ("spconv.pytorch", spconv)):
+        sys.modules[root] = module
+        for name in _SUBMODULES:
             sys.modules[f"{root}.{name}"] = getattr(spconv, name)

@@ -13,5 +13,6 @@ runtime.TF32_SWITCHES.append((globals(), "SPCONV_ALLOW_TF32"))
 
 # These choose between spconv's kernels, and have no effect.
 ALL_WEIGHT_IS_KRSC = True
+FILTER_HWIO = False
 SPCONV_DO_SORT = True
 SPCONV_USE_DIRECT_TABLE = True

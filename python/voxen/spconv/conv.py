@@ -10,9 +10,11 @@ from voxen._core.functions import multiply
 from voxen._core.norms import Epilogue
 from voxen._core.runtime import is_compiling, untraced, weight_and_bias
 from voxen.spconv import checkpoints
-from voxen.spconv.core import ConvAlgo, SparseConvTensor, check_sparse
+from voxen.spconv.activation import activated
+from voxen.spconv.core import ConvAlgo, SparseConvTensor, check_sparse, per_axis
 from voxen.spconv.modules import FUSIBLE_FORWARDS, SparseModule
-from voxen.spconv.pairing import Kind, Shape, pair, pair_inversely, paired_before, per_axis
+from voxen.spconv.pairing import pair, pair_inversely, paired_before
+from voxen.spconv.shapes import Kind, Shape
 
 
 class SparseConvolution(SparseModule):
@@ -22,6 +24,9 @@ class SparseConvolution(SparseModule):
     """
 
     bias: Any
+    act_type: Any = None
+    act_alpha = act_beta = 0.0
+    _pair = staticmethod(pair)
 
     def __init__(
         self,
@@ -42,8 +47,11 @@ class SparseConvolution(SparseModule):
         algo: ConvAlgo | None = None,
         fp32_accum: bool | None = None,
         record_voxel_count: bool = False,
-        *,
+        act_type: Any = None,
+        act_alpha: float = 0,
+        act_beta: float = 0,
         large_kernel_fast_algo: bool = False,
+        *,
         use_hash: bool = False,
         name: str | None = None,
         device: Any = None,
@@ -62,7 +70,10 @@ class SparseConvolution(SparseModule):
         self.dilation = per_axis(dilation, ndim, "dilation", 1)
         self.output_padding = per_axis(output_padding, ndim, "output_padding", 0)
         self.groups, self.subm, self.transposed, self.inverse = groups, subm, transposed, inverse
-        self.indice_key, self.algo = indice_key, algo
+        self.indice_key, self.algo, self.fp32_accum = indice_key, algo, fp32_accum
+        self.act_type, self.act_alpha, self.act_beta = act_type, act_alpha, act_beta
+        if record_voxel_count and not (subm or inverse):
+            self._record_voxel_count()
         stays = subm or (max(self.stride) == 1 and max(self.padding + self.output_padding) == 0)
         self.conv1x1 = max(self.kernel_size) == 1 and stays and not inverse
         shape = (out_channels, *self.kernel_size, in_channels)
@@ -91,8 +102,19 @@ class SparseConvolution(SparseModule):
             return Shape(Kind.TRANSPOSED, *window, tuple(self.output_padding))
         return Shape(Kind.REGULAR, *window)
 
-    def forward(self, input: SparseConvTensor) -> SparseConvTensor:
-        return (untraced(self._convolve) if is_compiling() else self._convolve)(input, None)
+    def is_inverseable(self) -> bool:
+        return self.indice_key is not None and not self.subm
+
+    def forward(
+        self, input: SparseConvTensor, add_input: SparseConvTensor | None = None
+    ) -> SparseConvTensor:
+        """The features of `add_input` are added before the activation."""
+        out = (untraced(self._convolve) if is_compiling() else self._convolve)(input, None)
+        if add_input is not None:
+            out.features = out.features + add_input.features
+        if self.act_type is not None:
+            out.features = activated(out.features, self.act_type, self.act_alpha)
+        return out
 
     def _convolve(self, input: SparseConvTensor, epilogue: Epilogue | None) -> SparseConvTensor:
         key, (weight, bias) = self.indice_key, weight_and_bias(self, "weight")
@@ -108,8 +130,9 @@ class SparseConvolution(SparseModule):
             kernel_map, target = pair_inversely(input, source, tuple(self.kernel_size), key)
             layout, out = "out_major", input._moved(features, target)
         else:
-            layout, (kernel_map, out) = "out_major", pair(input, source, self._shape(), key)
+            layout, (kernel_map, out) = "out_major", self._pair(input, source, self._shape(), key)
         out.features = multiply(layout, features, weight, bias, kernel_map, 1, epilogue)
+        self._count_voxels(out)
         return out
 
     def extra_repr(self) -> str:
@@ -137,8 +160,10 @@ class _Forward(SparseConvolution):
         indice_key: str | None = None,
         algo: ConvAlgo | None = None,
         fp32_accum: bool | None = None,
+        record_voxel_count: bool = False,
         **options: Any,
     ) -> None:
+        options.update(fp32_accum=fp32_accum, record_voxel_count=record_voxel_count)
         layer = in_channels, out_channels, kernel_size, stride, padding, dilation, groups, bias
         options.update(subm=self._kind is Kind.SUBMANIFOLD, indice_key=indice_key, algo=algo)
         super().__init__(self._ndim, *layer, transposed=self._kind is Kind.TRANSPOSED, **options)

@@ -3,18 +3,21 @@
 from __future__ import annotations
 
 import enum
+import functools
 import math
 from collections.abc import Sequence
 from typing import Any, NoReturn
 
+import torch
 from torch import Tensor
 
 from voxen._core import functions
+from voxen._core.containers import Container, allow_loading
 from voxen._core.functions import Reduction
 from voxen._core.maps import Grid
 from voxen._core.runtime import eager
 from voxen._core.symbols import THREAD, deferred, whole
-from voxen.spconv.sites import Extent, Layout, Sites
+from voxen.spconv.sites import Layout, Sites
 
 
 class ConvAlgo(enum.Enum):
@@ -23,6 +26,16 @@ class ConvAlgo(enum.Enum):
     Native = 0
     MaskImplicitGemm = 1
     MaskSplitImplicitGemm = 2
+
+
+def per_axis(value: Any, ndim: int, name: str, least: int) -> list[int]:
+    given = value.tolist() if hasattr(value, "tolist") else value
+    values = list(given) if isinstance(given, (list, tuple)) else [given] * ndim
+    if len(values) != ndim or not all(hasattr(v, "__index__") and v >= least for v in values):
+        raise ValueError(
+            f"{name} is {value!r}; give one integer of at least {least}, or {ndim} of them"
+        )
+    return [int(each) for each in values]
 
 
 def _check_matrix(value: Any, name: str) -> None:
@@ -64,12 +77,16 @@ def _to_dense(features: Tensor, layout: Layout, channels_first: bool) -> Tensor:
     return cells.movedim(-1, 1).contiguous() if channels_first else cells
 
 
-class SparseConvTensor:
+class SparseConvTensor(Container, features="features"):
     """`features` is [N, C], and `indices` int32 [N, 1 + D] with the batch index first."""
 
-    grid = None
-    voxel_num = None
-    benchmark = False
+    # Projects copy these from tensor to tensor. They have no effect.
+    grid = voxel_num = thrust_allocator = force_algo = int8_scale = _timer = None
+    benchmark = is_quantized = False
+
+    @functools.cached_property
+    def benchmark_record(self) -> dict[Any, Any]:
+        return {}
 
     def __init__(
         self,
@@ -91,6 +108,10 @@ class SparseConvTensor:
         self.batch_size = whole(batch_size)
         self.indice_dict = {} if indice_dict is None else indice_dict
         self._sites = _sites_of(indices)
+        if grid is not None or voxel_num is not None or benchmark or force_algo is not None:
+            vars(self).update(
+                grid=grid, voxel_num=voxel_num, benchmark=benchmark, force_algo=force_algo
+            )
         if THREAD.recording is not None:  # So that layers without a window join the graph too.
             self._layout()
 
@@ -101,15 +122,20 @@ class SparseConvTensor:
         return cls(x[active], active.nonzero().int(), x.shape[1:-1], x.shape[0])
 
     @property
+    def _features(self) -> Tensor:
+        return self.features
+
+    @_features.setter
+    def _features(self, features: Tensor) -> None:
+        self.features = features
+
+    @property
     def indices(self) -> Tensor:
         return self._sites.indices
 
     @indices.setter
     def indices(self, indices: Tensor) -> None:
         self._sites = _sites_of(indices)
-
-    def _extent(self) -> Extent:
-        return self.batch_size, *self.spatial_shape
 
     def _layout(self) -> Layout:
         layout = self._sites.layout((self.batch_size, *self.spatial_shape))
@@ -138,6 +164,27 @@ class SparseConvTensor:
     def _moved(self, features: Tensor, layout: Layout) -> SparseConvTensor:
         other = self.replace_feature(features)
         other._sites, other.spatial_shape = Sites(layout), list(layout.extent[1:])
+        return other
+
+    def to(self, *args: Any, **kwargs: Any) -> SparseConvTensor:
+        """A tensor with features.to(...), whose indices and keys follow to their device."""
+        other = self.replace_feature(self.features.to(*args, **kwargs))
+        device = other.features.device
+        if device != self.features.device:
+            other.indices = self.indices.to(device)
+            pairings = self.indice_dict.items()
+            other.indice_dict = {key: each.stored().restored(device) for key, each in pairings}
+        return other
+
+    def cuda(self, device: Any = None) -> SparseConvTensor:
+        return self.to("cuda" if device is None else device)
+
+    def cpu(self) -> SparseConvTensor:
+        return self.to("cpu")
+
+    def pin_memory(self) -> SparseConvTensor:
+        other = self.replace_feature(self.features.pin_memory())
+        other.indices = self.indices.pin_memory()
         return other
 
     def select_by_index(self, valid_indices: Tensor) -> SparseConvTensor:
@@ -185,6 +232,20 @@ class SparseConvTensor:
 
     def __repr__(self) -> str:
         return f"SparseConvTensor[shape={self.features.shape}]"
+
+
+allow_loading(SparseConvTensor, Sites, ConvAlgo)
+
+
+def scatter_nd(indices: Tensor, updates: Tensor, shape: Sequence[int]) -> Tensor:
+    """Zeros of that shape, with `updates` at the distinct positions in the rows of `indices`."""
+    positions = tuple(indices.long().flatten(0, -2).unbind(1))
+    rows = updates.reshape(len(positions[0]), *shape[len(positions) :])
+    return torch.index_put(updates.new_zeros(tuple(shape)), positions, rows)
+
+
+def expand_nd(ndim: int, val: Any) -> list[int]:
+    return per_axis(val, ndim, "the value", 0)
 
 
 def check_sparse(tensor: Any) -> Layout:

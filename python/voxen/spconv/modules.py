@@ -3,13 +3,16 @@
 from collections import OrderedDict
 from typing import Any
 
+import torch
 from torch import Tensor, nn
 
 from voxen._core import norms
+from voxen._core.norms import SynchronizedForward
 from voxen._core.runtime import eager, is_plain
-from voxen._core.symbols import is_empty
+from voxen._core.symbols import THREAD, is_empty
 from voxen.spconv.core import SparseConvTensor
 
+_VOXEL_COUNT = "max_num_voxels_during_training"
 _NORMS = (nn.BatchNorm1d, nn.InstanceNorm1d, nn.GroupNorm)
 
 # Those of the layers whose _convolve() takes an epilogue.
@@ -26,8 +29,21 @@ class SparseModule(nn.Module):
 
     # Layers inherit this method: mmdetection3d replaces it here with its own conversion.
     def _load_from_state_dict(self, state_dict: Any, prefix: str, *rest: Any) -> None:
+        if _VOXEL_COUNT in self._buffers:
+            state_dict.setdefault(prefix + _VOXEL_COUNT, self._buffers[_VOXEL_COUNT])
         self._convert_saved(state_dict, prefix, load=rest[-1])
         super()._load_from_state_dict(state_dict, prefix, *rest)
+
+    def _record_voxel_count(self) -> None:
+        self.register_buffer(_VOXEL_COUNT, torch.zeros(1, dtype=torch.int32))
+
+    def _count_voxels(self, out: SparseConvTensor) -> None:
+        if _VOXEL_COUNT in self._buffers and not (THREAD.recording and THREAD.recording.exports):
+            self._buffers[_VOXEL_COUNT].clamp_(min=out.features.shape[0])  # type: ignore[union-attr]
+
+    def get_max_num_voxels(self) -> Tensor | None:
+        """The most output rows so far, of a layer with `record_voxel_count`."""
+        return self._buffers.get(_VOXEL_COUNT)
 
     def _convert_saved(self, state_dict: Any, prefix: str, load: object) -> None:
         """`load` is one object for all layers that load the same checkpoint."""
@@ -35,6 +51,10 @@ class SparseModule(nn.Module):
 
 def is_spconv_module(module: Any) -> bool:
     return isinstance(module, (SparseModule, _OnFeatures))
+
+
+def is_sparse_conv(module: Any) -> bool:
+    return isinstance(module, SparseModule) and hasattr(module, "_convolve")
 
 
 def assign_name_for_sparse_modules(module: nn.Module) -> None:
@@ -59,7 +79,7 @@ def _on_features(module: nn.Module, x: SparseConvTensor) -> SparseConvTensor:
 def _epilogue_after(modules: list[Any], index: int) -> norms.Epilogue | None:
     """The norm and ReLU after a convolution, if nobody could tell that they run with it."""
     layer, kind = modules[index], type(modules[index])
-    if index + 1 == len(modules):
+    if index + 1 == len(modules) or layer.act_type is not None:
         return None
     if kind.__call__ is not nn.Module.__call__ or not is_plain(layer, kind):
         return None
@@ -141,12 +161,12 @@ class _OnFeatures(nn.Module):
         return super().forward(input)
 
 
+class SparseSyncBatchNorm(_OnFeatures, SynchronizedForward, nn.SyncBatchNorm):
+    _synchronized = property(type)  # See voxen._core.containers.
+
+
 class SparseBatchNorm(_OnFeatures, nn.BatchNorm1d):
-    pass
-
-
-class SparseSyncBatchNorm(_OnFeatures, nn.SyncBatchNorm):
-    pass
+    _synchronized = SparseSyncBatchNorm
 
 
 class SparseReLU(_OnFeatures, nn.ReLU):

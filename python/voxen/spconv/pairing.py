@@ -2,100 +2,32 @@
 
 from __future__ import annotations
 
-import enum
-import functools
-import itertools
-from array import array
+import math
+import warnings
 from typing import Any, NamedTuple
 
 from torch import Tensor
 
+from voxen._core.containers import allow_loading
 from voxen._core.maps import Geometry, KernelMap
-from voxen._core.symbols import THREAD, deferred
-from voxen.spconv import ops
+from voxen._core.symbols import THREAD
 from voxen.spconv.core import SparseConvTensor
 from voxen.spconv.itinerary import Itinerary
+from voxen.spconv.pair_tables import PairTables
+from voxen.spconv.shapes import Axes, Kind, Shape, offsets_of, output_extent
 from voxen.spconv.sites import Extent, Layout, Sites
 
-Axes = tuple[int, ...]
 
-
-class Kind(enum.Enum):
-    __hash__ = object.__hash__  # An enum's own runs in Python, on every layer's path.
-
-    SUBMANIFOLD = "submanifold"
-    REGULAR = "regular"
-    TRANSPOSED = "transposed"
-
-
-class Shape(NamedTuple):
-    """All that decides a layer's kernel map, besides its input."""
-
-    kind: Kind
-    size: Axes
-    stride: Axes
-    padding: Axes
-    dilation: Axes
-    output_padding: Axes = ()
-
-    @classmethod
-    @functools.lru_cache(maxsize=1024)
-    def submanifold(cls, size: Axes, dilation: Axes) -> Shape:
-        padding = tuple(k // 2 * d for k, d in zip(size, dilation, strict=True))
-        return cls(Kind.SUBMANIFOLD, size, (1,) * len(size), padding, dilation)
-
-    def __str__(self) -> str:
-        steps = f", stride {list(self.stride)}, padding {list(self.padding)}"
-        return (
-            f"a {self.kind.value} layer with kernel_size {list(self.size)}"
-            f"{'' if self.kind is Kind.SUBMANIFOLD else steps} and dilation {list(self.dilation)}"
-        )
-
-
-def per_axis(value: Any, ndim: int, name: str, least: int) -> list[int]:
-    given = value.tolist() if hasattr(value, "tolist") else value
-    values = list(given) if isinstance(given, (list, tuple)) else [given] * ndim
-    if len(values) != ndim or not all(hasattr(v, "__index__") and v >= least for v in values):
-        raise ValueError(
-            f"{name} is {value!r}; give one integer of at least {least}, or {ndim} of them"
-        )
-    return [int(each) for each in values]
-
-
-@functools.lru_cache(maxsize=1024)
-def _offsets(shape: Shape) -> bytes:
-    """The last axis varies fastest."""
-    axes = zip(shape.size, shape.padding, shape.dilation, strict=True)
-    positions = [range(-p, k * d - p, d) for k, p, d in axes]
-    return array("i", itertools.chain.from_iterable(itertools.product(*positions))).tobytes()
-
-
-def _like_extent(recording: Any, step: Any, _: Shape, extent: Extent) -> Extent:
-    sizes = (recording.integer(recording.item(step, axis)) for axis in range(1, len(extent)))
-    return extent[0], *sizes
-
-
-@deferred(_like_extent, plain=True, shared=True)
-@functools.lru_cache(maxsize=1024)
-def _output_extent(shape: Shape, extent: Extent) -> Extent:
-    window = extent[1:], shape.size, shape.stride, shape.padding, shape.dilation
-    if shape.kind is Kind.TRANSPOSED:
-        sizes = ops.get_deconv_output_size(*window, shape.output_padding)
-    else:
-        sizes = ops.get_conv_output_size(*window)
-    if min(sizes) < 1:
-        raise ValueError(
-            f"{shape} turns the spatial_shape {list(extent[1:])} into {sizes}; use more padding"
-        )
-    return extent[0], *sizes
-
-
-class Pairing(NamedTuple):
-    """An entry of `indice_dict`."""
-
+class _Ends(NamedTuple):
     shape: Shape
     source: Layout
     target: Layout
+
+
+class Pairing(_Ends, PairTables):
+    """An entry of `indice_dict`."""
+
+    __slots__ = ()
 
     def stored(self) -> StoredPairing:
         return StoredPairing(self.shape, Sites(self.source).indices, self.source.extent)
@@ -106,20 +38,23 @@ class StoredPairing(NamedTuple):
     indices: Tensor
     extent: Extent
 
-    def restored(self) -> Pairing:
-        source = Sites(self.indices).layout(self.extent)
+    def restored(self, device: Any = None) -> Pairing:
+        source = Sites(self.indices.to(device)).layout(self.extent)
         return Pairing(self.shape, source, _build(source, self.shape, None)[1])
+
+
+allow_loading(StoredPairing, Shape, Kind)
 
 
 def _build(source: Layout, shape: Shape, onto: Layout | None) -> tuple[KernelMap, Layout]:
     """`onto` asks for the reversed pairs of a layer that had it as its input."""
-    core, offsets = source.core, _offsets(shape)
+    core, offsets = source.core, offsets_of(shape)
     if onto is not None:
         geometry = Geometry(shape.stride, offsets, shape.kind is Kind.REGULAR)
         return core.relate(source.map, onto.map, geometry)[0], onto
     if shape.kind is Kind.SUBMANIFOLD:
         return core.relate(source.map, source.map, Geometry(shape.stride, offsets))[0], source
-    extent = _output_extent(shape, source.extent)
+    extent = output_extent(shape, source.extent)
     upper = tuple(size - 1 for size in extent[1:])
     geometry = Geometry(shape.stride, offsets, shape.kind is Kind.TRANSPOSED, upper)
     kernel_map, made = core.relate(source.map, None, geometry)
@@ -139,7 +74,7 @@ def _relate(
 
 def _check_reuse(key: Any, known: Pairing, shape: Shape, source: Layout) -> None:
     remedy = "give each geometry a key of its own"
-    if known.shape != shape:
+    if known.shape != shape._replace(idle=0):
         raise ValueError(f"indice_key {key!r} belongs to {known.shape}, not {shape}; {remedy}")
     earlier = known.source
     if earlier.extent != source.extent or earlier.map.rows != source.map.rows:
@@ -188,6 +123,28 @@ def pair(
         out = x._moved(x.features, target)
     if key is not None and (known is None or known.source.map is not source.map):
         out.indice_dict = {**x.indice_dict, key: Pairing(shape, source, target)}
+    return kernel_map, out
+
+
+def pair_as_version_1(
+    x: SparseConvTensor, source: Layout, shape: Shape, key: Any
+) -> tuple[KernelMap, SparseConvTensor]:
+    """spconv 1 gives all layers with one key the first one's pairs, on other branches too."""
+    known = x.find_indice_pair(key)
+    if known is not None and known.shape != shape and known.shape.kind is shape.kind:
+        idle = math.prod(shape.size) - math.prod(known.shape.size)
+        if idle >= 0:
+            warnings.warn(
+                f"indice_key {key!r} belongs to {known.shape}. As in spconv 1, {shape} takes those "
+                "pairs for its own; give it another key unless its weights were trained so",
+                stacklevel=2,
+            )
+            shape = known.shape._replace(idle=idle)
+    kernel_map, out = pair(x, source, shape, key)
+    if out.indice_dict is not x.indice_dict:
+        entry = out.indice_dict[key]
+        out.indice_dict = x.indice_dict
+        x.indice_dict[key] = entry._replace(shape=entry.shape._replace(idle=0))
     return kernel_map, out
 
 

@@ -10,31 +10,36 @@ from voxen._core.functions import Reduction
 from voxen._core.maps import PointMap
 from voxen._core.runtime import eager
 from voxen._core.symbols import deferred
-from voxen.spconv.core import ConvAlgo, SparseConvTensor, check_sparse
+from voxen.spconv.core import ConvAlgo, SparseConvTensor, check_sparse, per_axis
 from voxen.spconv.modules import SparseModule
-from voxen.spconv.pairing import Kind, Shape, pair, per_axis
+from voxen.spconv.pairing import pair
+from voxen.spconv.shapes import Kind, Shape
 from voxen.spconv.sites import Layout
 
 
 class _Pool(SparseModule):
-    """Reduces the active inputs in each window. The stride is the size, unless it is given."""
+    """Reduces the active inputs in each window. A stride of None is the size."""
 
-    _ndim: int
     _reduction: Reduction
+    subm = False
 
     def __init__(
         self,
-        kernel_size: Any,
-        stride: Any = None,
+        ndim: int,
+        kernel_size: Any = 3,
+        stride: Any = 1,
         padding: Any = 0,
         dilation: Any = 1,
         indice_key: str | None = None,
+        subm: bool = False,
         algo: ConvAlgo | None = None,
         record_voxel_count: bool = False,
         name: str | None = None,
     ) -> None:
         super().__init__(name)
-        self.ndim = ndim = self._ndim
+        self.ndim, self.subm = ndim, subm
+        if record_voxel_count and not subm:
+            self._record_voxel_count()
         self.kernel_size = per_axis(kernel_size, ndim, "kernel_size", 1)
         self.stride = per_axis(kernel_size if stride is None else stride, ndim, "stride", 1)
         self.padding = per_axis(padding, ndim, "padding", 0)
@@ -44,9 +49,17 @@ class _Pool(SparseModule):
     @eager
     def forward(self, input: SparseConvTensor) -> SparseConvTensor:
         source = check_sparse(input)
-        window = map(tuple, (self.kernel_size, self.stride, self.padding, self.dilation))
-        kernel_map, out = pair(input, source, Shape(Kind.REGULAR, *window), self.indice_key)
+        size, stride, padding, dilation = map(
+            tuple, (self.kernel_size, self.stride, self.padding, self.dilation)
+        )
+        shape = (
+            Shape.submanifold(size, dilation)
+            if self.subm
+            else Shape(Kind.REGULAR, size, stride, padding, dilation)
+        )
+        kernel_map, out = pair(input, source, shape, self.indice_key)
         out.features = functions.pool(input.features, kernel_map, self._reduction, False)
+        self._count_voxels(out)
         return out
 
     def extra_repr(self) -> str:
@@ -97,33 +110,51 @@ class SparseGlobalAvgPool(_GlobalPool):
     _reduction = Reduction.MEAN
 
 
-class SparseMaxPool1d(SparseMaxPool):
+class _WithAxes(_Pool):
+    _ndim: int
+
+    def __init__(
+        self,
+        kernel_size: Any,
+        stride: Any = None,
+        padding: Any = 0,
+        dilation: Any = 1,
+        indice_key: str | None = None,
+        algo: ConvAlgo | None = None,
+        record_voxel_count: bool = False,
+        name: str | None = None,
+    ) -> None:
+        window = kernel_size, stride, padding, dilation
+        super().__init__(self._ndim, *window, indice_key, False, algo, record_voxel_count, name)
+
+
+class SparseMaxPool1d(_WithAxes, SparseMaxPool):
     _ndim = 1
 
 
-class SparseMaxPool2d(SparseMaxPool):
+class SparseMaxPool2d(_WithAxes, SparseMaxPool):
     _ndim = 2
 
 
-class SparseMaxPool3d(SparseMaxPool):
+class SparseMaxPool3d(_WithAxes, SparseMaxPool):
     _ndim = 3
 
 
-class SparseMaxPool4d(SparseMaxPool):
+class SparseMaxPool4d(_WithAxes, SparseMaxPool):
     _ndim = 4
 
 
-class SparseAvgPool1d(SparseAvgPool):
+class SparseAvgPool1d(_WithAxes, SparseAvgPool):
     _ndim = 1
 
 
-class SparseAvgPool2d(SparseAvgPool):
+class SparseAvgPool2d(_WithAxes, SparseAvgPool):
     _ndim = 2
 
 
-class SparseAvgPool3d(SparseAvgPool):
+class SparseAvgPool3d(_WithAxes, SparseAvgPool):
     _ndim = 3
 
 
-class SparseAvgPool4d(SparseAvgPool):
+class SparseAvgPool4d(_WithAxes, SparseAvgPool):
     _ndim = 4

@@ -6,18 +6,31 @@ from typing import Any
 import torch
 from torch import Tensor, nn
 
-from voxen.spconv.core import SparseConvTensor
+from voxen._core.runtime import eager
+from voxen._core.symbols import deferred
+from voxen.spconv.core import SparseConvTensor, check_sparse
+from voxen.spconv.functional import sparse_add
 from voxen.spconv.modules import SparseModule
+from voxen.spconv.sites import Layout
 
 
+@deferred(lambda *_: None, needed=True)
+def _check_aligned(first: Layout, other: Layout) -> None:
+    if first.extent != other.extent or not torch.equal(
+        first.map.coordinates(), other.map.coordinates()
+    ):
+        raise ValueError(
+            "the tensors are joined row by row, so they need the same indices, spatial_shape and "
+            "batch_size; AddTableMisaligned adds tensors on different sites"
+        )
+
+
+@eager
 def _features(tensors: Sequence[SparseConvTensor]) -> list[Tensor]:
-    first = tensors[0]
-    for other in tensors[1:]:
-        if other._extent() != first._extent() or other.features.shape[0] != first.features.shape[0]:
-            raise ValueError(
-                "the tensors are joined row by row, so they need the same indices, spatial_shape "
-                "and batch_size"
-            )
+    first, *others = map(check_sparse, tensors)
+    for other in others:
+        if other.map is not first.map:
+            _check_aligned(first, other)
     return [tensor.features for tensor in tensors]
 
 
@@ -30,6 +43,11 @@ class AddTable(SparseModule):
     def forward(self, input: Sequence[SparseConvTensor]) -> SparseConvTensor:
         first, *others = _features(input)
         return input[0].replace_feature(sum(others, first))
+
+
+class AddTableMisaligned(SparseModule):
+    def forward(self, input: Sequence[SparseConvTensor]) -> SparseConvTensor:
+        return sparse_add(*input)
 
 
 class ConcatTable(SparseModule):

@@ -4,7 +4,7 @@ from typing import Any
 
 from voxen._graph.structures import Adapter, Attributes, register, register_constant
 from voxen.spconv.core import SparseConvTensor
-from voxen.spconv.pairing import Shape
+from voxen.spconv.shapes import Shape
 from voxen.spconv.sites import Sites
 
 
