@@ -4,7 +4,7 @@
 #include <stdlib.h>
 #include <string.h>
 
-enum { WORKSPACE_BYTES = 20 << 20 };
+enum { WORKSPACE_ALIGNMENT = 256, WORKSPACE_BYTES = (20 << 20) - WORKSPACE_ALIGNMENT };
 
 static const char CONTEXT[] = "voxen.context";
 
@@ -86,8 +86,11 @@ static void raise_status(const device_context *context, voxen_status status, con
 static voxen_status lend_workspace(call *c)
 {
     device_context *context = c->context;
-    if (!c->stream && !context->workspace)
-        context->workspace = allocate(context, WORKSPACE_BYTES, NULL);
+    char *block = c->stream || context->workspace
+                      ? NULL
+                      : allocate(context, WORKSPACE_BYTES + WORKSPACE_ALIGNMENT, NULL);
+    if (block)
+        context->workspace = block + -(uintptr_t)block % WORKSPACE_ALIGNMENT;
     const bool lends = !c->stream && context->workspace;
     if (lends == context->lends_workspace)
         return VOXEN_OK;
@@ -117,13 +120,14 @@ static voxen_status open_engine(call *c)
         context->engine = created;
         context->threads = c->threads;
         context->stream = NULL;
+        context->lends_workspace = false;
     }
     c->ctx = context->engine;
     voxen_context_allow_tf32(c->ctx, c->allows_tf32);
     const voxen_status status =
         c->stream == context->stream ? VOXEN_OK : voxen_context_set_stream(c->ctx, c->stream);
     context->stream = c->stream;
-    return status == VOXEN_OK && context->gpu >= 0 ? lend_workspace(c) : status;
+    return status == VOXEN_OK ? lend_workspace(c) : status;
 }
 
 static bool read_setting(call *c)

@@ -34,26 +34,30 @@ static inline void copy_strided(const voxen_matrix *to, const char *from,
                    from + i * in_pitch + o * out_pitch, (size_t)size);
 }
 
-/* Fills `to`, at most BAND_ROWS rows of one panel, from the weights that start at `from`. */
-static void pack_band(const pack_job *job, const voxen_matrix *to, void *from)
+static void gather_band(const voxen_matrix *to, const void *from, const voxen_filter *filter)
+{
+    if (filter->dtype == VOXEN_F64)
+        copy_strided(to, from, filter, sizeof(double));
+    else if (filter->dtype == VOXEN_F32)
+        copy_strided(to, from, filter, sizeof(float));
+    else
+        copy_strided(to, from, filter, sizeof(uint16_t));
+}
+
+/* Fills `to`, at most BAND_ROWS rows of one panel, from the weights that start at `from`. Its large
+ * frame is kept from callers that only gather. */
+__attribute__((noinline)) static void convert_band(const pack_job *job, const voxen_matrix *to,
+                                                   void *from)
 {
     const voxen_filter *filter = job->filter;
     const voxen_epilogue convert = {0};
     voxen_matrix source = voxen_host_matrix(from, to->rows, to->cols, filter->dtype);
     double gathered[BAND_ROWS][MAX_PANEL_BYTES / sizeof(float)];
-    const bool converts = filter->dtype != to->dtype || job->packed->dtype != to->dtype;
     if (filter->out_stride == 1) {
         source.stride = filter->in_stride;
     } else {
-        source = converts ? voxen_host_matrix(gathered, to->rows, to->cols, filter->dtype) : *to;
-        if (filter->dtype == VOXEN_F64)
-            copy_strided(&source, from, filter, sizeof(double));
-        else if (filter->dtype == VOXEN_F32)
-            copy_strided(&source, from, filter, sizeof(float));
-        else
-            copy_strided(&source, from, filter, sizeof(uint16_t));
-        if (!converts)
-            return;
+        source.data = gathered;
+        gather_band(&source, from, filter);
     }
 
     uint16_t halves[BAND_ROWS][MAX_PANEL_BYTES / sizeof(float)];
@@ -83,7 +87,12 @@ static void pack_panel(const pack_job *job, int64_t j, voxen_span cols)
             voxen_row_view(&panel, (voxen_span){i, voxen_min(i + BAND_ROWS, panel.rows)});
         const int64_t first =
             j * filter->offset_stride + i * filter->in_stride + cols.begin * filter->out_stride;
-        pack_band(job, &band, voxen_element(filter->data, filter->dtype, first));
+        void *from = voxen_element(filter->data, filter->dtype, first);
+        if (filter->out_stride != 1 && filter->dtype == panel.dtype &&
+            job->packed->dtype == panel.dtype)
+            gather_band(&band, from, filter);
+        else
+            convert_band(job, &band, from);
     }
 }
 

@@ -62,7 +62,7 @@ class KernelMap:
 
     def __init__(self, handle: object, source: Map, target: Map) -> None:
         self.context, self.handle, self.out_rows = source.context, handle, target.rows
-        self.out_sites = target.sites
+        self.out_sites = self.out_rows if target.duplicates is None else target.duplicates.voxels
         self.handles = handle, source.handles[1], target.handles[1]  # As an operator takes them.
 
     def neighbours(self, volume: int, device: torch.device) -> Tensor:
@@ -174,10 +174,6 @@ class Map:
         return self._rows
 
     @property
-    def sites(self) -> int:
-        return self.rows if self.duplicates is None else self.duplicates.voxels
-
-    @property
     def is_origin(self) -> bool:
         return self.key[0][0] == 0
 
@@ -191,7 +187,8 @@ class Map:
 
     def to_grid(self, grid: Grid) -> PointMap:
         handle = _engine.point_map_to_grid(self.context, self.handle, *grid)
-        return PointMap(self.context, handle, _cells(grid), self.sites)
+        sites = self.rows if self.duplicates is None else self.duplicates.voxels
+        return PointMap(self.context, handle, _cells(grid), sites)
 
     def __reduce__(self) -> tuple[Any, ...]:
         return StoredMap, (self.key, self.coordinates())

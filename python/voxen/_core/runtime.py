@@ -29,8 +29,6 @@ EXPORT_REMEDY = (
     "data; use voxen.export, or voxen.compile for speed"
 )
 
-_OWN_CODE = "torch.nn.modules.", "voxen."  # A forward() from elsewhere has replaced the class's.
-
 _contexts: dict[torch.device, object] = {}
 
 
@@ -156,12 +154,19 @@ def has_hooks(module: Any) -> bool:
     )
 
 
+@functools.lru_cache
+def _is_original(forward: Any) -> bool:
+    """A forward() from elsewhere has replaced its class's own."""
+    home = getattr(forward, "__globals__", {}).get("__name__", "")
+    return home.startswith(("torch.nn.modules.", "voxen."))
+
+
 def is_plain(module: Any, kind: type[Any]) -> bool:
     """Whether calling the module would run that class's forward() and nothing else."""
     return (
         type(module) is kind
         and not (has_hooks(module) or "forward" in module.__dict__ or any(GLOBAL_HOOKS))
-        and getattr(kind.forward, "__globals__", {}).get("__name__", "").startswith(_OWN_CODE)
+        and _is_original(kind.forward)
     )
 
 
@@ -199,8 +204,8 @@ def is_transformed() -> bool:
 
 
 def _compile_flag() -> Callable[[], bool]:
-    if hasattr(getattr(torch, "compiler", None), "is_compiling"):
-        return torch.compiler.is_compiling
+    if hasattr(getattr(torch, "compiler", None), "is_dynamo_compiling"):
+        return torch.compiler.is_dynamo_compiling
     from torch._dynamo import is_compiling as flag
 
     return flag

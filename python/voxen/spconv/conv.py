@@ -121,7 +121,13 @@ class SparseConvolution(SparseModule):
         if self.subm and not self.conv1x1 and isinstance(input, SparseConvTensor):
             kernel_map = paired_before(input, key, self.kernel_size, self.dilation)
             if kernel_map is not None:  # Most layers are such, and their time is mostly Python's.
-                rows = multiply("out_major", input.features, weight, bias, kernel_map, 1, epilogue)
+                try:
+                    rows = multiply(
+                        "out_major", input.features, weight, bias, kernel_map, 1, epilogue
+                    )
+                except (ValueError, IndexError):
+                    check_sparse(input)  # It names a wrong number of rows in spconv's terms.
+                    raise
                 return input.replace_feature(rows)
         source, features = check_sparse(input), input.features
         if self.conv1x1:

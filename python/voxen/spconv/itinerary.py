@@ -11,7 +11,7 @@ import collections
 import contextlib
 import functools
 from collections.abc import Callable, Hashable
-from typing import Any, NamedTuple
+from typing import Any
 
 from voxen._core.maps import KernelMap, Key, Map
 from voxen.spconv.sites import Extent, Layout
@@ -19,12 +19,8 @@ from voxen.spconv.sites import Extent, Layout
 Build = Callable[[Layout, Any, Layout | None], tuple[KernelMap, Layout]]
 
 
-class Stop(NamedTuple):
-    """The arguments of a Build, with maps numbered in the order in which layers got them."""
-
-    source: int
-    shape: Hashable
-    onto: int | None
+# The arguments of a Build, with maps numbered in the order in which layers got them.
+Stop = tuple[int, Hashable, int | None]
 
 
 @functools.lru_cache(maxsize=256)
@@ -70,9 +66,10 @@ class Itinerary:
         if found is None:
             kernel_map, target = self._build(source, shape, onto)
         else:
-            kernel_map, target = found[0], onto or Layout(source.core, *found[1:])
+            kernel_map, made, extent = found
+            target = onto or (source if made is source.map else Layout(source.core, made, extent))
         numbers = self._numbers
         if source.map.key in numbers and (onto is None or onto.map.key in numbers):
-            self._stops.append(Stop(numbers[source.map.key], shape, onto and numbers[onto.map.key]))
+            self._stops.append((numbers[source.map.key], shape, onto and numbers[onto.map.key]))
             numbers.setdefault(target.map.key, len(numbers))
         return kernel_map, target

@@ -68,11 +68,11 @@ _batch_norm = eager(norms.batch_norm)
 
 def _on_features(module: nn.Module, x: SparseConvTensor) -> SparseConvTensor:
     features = x.features
-    # Norms may refuse no rows. Other modules do run, as they may change the channels.
-    if isinstance(module, _NORMS) and is_empty(features):
-        return x
-    if type(module) is nn.BatchNorm1d and features.ndim == 2:
-        return x.replace_feature(_batch_norm(features, module))
+    if isinstance(module, _NORMS):
+        if is_empty(features):  # Norms may refuse that. Other modules may change the channels.
+            return x
+        if type(module) is nn.BatchNorm1d and features.ndim == 2:
+            return x.replace_feature(_batch_norm(features, module))
     return x.replace_feature(module(features))
 
 

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 import math
 import warnings
 from typing import Any, NamedTuple
@@ -46,17 +47,21 @@ class StoredPairing(NamedTuple):
 allow_loading(StoredPairing, Shape, Kind)
 
 
+@functools.lru_cache(maxsize=1024)
+def _onto_input(shape: Shape) -> Geometry:
+    """That of a submanifold layer, or of a strided one's inverse."""
+    return Geometry(shape.stride, offsets_of(shape), shape.kind is Kind.REGULAR)
+
+
 def _build(source: Layout, shape: Shape, onto: Layout | None) -> tuple[KernelMap, Layout]:
     """`onto` asks for the reversed pairs of a layer that had it as its input."""
-    core, offsets = source.core, offsets_of(shape)
-    if onto is not None:
-        geometry = Geometry(shape.stride, offsets, shape.kind is Kind.REGULAR)
-        return core.relate(source.map, onto.map, geometry)[0], onto
-    if shape.kind is Kind.SUBMANIFOLD:
-        return core.relate(source.map, source.map, Geometry(shape.stride, offsets))[0], source
+    core = source.core
+    if onto is not None or shape.kind is Kind.SUBMANIFOLD:
+        target = onto or source
+        return core.relate(source.map, target.map, _onto_input(shape))[0], target
     extent = output_extent(shape, source.extent)
     upper = tuple(size - 1 for size in extent[1:])
-    geometry = Geometry(shape.stride, offsets, shape.kind is Kind.TRANSPOSED, upper)
+    geometry = Geometry(shape.stride, offsets_of(shape), shape.kind is Kind.TRANSPOSED, upper)
     kernel_map, made = core.relate(source.map, None, geometry)
     return kernel_map, Layout(core, made, extent)
 
@@ -86,19 +91,18 @@ def _check_reuse(key: Any, known: Pairing, shape: Shape, source: Layout) -> None
 
 
 def paired_before(x: SparseConvTensor, key: Any, size: Any, dilation: Any) -> KernelMap | None:
-    """A submanifold layer's kernel map, if pair() would have nothing to make, note or refuse."""
+    """A submanifold layer's kernel map, if pair() would have nothing to make or note."""
     known, sites = x.indice_dict.get(key), x._sites
     if known is None or known.source is not sites._layout or type(x.features) is not Tensor:
         return None
     shape, (_, on, extent), _ = known
-    if (
-        (shape.size, shape.dilation, extent)
-        == (tuple(size), tuple(dilation), (x.batch_size, *x.spatial_shape))
+    is_same = (
+        [*shape.size] == size
+        and [*shape.dilation] == dilation
+        and extent == (x.batch_size, *x.spatial_shape)
         and (sites._indices is None or sites._indices._version == sites._version)
-        and x.features.shape[:-1] == (on._rows,)
-    ):
-        return on.kernel_maps.get(shape)
-    return None
+    )
+    return on.kernel_maps.get(shape) if is_same else None
 
 
 def pair(
