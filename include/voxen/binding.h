@@ -121,6 +121,30 @@ VOXEN_API voxen_status voxen_map_insert_within(voxen_context *ctx, voxen_manager
                                                voxen_map **map, voxen_point_map **point_map,
                                                const voxen_matrix *points, const int32_t *extent);
 
+/** The arrays of a point map that the caller has made. All are dense. */
+typedef struct voxen_lent_links {
+    int64_t voxel_count, point_count;
+    /** i32 [point_count, a power of two]: each point's voxels, or -1. It may be null beside
+     * `starts`, and the map then serves only to reduce points into voxels, without gradients. */
+    const voxen_matrix *voxels;
+    const voxen_matrix *weights; /**< f32 or f64, shaped as `voxels`. May be null. */
+    /** Both null, or the i32 rows [1, voxel_count + 1] and [1, point_count] that
+     * voxen_point_map_members() would find, which spares the sort. Each point has one voxel. */
+    const voxen_matrix *starts, *members;
+} voxen_lent_links;
+
+/** A point map on the caller's memory, which must outlive it and stay as it is. Nothing is copied
+ * and nothing waits, so the values are NOT checked: one out of range reads foreign memory. */
+VOXEN_API voxen_status voxen_point_map_borrow(voxen_context *ctx, voxen_point_map **point_map,
+                                              const voxen_lent_links *lent);
+
+/** voxen_quantize() with VOXEN_REDUCE_MAX, which also writes the first point that has each maximum,
+ * or -1, to the dense i32 matrix `winners`. */
+VOXEN_API voxen_status voxen_quantize_winners(voxen_context *ctx, voxen_point_map *point_map,
+                                              const voxen_matrix *voxels,
+                                              const voxen_matrix *winners,
+                                              const voxen_matrix *points);
+
 /** Spares each matrix the question to the driver whether it is on the device that it names. */
 VOXEN_API void voxen_context_trust_addresses(voxen_context *ctx);
 

@@ -239,6 +239,21 @@ FUNCTION(point_map_from_entries)
     return wrap_point_map(point_map);
 }
 
+/* Takes the members of a voxen_lent_links. The tensors are read as outputs, which are never
+ * replaced by copies. */
+FUNCTION(point_map_borrow)
+{
+    call c;
+    if (!parse(&c, given, "NNoooo"))
+        return NULL;
+    const voxen_lent_links lent = {c.at[0].integer, c.at[1].integer, c.at[2].matrix,
+                                   c.at[3].matrix,  c.at[4].matrix,  c.at[5].matrix};
+    voxen_point_map *point_map;
+    if (!RUN(&c, voxen_point_map_borrow(c.ctx, &point_map, &lent)))
+        return NULL;
+    return wrap_point_map(point_map);
+}
+
 static voxen_status view_part(voxen_context *ctx, voxen_point_map *point_map, const char *part,
                               voxen_matrix *view)
 {
@@ -268,6 +283,14 @@ FUNCTION(quantize_labels)
     return none_if(parse(&c, given, "POIN") &&
                    RUN(&c, voxen_quantize_labels(c.ctx, c.at[0].handle, c.at[1].matrix,
                                                  c.at[2].matrix, (int32_t)c.at[3].integer)));
+}
+
+FUNCTION(quantize_winners)
+{
+    call c;
+    return none_if(parse(&c, given, "POOI") &&
+                   RUN(&c, voxen_quantize_winners(c.ctx, c.at[0].handle, c.at[1].matrix,
+                                                  c.at[2].matrix, c.at[3].matrix)));
 }
 
 /* The kernel map, and its output map or None if that is its input. */
@@ -395,8 +418,10 @@ PyMethodDef map_functions[] = {
     ENTRY(point_map_to_grid),
     ENTRY(point_map_locate),
     ENTRY(point_map_from_entries),
+    ENTRY(point_map_borrow),
     ENTRY(point_map_read),
     ENTRY(quantize_labels),
+    ENTRY(quantize_winners),
     ENTRY(window_output),
     ENTRY(kernel_map_from_window),
     ENTRY(kernel_map_from_geometry),

@@ -81,13 +81,19 @@ voxen_status voxen_links_by_voxel(voxen_context *ctx, voxen_manager *manager, vo
                                   voxen_links *links)
 {
     *lists = lists_of(links, links->voxels, links->entry_points);
-    return sort_entries(ctx, manager, lists, &links->by_voxel, links->entry_voxels);
+    if (!links->lent_starts)
+        return sort_entries(ctx, manager, lists, &links->by_voxel, links->entry_voxels);
+    lists->starts = links->lent_starts;
+    lists->members = links->lent_members;
+    return VOXEN_OK;
 }
 
 voxen_status voxen_links_by_point(voxen_context *ctx, voxen_manager *manager, voxen_lists *lists,
                                   voxen_links *links)
 {
     *lists = lists_of(links, links->points, links->entry_voxels);
+    if (links->size > 0 && !links->entry_voxels)
+        return voxen_fail(ctx, VOXEN_ERR_ARGUMENT, "the point map was lent no voxels of points");
     if (!links->width)
         return sort_entries(ctx, manager, lists, &links->by_point, links->entry_points);
     lists->form = VOXEN_LISTS_ROWS;

@@ -15,9 +15,10 @@ typedef struct voxen_links {
     int32_t *entry_points;
     void *weights;
     voxen_dtype weight_dtype;
-    voxen_buffer entries;  /* Holds the three arrays above. */
+    voxen_buffer entries;  /* Holds the three arrays above, unless they are the caller's. */
     voxen_buffer by_voxel; /* Starts, then members. Both are built on first use. */
     voxen_buffer by_point;
+    const int32_t *lent_starts, *lent_members; /* The caller's, in place of `by_voxel`. */
 } voxen_links;
 
 /* Takes memory for the entries that the first four fields describe. `weight_dtype` is VOXEN_I32 for

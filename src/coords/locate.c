@@ -1,9 +1,10 @@
-/* Point maps that come from look-ups in a map, or from the caller's entries. */
+/* Point maps that come from look-ups in a map, or from the caller's entries or arrays. */
 #include "coords/insert.h"
 #include "coords/point_map.h"
 #include "core/check.h"
 #include "core/dtype.h"
 #include "core/matrix.h"
+#include "voxen/binding.h"
 
 #include <inttypes.h>
 
@@ -78,6 +79,24 @@ static voxen_status fill_entries(voxen_context *ctx, voxen_point_map *made,
     return check_all_listed(ctx, "points", &by_point, links->entry_points);
 }
 
+static voxen_status check_counts(voxen_context *ctx, int64_t voxel_count, int64_t point_count)
+{
+    if ((uint64_t)voxel_count > VOXEN_MAX_ROWS || (uint64_t)point_count > VOXEN_MAX_ROWS)
+        return voxen_fail(ctx, VOXEN_ERR_RANGE,
+                          "the counts are %" PRId64 " and %" PRId64 "; use 0 to %d", voxel_count,
+                          point_count, VOXEN_MAX_ROWS);
+    return VOXEN_OK;
+}
+
+static voxen_status create_alone(voxen_context *ctx, voxen_point_map **point_map)
+{
+    voxen_manager *manager; /* It holds no map, and serves only to order streams. */
+    VOXEN_TRY(voxen_manager_create(ctx, &manager, 1));
+    const voxen_status status = voxen_point_map_create(ctx, point_map, manager);
+    voxen_manager_release(manager);
+    return status;
+}
+
 static voxen_status from_entries(voxen_context *ctx, voxen_point_map **point_map,
                                  int64_t voxel_count, int64_t point_count,
                                  const voxen_matrix *voxels, const voxen_matrix *points,
@@ -85,21 +104,14 @@ static voxen_status from_entries(voxen_context *ctx, voxen_point_map **point_map
 {
     VOXEN_CHECK_NOT_NULL(ctx, point_map);
     *point_map = NULL;
-    if ((uint64_t)voxel_count > VOXEN_MAX_ROWS || (uint64_t)point_count > VOXEN_MAX_ROWS)
-        return voxen_fail(ctx, VOXEN_ERR_RANGE,
-                          "the counts are %" PRId64 " and %" PRId64 "; use 0 to %d", voxel_count,
-                          point_count, VOXEN_MAX_ROWS);
+    VOXEN_TRY(check_counts(ctx, voxel_count, point_count));
     VOXEN_TRY(voxen_check_matrix(ctx, "voxels", voxels, VOXEN_ANY, 1, VOXEN_I32));
     VOXEN_TRY(voxen_check_matrix(ctx, "points", points, voxels->rows, 1, VOXEN_I32));
     if (weights)
         VOXEN_TRY(voxen_check_float_matrix(ctx, "weights", weights, voxels->rows, 1));
 
-    voxen_manager *manager; /* It holds no map, and serves only to order streams. */
     voxen_point_map *made;
-    VOXEN_TRY(voxen_manager_create(ctx, &manager, 1));
-    const voxen_status status = voxen_point_map_create(ctx, &made, manager);
-    voxen_manager_release(manager);
-    VOXEN_TRY(status);
+    VOXEN_TRY(create_alone(ctx, &made));
     made->links = (voxen_links){point_count, voxel_count, voxels->rows, .complete = true};
     return voxen_point_map_deliver(ctx, point_map, made,
                                    fill_entries(ctx, made, voxels, points, weights));
@@ -112,4 +124,64 @@ voxen_status voxen_point_map_from_entries(voxen_context *ctx, voxen_point_map **
 {
     return VOXEN_CALL(
         ctx, from_entries(ctx, point_map, voxel_count, point_count, voxels, points, weights));
+}
+
+static voxen_status check_lent(voxen_context *ctx, const char *name, const voxen_matrix *matrix,
+                               int64_t rows, int64_t cols, voxen_dtype dtype)
+{
+    VOXEN_TRY(voxen_check_matrix(ctx, name, matrix, rows, cols, dtype));
+    if (rows > 1 && matrix->stride != cols)
+        return voxen_fail(ctx, VOXEN_ERR_ARGUMENT, "%s has gaps between its rows", name);
+    return VOXEN_OK;
+}
+
+static voxen_status read_lent(voxen_context *ctx, voxen_links *links, const voxen_lent_links *lent)
+{
+    const int64_t points = lent->point_count, voxels = lent->voxel_count;
+    const int64_t width = lent->voxels && !lent->starts ? lent->voxels->cols : 1;
+    VOXEN_TRY(check_counts(ctx, voxels, points));
+    if (width < 1 || (width & (width - 1)) != 0 || width > VOXEN_MAX_ROWS / (points ? points : 1))
+        return voxen_fail(ctx, VOXEN_ERR_RANGE,
+                          "voxels has %" PRId64 " columns; use a power of two, and at most %d "
+                          "entries",
+                          width, VOXEN_MAX_ROWS);
+    *links =
+        (voxen_links){points, voxels, points * width, (int32_t)width, .weight_dtype = VOXEN_I32};
+    if (!lent->voxels && !lent->starts)
+        return voxen_fail(ctx, VOXEN_ERR_ARGUMENT, "voxels and starts must not both be null");
+    if (lent->voxels) {
+        VOXEN_TRY(check_lent(ctx, "voxels", lent->voxels, points, width, VOXEN_I32));
+        links->entry_voxels = lent->voxels->data;
+    }
+    if (lent->weights) {
+        links->weight_dtype = lent->weights->dtype == VOXEN_F64 ? VOXEN_F64 : VOXEN_F32;
+        VOXEN_TRY(check_lent(ctx, "weights", lent->weights, points, width, links->weight_dtype));
+        links->weights = lent->weights->data;
+    }
+    if (lent->starts) {
+        VOXEN_TRY(check_lent(ctx, "starts", lent->starts, 1, voxels + 1, VOXEN_I32));
+        VOXEN_TRY(check_lent(ctx, "members", lent->members, 1, points, VOXEN_I32));
+        links->lent_starts = lent->starts->data;
+        links->lent_members = lent->members->data;
+    }
+    return VOXEN_OK;
+}
+
+static voxen_status borrow(voxen_context *ctx, voxen_point_map **point_map,
+                           const voxen_lent_links *lent)
+{
+    VOXEN_CHECK_NOT_NULL(ctx, point_map);
+    *point_map = NULL;
+    VOXEN_CHECK_NOT_NULL(ctx, lent);
+    voxen_links links;
+    VOXEN_TRY(read_lent(ctx, &links, lent));
+    VOXEN_TRY(create_alone(ctx, point_map));
+    (*point_map)->links = links;
+    return VOXEN_OK;
+}
+
+voxen_status voxen_point_map_borrow(voxen_context *ctx, voxen_point_map **point_map,
+                                    const voxen_lent_links *lent)
+{
+    return VOXEN_CALL(ctx, borrow(ctx, point_map, lent));
 }

@@ -74,6 +74,30 @@ voxen_status voxen_quantize(voxen_context *ctx, voxen_point_map *point_map,
     return VOXEN_CALL(ctx, reduce(ctx, point_map, voxels, points, reduction));
 }
 
+static voxen_status find_winners(voxen_context *ctx, voxen_point_map *point_map,
+                                 const voxen_matrix *voxels, const voxen_matrix *winners,
+                                 const voxen_matrix *points)
+{
+    voxen_lists lists;
+    VOXEN_TRY(voxen_point_map_open_simple(ctx, point_map));
+    VOXEN_TRY(voxen_check_operands(ctx, voxen_voxel_side(point_map, "voxels", voxels),
+                                   voxen_point_side(point_map, "points", points)));
+    VOXEN_TRY(voxen_check_matrix(ctx, "winners", winners, voxels->rows, voxels->cols, VOXEN_I32));
+    if (winners->rows > 1 && winners->stride != winners->cols)
+        return voxen_fail(ctx, VOXEN_ERR_ARGUMENT, "winners has gaps between its rows");
+    VOXEN_TRY(voxen_lists_by_voxel(ctx, &lists, point_map));
+    lists.weights = NULL;
+    return voxen_run_lists(
+        ctx, &(voxen_list_job){voxels, points, &lists, VOXEN_REDUCE_MAX, .winners = winners->data});
+}
+
+voxen_status voxen_quantize_winners(voxen_context *ctx, voxen_point_map *point_map,
+                                    const voxen_matrix *voxels, const voxen_matrix *winners,
+                                    const voxen_matrix *points)
+{
+    return VOXEN_CALL(ctx, find_winners(ctx, point_map, voxels, winners, points));
+}
+
 static voxen_status differentiate(voxen_context *ctx, voxen_point_map *point_map,
                                   const voxen_matrix *grad_points, const voxen_matrix *grad_voxels,
                                   const voxen_matrix *points, voxen_reduction reduction)
