@@ -27,7 +27,7 @@ GLOBAL_HOOKS = [
 _contexts: dict[torch.device, object] = {}
 
 
-def _stream_reader(index: int) -> Callable[[], int]:
+def stream_reader(index: int) -> Callable[[], int]:
     # The public call builds a Stream object, which takes as long as a kernel launch.
     raw_stream = getattr(torch._C, "_cuda_getCurrentRawStream", None)
     if raw_stream is not None:
@@ -64,7 +64,7 @@ def _create_context(device: torch.device) -> object:
     return _engine.context_create(
         device.index if on_gpu else -1,
         device,
-        _stream_reader(device.index) if on_gpu else torch.get_num_threads,
+        stream_reader(device.index) if on_gpu else torch.get_num_threads,
         wants_tf32,
         lambda rows, columns, dtype: torch.empty((rows, columns), dtype=dtype, device=device),
         functools.partial(torch.empty_like, memory_format=torch.contiguous_format),
