@@ -21,6 +21,7 @@ import detector
 import peers
 import voxen
 import workloads
+from scatter import report_gpu_times, report_wall_times, scatter_cases
 from threads import report_threads
 from timing import Work, check_agreement, gpu_us, peak_mib, wall_ms
 from unet import MINKUNET34C, MOS4D, Shape, UNet
@@ -209,7 +210,7 @@ def report_table(title: str, coordinates: Tensor) -> None:
 
 
 def main() -> None:
-    parts = ["network", "stream", "beyond", "layers", "threads"]
+    parts = ["network", "stream", "beyond", "layers", "scatter", "threads"]
     parser = argparse.ArgumentParser(description="Times Voxen in PyTorch, beside other engines.")
     parser.add_argument("data", type=Path)
     parser.add_argument("--only", nargs="*", choices=parts, default=parts)
@@ -240,7 +241,10 @@ def main() -> None:
         sweeps = workloads.sweeps(options.data).cuda()
         cases += network_cases(f"4-D network, {len(sweeps)} voxels,", MOS4D, sweeps, "f16", [])
         cases += six_dimensional_cases(workloads.matches(options.data).cuda())
+    reductions = scatter_cases(options.data, "cuda") if "scatter" in options.only else {}
+    report_wall_times(reductions)  # Before anything starts the profiler.
     report_cases(cases, options.profile)
+    report_gpu_times(reductions)
 
     for load in (
         (workloads.kitti, workloads.street, workloads.room4) if "layers" in options.only else ()

@@ -1,8 +1,19 @@
 """Voxen's operators on plain tensors of the shape [rows, channels], on the CPU and on GPUs.
 
-They give the same bits on every run, and voxen.compile and voxen.export hold them in the graph.
+They give the same bits on every run. voxen.compile and voxen.export hold those on single rows in
+the graph, and voxen.compile calls the reductions between graphs.
 """
 
 from voxen.ops.rows import drop_path, dropout, gelu, group_norm, layer_norm, softmax
+from voxen.ops.segments import scatter_reduce, segment_reduce
 
-__all__ = ["drop_path", "dropout", "gelu", "group_norm", "layer_norm", "softmax"]
+__all__ = [
+    "drop_path",
+    "dropout",
+    "gelu",
+    "group_norm",
+    "layer_norm",
+    "scatter_reduce",
+    "segment_reduce",
+    "softmax",
+]

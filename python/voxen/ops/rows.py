@@ -11,7 +11,7 @@ from voxen._core.runtime import check_floating, eager, widened
 from voxen._core.symbols import THREAD
 
 
-def _channels(features: Tensor) -> int:
+def count_channels(features: Tensor) -> int:
     if not isinstance(features, Tensor) or features.ndim != 2:
         found = list(features.shape) if isinstance(features, Tensor) else type(features).__name__
         raise ValueError(f"features must be a tensor of the shape [rows, channels], not {found}")
@@ -20,7 +20,7 @@ def _channels(features: Tensor) -> int:
 
 
 def _normalize(op: str, features: Tensor, weight: Any, bias: Any, **attributes: Any) -> Tensor:
-    channels = _channels(features)
+    channels = count_channels(features)
     if weight is None and bias is None:
         return apply(operator(op, channels, plain=True, **attributes), (widened(features),))
     parameters = with_defaults(features, weight, bias)
@@ -50,20 +50,20 @@ def group_norm(
 @eager
 def softmax(features: Tensor, log: bool = False) -> Tensor:
     """Turns each row into probabilities, or with `log` into their logarithms."""
-    return apply(operator("softmax", _channels(features), log=bool(log)), (widened(features),))
+    return apply(operator("softmax", count_channels(features), log=bool(log)), (widened(features),))
 
 
 @eager
 def gelu(features: Tensor, approximate: str = "none") -> Tensor:
     """`approximate` is "none" or "tanh"."""
-    _channels(features)
+    count_channels(features)
     if approximate not in ("none", "tanh"):
         raise ValueError(f"approximate is {approximate!r}; use 'none' or 'tanh'")
     return activate(features, Activation.GELU if approximate == "none" else Activation.GELU_TANH)
 
 
 def _drop(op: str, features: Tensor, p: float, training: bool, **attributes: Any) -> Tensor:
-    channels, p = _channels(features), float(p)
+    channels, p = count_channels(features), float(p)
     if not 0 <= p <= 1:
         raise ValueError(f"p is {p}; a probability is from 0 to 1")
     is_exported = THREAD.recording is not None and THREAD.recording.exports
