@@ -69,15 +69,19 @@ install_subdir('voxen', install_dir: python.get_install_dir(), exclude_directori
   '__pycache__',
   '_aliases/MinkowskiEngine/__pycache__',
   '_aliases/MinkowskiEngineBackend/__pycache__',
+  '_aliases/flex_gemm/__pycache__',
   '_aliases/spconv/__pycache__',
   '_core/__pycache__',
   '_deploy/__pycache__',
   '_graph/__pycache__',
+  'flex_gemm/__pycache__',
+  'flex_gemm/ops/__pycache__',
   'minkowski/__pycache__',
   'minkowski/modules/__pycache__',
   'minkowski/utils/__pycache__',
   'ops/__pycache__',
   'spconv/__pycache__',
+  'torch_scatter/__pycache__',
 ])
 install_data('voxen-aliases.pth', install_dir: python.get_install_dir())
 
