@@ -41,7 +41,7 @@ typedef struct device_context {
     PyObject *wants_tf32;    /* Returns whether the user allows it now. */
     PyObject *setting;       /* Returns the current stream, or the number of threads. */
     PyObject *empty;         /* (rows, columns, dtype) -> tensor */
-    PyObject *empty_like;    /* tensor -> tensor with contiguous elements */
+    PyObject *empty_like;    /* torch.empty_like */
     PyObject *new_block;     /* bytes -> storage */
     PyObject *dtypes;        /* A tuple, by voxen_dtype. */
     PyObject *out_of_memory; /* The exception's class. */

@@ -13,6 +13,8 @@ typedef struct application {
     int32_t node_count, input_count, parameter_count;
     voxen_application given;
     voxen_matrix values[MAX_NODES], parameters[MAX_PARAMETERS];
+    PyObject *dense_parameters[MAX_PARAMETERS]; /* Each one, or its contiguous copy. */
+    PyObject *dense;          /* The first input, if it is contiguous and has several rows. */
     PyObject *held[MAX_HELD]; /* References that last until the call ends. */
     int held_count;
 } application;
@@ -48,6 +50,7 @@ static bool read_maps(voxen_maps *maps, PyObject *handles)
 static bool start(application *a, arguments given, const char *letters)
 {
     a->held_count = 0;
+    a->dense = NULL;
     if (!parse(&a->c, given, letters) || !(a->net = net_of(a->c.at[NET].object)))
         return false;
     a->node_count = voxen_net_node_count(a->net);
@@ -88,6 +91,7 @@ static bool read_parameter(application *a, int32_t index, PyObject *tensor)
     const bool fine = tensor && read_elements(a->c.context, &read, !is_trainable(a, index));
     hold(a, read.copy);
     a->parameters[index] = read.view;
+    a->dense_parameters[index] = read.copy ? read.copy : tensor;
     return fine;
 }
 
@@ -106,6 +110,9 @@ static PyObject *make_rows(application *a, voxen_matrix *view, voxen_value value
     *view = *like_view;
     view->rows = rows;
     view->cols = voxen_net_channels(a->net, value);
+    /* PyTorch parses this call in half the time. It keeps the layout, so that must be dense. */
+    if (like == a->dense && rows == like_view->rows && view->cols == like_view->cols)
+        return adopt(a, view, PyObject_CallFunctionObjArgs(a->c.context->empty_like, like, NULL));
     PyObject *shape = Py_BuildValue("LL", (long long)rows, (long long)view->cols);
     PyObject *name = a->c.context->attributes[ATTRIBUTE_NEW_EMPTY];
     PyObject *tensor = shape ? PyObject_CallMethodObjArgs(like, name, shape, NULL) : NULL;
@@ -164,6 +171,9 @@ static PyObject *go_forward(application *a, PyObject *tensors, int64_t rows)
     for (int32_t i = 0; i < a->parameter_count; i++)
         if (!read_parameter(a, i, PyTuple_GetItem(tensors, a->input_count + i)))
             return NULL;
+    const voxen_matrix *first = &a->values[0];
+    if (a->held_count == 0 && first->rows > 1 && first->stride == first->cols)
+        a->dense = PyTuple_GetItem(tensors, 0);
     const voxen_value last = a->node_count - 1;
     const bool keeps = a->given.mode & VOXEN_RUN_GRADIENTS;
     rows = rows < 0 ? a->values[0].rows : rows;
@@ -223,9 +233,9 @@ static PyObject *go_backward(application *a, PyObject *kept, PyObject *rows, PyO
                          : NULL;
         } else if (parameters[index]) {
             grads[i] = a->parameters[index];
-            tensor = adopt(
-                a, &grads[i],
-                PyObject_CallFunctionObjArgs(a->c.context->empty_like, parameters[index], NULL));
+            tensor = adopt(a, &grads[i],
+                           PyObject_CallFunctionObjArgs(a->c.context->empty_like,
+                                                        a->dense_parameters[index], NULL));
         }
         append_to(&list, Py_XNewRef(tensor));
     }

@@ -72,7 +72,7 @@ def _create_context(device: torch.device) -> object:
         stream_reader(device.index) if on_gpu else torch.get_num_threads,
         wants_tf32,
         lambda rows, columns, dtype: torch.empty((rows, columns), dtype=dtype, device=device),
-        functools.partial(torch.empty_like, memory_format=torch.contiguous_format),
+        torch.empty_like,
         functools.partial(torch.UntypedStorage, device=device),
         DTYPES,
         torch.cuda.OutOfMemoryError,

@@ -41,7 +41,7 @@ class StoredPairing(NamedTuple):
 
     def restored(self, device: Any = None) -> Pairing:
         source = Sites(self.indices.to(device)).layout(self.extent)
-        return Pairing(self.shape, source, _build(source, self.shape, None)[1])
+        return Pairing(self.shape, source, build_pairs(source, self.shape, None)[1])
 
 
 allow_loading(StoredPairing, Shape, Kind)
@@ -53,7 +53,7 @@ def _onto_input(shape: Shape) -> Geometry:
     return Geometry(shape.stride, offsets_of(shape), shape.kind is Kind.REGULAR)
 
 
-def _build(source: Layout, shape: Shape, onto: Layout | None) -> tuple[KernelMap, Layout]:
+def build_pairs(source: Layout, shape: Shape, onto: Layout | None) -> tuple[KernelMap, Layout]:
     """`onto` asks for the reversed pairs of a layer that had it as its input."""
     core = source.core
     if onto is not None or shape.kind is Kind.SUBMANIFOLD:
@@ -70,10 +70,10 @@ def _relate(
     source: Layout, shape: Shape, key: Any, onto: Layout | None = None
 ) -> tuple[KernelMap, Layout]:
     if THREAD.recording is not None:
-        return _build(source, shape, onto)
+        return build_pairs(source, shape, onto)
     core = source.core
     if core.itinerary is None:
-        core.itinerary = Itinerary(source, (shape, key), _build)
+        core.itinerary = Itinerary(source, (shape, key), build_pairs)
     return core.itinerary.relate(source, shape, onto)
 
 

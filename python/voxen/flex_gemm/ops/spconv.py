@@ -14,7 +14,8 @@ from voxen._core.maps import KernelMap, as_int32
 from voxen._core.runtime import autocast_dtype_of, eager
 from voxen._core.symbols import deferred
 from voxen.flex_gemm.volumes import check_feats, extent_of, layout_of
-from voxen.spconv.pairing import Kind, Shape, _build
+from voxen.spconv.pairing import build_pairs
+from voxen.spconv.shapes import Kind, Shape
 from voxen.spconv.sites import Extent, Layout
 
 
@@ -97,7 +98,7 @@ def sparse_submanifold_conv3d(
     check_feats(feats, layout.map.rows)
     kernel_map = layout.map.kernel_maps.get(window)
     if kernel_map is None:
-        kernel_map = layout.map.kernel_maps[window] = _build(layout, window, None)[0]
+        kernel_map = layout.map.kernel_maps[window] = build_pairs(layout, window, None)[0]
     return multiply("out_major", layout.map.carry(feats), weight, bias, kernel_map), neighbor_cache
 
 
@@ -108,7 +109,7 @@ def _reached_coords(source: Layout, window: Shape) -> Tensor:
             "Voxen orders new coordinates only as SerializationMode.BXYZ; for another order, pass "
             "them as out_coords"
         )
-    coords = _build(source, window, None)[1].map.coordinates()
+    coords = build_pairs(source, window, None)[1].map.coordinates()
     for column in reversed(range(4)):
         coords = coords[torch.sort(coords[:, column], stable=True).indices]
     return coords
@@ -124,7 +125,7 @@ def _relate(
     target.keep_duplicates(inserted)
     # Onto given sites, a layer has the reversed pairs of its transposed twin.
     twin = window._replace(kind=Kind.TRANSPOSED)
-    kernel_map = _build(source, twin, source._replace(map=target))[0]
+    kernel_map = build_pairs(source, twin, source._replace(map=target))[0]
     return SparseConv3dNeighborCache(window, source.map.rows, kernel_map, out_coords)
 
 
