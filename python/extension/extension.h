@@ -122,7 +122,7 @@ bool read_matrix(const device_context *context, argument *to, bool is_output);
 bool read_elements(const device_context *context, argument *to, bool is_output);
 
 /* The address of a tensor's first element. Check PyErr_Occurred() if it is null. */
-void *read_address(const device_context *context, PyObject *tensor);
+void *read_address(const device_context *context, PyObject *object);
 
 /* DLPack's table of functions in that capsule, or null if it is none that can be used. */
 const void *find_exchange(PyObject *capsule);

@@ -76,15 +76,17 @@ static bool read_inputs(const call *c, pass_inputs *inputs, PyObject *places, Py
     voxen_matrix *features = count < 0 ? NULL : read_matrices(c, tensors, count);
     if (!features)
         return false;
-    inputs->count = (int32_t)count;
-    inputs->tensors = PyMem_Calloc(
+    voxen_tensor *block = PyMem_Calloc(
         (size_t)count + 1, sizeof(voxen_tensor) + sizeof(voxen_point_field) + sizeof(void *));
-    if (!inputs->tensors)
+    if (!block) {
+        PyMem_Free(features);
         PyErr_NoMemory();
+        return false;
+    }
+    voxen_point_field *fields = (voxen_point_field *)(block + count);
+    *inputs = (pass_inputs){block, fields, (voxen_point_map **)(fields + count), (int32_t)count};
     for (Py_ssize_t i = 0; i < count && !PyErr_Occurred(); i++) {
-        inputs->fields = (voxen_point_field *)(inputs->tensors + count);
-        inputs->duplicates = (voxen_point_map **)(inputs->fields + count);
-        inputs->tensors[i].features = features[i];
+        block[i].features = features[i];
         (void)read_rows(c, inputs, places, i);
     }
     PyMem_Free(features);
@@ -144,7 +146,7 @@ FUNCTION(net_forward)
     voxen_net *net = parse(&c, given, "XXXNXXx") ? net_of(c.at[0].object) : NULL;
     pass_inputs inputs = {0};
     node_records seeds, uppers;
-    voxen_run *run;
+    voxen_run *run = NULL;
     const bool ran = net && read_records(&seeds, c.at[4].object, 2) &&
                      read_records(&uppers, c.at[5].object, 1 + (size_t)voxen_net_dims(net)) &&
                      read_inputs(&c, &inputs, c.at[1].object, c.at[2].object) &&

@@ -51,10 +51,10 @@ static voxen_status count_rows(voxen_context *ctx, row_counts *counts, const vox
         !maps->point_maps[1] != (needed < 2))
         return voxen_fail(ctx, VOXEN_ERR_ARGUMENT, "it takes %d point maps and no kernel map",
                           needed);
-    if (needed == 0)
+    if (!maps->point_maps[0])
         return VOXEN_OK;
     const voxen_links *first = &maps->point_maps[0]->links,
-                      *last = &maps->point_maps[needed - 1]->links;
+                      *last = maps->point_maps[1] ? &maps->point_maps[1]->links : first;
     if (first->points != last->points)
         return voxen_fail(ctx, VOXEN_ERR_ARGUMENT, "its point maps have different points");
     *counts =

@@ -66,7 +66,7 @@ static inline bool voxen_is_given(const voxen_matrix *matrices, int32_t index)
 /* run.c */
 
 /* Its slots have their types, but no rows yet. */
-voxen_status voxen_run_create(voxen_context *ctx, voxen_run **run, voxen_net *net,
+voxen_status voxen_run_create(voxen_context *ctx, voxen_run **made, voxen_net *net,
                               voxen_dtype dtype, uint32_t mode);
 
 /* A step's call, and what that points to. */
