@@ -67,7 +67,12 @@ def normalize(
 
 def _plain_values(module: Any) -> tuple[Tensor, ...] | None:
     """Those of normalize(), if the module is a BatchNorm1d that the engine can stand in for."""
-    if not is_plain(module, nn.BatchNorm1d) or module.momentum is None:
+    return running_values(module) if is_plain(module, nn.BatchNorm1d) else None
+
+
+def running_values(module: Any) -> tuple[Tensor, ...] | None:
+    """Those of normalize(), if the batch norm has all four and a momentum."""
+    if module.momentum is None:
         return None
     parameters, buffers = module._parameters, module._buffers
     weight, bias, mean = parameters.get("weight"), parameters.get("bias"), buffers["running_mean"]
@@ -90,9 +95,16 @@ def _count_batch(module: Any) -> None:
 
 def batch_norm(features: Tensor, module: Any) -> Tensor:
     """module(features), on the engine's kernels if it is an ordinary BatchNorm1d."""
-    values = _plain_values(module)
-    if values is None or not _suits(values, module, features.dtype, features.shape[0]):
+    if not is_plain(module, nn.BatchNorm1d):
         return module(features)
+    return batch_norm_forward(features, module)
+
+
+def batch_norm_forward(features: Tensor, module: Any) -> Tensor:
+    """BatchNorm1d.forward(module, features), which a subclass may call in its own."""
+    values = running_values(module)
+    if values is None or not _suits(values, module, features.dtype, features.shape[0]):
+        return nn.BatchNorm1d.forward(module, features)
     out = normalize(features, values, module.training, module.momentum, module.eps)
     _count_batch(module)
     return out
@@ -134,7 +146,8 @@ class Epilogue(NamedTuple):
             or not _suits(values, norm, dtype, features.shape[0] if kernel_map is None else rows)
             or not (residual is None or (residual.dtype is dtype and residual.shape[1] == channels))
         ):
-            out = batch_norm(apply(product, (features, *parameters), kernel_map, rows), norm)
+            out = apply(product, (features, *parameters), kernel_map, rows)
+            out = batch_norm_forward(out, norm)
             if residual is not None:
                 out += residual
             return out.relu() if relu else out
