@@ -1,0 +1,158 @@
+"""Which rows a layer pairs, and what `kmaps` remembers of that."""
+
+from __future__ import annotations
+
+from typing import Any, NamedTuple
+
+from torch import Tensor
+
+from voxen._core import functions
+from voxen._core.maps import KernelMap
+from voxen._core.symbols import THREAD
+from voxen.spconv.itinerary import Itinerary
+from voxen.spconv.sites import Layout
+from voxen.torchsparse import dialect, edges
+from voxen.torchsparse.axes import ONES, Axes
+from voxen.torchsparse.shapes import Shape, plan
+from voxen.torchsparse.sites import Level, Sites
+from voxen.torchsparse.tensor import SparseTensor
+
+# A layer's kernel map, its input's features in the map's order, and its output without features.
+Paired = tuple[KernelMap, Tensor, SparseTensor]
+
+
+class Pairing(NamedTuple):
+    """An entry of `kmaps`."""
+
+    shape: Shape
+    fine_sites: Sites
+    fine: Level
+    fine_range: Any
+    coarse_sites: Sites
+    coarse: Level
+    coarse_range: Any
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return _restored, (self.shape, self.fine_sites, self.fine.unit, self.fine_range)
+
+
+def _restored(shape: Shape, sites: Sites, unit: Axes, spatial_range: Any) -> Pairing:
+    level = sites.level(unit)
+    target = _build(_layout(level, spatial_range), (shape, None), None)[1]
+    return _pairing(shape, sites, level, spatial_range, target)
+
+
+def _pairing(shape: Shape, sites: Sites, fine: Level, fine_range: Any, target: Layout) -> Pairing:
+    unit = _times(fine.unit, shape.stride) if dialect.is_legacy else ONES
+    coarse = Level(fine.core, target.map, unit, True)
+    return Pairing(
+        shape, sites, fine, fine_range, Sites(None, coarse), coarse, target.extent or None
+    )
+
+
+def _times(first: Axes, second: Axes) -> Axes:
+    return tuple(a * b for a, b in zip(first, second, strict=True))
+
+
+def _over(first: Axes, second: Axes) -> Axes:
+    return tuple(a // b for a, b in zip(first, second, strict=True))
+
+
+def _layout(level: Level, spatial_range: Any) -> Layout:
+    return Layout(level.core, level.map, () if spatial_range is None else tuple(spatial_range))
+
+
+def _build(
+    source: Layout, request: Any, onto: Layout | None, features: Any = None
+) -> tuple[KernelMap, Layout]:
+    """`request` is a shape, and whether to reverse its pairs. A trace needs the features."""
+    shape, reverses = request
+    core, pairs = source.core, plan(shape).pairs
+    if onto is not None:
+        pairs = pairs._replace(transposed=True) if reverses else pairs
+        return core.relate(source.map, onto.map, pairs)[0], onto
+    extent = source.extent and edges.output_extent(shape, source.extent)
+    reach = edges.bounded_reach(source, shape, extent)
+    if reach is None:
+        made = edges.cut_sites(core, source.map, shape, extent)
+    else:
+        kernel_map, made = core.relate(source.map, None, reach)
+        if reach.offsets == pairs.offsets:
+            return kernel_map, Layout(core, made, extent)
+        if features is not None:  # In a graph, only a node can make a map.
+            functions.pool(features, kernel_map, functions.Reduction.SUM, False)
+    return core.relate(source.map, made, pairs)[0], Layout(core, made, extent)
+
+
+def _relate(
+    source: Layout, shape: Shape, reverses: bool, onto: Layout | None, features: Tensor
+) -> tuple[KernelMap, Layout]:
+    request = shape, reverses
+    if THREAD.recording is not None:
+        return _build(source, request, onto, features)
+    core = source.core
+    if core.itinerary is None:
+        core.itinerary = Itinerary(source, (request, features.shape[1]), _build)
+    return core.itinerary.relate(source, request, onto)
+
+
+def pair_in_place(x: SparseTensor, shape: Shape, reverses: bool) -> Paired:
+    """For a layer without a stride."""
+    level, features = x._on_map()
+    kernel_maps, extent = level.map.kernel_maps, x.spatial_range
+    kernel_map = kernel_maps.get((shape, reverses))
+    if kernel_map is None:
+        source = _layout(level, extent)
+        kernel_map = _relate(source, shape, reverses, source, features)[0]
+        kernel_maps[shape, reverses] = kernel_map
+    out = x._with(features, level)
+    if extent is not None and not reverses and shape.last_outputs(ONES) != ONES:
+        out.spatial_range = edges.output_extent(shape, tuple(extent))
+    return kernel_map, features, out
+
+
+def _is_same_range(first: Any, second: Any) -> bool:
+    return first is second or (THREAD.recording is None and first == second)
+
+
+def pair_onwards(x: SparseTensor, shape: Shape, dilation: Axes) -> Paired:
+    """For a strided or generative layer."""
+    level, features = x._on_map()
+    caches, key = x._caches, (x.stride, shape.size, shape.stride, dilation)
+    source, known = _layout(level, x.spatial_range), caches.kmaps.get(key)
+    if (
+        type(known) is Pairing
+        and known.fine is level
+        and known.shape == shape
+        and known.coarse_sites.current() is known.coarse
+        and _is_same_range(known.fine_range, x.spatial_range)
+    ):
+        target = _layout(known.coarse, known.coarse_range)
+        kernel_map = _relate(source, shape, False, target, features)[0]
+    else:
+        kernel_map, target = _relate(source, shape, False, None, features)
+        known = _pairing(shape, x._sites, level, x.spatial_range, target)
+    if shape.generative:
+        stride = _over(x.stride, shape.stride)
+        caches.kmaps = {}
+        getattr(caches.cmaps, "entries", caches.cmaps).pop(stride, None)
+    else:
+        stride, caches.kmaps[key] = _times(x.stride, shape.stride), known
+    out = x._moved(known.coarse_sites, known.coarse, stride, known.coarse_range)
+    return kernel_map, features, out
+
+
+def pair_back(x: SparseTensor, shape: Shape, dilation: Axes) -> Paired:
+    """For a transposed layer, which reverses the pairs of the strided one with its arguments."""
+    stride = _over(x.stride, shape.stride)
+    known = x._caches.kmaps.get((stride, shape.size, shape.stride, dilation))
+    if type(known) is not Pairing:
+        raise ValueError(
+            f"a transposed layer needs an earlier layer with its kernel_size {shape.size}, stride "
+            f"{shape.stride} and dilation {dilation} at the tensor stride {stride}, but the "
+            f"input's kmaps has {list(x._caches.kmaps) or 'none'}"
+        )
+    features = x._rows_on(known.coarse)
+    source, onto = _layout(known.coarse, known.coarse_range), _layout(known.fine, known.fine_range)
+    kernel_map = _relate(source, known.shape, True, onto, features)[0]
+    return kernel_map, features, x._moved(known.fine_sites, known.fine, stride, known.fine_range)
