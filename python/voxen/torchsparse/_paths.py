@@ -4,15 +4,17 @@ import sys
 from types import ModuleType
 
 from voxen import torchsparse
-from voxen.torchsparse import caches, config, nn, utils
+from voxen.torchsparse import backbones, caches, config, nn, utils
 
 _FUNCTIONAL = "activation conv count crop devoxelize downsample hash pooling query voxelize"
 
 # Each package's path, its module, and the names under it that lead to that module again.
 _PACKAGES: list[tuple[str, ModuleType, str]] = [
     ("", torchsparse, "version"),
+    (".backbones", backbones, "modules resnet unet"),
+    (".backbones.modules", backbones, "blocks"),
     (".nn", nn, "modules"),
-    (".nn.modules", nn, "activation conv crop norm pooling"),
+    (".nn.modules", nn, "activation bev conv crop norm pooling"),
     (".nn.functional", nn.functional, _FUNCTIONAL),
     (".nn.functional.conv", nn.functional, "conv conv_mode"),
     (".nn.functional.conv.conv_config", config, ""),

@@ -6,6 +6,7 @@ from typing import Any
 import torch
 from torch import Tensor
 
+from voxen.torchsparse.absent import refusal_for
 from voxen.torchsparse.axes import get_kernel_offsets, make_ntuple
 from voxen.torchsparse.hashing import check_int32, fnv, look_up
 
@@ -21,8 +22,8 @@ def _padded(results: Tensor) -> Tensor:
 class GPUHashTable:
     """Gives 1 + the row at which a key was inserted, or 0. It works on the CPU too.
 
-    Takes a capacity, or two tensors of zeros to keep its keys and values in. Results are padded with
-    zeros to a multiple of 128 rows. Coordinates are x, y, z and the batch index.
+    Takes a capacity, or two tensors of zeros to keep its keys and values in. Results are padded
+    with zeros to a multiple of 128 rows. Coordinates are x, y, z and the batch index.
     """
 
     def __init__(self, keys: Any, values: Tensor | None = None) -> None:
@@ -62,5 +63,4 @@ class GPUHashTable:
         return self.lookup_vals(fnv([*sites.unbind(2), coords[:, 3:]]))
 
 
-def __getattr__(name: str) -> Any:
-    raise AttributeError(f"Voxen's torchsparse.backend offers only GPUHashTable, not {name}")
+__getattr__ = refusal_for("torchsparse.backend")

@@ -43,19 +43,29 @@ class CoordinateMaps(MutableMapping[Any, Any]):
 
 
 class TensorCache:
-    """`kmaps` has a Pairing for each strided layer. `hashmaps` stays empty."""
+    """`kmaps` has what later layers need of earlier ones. `hashmaps` stays empty."""
 
     def __init__(self) -> None:
         self.cmaps: Any = CoordinateMaps()
         self.kmaps: dict[Any, Any] = {}
         self.hashmaps: dict[Any, Any] = {}
 
-    def note(self, stride: Any, sites: Sites, spatial_range: Any) -> None:
+    def visits(self) -> dict[Any, Any]:
+        """The entries of `cmaps`, with no coordinates computed."""
         if type(self.cmaps) is not CoordinateMaps:  # A program has put a dictionary there.
             entries, self.cmaps = self.cmaps, CoordinateMaps()
             self.cmaps.update(entries)
-        if stride not in self.cmaps.entries:
-            self.cmaps.entries[stride] = Visit(sites, spatial_range)
+        return self.cmaps.entries
+
+    def note(self, stride: Any, sites: Sites, spatial_range: Any) -> None:
+        visits = self.visits()
+        if stride not in visits:
+            visits[stride] = Visit(sites, spatial_range)
+
+    def range_at(self, stride: Any, sites: Sites, otherwise: Any) -> Any:
+        """The spatial_range with which a transposed layer returns to these sites."""
+        visit = self.visits().get(stride)
+        return visit.spatial_range if type(visit) is Visit and visit.sites is sites else otherwise
 
 
 class TensorCacheMode(enum.Enum):

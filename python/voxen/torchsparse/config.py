@@ -29,7 +29,8 @@ class ConvMode(enum.Enum):
 class AttributeDict(dict[str, Any]):
     """A dictionary whose items are also its attributes."""
 
-    __setattr__ = dict.__setitem__  # type: ignore[assignment]
+    def __setattr__(self, name: str, value: Any) -> None:
+        self[name] = value
 
     def __getattr__(self, name: str) -> Any:
         if name not in self:

@@ -22,6 +22,4 @@ def spatial_columns() -> slice:
 def hint() -> str:
     """For an error that a program of the other dialect would meet."""
     own, other = ("1.4", "2.1") if is_legacy else ("2.1", "1.4")
-    return (
-        f"the dialect is {own}; for a program of TorchSparse {other}, set VOXEN_TORCHSPARSE={other}"
-    )
+    return f"the dialect is {own}; for TorchSparse {other}, set VOXEN_TORCHSPARSE={other}"

@@ -12,11 +12,18 @@ from torch import Tensor
 from voxen._core.maps import Geometry, Manager, Map
 from voxen._core.symbols import deferred
 from voxen.spconv.sites import Extent, Layout
-from voxen.torchsparse.axes import ONES, Axes, get_kernel_offsets
+from voxen.torchsparse.axes import ONES, ZEROS, Axes, get_kernel_offsets
 from voxen.torchsparse.shapes import Edge, Shape, plan
 from voxen.torchsparse.sites import is_exporting
 
 _FAR = (2**30,) * 3
+
+
+def _no_room(shape: Shape, where: str) -> ValueError:
+    return ValueError(
+        f"no window of kernel_size {shape.size} with padding {shape.padding} fits into {where}; "
+        "use more padding, or give the tensor a larger spatial_range"
+    )
 
 
 def _like_extent(recording: Any, step: Any, _: Shape, extent: Extent) -> Extent:
@@ -27,7 +34,10 @@ def _like_extent(recording: Any, step: Any, _: Shape, extent: Extent) -> Extent:
 @functools.lru_cache(maxsize=1024)
 def output_extent(shape: Shape, extent: Extent) -> Extent:
     """The next spatial_range. TorchSparse divides it by the stride of a generative layer too."""
-    return extent[0], *(last + 1 for last in shape.last_outputs(n - 1 for n in extent[1:]))
+    sizes = tuple(last + 1 for last in shape.last_outputs(n - 1 for n in extent[1:]))
+    if min(sizes) < 1 and not shape.keeps_sites:
+        raise _no_room(shape, f"the spatial_range {extent}")
+    return extent[0], *sizes
 
 
 def _span(source: Map) -> list[list[int]]:
@@ -43,14 +53,19 @@ def _like_upper(recording: Any, step: Any, *_: Any) -> Axes:
 
 @deferred(_like_upper)
 def _upper_from_input(source: Map, shape: Shape) -> Axes:
+    if source.rows == 0:
+        return ZEROS
     lowest, highest = _span(source)
+    upper = shape.last_outputs(highest)
+    if min(upper) < 0:
+        raise _no_room(shape, f"an input whose coordinates end at {highest}")
     if min(lowest) < 0:
         warnings.warn(
             "as in TorchSparse 2.1, a strided layer drops the sites with negative coordinates; "
             "move the input, or call torchsparse.tensor.set_allow_negative_coordinates(True)",
             stacklevel=1,
         )
-    return shape.last_outputs(highest)
+    return upper
 
 
 def _warn_of_export(remedy: str = "") -> None:

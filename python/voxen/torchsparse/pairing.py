@@ -106,8 +106,14 @@ def pair_in_place(x: SparseTensor, shape: Shape, reverses: bool) -> Paired:
         kernel_map = _relate(source, shape, reverses, source, features)[0]
         kernel_maps[shape, reverses] = kernel_map
     out = x._with(features, level)
-    if extent is not None and not reverses and shape.last_outputs(ONES) != ONES:
-        out.spatial_range = edges.output_extent(shape, tuple(extent))
+    if reverses:
+        out.spatial_range = x._caches.range_at(x.stride, x._sites, extent)
+    elif extent is not None and any(
+        k != 2 * p + 1 for k, p in zip(shape.size, shape.padding, strict=True)
+    ):
+        # The range changes only once for each size, since TorchSparse keeps it with the pairs.
+        changed = edges.output_extent(shape, tuple(extent))
+        out.spatial_range = x._caches.kmaps.setdefault((x.stride, shape.size, ONES), changed)
     return kernel_map, features, out
 
 
@@ -135,7 +141,7 @@ def pair_onwards(x: SparseTensor, shape: Shape, dilation: Axes) -> Paired:
     if shape.generative:
         stride = _over(x.stride, shape.stride)
         caches.kmaps = {}
-        getattr(caches.cmaps, "entries", caches.cmaps).pop(stride, None)
+        caches.visits().pop(stride, None)
     else:
         stride, caches.kmaps[key] = _times(x.stride, shape.stride), known
     out = x._moved(known.coarse_sites, known.coarse, stride, known.coarse_range)
@@ -155,4 +161,5 @@ def pair_back(x: SparseTensor, shape: Shape, dilation: Axes) -> Paired:
     features = x._rows_on(known.coarse)
     source, onto = _layout(known.coarse, known.coarse_range), _layout(known.fine, known.fine_range)
     kernel_map = _relate(source, known.shape, True, onto, features)[0]
-    return kernel_map, features, x._moved(known.fine_sites, known.fine, stride, known.fine_range)
+    extent = x._caches.range_at(stride, known.fine_sites, known.fine_range)
+    return kernel_map, features, x._moved(known.fine_sites, known.fine, stride, extent)

@@ -23,9 +23,9 @@ _ORDER_FREE = {
 def fapply(input: SparseTensor, fn: Callable[..., Tensor], *args: Any, **kwargs: Any) -> Any:
     """fn(input.feats, ...) at the input's sites."""
     check_sparse(input)
-    if input._order is not None and getattr(fn, "__func__", fn) in _ORDER_FREE:
-        return input._with(fn(input._feats, *args, **kwargs), input._order)
-    return input._with(fn(input.feats, *args, **kwargs))
+    is_free = input._order is not None and getattr(fn, "__func__", fn) in _ORDER_FREE
+    order, features = input._as_held() if is_free else (None, input.feats)
+    return input._with(fn(features, *args, **kwargs), order)
 
 
 def relu(input: SparseTensor, inplace: bool = True) -> SparseTensor:

@@ -59,6 +59,22 @@ def check_rows(features: Any, level: Level) -> None:
         raise ValueError(f"feats is on {features.device}, but coords is on {level.core.device}")
 
 
+class _Permutation(torch.autograd.Function):
+    """Saves no tensor: a checkpoint's second pass may find the rows already permuted."""
+
+    @staticmethod
+    def forward(features: Tensor, order: Tensor, _: Tensor) -> Tensor:
+        return features.index_select(0, order)
+
+    @staticmethod
+    def setup_context(ctx: Any, inputs: tuple[Any, ...], output: Any) -> None:
+        ctx.inverse = inputs[2]
+
+    @staticmethod
+    def backward(ctx: Any, grad: Tensor) -> tuple[Tensor, None, None]:
+        return grad.index_select(0, ctx.inverse), None, None
+
+
 def _like_features(recording: Any, step: Any, features: Tensor, level: Level, _: bool) -> Any:
     shape = level.map.rows, *features.shape[1:]
     return recording.tensor(step, shape, features.dtype, features.device)
@@ -67,9 +83,12 @@ def _like_features(recording: Any, step: Any, features: Tensor, level: Level, _:
 @deferred(_like_features)
 def _permuted(features: Tensor, level: Level, to_map: bool) -> Tensor:
     check_rows(features, level)
+    orders = level.orders()
+    if not features.requires_grad:
+        return features.index_select(0, orders[to_map])
     # The result takes the features' place, so a look under no_grad() must not cut their history.
     with torch.inference_mode(False), torch.enable_grad():
-        return features.index_select(0, level.orders()[to_map])
+        return _Permutation.apply(features, orders[to_map], orders[not to_map])
 
 
 def reordered(features: Tensor, level: Level, to_map: bool) -> Tensor:

@@ -8,7 +8,7 @@ from typing import Any
 
 from torch import Tensor
 
-from voxen._core.runtime import eager
+from voxen._core.runtime import eager, is_transformed
 from voxen._core.symbols import THREAD, whole
 from voxen.spconv.core import SparseConvTensor
 from voxen.torchsparse import dialect
@@ -115,11 +115,20 @@ class SparseTensor:
         level = self._level()
         return level, self._rows_on(level)
 
+    def _as_held(self) -> tuple[Level | None, Tensor]:
+        """The features' order, and the features.
+
+        Under checkpointing they are sorted, since a look between its passes would change the order.
+        """
+        if self._order is None or is_transformed():
+            return None, self.feats
+        return self._order, self._feats
+
     def _in_any_order(self) -> tuple[Level | None, Tensor]:
         """For the engine's layers that treat all rows alike, and need no map outside a graph."""
         if THREAD.recording is not None and self._sites.is_on_grid():
             return self._on_map()
-        return self._order, self._feats
+        return self._as_held()
 
     def _with(self, feats: Any, order: Level | None = None) -> SparseTensor:
         """Other features at the same sites, in that level's order or else as programs see them."""
@@ -188,7 +197,7 @@ class SparseTensor:
 
 def in_one_order(tensors: Sequence[SparseTensor]) -> tuple[Level | None, list[Tensor]]:
     """Features whose rows correspond as those of `feats` do, and the level of their order."""
-    order = tensors[0]._order
+    order = tensors[0]._as_held()[0]
     if order is not None and all(each._order is order for each in tensors):
         return order, [each._feats for each in tensors]
     return None, [each.feats for each in tensors]

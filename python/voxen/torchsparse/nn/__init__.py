@@ -1,5 +1,7 @@
 """The names of torchsparse.nn."""
 
+from voxen.torchsparse.absent import refusal_for
+from voxen.torchsparse.bev import ToBEVHeightCompression, ToDenseBEVConvolution
 from voxen.torchsparse.conv import Conv3d
 from voxen.torchsparse.items import GlobalAvgPool, GlobalMaxPool, GroupNorm
 from voxen.torchsparse.nn import functional, utils
@@ -17,6 +19,10 @@ __all__ = [
     "ReLU",
     "SiLU",
     "SparseCrop",
+    "ToBEVHeightCompression",
+    "ToDenseBEVConvolution",
     "functional",
     "utils",
 ]
+
+__getattr__ = refusal_for("torchsparse.nn")

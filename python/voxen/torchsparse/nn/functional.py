@@ -1,6 +1,7 @@
 """The names of torchsparse.nn.functional."""
 
 from voxen.torchsparse import config as conv_config
+from voxen.torchsparse.absent import refusal_for
 from voxen.torchsparse.config import (
     ConvMode,
     Dataflow,
@@ -42,3 +43,5 @@ __all__ = [
     "sphashquery",
     "spvoxelize",
 ]
+
+__getattr__ = refusal_for("torchsparse.nn.functional")
