@@ -14,7 +14,7 @@ from voxen._core.symbols import THREAD
 from voxen.torchsparse import dialect
 from voxen.torchsparse.axes import ONES, Axes, make_ntuple, per_axis
 from voxen.torchsparse.config import settings
-from voxen.torchsparse.pairing import pair_back, pair_in_place, pair_onwards
+from voxen.torchsparse.pairing import pair_back, pair_in_place, pair_onwards, paired_before
 from voxen.torchsparse.sequences import look_ahead
 from voxen.torchsparse.shapes import Shape
 from voxen.torchsparse.tensor import SparseTensor, check_sparse
@@ -147,20 +147,27 @@ class Conv3d(nn.Module):
         for parameter in self.parameters(recurse=False):
             nn.init.uniform_(parameter, -limit, limit)
 
-    def forward(self, input: SparseTensor) -> SparseTensor:
-        if is_compiling():
-            return untraced(self._run)(input, None)
-        if THREAD.recording is not None or not is_plain(self, Conv3d):
-            return self._run(input, None)
-        epilogue, modules = look_ahead(self, sys._getframe(1))
+    def __call__(self, input: Any, *args: Any, **kwargs: Any) -> Any:
+        if is_compiling() or THREAD.recording is not None or not is_plain(self, Conv3d):
+            return super().__call__(input, *args, **kwargs)
+        epilogue = look_ahead(self, sys._getframe(1))
+        if epilogue is None:
+            return self.forward(input, *args, **kwargs)
         out = self._run(input, epilogue)
-        if modules:
-            out._ahead = modules
+        out._ahead = 1 + epilogue.relu
         return out
+
+    def forward(self, input: SparseTensor) -> SparseTensor:
+        return (untraced(self._run) if is_compiling() else self._run)(input, None)
 
     def _run(self, x: SparseTensor, epilogue: Epilogue | None) -> SparseTensor:
         weight, bias = weight_and_bias(self, "kernel")
         size, stride = self.kernel_size, self.stride
+        if stride == ONES and not self.transposed:
+            kernel_map = paired_before(x, size)
+            if kernel_map is not None:  # Most layers are such, and their time is mostly Python's.
+                rows = multiply("conv", x._feats, weight, bias, kernel_map, 1, epilogue)
+                return x._with(rows, x._order)
         return _convolve(x, weight, bias, size, stride, self, self._config, epilogue)
 
     def extra_repr(self) -> str:

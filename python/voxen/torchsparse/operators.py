@@ -11,12 +11,14 @@ from voxen._core.runtime import eager
 from voxen.torchsparse import dialect
 from voxen.torchsparse.axes import ONES
 from voxen.torchsparse.sites import Level, Sites
-from voxen.torchsparse.tensor import SparseTensor, in_one_order
+from voxen.torchsparse.tensor import SparseTensor
 
 
 def cat(inputs: Sequence[SparseTensor]) -> SparseTensor:
     """Joins the channels, row by row. As in TorchSparse, the result has no spatial_range."""
-    order, features = in_one_order(inputs)
+    order = inputs[0]._as_held()[0]
+    order = order if all(each._order is order for each in inputs) else None
+    features = [each.feats if order is None else each._feats for each in inputs]
     out = inputs[0]._with(torch.cat(features, dim=1), order)
     out.spatial_range = None
     return out

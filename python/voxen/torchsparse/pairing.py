@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 from typing import Any, NamedTuple
 
 from torch import Tensor
@@ -96,15 +97,33 @@ def _relate(
     return core.itinerary.relate(source, request, onto)
 
 
+def paired_before(x: Any, size: Axes) -> KernelMap | None:
+    """The kernel map of an odd size, if pair_in_place() would have nothing to make or refuse."""
+    if type(x) is not SparseTensor or type(x._feats) is not Tensor:
+        return None
+    level = x._sites.current()
+    if (
+        level is None
+        or x._order is not (level if level.is_unsorted else None)
+        or (dialect.is_legacy and level.unit != x.stride)
+        or x._feats.shape[:-1] != (level.map._rows,)
+        or x.stride not in x._caches.visits()
+    ):
+        return None
+    return level.map.kernel_maps.get(size)
+
+
 def pair_in_place(x: SparseTensor, shape: Shape, reverses: bool) -> Paired:
     """For a layer without a stride."""
     level, features = x._on_map()
     kernel_maps, extent = level.map.kernel_maps, x.spatial_range
-    kernel_map = kernel_maps.get((shape, reverses))
+    is_odd = math.prod(shape.size) % 2 == 1  # Then all rules agree.
+    key = shape.size if is_odd and not reverses else (shape, reverses)
+    kernel_map = kernel_maps.get(key)
     if kernel_map is None:
         source = _layout(level, extent)
         kernel_map = _relate(source, shape, reverses, source, features)[0]
-        kernel_maps[shape, reverses] = kernel_map
+        kernel_maps[key] = kernel_map
     out = x._with(features, level)
     if reverses:
         out.spatial_range = x._caches.range_at(x.stride, x._sites, extent)

@@ -13,7 +13,7 @@ from voxen.torchsparse.tensor import SparseTensor, check_sparse
 
 # Functions to which the order of the rows is nothing, so that they need not be sorted.
 _ORDER_FREE = {
-    *(torch.relu, torch.sigmoid, torch.tanh),
+    *(torch.relu, torch.relu_, torch.sigmoid, torch.tanh),
     *(functional.relu, functional.leaky_relu, functional.silu, functional.gelu),
     *(kind.forward for kind in (nn.BatchNorm1d, nn.SyncBatchNorm, nn.LayerNorm, nn.Linear)),
     *(kind.forward for kind in (nn.ReLU, nn.LeakyReLU, nn.SiLU, nn.GELU, nn.Sigmoid, nn.Tanh)),
@@ -42,16 +42,17 @@ def leaky_relu(
     return fapply(input, functional.leaky_relu, negative_slope, inplace=inplace)
 
 
-def _has_run(module: nn.Module, input: Any) -> bool:
-    """Whether the convolution before it has done the module's work; see sequences.py."""
-    ahead = getattr(input, "_ahead", None)
-    if not ahead or ahead[0] is not module:
-        return False
-    if len(ahead) > 1:
-        input._ahead = ahead[1:]
-    else:
-        del input._ahead
-    return True
+class _Follower(nn.Module):
+    """A module whose work the convolution before it may have done; see sequences.py."""
+
+    def __call__(self, input: Any, *args: Any, **kwargs: Any) -> Any:
+        if type(input) is not SparseTensor or not input._ahead:
+            return super().__call__(input, *args, **kwargs)
+        if input._ahead > 1:
+            input._ahead -= 1
+        else:
+            del input._ahead
+        return input
 
 
 @eager
@@ -63,14 +64,14 @@ def _normalize(norm: nn.Module, input: SparseTensor) -> SparseTensor:
     return input._with(norms.batch_norm_forward(features, norm), order)
 
 
-class BatchNorm(nn.BatchNorm1d):
+class BatchNorm(_Follower, nn.BatchNorm1d):
     def forward(self, input: Any) -> Any:
-        return input if _has_run(self, input) else _normalize(self, input)
+        return _normalize(self, input)
 
 
-class ReLU(nn.ReLU):
+class ReLU(_Follower, nn.ReLU):
     def forward(self, input: Any) -> Any:
-        return input if _has_run(self, input) else relu(input, self.inplace)
+        return fapply(input, torch.relu_ if self.inplace else torch.relu)
 
 
 class LeakyReLU(nn.LeakyReLU):

@@ -50,7 +50,7 @@ def _legacy_cache(name: str) -> property:
 class SparseTensor:
     """`feats` is [N, C], and `coords` int32 [N, 4]; the dialect says which column is the batch."""
 
-    _ahead: tuple[Any, ...] = ()  # See sequences.py.
+    _ahead = 0  # See sequences.py.
 
     def __init__(self, feats: Any, coords: Any, stride: Any = 1, spatial_range: Any = None) -> None:
         self._feats = feats
@@ -182,8 +182,10 @@ class SparseTensor:
         return to_dense(self.feats, self.coords, self.spatial_range)
 
     def __add__(self, other: SparseTensor) -> SparseTensor:
-        order, (first, second) = in_one_order((self, other))
-        return self._with(first + second, order)
+        order, feats = self._as_held()
+        if other._order is order:
+            return self._with(feats + other._feats, order)
+        return self._with(self.feats + other.feats)
 
     def __copy__(self) -> SparseTensor:
         other = object.__new__(type(self))
@@ -193,14 +195,6 @@ class SparseTensor:
     def __getstate__(self) -> dict[str, Any]:
         feats = self.feats
         return {**self.__dict__, "_feats": feats}
-
-
-def in_one_order(tensors: Sequence[SparseTensor]) -> tuple[Level | None, list[Tensor]]:
-    """Features whose rows correspond as those of `feats` do, and the level of their order."""
-    order = tensors[0]._as_held()[0]
-    if order is not None and all(each._order is order for each in tensors):
-        return order, [each._feats for each in tensors]
-    return None, [each.feats for each in tensors]
 
 
 def check_sparse(tensor: Any) -> None:
