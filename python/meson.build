@@ -84,6 +84,8 @@ install_subdir('voxen', install_dir: python.get_install_dir(), exclude_directori
   'ops/__pycache__',
   'spconv/__pycache__',
   'torch_scatter/__pycache__',
+  'torchsparse/__pycache__',
+  'torchsparse/nn/__pycache__',
 ])
 install_data('voxen-aliases.pth', install_dir: python.get_install_dir())
 

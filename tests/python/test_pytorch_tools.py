@@ -12,6 +12,7 @@ import spconv.pytorch as spconv
 import torch
 import torch.distributed as dist
 import torch.distributed.nn
+import torchsparse
 from support import sites
 from torch import nn
 from torch.autograd import forward_ad
@@ -35,6 +36,12 @@ FRONT_ENDS = {
         lambda: spconv.SubMConv3d(3, 3, 3, indice_key="k"),
         spconv.SparseBatchNorm,
         lambda x: x.features,
+    ),
+    "torchsparse": (
+        torchsparse.SparseTensor,
+        lambda: torchsparse.nn.Conv3d(3, 3, 3),
+        torchsparse.nn.BatchNorm,
+        lambda x: x.feats,
     ),
 }
 each_front_end = pytest.mark.parametrize("name", FRONT_ENDS)

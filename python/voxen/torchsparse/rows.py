@@ -64,7 +64,20 @@ def _normalize(norm: nn.Module, input: SparseTensor) -> SparseTensor:
     return input._with(norms.batch_norm_forward(features, norm), order)
 
 
+class SyncBatchNorm(nn.SyncBatchNorm):
+    """What convert_sync_batchnorm() makes of a BatchNorm."""
+
+    _synchronized = property(type)
+
+    def forward(self, input: Any) -> Any:
+        check_sparse(input)
+        order, features = input._in_any_order()
+        return input._with(norms.synchronized_norm(self, features), order)
+
+
 class BatchNorm(_Follower, nn.BatchNorm1d):
+    _synchronized = SyncBatchNorm
+
     def forward(self, input: Any) -> Any:
         return _normalize(self, input)
 

@@ -8,12 +8,13 @@ from typing import Any
 
 from torch import Tensor
 
+from voxen._core.containers import Container, allow_loading
 from voxen._core.runtime import eager, is_transformed
 from voxen._core.symbols import THREAD, whole
 from voxen.spconv.core import SparseConvTensor
 from voxen.torchsparse import dialect
 from voxen.torchsparse.axes import ONES, Axes, make_ntuple
-from voxen.torchsparse.caches import cache_for_new_tensor
+from voxen.torchsparse.caches import CoordinateMaps, TensorCache, Visit, cache_for_new_tensor
 from voxen.torchsparse.config import get_allow_negative_coordinates, set_allow_negative_coordinates
 from voxen.torchsparse.sites import Level, Sites, check_rows, is_exporting, reordered
 
@@ -47,7 +48,7 @@ def _legacy_cache(name: str) -> property:
     return property(get, put)
 
 
-class SparseTensor:
+class SparseTensor(Container, features="_feats"):
     """`feats` is [N, C], and `coords` int32 [N, 4]; the dialect says which column is the batch."""
 
     _ahead = 0  # See sequences.py.
@@ -95,6 +96,7 @@ class SparseTensor:
         self.stride = make_ntuple(stride, 3)
 
     F, C = feats, coords
+    _voxen_features = feats  # PyTorch's tools get the rows in the order that programs see.
     cmaps, kmaps = _legacy_cache("cmaps"), _legacy_cache("kmaps")
 
     def _level(self) -> Level:
@@ -165,6 +167,9 @@ class SparseTensor:
     def cuda(self) -> SparseTensor:
         return self._placed(self.feats.cuda(), self.coords.cuda())
 
+    def pin_memory(self) -> SparseTensor:
+        return copy.copy(self)._placed(self.feats.pin_memory(), self.coords.pin_memory())
+
     def cpu(self) -> SparseTensor:
         return self._placed(self.feats.cpu(), self.coords.cpu())
 
@@ -202,7 +207,7 @@ def check_sparse(tensor: Any) -> None:
         raise TypeError(f"input must be a SparseTensor, not {type(tensor).__name__}")
 
 
-class PointTensor:
+class PointTensor(Container, features="F"):
     """Features `F` at floating-point coordinates `C`, with room for their links to voxels."""
 
     def __init__(self, feats: Any, coords: Any, idx_query: Any = None, weights: Any = None) -> None:
@@ -220,6 +225,11 @@ class PointTensor:
         self.F, self.C = self.F.cuda(), self.C.cuda()
         return self
 
+    def pin_memory(self) -> PointTensor:
+        pinned = copy.copy(self)
+        pinned.F, pinned.C = self.F.pin_memory(), self.C.pin_memory()
+        return pinned
+
     def detach(self) -> PointTensor:
         self.F, self.C = self.F.detach(), self.C.detach()
         return self
@@ -228,3 +238,6 @@ class PointTensor:
         total = PointTensor(self.F + other.F, self.C, self.idx_query, self.weights)
         total.additional_features = self.additional_features
         return total
+
+
+allow_loading(SparseTensor, PointTensor, Sites, TensorCache, CoordinateMaps, Visit)
