@@ -55,7 +55,7 @@ def cloud(device="cpu", rows=200, dtype=torch.float32, spatial_range=RANGE):
 def line(device, xs, **options):
     """Sites along x, whose features are 1, 10, 100 and so on."""
     coords = torch.tensor([[0, x, 0, 0] for x in xs], dtype=torch.int32, device=device)
-    feats = 10.0 ** torch.arange(len(xs), device=device)[:, None]
+    feats = torch.tensor([[10.0**row] for row in range(len(xs))], device=device)
     return SparseTensor(feats, spoken(coords), **options)
 
 
@@ -209,6 +209,21 @@ def test_compiled_parts_and_an_input_that_comes_again(legacy, device):
     parts.down, parts.body, parts.up = map(voxen.compile, (parts.down, parts.body, parts.up))
     for each in (parts, parts, whole, whole, whole, model):
         torch.testing.assert_close(each(x)[0], want)
+
+
+def test_compile_with_tensors_made_in_forward(legacy, device):
+    class Rebuilding(UNet):
+        def forward(self, feats, coords):
+            y = self.down(self.stem(torchsparse.SparseTensor(feats, coords)))
+            rebuilt = SparseTensor(y.F * F.sphash(y.C).remainder(3)[:, None], y.C, y.s)
+            rebuilt._caches = y._caches
+            return self.up(self.body(rebuilt)).F
+
+    model = Rebuilding().to(device).eval()
+    compiled = voxen.compile(copy.deepcopy(model))
+    for x in [cloud(device, rows) for rows in (200, 150, 90)]:
+        torch.testing.assert_close(compiled(x.F, x.C), model(x.F, x.C))
+    assert voxen.report(compiled).eager_layers == 0
 
 
 def test_coordinates_edited_in_place(legacy, device):
