@@ -435,3 +435,12 @@ def test_the_environment_chooses_the_dialect(choice, said):
     environment = {**os.environ, "VOXEN_TORCHSPARSE": choice}
     done = subprocess.run([sys.executable, "-c", program], env=environment, capture_output=True)
     assert said in (done.stdout or done.stderr.splitlines()[-1]).decode()
+
+
+def test_scattered_features_may_be_changed_in_place():
+    points, coords = torch.ones(3, 1, requires_grad=True), cloud(rows=2).C
+    voxels = torch.zeros(2, 1).scatter_reduce(
+        0, torch.tensor([[0], [1], [1]]), points, "mean", include_self=False
+    )
+    SparseTensor(voxels, coords).F.mul_(4).sum().backward()
+    assert points.grad.flatten().tolist() == [4, 2, 2]

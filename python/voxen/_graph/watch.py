@@ -284,7 +284,9 @@ class Watch:
         is_class = isinstance(value, type)
         home = str(getattr(value, "__module__" if is_class else "__name__", ""))
         if is_new and home != "builtins":
-            self._offer_namespace(value, vars(value), -1 if is_trusted(home) else depth)
+            is_ours = not is_class and home.partition(".")[0] == "voxen"
+            caches = [name for name in vars(value) if name.startswith("_")] if is_ours else ()
+            self._offer_namespace(value, vars(value), -1 if is_trusted(home) else depth, caches)
             self._modules += [] if is_class or is_trusted(home) else [vars(value)]
         return value.__bases__ if is_class else ()
 

@@ -6,7 +6,6 @@ map's order from layer to layer, and are sorted only when a program looks at the
 
 from __future__ import annotations
 
-import functools
 import weakref
 from typing import Any
 
@@ -155,7 +154,7 @@ class Sites:
     @staticmethod
     def of(coords: Any) -> Sites:
         """Coordinates that came from a tensor which still lives keep its maps."""
-        return _handed_out().get(id(coords)) or Sites(coords)
+        return _handed_out.get(id(coords)) or Sites(coords)
 
     @property
     def coords(self) -> Any:
@@ -163,7 +162,7 @@ class Sites:
             assert self._level is not None
             self._coords = _coords_of(self._level)
             self._version = self._coords._version
-        _handed_out()[id(self._coords)] = self
+        _handed_out[id(self._coords)] = self
         return self._coords
 
     def current(self) -> Level | None:
@@ -192,7 +191,5 @@ class Sites:
         return Sites, (self.coords,)
 
 
-@functools.cache
-def _handed_out() -> weakref.WeakValueDictionary[int, Sites]:
-    """By the id of their coordinates. A trace would take a global for the model's own state."""
-    return weakref.WeakValueDictionary()
+# By the id of their coordinates.
+_handed_out: weakref.WeakValueDictionary[int, Sites] = weakref.WeakValueDictionary()

@@ -33,6 +33,13 @@ def to_dense(feats: Tensor, coords: Tensor, spatial_range: Sequence[int]) -> Ten
     return SparseConvTensor(feats, coords.int(), spatial_range[1:], spatial_range[0]).dense(False)
 
 
+def _writable(feats: Any) -> Any:
+    """Point-voxel networks drop out voxels' features in place. torch_scatter allows that, but
+    PyTorch's scatter_reduce(), which often replaces it, needs its result for the backward pass."""
+    is_needed = type(feats) is Tensor and type(feats.grad_fn).__name__.startswith("ScatterReduce")
+    return feats.clone() if is_needed else feats
+
+
 def _legacy_cache(name: str) -> property:
     """In 1.4, the members of `_caches` are the tensor's own."""
 
@@ -54,7 +61,7 @@ class SparseTensor(Container, features="_feats"):
     _ahead = 0  # See sequences.py.
 
     def __init__(self, feats: Any, coords: Any, stride: Any = 1, spatial_range: Any = None) -> None:
-        self._feats = feats
+        self._feats = _writable(feats)
         self._order: Level | None = None  # The unsorted level in whose order `_feats` is, if any.
         self._sites = Sites.of(coords)
         self.stride = make_ntuple(stride, 3)
