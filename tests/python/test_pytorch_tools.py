@@ -22,6 +22,7 @@ from torch.utils.checkpoint import checkpoint
 from torch.utils.flop_counter import FlopCounterMode
 
 import voxen
+from voxen.torch_scatter import scatter_max
 
 # How each makes a tensor, a layer and a batch norm, and reads features.
 FRONT_ENDS = {
@@ -115,15 +116,23 @@ def test_it_is_a_dataclass_and_a_pytree_node(name):
     changes = {key: 2 * value for key, value in fields.items() if torch.is_tensor(value)}
     assert_close(rows(model(dataclasses.replace(x, **changes))), rows(model(doubled)))
     assert_close(rows(doubled), 2 * rows(x))
+    written = copy.copy(x)  # As Lightning does it.
+    for key, value in (fields | changes).items():
+        setattr(written, key, value)
+    assert_close(rows(written), rows(doubled))
 
 
 @each_front_end
 def test_checkpoints(name, device):
     model, x, rows = setting(name, device)
-    results = model(x), checkpoint(model, x, use_reentrant=False)
-    assert_close(*(torch.autograd.grad(rows(out).sin().sum(), rows(x)) for out in results))
-    with pytest.raises(RuntimeError, match="use_reentrant=False"), pytest.warns(UserWarning):
-        checkpoint(model, x, use_reentrant=True)
+    results = []
+    for options in (None, {"use_reentrant": False}, {"use_reentrant": True}):
+        model.zero_grad()
+        hidden = model[0](x)
+        out = model[1](hidden) if options is None else checkpoint(model[1], hidden, **options)
+        (rows(out) * rows(hidden)).sum().backward()
+        results.append([each.grad for each in model.parameters()])
+    assert_close(results[1:], results[:1] * 2)
 
 
 @each_front_end
@@ -234,3 +243,34 @@ def test_interpolation_has_derivatives_for_its_positions(through_field, device):
     step = 2**-10  # A field keeps its points as float32, which holds these exactly.
     assert torch.autograd.gradcheck(run, (features, positions), eps=step)
     assert torch.autograd.gradgradcheck(run, (features, positions), eps=step)
+
+
+@pytest.mark.filterwarnings("ignore")
+@pytest.mark.parametrize("tool", ["jit.trace", "export", "vmap", "forward mode"])
+def test_reductions_name_the_remedy_too(tool):
+    class Largest(nn.Module):
+        def forward(self, features, index):
+            return scatter_max(features, index, 0)[0]
+
+    (call, remedy), given = REFUSED[tool], (torch.randn(6, 3), torch.arange(6) % 2)
+    Largest()(*given)
+    with pytest.raises(Exception, match=remedy):
+        call(Largest(), *given)
+
+
+def strided_torchsparse():
+    x = setting("torchsparse")[1]
+    return torchsparse.nn.Conv3d(3, 3, 2, 2)(x), torchsparse.nn.Conv3d(3, 3, 2, 2, transposed=True)
+
+
+def test_strided_features_have_their_whole_gradient_whenever_they_are_read():
+    coarse, up = strided_torchsparse()
+    loss = up(coarse).feats.sum()
+    assert torch.autograd.grad(loss, coarse.feats)[0].any()
+
+
+def test_a_strided_tensor_loads_with_weights_only():
+    (coarse, up), file = strided_torchsparse(), io.BytesIO()
+    torch.save(coarse, file)
+    loaded = torch.load(io.BytesIO(file.getvalue()), weights_only=True)
+    assert_close(up(loaded).feats, up(coarse).feats)

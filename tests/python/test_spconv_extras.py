@@ -54,7 +54,9 @@ def test_pools_on_pairs_equal_the_layers(device):
     x.features = x.features.detach().round().requires_grad_()  # So that maxima tie.
     largest, mean = spconv.SparseMaxPool3d(3, 2, indice_key="k")(x), spconv.SparseAvgPool3d(3, 2)(x)
     entry = largest.indice_dict["k"]
-    got = functional.indice_maxpool(x.features, entry.indice_pairs, None, len(entry.out_indices))
+    got = functional.indice_maxpool(
+        x.features, entry.indice_pairs, entry.indice_pair_num, len(entry.out_indices)
+    )
     assert_close(with_gradient(got, x), with_gradient(largest.features, x))
     assert_close(functional.indice_avgpool_implicit_gemm(x.features, entry.pair_fwd), mean.features)
 
@@ -62,7 +64,14 @@ def test_pools_on_pairs_equal_the_layers(device):
 def test_each_duplicate_has_its_own_pairs(device):
     indices = torch.tensor([[0, 0, 0, 0], [0, 3, 0, 0], [0, 0, 0, 0]], dtype=torch.int32)
     layer = spconv.SparseConv3d(3, 1, (2, 1, 1), (2, 1, 1), indice_key="k").double().to(device)
-    entry = layer(tensor(device, indices=indices)).indice_dict["k"]
+    out = layer(x := tensor(device, indices=indices))
+    entry = out.indice_dict["k"]
+    pairs, counts = entry.indice_pairs.clamp(min=0), entry.indice_pair_num
+    assert_close(
+        functional.indice_conv(x.features, layer.weight, pairs, counts, 2) + layer.bias,
+        out.features,
+    )
+    pytest.raises(ValueError, getattr, entry, "pair_fwd").match("no room for duplicate")
     assert entry.indice_pairs.tolist() == [[[0, 2, -1], [1, -1, -1]], [[0, 0, -1], [1, -1, -1]]]
 
 

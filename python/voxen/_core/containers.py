@@ -1,17 +1,19 @@
 """Lets PyTorch's tools, such as DistributedDataParallel and FSDP, see into a sparse tensor.
 
-Some of them look into dataclasses and others into pytree nodes, so it poses as both. Two parts of
+Some of them look into dataclasses and others into pytree nodes, so it poses as both. Three parts of
 PyTorch look into neither, and are wrapped here for the classes that register.
 """
 
 import dataclasses
 import functools
 import warnings
+from collections.abc import Sequence
 from typing import Any
 
 import torch
 from torch import nn
 from torch.utils import _pytree
+from torch.utils.checkpoint import CheckpointFunction
 from torch.utils.hooks import BackwardHook
 
 
@@ -62,8 +64,11 @@ class Container:
     _voxen_attribute: str
     __dataclass_fields__ = _Fields.__dataclass_fields__
     __dataclass_params__ = vars(_Fields)["__dataclass_params__"]
-    _voxen_features = property(lambda self: vars(self)[self._voxen_attribute])
-    _voxen_rest = property(_Rest)
+    _voxen_features = property(
+        lambda self: vars(self)[self._voxen_attribute],
+        lambda self, features: setattr(self, self._voxen_attribute, features),
+    )
+    _voxen_rest = property(_Rest, lambda *_: None)  # Lightning sets each field of a copy.
 
     def __init_subclass__(cls, features: str = "", **options: Any) -> None:
         super().__init_subclass__(**options)
@@ -87,23 +92,51 @@ def allow_loading(*kinds: Any) -> None:
         torch.serialization.add_safe_globals(list(kinds))
 
 
+def _unwrap(values: Sequence[Any]) -> tuple[tuple[Any, ...], list[_Rest | None]]:
+    plain = tuple(v._voxen_features if isinstance(v, Container) else v for v in values)
+    return plain, [_Rest(v) if isinstance(v, Container) else None for v in values]
+
+
+def _wrap(plain: Sequence[Any], rests: Sequence[_Rest | None]) -> tuple[Any, ...]:
+    return tuple(rest.build(v) if rest else v for v, rest in zip(plain, rests, strict=True))
+
+
 def _hook_features(hook_tensors: Any) -> Any:
     """A module's backward hooks get the gradients of its sparse tensors' features."""
 
     @functools.wraps(hook_tensors)
     def call(self: Any, function: Any, values: Any) -> Any:
-        if type(values) is not tuple or not any(isinstance(each, Container) for each in values):
+        plain, rests = _unwrap(values)
+        if type(values) is not tuple or not any(rests):
             return hook_tensors(self, function, values)
-        plain = tuple(v._voxen_features if isinstance(v, Container) else v for v in values)
         hooked, indices = hook_tensors(self, function, plain)
-        if indices is None:
-            return values, None
-        pairs = zip(values, hooked, strict=True)
-        return tuple(
-            _Rest(v).build(new) if isinstance(v, Container) else new for v, new in pairs
-        ), indices
+        return values if indices is None else _wrap(hooked, rests), indices
 
     return call
+
+
+def _checkpoint_features(apply: Any) -> Any:
+    """A reentrant checkpoint would take sparse arguments and results for constants."""
+
+    def call(function: Any, preserves_random_state: bool, *args: Any) -> Any:
+        plain, rests = _unwrap(args)
+        result_rests: list[_Rest | None] = []
+
+        def run(*given: Any) -> Any:
+            result = function(*_wrap(given, rests))
+            unwrapped, result_rests[:] = _unwrap(result if type(result) is tuple else [result])
+            return unwrapped if type(result) is tuple else unwrapped[0]
+
+        result = apply(run, preserves_random_state, *plain)
+        if not any(result_rests):
+            return result
+        return (
+            _wrap(result, result_rests)
+            if type(result) is tuple
+            else _wrap([result], result_rests)[0]
+        )
+
+    return staticmethod(call)
 
 
 def _keep_sparse(convert: Any) -> Any:
@@ -122,6 +155,8 @@ def _keep_sparse(convert: Any) -> Any:
 def _wrap_pytorch() -> None:
     hooks: Any = BackwardHook
     norm: Any = nn.SyncBatchNorm
+    checkpoint: Any = CheckpointFunction
+    checkpoint.apply = _checkpoint_features(checkpoint.apply)
     hooks._apply_on_tensors = _hook_features(hooks._apply_on_tensors)
     norm.convert_sync_batchnorm = _keep_sparse(norm.convert_sync_batchnorm.__func__)
     warnings.filterwarnings("ignore", r"For backward hooks to be called.*class 'voxen\.")

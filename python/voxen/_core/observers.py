@@ -1,17 +1,13 @@
 """PyTorch's tools that watch its operators. They cannot see the engine's, so they are told."""
 
-import sys
 from collections.abc import Sequence
-from types import FrameType
 from typing import Any
 
 import torch
 from torch import Tensor
 from torch.autograd import forward_ad
 from torch.utils._python_dispatch import _get_current_dispatch_mode_stack
-from torch.utils.checkpoint import CheckpointFunction
 
-from voxen._core.containers import Container
 from voxen._core.runtime import EXPORT_REMEDY
 
 _dispatch_modes = torch._C._len_torch_dispatch_stack
@@ -50,18 +46,3 @@ def counts_flops() -> bool:
 def report_products(count: int) -> None:
     """Shows FlopCounterMode that many multiply-adds, as a product that computes nothing."""
     torch.empty(1, count, device="meta") @ torch.empty(count, 1, device="meta")
-
-
-def refuse_reentrant_checkpoint() -> None:
-    """That kind of checkpoint takes a sparse tensor for a constant, and drops its gradient."""
-    frame: FrameType | None = sys._getframe()
-    while frame is not None:
-        if frame.f_code is CheckpointFunction.forward.__code__ and any(
-            isinstance(each, Container) and each._voxen_features.requires_grad
-            for each in frame.f_locals.get("args", ())
-        ):
-            raise RuntimeError(
-                "a reentrant checkpoint would lose the gradient of a sparse tensor; pass "
-                "use_reentrant=False"
-            )
-        frame = frame.f_back

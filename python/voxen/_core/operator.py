@@ -15,7 +15,6 @@ from voxen._core.observers import (
     counts_flops,
     is_observed,
     refuse_observers,
-    refuse_reentrant_checkpoint,
     report_products,
 )
 from voxen._core.runtime import CPU, context_for
@@ -98,8 +97,6 @@ def apply(
     seed = draw_seed(tensors[0].device) if op.draws else 0
     counted = is_observed() and _meet_observers(op, tensors, maps)
     if not _is_grad_enabled():
-        if tensors[0].requires_grad:
-            refuse_reentrant_checkpoint()
         return _engine.apply(context, op.net, handles, op.mode, seed, collective, rows, tensors)
     # Function.apply spends as long on checks for torch.func as a kernel launch takes.
     out = _record(_Apply, (op, context, handles, seed, collective, rows), *tensors)

@@ -17,7 +17,7 @@ from torch import Tensor
 from voxen import _engine
 from voxen._core.graph import Graph
 from voxen._core.maps import Field, Manager, Map
-from voxen._core.observers import is_observed, refuse_observers, refuse_reentrant_checkpoint
+from voxen._core.observers import is_observed, refuse_observers
 from voxen._core.operator import GRADIENTS, TRAINING, Collective, Gradients
 from voxen._core.runtime import DTYPES, context_for
 from voxen._core.symbols import TraceError
@@ -137,8 +137,6 @@ class Program:
         """The run and the outputs' features. Call bind() first."""
         if is_observed():
             refuse_observers(features)
-        if not torch.is_grad_enabled() and any(each.requires_grad for each in features):
-            refuse_reentrant_checkpoint()
         mode = TRAINING if setting.trains else 0
         features = [each.contiguous() for each in features]
         if not torch.is_grad_enabled():

@@ -13,6 +13,7 @@ from torch import Tensor
 
 from voxen import _engine
 from voxen._core.maps import PointMap
+from voxen._core.observers import is_observed, refuse_observers
 from voxen._core.runtime import context_for
 
 _SHARED_NUMBERS = 2**21
@@ -51,6 +52,8 @@ def _numbers(count: int, device: torch.device) -> Tensor:
 
 
 def check_index(index: Tensor, beside: Tensor, name: str) -> None:
+    if is_observed():
+        refuse_observers((beside,))
     if not isinstance(index, Tensor) or index.dtype not in (torch.int64, torch.int32):
         found = index.dtype if isinstance(index, Tensor) else type(index).__name__
         raise TypeError(f"{name} must be a tensor of int64 or int32, not {found}")

@@ -3,8 +3,7 @@
 The latter run offset by offset in PyTorch, and are several times slower than the modules.
 """
 
-import functools
-from collections.abc import Iterator
+from collections.abc import Iterable
 from typing import Any
 
 import torch
@@ -39,25 +38,46 @@ def sparse_add(*tens: SparseConvTensor) -> SparseConvTensor:
 sparse_add_hash_based = sparse_add
 
 
-def _table_of(pairs: Tensor, rows: int) -> Tensor:
-    """From [2, offsets, n] to [offsets, output rows]."""
-    outputs = pairs[1].long().masked_fill(pairs[1] < 0, rows)
-    return pairs.new_full((pairs.shape[1], rows + 1), -1).scatter(1, outputs, pairs[0])[:, :rows]
+Pairs = list[tuple[Tensor, Tensor]]  # The input rows and the output rows of each offset.
 
 
-def _windows(features: Tensor, table: Tensor, absent: float) -> Iterator[Tensor]:
-    padded = torch.cat([features, features.new_full((1, features.shape[1]), absent)])
-    return (padded[rows] for rows in table.long())
+def _from_lists(pairs: Tensor, counts: Tensor) -> Pairs:
+    inputs, outputs = pairs.long()
+    return [(inputs[j, :count], outputs[j, :count]) for j, count in enumerate(counts.tolist())]
 
 
-def _convolve(features: Tensor, filters: Tensor, table: Tensor, *ending: Any) -> Tensor:
+def _from_table(table: Tensor) -> Pairs:
+    found = [(inputs, (inputs >= 0).nonzero()[:, 0]) for inputs in table.long()]
+    return [(inputs[outputs], outputs) for inputs, outputs in found]
+
+
+def _add_up(terms: Iterable[Tensor], pairs: Pairs, rows: int) -> Tensor:
+    """`terms` has a row for each pair."""
+    total = None
+    for term, (_, outputs) in zip(terms, pairs, strict=True):
+        wide = term.to(torch.promote_types(term.dtype, torch.float32))
+        total = wide.new_zeros((rows, wide.shape[1])) if total is None else total
+        total.index_put_((outputs,), wide, accumulate=True)  # Unlike index_add_, it repeats.
+    assert total is not None
+    return total.to(term.dtype)
+
+
+def _convolve(features: Tensor, filters: Tensor, pairs: Pairs, rows: int, *ending: Any) -> Tensor:
     """`filters` are [out, *kernel_size, in]. `ending` is the bias, the activation and its alpha."""
     bias, act_type, alpha = ending
-    parts = zip(_windows(features, table, 0), filters.flatten(1, -2).unbind(1), strict=True)
-    products = (rows @ weights.T for rows, weights in parts)
-    first = next(products)
-    out = sum(products, first.to(torch.promote_types(first.dtype, torch.float32)))
-    return activated((out if bias is None else out + bias).to(first.dtype), act_type, alpha)
+    parts = zip(pairs, filters.flatten(1, -2).unbind(1), strict=True)
+    out = _add_up((features[inputs] @ weights.T for (inputs, _), weights in parts), pairs, rows)
+    return activated(out if bias is None else out + bias.to(out.dtype), act_type, alpha)
+
+
+def _take_maxima(features: Tensor, pairs: Pairs, rows: int) -> Tensor:
+    inputs, outputs = map(torch.cat, zip(*pairs, strict=True))
+    values, places = features[inputs], outputs[:, None].expand(-1, features.shape[1])
+    largest = features.new_zeros((rows, features.shape[1]))
+    largest.scatter_reduce_(0, places, values.detach(), "amax", include_self=False)
+    # Every input that equals the maximum gets the whole gradient, through a term that is zero.
+    ties = (values - values.detach()).where((values == largest[outputs]) & values.isfinite(), 0)
+    return largest.index_add(0, outputs, ties)
 
 
 def indice_conv(
@@ -73,8 +93,8 @@ def indice_conv(
     act_beta: float = 0,
     act_type: Any = None,
 ) -> Tensor:
-    table = _table_of(indice_pairs, num_activate_out)
-    return _convolve(features, filters, table, bias, act_type, act_alpha)
+    pairs = _from_lists(indice_pairs, indice_pair_num)
+    return _convolve(features, filters, pairs, num_activate_out, bias, act_type, act_alpha)
 
 
 indice_subm_conv = indice_conv
@@ -90,27 +110,21 @@ def implicit_gemm(features: Tensor, filters: Tensor, pair_fwd: Tensor, *rest: An
     """Of spconv's further arguments, only the last four count: the bias and the activation."""
     given, defaults = list(rest[11:]), [None, 0, 0, None]
     bias, alpha, _, act_type = given + defaults[len(given) :]
-    return _convolve(features, filters, pair_fwd, bias, act_type, alpha)
-
-
-def indice_maxpool_implicit_gemm(features: Tensor, indice_pairs_fwd: Tensor, *_: Any) -> Tensor:
-    largest = functools.reduce(
-        torch.maximum, _windows(features.detach(), indice_pairs_fwd, -torch.inf)
+    return _convolve(
+        features, filters, _from_table(pair_fwd), pair_fwd.shape[1], bias, act_type, alpha
     )
-    # Every input that equals the maximum gets the whole gradient, through a term that is zero.
-    ties = (
-        (rows - rows.detach()).where(rows == largest, 0)
-        for rows in _windows(features, indice_pairs_fwd, torch.nan)
-    )
-    return sum(ties, largest)
 
 
 def indice_maxpool(
-    features: Tensor, indice_pairs: Tensor, _: Tensor, num_activate_out: int
+    features: Tensor, indice_pairs: Tensor, indice_pair_num: Tensor, num_activate_out: int
 ) -> Tensor:
-    return indice_maxpool_implicit_gemm(features, _table_of(indice_pairs, num_activate_out))
+    return _take_maxima(features, _from_lists(indice_pairs, indice_pair_num), num_activate_out)
+
+
+def indice_maxpool_implicit_gemm(features: Tensor, indice_pairs_fwd: Tensor, *_: Any) -> Tensor:
+    return _take_maxima(features, _from_table(indice_pairs_fwd), indice_pairs_fwd.shape[1])
 
 
 def indice_avgpool_implicit_gemm(features: Tensor, indice_pairs_fwd: Tensor, *_: Any) -> Tensor:
-    counts = (indice_pairs_fwd >= 0).sum(0).clamp(min=1)[:, None]
-    return functools.reduce(torch.add, _windows(features, indice_pairs_fwd, 0)) / counts
+    pairs, counts = _from_table(indice_pairs_fwd), (indice_pairs_fwd >= 0).sum(0).clamp(min=1)
+    return _add_up((features[inputs] for inputs, _ in pairs), pairs, len(counts)) / counts[:, None]

@@ -26,10 +26,12 @@ def _table(pairing: Any, is_backward: bool) -> Tensor:
     geometry = Geometry(shape.stride, offsets_of(shape._replace(idle=0)), is_transposed)
     kernel_map, _ = source.core.relate(other, own, geometry)
     table = kernel_map.neighbours(math.prod(shape.size), source.core.device)
-    if own.duplicates is not None:
-        table = table[own.duplicates.indices("inverse")]
-    if other.duplicates is not None:
-        table = other.duplicates.read("unique").flatten()[table.long()].where(table >= 0, -1)
+    if source.map.duplicates is not None:
+        if not is_backward or shape.kind is Kind.SUBMANIFOLD:
+            raise ValueError(
+                "this table has no room for duplicate indices; use spatial.RemoveDuplicate"
+            )
+        table = table[source.map.duplicates.indices("inverse")]
     return table.T.contiguous()
 
 

@@ -5,17 +5,20 @@ from __future__ import annotations
 import math
 from typing import Any, NamedTuple
 
+import torch
 from torch import Tensor
 
 from voxen._core import functions
+from voxen._core.containers import allow_loading
 from voxen._core.maps import KernelMap
 from voxen._core.symbols import THREAD
 from voxen.spconv.itinerary import Itinerary
 from voxen.spconv.sites import Layout
 from voxen.torchsparse import dialect, edges
 from voxen.torchsparse.axes import ONES, Axes
-from voxen.torchsparse.shapes import Shape, plan
-from voxen.torchsparse.sites import Level, Sites
+from voxen.torchsparse.caches import TensorCache
+from voxen.torchsparse.shapes import Rule, Shape, plan
+from voxen.torchsparse.sites import Level, Sites, sorting_order
 from voxen.torchsparse.tensor import SparseTensor
 
 # A layer's kernel map, its input's features in the map's order, and its output without features.
@@ -39,13 +42,18 @@ class Pairing(NamedTuple):
 
 def _restored(shape: Shape, sites: Sites, unit: Axes, spatial_range: Any) -> Pairing:
     level = sites.level(unit)
-    target = _build(_layout(level, spatial_range), (shape, None), None)[1]
-    return _pairing(shape, sites, level, spatial_range, target)
+    target = _build(_layout(level, spatial_range), (shape, False, True), None)[1]
+    return _pairing(shape, sites, level, spatial_range, target, True)
 
 
-def _pairing(shape: Shape, sites: Sites, fine: Level, fine_range: Any, target: Layout) -> Pairing:
+allow_loading(_restored, Shape, Rule)
+
+
+def _pairing(
+    shape: Shape, sites: Sites, fine: Level, fine_range: Any, target: Layout, is_sorted: bool
+) -> Pairing:
     unit = _times(fine.unit, shape.stride) if dialect.is_legacy else ONES
-    coarse = Level(fine.core, target.map, unit, True)
+    coarse = Level(fine.core, target.map, unit, not is_sorted)
     return Pairing(
         shape, sites, fine, fine_range, Sites(None, coarse), coarse, target.extent or None
     )
@@ -66,8 +74,11 @@ def _layout(level: Level, spatial_range: Any) -> Layout:
 def _build(
     source: Layout, request: Any, onto: Layout | None, features: Any = None
 ) -> tuple[KernelMap, Layout]:
-    """`request` is a shape, and whether to reverse its pairs. A trace needs the features."""
-    shape, reverses = request
+    """`request` is a shape, and whether to reverse its pairs and to sort new sites.
+
+    A trace needs the features.
+    """
+    shape, reverses, sorts = request
     core, pairs = source.core, plan(shape).pairs
     if onto is not None:
         pairs = pairs._replace(transposed=True) if reverses else pairs
@@ -78,17 +89,25 @@ def _build(
         made = edges.cut_sites(core, source.map, shape, extent)
     else:
         kernel_map, made = core.relate(source.map, None, reach)
-        if reach.offsets == pairs.offsets:
+        if reach.offsets == pairs.offsets and not sorts:
             return kernel_map, Layout(core, made, extent)
         if features is not None:  # In a graph, only a node can make a map.
             functions.pool(features, kernel_map, functions.Reduction.SUM, False)
+    if sorts:
+        sites = made.coordinates()
+        made = core.insert(sites[sorting_order(sites, reach and reach.upper)], ONES)[0]
     return core.relate(source.map, made, pairs)[0], Layout(core, made, extent)
+
+
+def _sorts() -> bool:
+    """Otherwise features are sorted when they are read, and autograd sees a branch of its own."""
+    return THREAD.recording is None and torch.is_grad_enabled()
 
 
 def _relate(
     source: Layout, shape: Shape, reverses: bool, onto: Layout | None, features: Tensor
 ) -> tuple[KernelMap, Layout]:
-    request = shape, reverses
+    request = shape, reverses, onto is None and _sorts()
     if THREAD.recording is not None:
         return _build(source, request, onto, features)
     core = source.core
@@ -156,14 +175,15 @@ def pair_onwards(x: SparseTensor, shape: Shape, dilation: Axes) -> Paired:
         kernel_map = _relate(source, shape, False, target, features)[0]
     else:
         kernel_map, target = _relate(source, shape, False, None, features)
-        known = _pairing(shape, x._sites, level, x.spatial_range, target)
+        known = _pairing(shape, x._sites, level, x.spatial_range, target, _sorts())
     if shape.generative:
         stride = _over(x.stride, shape.stride)
-        caches.kmaps = {}
-        caches.visits().pop(stride, None)
+        caches = TensorCache()  # The input's stays whole, for a checkpoint's second pass.
+        caches.visits().update({s: v for s, v in x._caches.visits().items() if s != stride})
     else:
         stride, caches.kmaps[key] = _times(x.stride, shape.stride), known
     out = x._moved(known.coarse_sites, known.coarse, stride, known.coarse_range)
+    out._caches = caches
     return kernel_map, features, out
 
 

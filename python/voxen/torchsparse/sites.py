@@ -6,6 +6,7 @@ map's order from layer to layer, and are sorted only when a program looks at the
 
 from __future__ import annotations
 
+import math
 import weakref
 from typing import Any
 
@@ -23,8 +24,16 @@ def is_exporting() -> bool:
     return THREAD.recording is not None and THREAD.recording.exports
 
 
-def sorting_order(rows: Tensor) -> Tensor:
-    """Of int32 [N, 4], by the first column, then the second, and so on."""
+def sorting_order(rows: Tensor, upper: Any = None) -> Tensor:
+    """Of int32 [N, 4], by the first column, then the second, and so on.
+
+    One sort does if the last three are known to lie from 0 to a small `upper`.
+    """
+    if upper and math.prod(last + 1 for last in upper) < 2**32:
+        key, *axes = rows.long().unbind(1)
+        for axis, last in zip(axes, upper, strict=True):
+            key = axis.add(key, alpha=last + 1)
+        return key.argsort()
     keys = (rows[:, 0::2].long() << 32) + rows[:, 1::2]
     order = keys[:, 1].argsort()
     return order[keys[order, 0].argsort(stable=True)]
@@ -84,10 +93,10 @@ def _like_features(recording: Any, step: Any, features: Tensor, level: Level, _:
 def _permuted(features: Tensor, level: Level, to_map: bool) -> Tensor:
     check_rows(features, level)
     orders = level.orders()
-    if not features.requires_grad:
-        return features.index_select(0, orders[to_map])
     # The result takes the features' place, so a look under no_grad() must not cut their history.
     with torch.inference_mode(False), torch.enable_grad():
+        if not features.requires_grad:
+            return features.index_select(0, orders[to_map])
         return _Permutation.apply(features, orders[to_map], orders[not to_map])
 
 

@@ -144,6 +144,20 @@ take_places(Reduction<V, KIND> &result, const ListJob &job, const List &list, in
     }
 }
 
+/* The longest list decides when the kernel ends, and its rows would arrive only a few at a time. */
+template <class V>
+__device__ void prefetch_places(const ListJob &job, const List &list, int32_t begin, int32_t end,
+                                int64_t col)
+{
+#pragma unroll 8
+    for (int32_t place = begin; place < end; place++) {
+        const int32_t row = list.at(place, end).row;
+        if (row >= 0)
+            asm volatile(
+                "prefetch.global.L1 [%0];" ::"l"(job.in.at<typename V::Element>(row, col)));
+    }
+}
+
 /* Most places of a window are empty, so the filled ones are found first. */
 template <class V, Kind KIND, int AT_ONCE>
 __device__ __forceinline__ void reduce_places(Reduction<V, KIND> &result, const ListJob &job,
@@ -152,6 +166,9 @@ __device__ __forceinline__ void reduce_places(Reduction<V, KIND> &result, const 
 {
     constexpr int32_t SPAN = AT_ONCE == 1 ? 1 : MASK_PLACES;
     for (int32_t first = begin; first < end && !result.is_complete(job); first += SPAN) {
+        if (AT_ONCE > 1 && KIND != Kind::SUM && job.lists.form == VOXEN_LISTS_SORTED &&
+            job.parts == 1 && end > 2 * AT_ONCE)
+            prefetch_places<V>(job, list, first, min(first + SPAN, end), col);
         for (uint32_t left = AT_ONCE == 1 ? 1 : list.filled_places(first, end); left != 0;) {
             int32_t places[AT_ONCE];
 #pragma unroll
