@@ -20,6 +20,7 @@ endif
 shared_sources = files('extension/arguments.c', 'extension/context.c', 'extension/handles.c', 'extension/tensors.c')
 modules = {
   '_engine': [voxen_dep, files(
+    'extension/attention.c',
     'extension/maps.c',
     'extension/module.c',
     'extension/networks.c',
@@ -81,6 +82,7 @@ install_subdir('voxen', install_dir: python.get_install_dir(), exclude_directori
   'minkowski/__pycache__',
   'minkowski/modules/__pycache__',
   'minkowski/utils/__pycache__',
+  'models/__pycache__',
   'ops/__pycache__',
   'spconv/__pycache__',
   'torch_scatter/__pycache__',

@@ -31,6 +31,7 @@ typedef enum voxen_flow {
     VOXEN_FLOW_TO_VOXELS,    /**< From the points of a point map. */
     VOXEN_FLOW_TO_POINTS,    /**< From voxels. A second input may have its own point map. */
     VOXEN_FLOW_AMONG_POINTS, /**< From points to points. A second input is on the voxels. */
+    VOXEN_FLOW_ORDER,        /**< Among the rows of a map, along a curve. Only in a network. */
 } voxen_flow;
 
 typedef struct voxen_operator_info {
@@ -50,6 +51,7 @@ VOXEN_API const voxen_operator_info *voxen_operator_at(int32_t index);
 typedef struct voxen_maps {
     voxen_kernel_map *kernel_map;
     voxen_point_map *point_maps[2];
+    struct voxen_order *order; /**< The library's own. */
 } voxen_maps;
 
 /** One call of a small network, whose first operator alone needs maps. The caller brings those and

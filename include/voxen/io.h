@@ -143,6 +143,8 @@ typedef enum voxen_feature_source {
     /** ln(1 + h / voxel_size), where h is the height above the lowest point in the 3 x 3 cells of a
      * plan view around the point. */
     VOXEN_FEATURE_HEIGHT = 4,
+    VOXEN_FEATURE_X = 5,
+    VOXEN_FEATURE_Y = 6,
 } voxen_feature_source;
 
 /** One input channel: (source - offset) * scale. */

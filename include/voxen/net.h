@@ -83,6 +83,17 @@ typedef struct voxen_minkunet_options {
 VOXEN_API voxen_status voxen_net_create_minkunet(voxen_context *ctx, voxen_net **net,
                                                  const voxen_minkunet_options *options);
 
+typedef struct voxen_transformer_options {
+    size_t struct_size;
+    const char *variant; /**< "ptv3" for Point Transformer V3, or "litept" for LitePT-S. */
+    int32_t in_channels;
+    int32_t classes;
+} voxen_transformer_options;
+
+/** Creates a finished 3-D point transformer with a linear head, in Pointcept's usual size. */
+VOXEN_API voxen_status voxen_net_create_transformer(voxen_context *ctx, voxen_net **net,
+                                                    const voxen_transformer_options *options);
+
 /* Reading a graph back. Pointers stay valid while the network lives. An index out of range gives
  * null, VOXEN_NO_VALUE or 0. */
 VOXEN_API int32_t voxen_net_dims(const voxen_net *net);

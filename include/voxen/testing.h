@@ -26,6 +26,8 @@ typedef enum voxen_route {
     VOXEN_ROUTE_TABLE_HASH,   /**< Neighbour tables from the general hash table. */
     VOXEN_ROUTE_SEGMENT_KERNEL,
     VOXEN_ROUTE_SEGMENT_CUSPARSE,
+    VOXEN_ROUTE_ATTENTION_MMA, /**< 16-bit heads of up to 128 channels, from sm_80 on. */
+    VOXEN_ROUTE_ATTENTION_PLAIN,
     VOXEN_ROUTE_CPU_AVX512, /**< The CPU back end's microkernels. */
     VOXEN_ROUTE_CPU_AVX2,
     VOXEN_ROUTE_CPU_NEON,

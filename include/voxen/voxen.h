@@ -2,6 +2,7 @@
 #ifndef VOXEN_VOXEN_H
 #define VOXEN_VOXEN_H
 
+#include "voxen/attention.h"
 #include "voxen/base.h"
 #include "voxen/broadcast.h"
 #include "voxen/context.h"
@@ -10,6 +11,7 @@
 #include "voxen/kernel_map.h"
 #include "voxen/net.h"
 #include "voxen/norm.h"
+#include "voxen/order.h"
 #include "voxen/point_map.h"
 #include "voxen/pool.h"
 #include "voxen/quantize.h"

@@ -50,7 +50,7 @@ typedef struct device_context {
     PyObject *attributes[ATTRIBUTE_COUNT];
 } device_context;
 
-enum { MAX_ARGUMENTS = 10 };
+enum { MAX_ARGUMENTS = 18 };
 
 typedef struct argument {
     PyObject *object;     /* Borrowed. */
@@ -102,7 +102,7 @@ typedef struct arguments {
     }
 
 extern PyMethodDef context_functions[], map_functions[], operator_functions[];
-extern PyMethodDef network_functions[], run_functions[], watch_functions[];
+extern PyMethodDef network_functions[], run_functions[], watch_functions[], attention_functions[];
 
 /* arguments.c. A function that returns false or null has set an exception. */
 

@@ -43,7 +43,7 @@ static bool read_maps(voxen_maps *maps, PyObject *handles)
         if (!handle || (handle != Py_None && !(read[i] = unwrap(handle, i == 0 ? 'K' : 'P'))))
             return false;
     }
-    *maps = (voxen_maps){read[0], {read[1], read[2]}};
+    *maps = (voxen_maps){read[0], .point_maps = {read[1], read[2]}};
     return true;
 }
 

@@ -1,8 +1,9 @@
 """Voxen, a sparse tensor engine.
 
-`voxen.minkowski`, `voxen.spconv`, `voxen.torchsparse` and `voxen.flex_gemm` are its front ends, and
-`voxen.ops` has operators on plain tensors. compile(), export() and load() turn models into the
-engine's graph; see docs/deployment.md. segment() labels cloud files; see docs/surveys.md.
+`voxen.minkowski`, `voxen.spconv`, `voxen.torchsparse` and `voxen.flex_gemm` are its front ends.
+`voxen.ops` has operators on plain tensors, and `voxen.models` Pointcept's networks. compile(),
+export() and load() turn models into the engine's graph; see docs/deployment.md. segment() labels
+cloud files; see docs/surveys.md.
 """
 
 import importlib
@@ -30,6 +31,7 @@ __all__ = [
 __version__: str
 
 # Loaded on first use, so that the command starts without PyTorch.
+_PACKAGES = "models", "ops"
 _HOMES = {
     "TraceError": ("_core.symbols", "TraceError"),
     "__version__": ("_engine", "version"),
@@ -41,12 +43,12 @@ _HOMES = {
 
 
 def __getattr__(name: str) -> Any:
-    if name not in _HOMES and name != "ops":
+    if name not in _HOMES and name not in _PACKAGES:
         raise AttributeError(f"module 'voxen' has no attribute {name!r}")
     # PyTorch is always loaded before the engine: it may need a newer C++ runtime than the system's.
     import torch  # noqa: F401
 
-    if name == "ops":
-        return importlib.import_module("voxen.ops")
+    if name in _PACKAGES:
+        return importlib.import_module(f"voxen.{name}")
     module, member = _HOMES[name]
     return getattr(importlib.import_module(f"voxen.{module}"), member)

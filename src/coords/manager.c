@@ -34,6 +34,7 @@ void voxen_map_discard(voxen_map *map)
 {
     if (!map)
         return;
+    voxen_orders_free(map->orders);
     voxen_manager_free_buffer(map->manager, &map->set.block_index);
     voxen_manager_free_buffer(map->manager, &map->set.index);
     voxen_manager_free_buffer(map->manager, &map->set.storage);

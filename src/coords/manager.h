@@ -4,6 +4,7 @@
 
 #include "coords/directory.h"
 #include "coords/links.h"
+#include "coords/order.h"
 #include "voxen/kernel_map.h"
 
 #include <pthread.h>
@@ -20,6 +21,11 @@ struct voxen_map {
     bool hidden;       /* Built ahead. It can be reached only from `source`, and dies with it. */
     voxen_map *source; /* Null unless hidden. */
     voxen_coord_set set;
+    uint64_t lineage; /* Shared by a root and the levels that were strided from it. */
+    bool is_root;
+    bool is_measured; /* Whether `extent` is known. */
+    voxen_extent extent;
+    voxen_order *orders;
     int32_t *origin_rows; /* Of a map from voxen_map_batches(): a copy on the host. */
     int64_t origin_count;
     char id[];
@@ -70,6 +76,7 @@ struct voxen_manager {
     voxen_directory relations;  /* By their two maps. */
     int64_t visits;             /* See voxen_manager_visits(). */
     uint64_t generated_ids;
+    uint64_t lineages;
     uint64_t builds;
     voxen_stream_record *streams;
     int32_t stream_count;

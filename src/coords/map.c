@@ -41,6 +41,8 @@ voxen_status voxen_map_draft(voxen_context *ctx, voxen_manager *manager, voxen_m
         return VOXEN_ERR_MEMORY;
     memcpy(draft->id, id, id_bytes);
     draft->manager = manager;
+    draft->lineage = __atomic_add_fetch(&manager->lineages, 1, __ATOMIC_RELAXED);
+    draft->is_root = true;
     voxen_coord_set *set = &draft->set;
     set->dims = manager->dims;
     for (int axis = 0; axis < VOXEN_MAX_DIMS; axis++)

@@ -8,6 +8,7 @@ engine_sources += files(
   'locate.c',
   'manager.c',
   'map.c',
+  'order.c',
   'point_map.c',
   'streams.c',
   'stride.c',

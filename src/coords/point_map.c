@@ -33,6 +33,7 @@ void voxen_point_map_release(voxen_point_map *point_map)
 {
     if (!point_map)
         return;
+    voxen_orders_free(point_map->orders);
     voxen_links_free(point_map->manager, &point_map->links);
     voxen_manager_free_buffer(point_map->manager, &point_map->unique);
     voxen_map_release(point_map->map);

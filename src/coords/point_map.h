@@ -9,6 +9,7 @@ struct voxen_point_map {
     voxen_map *map;         /* Of an insertion, a reference: its rows are the voxels. */
     voxen_buffer unique;    /* Likewise. */
     voxen_links links;
+    voxen_order *orders;
 };
 
 /* Makes a point map without links. */

@@ -73,6 +73,8 @@ static voxen_status build_levels(voxen_context *ctx, voxen_map *source, const ax
             voxen_map_discard(drafts[i]);
             continue;
         }
+        drafts[i]->lineage = source->lineage;
+        drafts[i]->is_root = false;
         voxen_map_publish(drafts[i], i > 0 ? drafts[i - 1] : source);
         voxen_map_release(drafts[i]); /* Its source keeps it alive. */
     }

@@ -9,6 +9,8 @@
 #define VOXEN_CORE_BACKEND_H
 
 #include "core/activation.h"
+#include "core/attention.h"
+#include "core/curves.h"
 #include "core/lists.h"
 #include "core/norms.h"
 #include "voxen/testing.h"
@@ -219,6 +221,18 @@ typedef struct voxen_primitives {
     voxen_status (*export_neighbours)(voxen_context *ctx, const voxen_matrix *out,
                                       const voxen_table *table);
 
+    /* Curves, over fetched sets of three axes. */
+
+    /* `extent` is on the host, so this waits. */
+    voxen_status (*measure_extent)(voxen_context *ctx, voxen_extent *extent,
+                                   const voxen_coord_set *set);
+    /* Two words for each row, the low one first. */
+    voxen_status (*write_codes)(voxen_context *ctx, uint32_t *words, const voxen_curve_job *job);
+    /* Fills `order` and `starts`. With a job's index above it, any code fits 63 bits, and all the
+     * rows together fit int32. */
+    voxen_status (*sort_along_curves)(voxen_context *ctx, const voxen_curve_job *jobs,
+                                      int32_t count);
+
     /* Matrix products. A null table pairs row r with row r under a single offset. Each group of a
      * filter has its own run of columns in each matrix, and no value reaches another group. */
 
@@ -241,6 +255,9 @@ typedef struct voxen_primitives {
     /* Upper bounds on the workspace that those two take, for any row stride and alignment. */
     size_t (*gather_gemm_scratch)(voxen_context *ctx, const voxen_gemm_shape *shape);
     size_t (*pair_gemm_scratch)(voxen_context *ctx, const voxen_gemm_shape *shape);
+
+    /* See voxen_attend() and voxen_attend_gradient(). */
+    voxen_status (*attend)(voxen_context *ctx, const voxen_attention_job *job);
 
     /* Lists of rows. */
 

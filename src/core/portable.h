@@ -4,8 +4,10 @@
 
 #ifdef __CUDACC__
 #define VOXEN_PORTABLE __device__ inline
+#define VOXEN_EVERYWHERE __host__ __device__ inline /* On the host of a CUDA file too. */
 #else
 #define VOXEN_PORTABLE static inline
+#define VOXEN_EVERYWHERE static inline
 #endif
 
 #endif

@@ -5,7 +5,7 @@
 
 enum { MAX_HEAD_START_SECONDS = 10 };
 
-typedef enum route_family { GATHER, PAIR, TABLE, SEGMENT, MICROKERNEL } route_family;
+typedef enum route_family { GATHER, PAIR, TABLE, SEGMENT, ATTENTION, MICROKERNEL } route_family;
 
 static const struct {
     const char *name;
@@ -28,6 +28,8 @@ static const struct {
     [VOXEN_ROUTE_TABLE_HASH] = {"table-hash", TABLE},
     [VOXEN_ROUTE_SEGMENT_KERNEL] = {"segment-kernel", SEGMENT},
     [VOXEN_ROUTE_SEGMENT_CUSPARSE] = {"segment-cusparse", SEGMENT},
+    [VOXEN_ROUTE_ATTENTION_MMA] = {"attention-mma", ATTENTION},
+    [VOXEN_ROUTE_ATTENTION_PLAIN] = {"attention-plain", ATTENTION},
     [VOXEN_ROUTE_CPU_AVX512] = {"cpu-avx512", MICROKERNEL},
     [VOXEN_ROUTE_CPU_AVX2] = {"cpu-avx2", MICROKERNEL},
     [VOXEN_ROUTE_CPU_NEON] = {"cpu-neon", MICROKERNEL},

@@ -107,6 +107,14 @@ voxen_status voxen_cpu_pair_gemm(voxen_context *ctx, const voxen_filter *result,
 size_t voxen_cpu_gather_gemm_scratch(voxen_context *ctx, const voxen_gemm_shape *shape);
 size_t voxen_cpu_pair_gemm_scratch(voxen_context *ctx, const voxen_gemm_shape *shape);
 
+/* curves.c */
+voxen_status voxen_cpu_measure_extent(voxen_context *ctx, voxen_extent *extent, const voxen_coord_set *set);
+voxen_status voxen_cpu_write_codes(voxen_context *ctx, uint32_t *words, const voxen_curve_job *job);
+voxen_status voxen_cpu_sort_along_curves(voxen_context *ctx, const voxen_curve_job *jobs, int32_t count);
+
+/* attention.c */
+voxen_status voxen_cpu_attend(voxen_context *ctx, const voxen_attention_job *job);
+
 /* segments.c */
 voxen_status voxen_cpu_build_segments(voxen_context *ctx, const voxen_segments *segments);
 voxen_status voxen_cpu_reduce_lists(voxen_context *ctx, const voxen_list_job *job);

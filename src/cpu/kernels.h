@@ -83,6 +83,17 @@ typedef struct voxen_norm_backward {
     const void *slope;
 } voxen_norm_backward;
 
+/* The matrices of an attention job as reals: [heads][places][width], or with a width of 1. */
+typedef struct voxen_laid_heads {
+    const voxen_attention_job *job;
+    int32_t width;
+    void *inputs[VOXEN_ATTENTION_INPUTS], *gradients[VOXEN_ATTENTION_INPUTS];
+    void *out, *grad_out;
+    void *log_sums, *mean_slopes;
+} voxen_laid_heads;
+
+typedef void voxen_tile_kernel(const voxen_laid_heads *heads, int32_t head, const voxen_patch_tile *tile);
+
 typedef struct voxen_cpu_kernels {
     voxen_dtype real;
     int32_t lanes;         /* Reals per vector. */
@@ -105,6 +116,12 @@ typedef struct voxen_cpu_kernels {
     void (*reduce_lists)(const voxen_list_job *job, voxen_span lists);
     void (*combine)(const voxen_combine_job *job, voxen_span rows);
     void (*adamw)(const voxen_adamw *step, voxen_span elements);
+
+    /* The pass over the queries leaves `mean_slopes` to that over the keys. */
+    int32_t attention_tile;
+    voxen_tile_kernel *attend, *differentiate_queries, *differentiate_keys;
+    /* Turns the reals of one head, with `pairs` angles for each axis. */
+    void (*rotate_head)(void *head, const double *cosines, const double *sines, int32_t pairs);
 
     /* Adds to `first` and `second`, which are reals padded to whole vectors. */
     void (*add_moments)(void *first, void *second, const voxen_moments *moments, voxen_span rows);

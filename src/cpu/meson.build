@@ -1,7 +1,9 @@
 engine_sources += files(
+  'attention.c',
   'columns.c',
   'cores.c',
   'cpu.c',
+  'curves.c',
   'depthwise.c',
   'gather_gemm.c',
   'index.c',

@@ -123,7 +123,7 @@ foreach arch : gpu_archs
 endforeach
 
 kernel_sources = []
-foreach family : ['coords', 'gather', 'pair', 'rows', 'runtime', 'tables', 'vendor']
+foreach family : ['attention', 'coords', 'gather', 'pair', 'rows', 'runtime', 'tables', 'vendor']
   subdir(family)
 endforeach
 compile_kernels = get_option('werror') ? [find_program('compile'), nvcc] : [nvcc]

@@ -21,12 +21,23 @@ voxen_status voxen_cuda_upload(voxen_context *ctx, const void **copy, const void
 voxen_status voxen_cuda_post_summaries(voxen_context *ctx, voxen_coord_set *const *sets,
                                        int32_t count);
 
+/* curves.cu */
+voxen_status voxen_cuda_measure_extent(voxen_context *ctx, voxen_extent *extent, const voxen_coord_set *set);
+voxen_status voxen_cuda_write_codes(voxen_context *ctx, uint32_t *words, const voxen_curve_job *job);
+voxen_status voxen_cuda_sort_along_curves(voxen_context *ctx, const voxen_curve_job *jobs, int32_t count);
+
+/* attention.c */
+voxen_status voxen_cuda_attend(voxen_context *ctx, const voxen_attention_job *job);
+
 /* thrust.cu */
 
 /* ranks[i] is how many j < i have table[slots[j]] == j. It and `slots` have `count` + 1 values. */
 voxen_status voxen_cuda_rank_winners(voxen_context *ctx, int32_t *ranks, const uint32_t *table,
                                      const int32_t *slots, int32_t count);
 voxen_status voxen_cuda_build_segments(voxen_context *ctx, const voxen_segments *segments);
+/* A stable sort by the keys' lowest bits. It may move the two arrays to other scratch. */
+voxen_status voxen_cuda_sort_by_keys(voxen_context *ctx, uint64_t **keys, int32_t **values,
+                                     int32_t count, int bits);
 
 /* insert.cu, index.cu */
 

@@ -64,7 +64,7 @@ static const voxen_matrix *parameter_gradient(const voxen_run *run, const voxen_
 
 static int32_t differentiable_inputs(const voxen_layer *layer, int32_t count)
 {
-    return layer->result.dtype == VOXEN_I32 ? 0 : count - layer->op->has_mask;
+    return layer->result.dtype == VOXEN_I32 ? 0 : voxen_feature_inputs(layer, count);
 }
 
 /* Takes the result's gradient back through the step's ReLU and on to its residual. */
@@ -184,7 +184,8 @@ static voxen_status reverse_step(voxen_context *ctx, voxen_run *run, const voxen
     }
 
     voxen_recycler_drop(&run->recycler, &result->gradient);
-    if (voxen_is_relu(step->activation))
+    voxen_recycler_drop(&run->recycler, &run->slots[head->value].notes);
+    if (voxen_keeps_result(step))
         voxen_finish_read(run, result);
     for (int32_t i = 0; head->layer.backward_reads_inputs && i < step->input_count; i++)
         voxen_finish_read(run, voxen_input_slot(run, head, i));

@@ -2,6 +2,7 @@
 #include "coords/insert.h"
 #include "coords/manager.h"
 #include "core/check.h"
+#include "core/dtype.h"
 #include "core/matrix.h"
 #include "core/random.h"
 #include "net/run.h"
@@ -102,6 +103,10 @@ voxen_status voxen_run_step(voxen_context *ctx, voxen_run *run, const voxen_step
     voxen_slot *result = &run->slots[step->result];
     voxen_step_call own;
     VOXEN_TRY(place(ctx, run, step->result));
+    if (run->can_go_backward && step->head->layer.noted_channels > 0)
+        VOXEN_TRY(voxen_recycler_take(ctx, &run->recycler, &run->slots[step->head->value].notes,
+                                      result->rows, step->head->layer.noted_channels,
+                                      voxen_wide_dtype(result->dtype)));
     voxen_prepare_call(ctx, &own, run, step);
     if (step->norm && !run->training)
         VOXEN_TRY(voxen_read_folded_norm(ctx, &own.call.epilogue, run->net, step, &run->memory));

@@ -31,7 +31,8 @@ typedef struct voxen_vertex {
     int64_t first_saved; /* Its place among the values that a run saves. */
     uint64_t seed;
     voxen_point_map *duplicates;  /* Of an input. */
-    voxen_pyramid pyramid;        /* Set by the plan. */
+    voxen_pyramid pyramid;        /* Set by the plan, */
+    voxen_value base;             /* as is the node whose pyramid its map comes from. */
     voxen_packed_weights *packed; /* While the network is frozen. */
 } voxen_vertex;
 
@@ -105,6 +106,17 @@ struct voxen_net {
 static inline bool voxen_is_input(const voxen_vertex *vertex)
 {
     return vertex->node.input_count == 0;
+}
+
+/* Of a layer's first `count` inputs, those that hold features. The others come last. */
+static inline int32_t voxen_feature_inputs(const voxen_layer *layer, int32_t count)
+{
+    return layer->op->has_positions ? 1 : count - layer->op->has_mask;
+}
+
+static inline bool voxen_keeps_result(const voxen_step *step)
+{
+    return voxen_is_relu(step->activation) || step->head->layer.backward_reads_result;
 }
 
 /* Its type in a run on features of type `dtype`. */

@@ -22,7 +22,7 @@ static voxen_status check_operands(voxen_context *ctx, const voxen_run *run,
 {
     const voxen_operator *op = vertex->layer.op;
     const voxen_slot *first = voxen_input_slot(run, vertex, 0);
-    for (int32_t i = 1; i < vertex->node.input_count - op->has_mask; i++) {
+    for (int32_t i = 1; i < voxen_feature_inputs(&vertex->layer, vertex->node.input_count); i++) {
         const voxen_slot *other = voxen_input_slot(run, vertex, i);
         if (other->dtype != first->dtype)
             return voxen_fail(ctx, VOXEN_ERR_ARGUMENT,
@@ -42,7 +42,7 @@ static voxen_status ask_operator(voxen_context *ctx, voxen_run *run, const voxen
     slot->on = voxen_input_slot(run, vertex, 0)->on;
     if (!layer->op->locate)
         return VOXEN_OK;
-    voxen_locating place = {layer, &run->store, .dtype = slot->dtype, .result = slot->on};
+    voxen_locating place = {layer, &run->store, .finest = run->slots[vertex->base].on.map, .training = run->training, .seed = slot->seed, .dtype = slot->dtype, .result = slot->on};
     for (int32_t i = 0; i < vertex->node.input_count; i++)
         place.inputs[i] = voxen_input_slot(run, vertex, i)->on;
     if (layer->onto != VOXEN_NO_VALUE)
@@ -124,6 +124,22 @@ static voxen_status prepare_kernel_maps(voxen_context *ctx, const voxen_run *run
     return status;
 }
 
+/* Likewise for the nodes from `first` on that have been located. */
+static voxen_status build_orders(voxen_context *ctx, const voxen_run *run, int32_t first)
+{
+    voxen_order **list = voxen_host_allocate(ctx, (size_t)(run->located - first),
+                                             sizeof(voxen_order *), "a list of orders");
+    if (!list)
+        return VOXEN_ERR_MEMORY;
+    int32_t count = 0;
+    for (int32_t value = first; value < run->located; value++)
+        if (run->slots[value].maps.order)
+            list[count++] = run->slots[value].maps.order;
+    const voxen_status status = voxen_orders_build(ctx, list, count);
+    free(list);
+    return status;
+}
+
 voxen_status voxen_locate_further(voxen_context *ctx, voxen_run *run)
 {
     const voxen_net *net = run->net;
@@ -133,6 +149,7 @@ voxen_status voxen_locate_further(voxen_context *ctx, voxen_run *run)
         VOXEN_TRY(voxen_blame(ctx, vertex, VOXEN_CALL(ctx, locate(ctx, run, vertex))));
     } while (run->located < net->vertex_count && !net->vertices[run->located]->layer.op->has_mask);
     VOXEN_TRY(prepare_kernel_maps(ctx, run, stored));
+    VOXEN_TRY(build_orders(ctx, run, first));
     /* Every input is checked before any step runs. */
     for (int32_t i = 0; first == 0 && i < net->entry_count; i++) {
         const voxen_vertex *input = net->vertices[net->entries[i]];

@@ -17,4 +17,5 @@ engine_sources += files(
   'shorthands.c',
   'train/loss.c',
   'train/optimizer.c',
+  'transformer.c',
 )

@@ -14,8 +14,7 @@ typedef struct node_facts {
     bool is_output;
     voxen_step step;   /* The step whose result it is, if that has a head, */
     voxen_stage stage; /* and the latest stage in that step. */
-    voxen_value base;  /* The node that its map comes from, */
-    int32_t level;     /* by this many strides of that node's pyramid, or NONE if by others. */
+    int32_t level;     /* The strides of its base's pyramid that lead to its map, or NONE. */
     int32_t section;   /* How many nodes up to it need features for their maps. */
 } node_facts;
 
@@ -92,7 +91,7 @@ static void count_reads(voxen_residence *placements, const voxen_step *step)
     }
     if (step->residual != VOXEN_NO_VALUE)
         placements[step->residual].forward_reads++;
-    placements[step->result].backward_reads += voxen_is_relu(step->activation);
+    placements[step->result].backward_reads += voxen_keeps_result(step);
 }
 
 /* Has the parts of a concatenation written straight into it. Inputs are the caller's memory,
@@ -177,15 +176,15 @@ static void trace_maps(voxen_net *net, node_facts *facts)
         const voxen_layer *layer = &vertex->layer;
         own->section = section += layer->op->has_mask;
         vertex->pyramid.levels = 0;
-        own->base = value;
+        vertex->base = value;
         if (layer->op->starts_pyramid)
             continue;
         const bool has_target = layer->onto != VOXEN_NO_VALUE;
-        const node_facts *source = &facts[has_target ? layer->onto : vertex->node.inputs[0]];
-        own->base = source->base;
-        own->level = layer->generates ? NONE : source->level;
+        const voxen_value source = has_target ? layer->onto : vertex->node.inputs[0];
+        vertex->base = net->vertices[source]->base;
+        own->level = layer->generates ? NONE : facts[source].level;
         if (layer->window && !has_target && is_strided(&layer->window->window, net->dims))
-            own->level = follow_stride(&net->vertices[own->base]->pyramid, own->level,
+            own->level = follow_stride(&net->vertices[vertex->base]->pyramid, own->level,
                                        &layer->window->window, net->dims);
     }
 }

@@ -44,6 +44,7 @@ void voxen_run_destroy(voxen_run *run)
     const voxen_net *net = run->net;
     for (int32_t value = 0; value < net->vertex_count; value++) {
         voxen_recycler_drop(&run->recycler, &run->slots[value].value);
+        voxen_recycler_drop(&run->recycler, &run->slots[value].notes);
         voxen_recycler_drop(&run->recycler, &run->slots[value].gradient);
     }
     voxen_recycler_trim(&run->recycler);
@@ -102,6 +103,7 @@ void voxen_prepare_call(voxen_context *ctx, voxen_step_call *own, voxen_run *run
     voxen_call *call = &own->call;
     call->inputs = run->operands;
     call->maps = slot->maps;
+    call->notes = slot->notes.present ? &slot->notes.matrix : NULL;
     call->out = &run->slots[step->result].value.matrix;
     if (step->residual != VOXEN_NO_VALUE)
         call->epilogue.residual = &run->slots[step->residual].value.matrix;

@@ -15,6 +15,7 @@ typedef struct voxen_slot {
     uint64_t seed;
     voxen_packed_weights packed; /* For the current pass, from voxen_pack_ahead(). */
     voxen_held value;
+    voxen_held notes; /* See voxen_layer. */
     int32_t reads_left;
     bool wants_gradient;
     voxen_held gradient;

@@ -21,6 +21,7 @@ static const voxen_attribute_spec attributes[] = {
 static voxen_status configure(voxen_context *ctx, voxen_layer *layer)
 {
     (void)ctx;
+    voxen_drop_pointwise_window(layer);
     const int64_t volume = voxen_layer_volume(layer), channels = layer->result.channels;
     const double spread = 1 / sqrt((double)(volume * channels));
     const voxen_parameter_spec kernel = {"kernel", VOXEN_PARAMETER_WEIGHT, 2, {volume, channels}, 0,

@@ -56,17 +56,17 @@ static voxen_pool_extent extent_of(const pool_config *config)
     return config->by_cell ? VOXEN_POOL_CELL : VOXEN_POOL_WINDOW;
 }
 
-/* The rows of one site are first reduced to one, in the same way. */
+/* The rows of one site are first reduced to one, in the same way. Each gets its site's result. */
 static voxen_status forward(voxen_context *ctx, const voxen_call *call)
 {
     const pool_config *config = call->layer->config;
-    voxen_matrix merged;
-    if (call->maps.point_maps[1])
-        return voxen_fail(ctx, VOXEN_ERR_ARGUMENT, "its result has several rows at one site");
+    voxen_point_map *duplicates = call->maps.point_maps[1];
+    voxen_matrix merged, sites;
     VOXEN_TRY(voxen_merge_duplicates(ctx, &merged, &call->inputs[0], call->maps.point_maps[0],
                                      config->reduction));
-    return reduce(ctx, call->maps.kernel_map, call->out, &merged, config->reduction,
-                  extent_of(config));
+    VOXEN_TRY(voxen_site_matrix(ctx, &sites, call->out, duplicates));
+    VOXEN_TRY(reduce(ctx, call->maps.kernel_map, &sites, &merged, config->reduction, extent_of(config)));
+    return duplicates ? voxen_to_points(ctx, duplicates, call->out, &sites) : VOXEN_OK;
 }
 
 static voxen_status backward(voxen_context *ctx, const voxen_call *call,
@@ -74,12 +74,13 @@ static voxen_status backward(voxen_context *ctx, const voxen_call *call,
 {
     const pool_config *config = call->layer->config;
     voxen_point_map *duplicates = call->maps.point_maps[0];
-    voxen_matrix merged = {0}, grad_merged;
+    voxen_matrix merged = {0}, grad_merged, grad_sites;
+    VOXEN_TRY(voxen_merge_duplicates(ctx, &grad_sites, grad->out, call->maps.point_maps[1], VOXEN_REDUCE_SUM));
     if (call->layer->backward_reads_inputs)
         VOXEN_TRY(
             voxen_merge_duplicates(ctx, &merged, &call->inputs[0], duplicates, config->reduction));
     VOXEN_TRY(voxen_site_matrix(ctx, &grad_merged, grad->inputs[0], duplicates));
-    VOXEN_TRY(reduce_gradient(ctx, call->maps.kernel_map, &grad_merged, grad->out, &merged,
+    VOXEN_TRY(reduce_gradient(ctx, call->maps.kernel_map, &grad_merged, &grad_sites, &merged,
                               config->reduction, extent_of(config)));
     return duplicates ? voxen_to_voxels_gradient(ctx, duplicates, grad->inputs[0], &grad_merged,
                                                  &call->inputs[0], config->reduction)

@@ -1,6 +1,8 @@
 engine_sources += files(
   'activation.c',
+  'attention.c',
   'coords.c',
+  'curves.c',
   'gemm.c',
   'norm.c',
   'ref.c',

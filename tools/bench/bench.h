@@ -90,6 +90,7 @@ cli_status bench_groups(bench *run, const workload *load);
 cli_status bench_maps(bench *run, const workload *load);
 cli_status bench_operators(bench *run, const workload *load);
 cli_status bench_network(bench *run, const workload *load);
+cli_status bench_transformers(bench *run, const workload *load);
 cli_status bench_stream(bench *run);
 
 /* A 3x3x3 kernel map on one context, with what keeps it alive. Starts zeroed. */

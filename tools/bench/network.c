@@ -1,4 +1,4 @@
-/* MinkUNet34C from coordinates on the device, with every map built again in every iteration. */
+/* Whole networks from coordinates on the device, with every map built again in every iteration. */
 #include "bench.h"
 
 #include <stdlib.h>
@@ -17,6 +17,7 @@ typedef struct network_job {
     bench *run;
     voxen_context *ctx;
     voxen_net *net;
+    const char *transformer; /* Null for MinkUNet34C. */
     uint32_t mode;
     frame frames[MAX_STREAM_SCANS];
     int frame_count;
@@ -64,7 +65,8 @@ static cli_status create_network(network_job *job, voxen_dtype dtype)
 {
     const voxen_minkunet_options options = {sizeof options, "34C", .in_channels = IN_CHANNELS,
                                             .classes = CLASSES};
-    CLI_TRY_ENGINE(job->ctx, voxen_net_create_minkunet(job->ctx, &job->net, &options));
+    const voxen_transformer_options other = {sizeof other, job->transformer, IN_CHANNELS, CLASSES};
+    CLI_TRY_ENGINE(job->ctx, job->transformer ? voxen_net_create_transformer(job->ctx, &job->net, &other) : voxen_net_create_minkunet(job->ctx, &job->net, &options));
     CLI_TRY_ENGINE(job->ctx, voxen_net_initialize(job->ctx, job->net, VOXEN_F32, 0));
     return cli_check(job->ctx, voxen_net_freeze(job->ctx, job->net, dtype));
 }
@@ -105,7 +107,7 @@ static cli_status check_logits(network_job *job, const workload *load)
 {
     int64_t rows = load->voxels.rows;
     float *features = bench_random_values(rows * IN_CHANNELS, 0);
-    network_job twin = {.ctx = job->run->host, .frame_count = 1};
+    network_job twin = {.ctx = job->run->host, .transformer = job->transformer, .frame_count = 1};
     twin.frames[0].voxels = load->voxels;
     twin.frames[0].features = voxen_host_matrix(features, rows, IN_CHANNELS, VOXEN_F32);
     twin.logits = cli_array(rows * CLASSES, sizeof(float));
@@ -197,17 +199,21 @@ static cli_status time_iterations(network_job *job, result *figures)
 
 static cli_status time_network(network_job *job, const workload *load)
 {
-    result figures = {"network inference", load->name, 0, 0, 0, 0};
+    const char *name = job->transformer ? job->transformer : "network";
+    char measure[32];
+    snprintf(measure, sizeof measure, "%s inference", name);
+    result figures = {measure, load->name, 0, 0, 0, 0};
     CLI_TRY(create_network(job, job->run->dtype));
     CLI_TRY(add_frame(job, load));
     if (voxen_context_backend(job->ctx) == VOXEN_BACKEND_CUDA)
         CLI_TRY(check_logits(job, load));
-    CLI_TRY(find_floor(job, &figures.floor_seconds));
+    if (!job->transformer)
+        CLI_TRY(find_floor(job, &figures.floor_seconds));
     CLI_TRY(time_iterations(job, &figures));
     CLI_TRY(bench_report(job->run, figures));
 
     job->mode = VOXEN_RUN_TRAINING;
-    figures.measure = "network training";
+    snprintf(measure, sizeof measure, "%s training", name);
     figures.floor_seconds *= 3; /* Forward, and two gradients. */
     CLI_TRY(add_labels(job->run, &job->frames[0]));
     CLI_TRY(iterate(job, 0)); /* It drops the frozen weights, which are no part of the peak. */
@@ -215,14 +221,25 @@ static cli_status time_network(network_job *job, const workload *load)
     return bench_report(job->run, figures);
 }
 
-cli_status bench_network(bench *run, const workload *load)
+static cli_status bench_one(bench *run, const workload *load, const char *transformer)
 {
-    network_job job = {.run = run, .ctx = run->ctx};
+    network_job job = {.run = run, .ctx = run->ctx, .transformer = transformer};
     int owned = run->owned_count;
     cli_status status = time_network(&job, load);
     voxen_net_destroy(job.net);
     bench_free(run, owned);
     return status;
+}
+
+cli_status bench_network(bench *run, const workload *load)
+{
+    return bench_one(run, load, NULL);
+}
+
+cli_status bench_transformers(bench *run, const workload *load)
+{
+    CLI_TRY(bench_one(run, load, "ptv3"));
+    return bench_one(run, load, "litept");
 }
 
 /* The mean time of the scans in turn, beside that of each one repeated. */

@@ -19,11 +19,15 @@ typedef struct bench_request {
 static const struct {
     const char *name;
     cli_status (*run)(bench *run, const workload *load);
-} parts[] = {{"layers", bench_layers},
-             {"groups", bench_groups},
-             {"maps", bench_maps},
-             {"operators", bench_operators},
-             {"network", bench_network}};
+    bool only_by_name; /* It takes minutes on a CPU. */
+} parts[] = {{"layers", .run = bench_layers},
+             {"groups", .run = bench_groups},
+             {"maps", .run = bench_maps},
+             {"operators", .run = bench_operators},
+             {"network", .run = bench_network},
+             {"transformers", bench_transformers, .only_by_name = true}};
+
+#define PART_NAMES "layers, groups, maps, operators, network, stream or transformers"
 
 static bool is_chosen(const char *choice, const char *name)
 {
@@ -35,7 +39,7 @@ static cli_status parse(bench_request *request, bench *run, int argc, char **arg
     const cli_option options[] = {
         {"--data", "DIR", "the folder of real scans (default: simulate some)",
          .text = &request->folder},
-        {"--only", "PART", "layers, groups, maps, operators, network or stream",
+        {"--only", "PART", PART_NAMES,
          .text = &request->part},
         {"--workload", "NAME", "kitti, street, room4 or kitti10, with --data",
          .text = &request->workload},
@@ -60,7 +64,7 @@ static cli_status parse(bench_request *request, bench *run, int argc, char **arg
         known |= is_chosen(request->part, parts[i].name);
     if (!known)
         return cli_misuse(
-            "--only takes layers, groups, maps, operators, network or stream, not '%s'",
+            "--only takes " PART_NAMES ", not '%s'",
             request->part);
     run->allows_tf32 = request->dtype && strcmp(request->dtype, "tf32") == 0;
     for (run->dtype = VOXEN_F32; run->dtype <= VOXEN_BF16; run->dtype++)
@@ -136,7 +140,7 @@ static cli_status run_parts(bench *run, const bench_request *request)
                "Floor, us", "Ratio", "Peak, MiB");
     for (int part = 0; part < COUNT_OF(parts); part++)
         for (int i = 0; i < run->workload_count; i++)
-            if (is_chosen(request->part, parts[part].name) &&
+            if (is_chosen(request->part, parts[part].name) && (request->part || !parts[part].only_by_name) &&
                 is_chosen(request->workload, run->workloads[i].name))
                 CLI_TRY(parts[part].run(run, &run->workloads[i]));
     if (is_chosen(request->part, "stream"))

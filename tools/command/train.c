@@ -98,7 +98,7 @@ static cli_status parse(train_request *request, int argc, char **argv)
          .min = MIN_CROP, .max = MAX_CROP},
         {"--balance", "POWER", "0 weighs all points alike, and 1 all classes",
          .number = &given->balance, .max = 1},
-        {"--network", "NAME", "small, or a MinkUNet such as 14A, 18A or 34C",
+        {"--network", "NAME", "litept, ptv3, small, or a MinkUNet such as 14A or 34C",
          .text = &given->network},
     };
     cli_syntax syntax = {

@@ -32,7 +32,7 @@ typedef struct recipe {
     const voxen_class *known_classes;
     bool is_tuning;            /* They and the preprocessing are those of an initial model. */
     int32_t first_unused_code; /* If set, codes from this one on are ignored. */
-    const char *network;       /* A MinkUNet variant, or "small". */
+    const char *network;       /* "litept", "ptv3", "small" or a MinkUNet variant. */
     int64_t seed;
     int64_t steps;
     int64_t batch; /* Scenes per step. */

@@ -70,7 +70,8 @@ def export(
         raise TypeError(f"model must be a torch.nn.Module, not {type(model).__name__}")
     packed = info.pack(voxel_size, features, classes, ignored_codes, label_field, training, data)
     model = twins.original(model)
-    program = model._bound() if isinstance(model, Network) else _trace(model, example)
+    own = getattr(model, "program_for_file", None)  # Of the modules that are graphs already.
+    program = _trace(model, example) if own is None else own(example)
     _file_functions().model_write(program.context, program.net, os.fsencode(path), packed)
 
 

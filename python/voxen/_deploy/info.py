@@ -5,7 +5,7 @@ from array import array
 from collections.abc import Mapping, Sequence
 from typing import Any
 
-_SOURCES = ("field", "one", "z", "range", "height")  # In the order of voxen_feature_source.
+_SOURCES = ("field", "one", "z", "range", "height", "x", "y")  # As voxen_feature_source has them.
 _GOLDEN_TURN = 0.381966  # Hues this far apart stay distinct for any number of classes.
 
 

@@ -7,7 +7,7 @@ from typing import Any
 import torch
 from torch import Tensor, nn
 
-from voxen._core.graph import Graph
+from voxen._core.graph import Graph, Node
 from voxen._core.operator import draw_seed
 from voxen._core.runtime import autocast_dtype_of, eager
 from voxen._core.symbols import THREAD
@@ -66,14 +66,18 @@ class Network(nn.Module):
         program.bind()
         return program
 
-    def _features(self, tensor: Any, program: Program) -> Tensor:
+    def program_for_file(self, example: Any) -> Program:
+        return self._bound()
+
+    def _features(self, tensor: Any, node: Node, program: Program) -> Tensor:
         features = tensor._F
         if features.device != program.device:
             raise ValueError(
                 f"the input is on {features.device}, but the model is on {program.device}; move "
                 "one of them with .to()"
             )
-        dtype = autocast_dtype_of(features)
+        is_fixed = "dtype" in node.attributes and node.number("dtype") >= 0
+        dtype = None if is_fixed else autocast_dtype_of(features)
         return features if dtype is None else features.to(dtype)
 
     @eager
@@ -87,10 +91,10 @@ class Network(nn.Module):
             for tensor, node in zip(inputs, self._inputs, strict=True)
         ]
         manager, program = inputs[0]._manager, self._bound(inputs[0].device)
-        features = [self._features(tensor, program) for tensor in inputs]
+        features = [self._features(*pair, program) for pair in zip(inputs, self._inputs, strict=True)]
         seeds = array("q")
         for value, node in enumerate(self._graph.nodes if self.training else ()):
-            if "probability" in node.attributes:
+            if "probability" in node.attributes or node.op == "attention":
                 seeds.extend((value, draw_seed(program.device)))
         run, outputs = program(maps, features, Setting(self.training, seeds.tobytes()))
         results = tuple(

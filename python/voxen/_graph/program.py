@@ -35,6 +35,7 @@ class Setting(NamedTuple):
     seeds: bytes = b""  # its seed;
     uppers: bytes = b""  # its attribute "upper".
     collective: Collective | None = None
+    recomputes: bool = False  # Keep nothing for the backward pass, which then runs forward again.
 
 
 def map_at(core: Manager, run: object, node: int) -> Map:
@@ -124,9 +125,8 @@ class Program:
 
     def start(self, maps: Maps, features: Sequence[Tensor], mode: int, setting: Setting) -> object:
         handles = tuple(each.handles for each in maps)
-        return _engine.net_forward(
-            self.context, self.net, handles, tuple(features), mode, *setting[1:]
-        )
+        lent = setting.seeds, setting.uppers, setting.collective
+        return _engine.net_forward(self.context, self.net, handles, tuple(features), mode, *lent)
 
     def outputs(self, run: object) -> tuple[Tensor, ...]:
         return tuple(_engine.run_outputs(self.context, run))
@@ -153,6 +153,8 @@ class Program:
             return run, self.outputs(run)
         call = _Call(self, maps, mode, setting, statistics, [run], [])
         outputs = _Pass.apply(call, *tensors)
+        if setting.recomputes:
+            call.runs.clear()
         inner = (outputs[index] for index in self.inner_outputs)
         call.inner += [_Inner(each) for each in inner if each.grad_fn is not None]
         return run, outputs

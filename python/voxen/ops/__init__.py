@@ -4,10 +4,15 @@ They give the same bits on every run. voxen.compile and voxen.export hold those 
 the graph, and voxen.compile calls the reductions between graphs.
 """
 
+from voxen.ops._attention import attention
+from voxen.ops.curves import curve_codes, curve_order
 from voxen.ops.rows import drop_path, dropout, gelu, group_norm, layer_norm, softmax
 from voxen.ops.segments import scatter_reduce, segment_reduce
 
 __all__ = [
+    "attention",
+    "curve_codes",
+    "curve_order",
     "drop_path",
     "dropout",
     "gelu",

@@ -1,5 +1,6 @@
 /* One table of kernels. The build names it (KERNELS_TABLE) and sets its precision (KERNELS_BITS)
  * and instruction set (KERNELS_AVX512, KERNELS_AVX2, KERNELS_NEON or none). */
+#include "cpu/kernels/attention.h"
 #include "cpu/kernels/lists.h"
 #include "cpu/kernels/products.h"
 #include "cpu/kernels/row_norm.h"
@@ -20,6 +21,11 @@ const voxen_cpu_kernels KERNELS_TABLE = {
     .reduce_lists = reduce_lists,
     .combine = combine,
     .adamw = adamw,
+    .attention_tile = ATTENTION_TILE,
+    .attend = attend,
+    .differentiate_queries = differentiate_queries,
+    .differentiate_keys = differentiate_keys,
+    .rotate_head = rotate_head,
     .add_moments = add_moments,
     .norm_backward = norm_backward,
     .cross_entropy = cross_entropy,

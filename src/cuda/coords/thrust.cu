@@ -1,4 +1,5 @@
-/* The scans and sorts that Thrust does. They are kept in one file, since they compile slowly. */
+/* The scans and sorts that Thrust and CUB do. They are kept in one file, since they compile slowly. */
+#include <cub/device/device_radix_sort.cuh>
 #include <new>
 #include <thrust/binary_search.h>
 #include <thrust/execution_policy.h>
@@ -10,6 +11,7 @@
 
 #include "cuda/toolkit/launch.cuh"
 
+namespace cub = voxen_cccl::cub;
 namespace thrust = voxen_cccl::thrust;
 
 namespace voxen {
@@ -107,4 +109,28 @@ voxen_status voxen_cuda_build_segments(voxen_context *ctx, const voxen_segments 
     }));
     return launch(ctx, action, find_starts, threads_for(segments->count + 1), segments->starts,
                   owners, segments->count, size);
+}
+
+voxen_status voxen_cuda_sort_by_keys(voxen_context *ctx, uint64_t **keys, int32_t **values,
+                                     int32_t count, int bits)
+{
+    const char *purpose = "a sort";
+    cub::DoubleBuffer<uint64_t> both_keys(*keys, scratch<uint64_t>(ctx, count, purpose));
+    cub::DoubleBuffer<int32_t> both_values(*values, scratch<int32_t>(ctx, count, purpose));
+    size_t bytes = 0;
+    const auto sort = [&](void *memory) {
+        return voxen_cuda_check(ctx,
+                                cub::DeviceRadixSort::SortPairs(memory, bytes, both_keys, both_values,
+                                                                count, 0, bits > 0 ? bits : 1,
+                                                                voxen_cuda_stream(ctx)),
+                                "sort");
+    };
+    VOXEN_TRY(sort(nullptr));
+    void *memory = voxen_scratch(ctx, bytes, purpose);
+    if (!both_keys.Alternate() || !both_values.Alternate() || !memory)
+        return VOXEN_ERR_MEMORY;
+    ctx->counters.launches++;
+    VOXEN_TRY(sort(memory));
+    *keys = both_keys.Current(), *values = both_values.Current();
+    return VOXEN_OK;
 }

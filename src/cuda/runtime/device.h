@@ -24,6 +24,7 @@ enum {
 typedef struct voxen_cuda_mailbox {
     voxen_cuda_code code;
     voxen_set_summary summaries[VOXEN_CUDA_MAILBOX_SETS];
+    voxen_extent extents[VOXEN_CUDA_MAILBOX_SETS];
 } voxen_cuda_mailbox;
 
 typedef struct voxen_cuda_device {
@@ -103,6 +104,9 @@ static inline bool voxen_cuda_runs_in_vectors(const voxen_matrix *matrix, int32_
     return voxen_cuda_in_vectors(matrix) &&
            (size_t)(matrix->cols / runs) * voxen_dtype_size(matrix->dtype) % 16 == 0;
 }
+
+/* Waits for the kernels that write to it. */
+voxen_status voxen_cuda_await_mailbox(voxen_context *ctx);
 
 bool voxen_cuda_is_capturing(cudaStream_t stream);
 

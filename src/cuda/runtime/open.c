@@ -43,6 +43,7 @@ static voxen_status check_route(voxen_context *ctx, voxen_route route)
         needed = voxen_has_generation(code, VOXEN_ON_HOPPER) ? NULL : "sm_90a";
         break;
     case VOXEN_ROUTE_GATHER_REGISTER:
+    case VOXEN_ROUTE_ATTENTION_MMA:
         needed = voxen_has_generation(code, VOXEN_FROM_AMPERE) ? NULL : "sm_80 or later";
         break;
     case VOXEN_ROUTE_SEGMENT_CUSPARSE:
@@ -77,6 +78,9 @@ static const voxen_primitives primitives = {
     .build_neighbours = voxen_cuda_build_neighbours,
     .build_pairs = voxen_cuda_build_pairs,
     .export_neighbours = voxen_cuda_export_neighbours,
+    .measure_extent = voxen_cuda_measure_extent,
+    .write_codes = voxen_cuda_write_codes,
+    .sort_along_curves = voxen_cuda_sort_along_curves,
     .plan_packed = voxen_cuda_plan_packed,
     .pack = voxen_cuda_pack,
     .pack_all = voxen_cuda_pack_all,
@@ -84,6 +88,7 @@ static const voxen_primitives primitives = {
     .pair_gemm = voxen_cuda_pair_gemm,
     .gather_gemm_scratch = voxen_cuda_gather_gemm_scratch,
     .pair_gemm_scratch = voxen_cuda_pair_gemm_scratch,
+    .attend = voxen_cuda_attend,
     .build_segments = voxen_cuda_build_segments,
     .reduce_lists = voxen_cuda_reduce_lists,
     .survey_lists = voxen_cuda_survey_lists,

@@ -155,18 +155,23 @@ static bool is_reachable(voxen_context *ctx, const void *data)
     return attributes.type != cudaMemoryTypeUnregistered && attributes.devicePointer == data;
 }
 
-static voxen_status fetch_summaries(voxen_context *ctx, voxen_coord_set *const *sets, int32_t count)
+voxen_status voxen_cuda_await_mailbox(voxen_context *ctx)
 {
     if (voxen_cuda_is_capturing(voxen_cuda_stream(ctx)))
         return voxen_fail(ctx, VOXEN_ERR_UNSUPPORTED,
                           "a row count cannot be read while the stream is being captured; build "
                           "and prepare the maps before the capture");
+    ctx->counters.read_backs++;
+    return synchronize(ctx);
+}
+
+static voxen_status fetch_summaries(voxen_context *ctx, voxen_coord_set *const *sets, int32_t count)
+{
     for (int32_t first = 0; first < count; first += VOXEN_CUDA_MAILBOX_SETS) {
         const int32_t left = count - first;
         const int32_t batch = left < VOXEN_CUDA_MAILBOX_SETS ? left : VOXEN_CUDA_MAILBOX_SETS;
         VOXEN_TRY(voxen_cuda_post_summaries(ctx, sets + first, batch));
-        ctx->counters.read_backs++;
-        VOXEN_TRY(synchronize(ctx));
+        VOXEN_TRY(voxen_cuda_await_mailbox(ctx));
         for (int32_t i = 0; i < batch; i++)
             sets[first + i]->host = voxen_cuda(ctx)->mailbox->summaries[i];
     }

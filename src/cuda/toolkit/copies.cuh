@@ -14,6 +14,13 @@ __device__ inline void copy_chunk(uint32_t to, const void *from, bool present = 
              : "memory");
 }
 
+/* Likewise for four bytes. */
+__device__ inline void copy_word(uint32_t to, const void *from, bool present)
+{
+    SM80_ASM("cp.async.ca.shared.global [%0], [%1], 4, %2;" ::"r"(to), "l"(from), "r"(present ? 4 : 0)
+             : "memory");
+}
+
 __device__ inline void commit_copies()
 {
     SM80_ASM("cp.async.commit_group;" ::: "memory");

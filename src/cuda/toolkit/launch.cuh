@@ -105,6 +105,12 @@ __device__ T *settled(T *address)
     return address;
 }
 
+__device__ inline uint32_t settled(uint32_t address)
+{
+    asm volatile("" : "+r"(address));
+    return address;
+}
+
 /* Over aligned groups of LANES lanes, all of which get the result. */
 template <int LANES = WARP, class T>
 __device__ T warp_sum(T value)

@@ -12,7 +12,7 @@ enum { MAX_COLOR = 0xFFFFFF, COLOR_DIGITS = 6 };
 
 static const char *const source_names[] = {
     [VOXEN_FEATURE_FIELD] = "field", [VOXEN_FEATURE_ONE] = "one",       [VOXEN_FEATURE_Z] = "z",
-    [VOXEN_FEATURE_RANGE] = "range", [VOXEN_FEATURE_HEIGHT] = "height",
+    [VOXEN_FEATURE_RANGE] = "range", [VOXEN_FEATURE_HEIGHT] = "height", [VOXEN_FEATURE_X] = "x", [VOXEN_FEATURE_Y] = "y",
 };
 
 static voxen_status check_preprocessing(const voxen_model_info *info, voxen_error *error)

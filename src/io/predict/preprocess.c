@@ -66,6 +66,10 @@ static double source_value(const io_preprocessor *self, int32_t index, int64_t p
         return isfinite(value) && !voxen_field_has_data(channel->field, point) ? feature->offset
                                                                                : value;
     }
+    case VOXEN_FEATURE_X:
+        return io_position(self, point, 0);
+    case VOXEN_FEATURE_Y:
+        return io_position(self, point, 1);
     case VOXEN_FEATURE_Z:
         return io_position(self, point, 2);
     case VOXEN_FEATURE_RANGE: {

@@ -51,15 +51,24 @@ static voxen_status on_device(tile_run *job, voxen_matrix *to, const voxen_matri
     return VOXEN_OK;
 }
 
+static double origin_of(const segmentation *all, const io_tile *tile, int axis)
+{
+    const double alignment = all->demands.alignment;
+    double voxel = io_voxel_of(&all->source, tile->points[tile->count / 2], axis);
+    if (!all->demands.has_curves)
+        return alignment * floor(voxel / alignment);
+    for (int64_t i = 0; i < tile->count; i++)
+        voxel = fmin(voxel, io_voxel_of(&all->source, tile->points[i], axis));
+    return voxel;
+}
+
 static voxen_status upload(tile_run *job, const segmentation *all, const io_tile *tile)
 {
     const io_preprocessor *source = &all->source;
-    const double alignment = all->demands.alignment;
     const voxen_dtype dtype = all->demands.takes_field ? VOXEN_F64 : VOXEN_I32;
     double origin[IO_AXES];
     for (int axis = 0; axis < IO_AXES; axis++)
-        origin[axis] =
-            alignment * floor(io_voxel_of(source, tile->points[tile->count / 2], axis) / alignment);
+        origin[axis] = origin_of(all, tile, axis);
     voxen_matrix coordinates, features;
     IO_TRY(on_host(job, &coordinates, tile->count, 1 + IO_AXES, dtype));
     IO_TRY(on_host(job, &features, tile->count, source->model.feature_count, VOXEN_F32));

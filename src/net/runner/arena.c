@@ -3,9 +3,9 @@
 #include <stdlib.h>
 #include <string.h>
 
-typedef struct voxen_extent {
+typedef struct voxen_arena_part {
     size_t begin, end;
-} voxen_extent;
+} voxen_arena_part;
 
 /* The smallest gap that is large enough. */
 static void *allocate(void *user, size_t bytes, void *stream)
@@ -13,7 +13,7 @@ static void *allocate(void *user, size_t bytes, void *stream)
     voxen_arena *arena = user;
     if (!arena->block.data)
         return voxen_raw_allocate(arena->parent, bytes, stream);
-    voxen_extent *parts = arena->parts;
+    voxen_arena_part *parts = arena->parts;
     size_t best = SIZE_MAX, best_gap = SIZE_MAX;
     bytes = voxen_aligned(bytes);
     for (size_t i = 0; i <= arena->part_count; i++) {
@@ -26,7 +26,7 @@ static void *allocate(void *user, size_t bytes, void *stream)
         return NULL;
     const size_t begin = best > 0 ? parts[best - 1].end : 0;
     memmove(parts + best + 1, parts + best, (arena->part_count++ - best) * sizeof *parts);
-    parts[best] = (voxen_extent){begin, begin + bytes};
+    parts[best] = (voxen_arena_part){begin, begin + bytes};
     return (char *)arena->block.data + begin;
 }
 

@@ -8,7 +8,7 @@
 typedef struct voxen_arena {
     voxen_context *parent; /* Serves requests until there is a block. */
     voxen_buffer block;
-    struct voxen_extent *parts; /* Those in use, in order. */
+    struct voxen_arena_part *parts; /* Those in use, in order. */
     size_t part_count, part_capacity;
 } voxen_arena;
 

@@ -11,6 +11,7 @@ typedef enum voxen_map_question {
     VOXEN_ASKED_ITEMS,
     VOXEN_ASKED_CELLS, /* Of a field's points in a map, */
     VOXEN_ASKED_CORNERS,
+    VOXEN_ASKED_SEED,
 } voxen_map_question;
 
 typedef struct voxen_stored_maps {
@@ -21,6 +22,7 @@ typedef struct voxen_stored_maps {
 
     voxen_map *map; /* One reference to each of these that is not null. */
     voxen_maps maps;
+    uint64_t seed;
 } voxen_stored_maps;
 
 enum { VOXEN_STORED_PER_LAYER = 2 };
@@ -60,6 +62,9 @@ voxen_status voxen_require_same_rows(voxen_context *ctx, voxen_rows first, voxen
 voxen_status voxen_store_kernel_map(voxen_context *ctx, voxen_map_store *store,
                                     voxen_kernel_map **kernel_map, voxen_map *in, voxen_map *out,
                                     const voxen_layer *layer);
+
+/* That of the first layer that asked for these rows, so that all on them can draw alike. */
+uint64_t voxen_store_seed(voxen_locating *place, voxen_rows rows);
 
 /* The batch items of some rows: their origin map, and the point map to it. */
 voxen_status voxen_store_items(voxen_context *ctx, voxen_locating *place, voxen_map **origin,

@@ -77,7 +77,9 @@ typedef struct voxen_layer {
     int32_t parameter_count;
     bool has_bias;      /* Its last parameter, which a norm in its epilogue takes over. */
     int32_t saved_rows; /* Of wide values for each channel, which it leaves to its backward(). */
+    int32_t noted_channels; /* Wide values for each row, likewise. */
     bool backward_reads_inputs;
+    bool backward_reads_result;
     bool is_linear;              /* See voxen_net_is_linear(). */
     bool generates;              /* Its map may have many times the rows of its input. */
     bool takes_field;            /* Of an input. */
@@ -97,6 +99,9 @@ typedef struct voxen_locating {
     struct voxen_map_store *store; /* Owns the maps that are made. */
     voxen_rows inputs[VOXEN_MAX_OPERANDS];
     voxen_rows onto;
+    voxen_map *finest; /* The map that the first input's was strided from. May be null. */
+    bool training;
+    uint64_t seed;
     voxen_dtype dtype;
     const voxen_matrix *mask; /* If the operator has one. */
 
@@ -119,6 +124,7 @@ typedef struct voxen_call {
     const voxen_matrix *out;
     voxen_epilogue epilogue; /* Does nothing for VOXEN_STAGE_ALONE. */
     voxen_matrix saved;
+    const voxen_matrix *notes; /* Null unless a backward pass may follow. */
     const voxen_packed_weights *packed; /* For this pass, if they were packed ahead. */
     bool training;
     uint64_t seed;
@@ -154,6 +160,7 @@ typedef struct voxen_operator {
     voxen_stage stage;
     bool joins_columns;    /* Its result is its inputs side by side. */
     bool has_mask;         /* Its last input decides its map, and gets no gradient. */
+    bool has_positions;    /* Its second input has any type, and gets no gradient. */
     bool unites_maps;      /* So its result may have more rows than any input. */
     bool starts_pyramid;   /* The strides that follow it are built ahead, from its map. */
     bool acts_in_training; /* Otherwise its result is its input. */

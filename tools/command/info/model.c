@@ -7,7 +7,7 @@
 
 static const char *const source_names[] = {
     [VOXEN_FEATURE_FIELD] = "field", [VOXEN_FEATURE_ONE] = "one",       [VOXEN_FEATURE_Z] = "z",
-    [VOXEN_FEATURE_RANGE] = "range", [VOXEN_FEATURE_HEIGHT] = "height",
+    [VOXEN_FEATURE_RANGE] = "range", [VOXEN_FEATURE_HEIGHT] = "height", [VOXEN_FEATURE_X] = "x", [VOXEN_FEATURE_Y] = "y",
 };
 
 /* A model may have any name. It starts with the length of its header, which is JSON. */

@@ -1,0 +1,140 @@
+"""The base of the models: a module whose forward pass is one graph."""
+
+import functools
+import operator
+from array import array
+from collections.abc import Mapping
+from typing import Any, NamedTuple
+
+import torch
+from torch import Tensor, nn
+
+from voxen._core.maps import Manager, Map
+from voxen._core.operator import draw_seed
+from voxen._core.runtime import autocast_dtype_of, check_floating, eager, evaluating, is_transformed
+from voxen._core.symbols import THREAD
+from voxen._graph.program import Program, Setting, map_at
+from voxen.models import _points
+from voxen.models._draft import Draft, Variant
+
+_HOOKS = "_forward_hooks", "_forward_pre_hooks", "_backward_hooks", "_backward_pre_hooks"
+_SETTINGS = "training", "p", "eps", "momentum", "process_group"
+
+
+class _Snapshot:
+    """Tells whether a model still has the same members and settings, in tens of microseconds."""
+
+    def __init__(self, model: nn.Module) -> None:
+        modules = list(model.modules())
+        places = [
+            (table, name)
+            for module in modules
+            for table in (module._modules, module._parameters, module._buffers)
+            for name in table
+        ]
+        places += [(vars(each), name) for each in modules for name in _SETTINGS if name in vars(each)]
+        self._tables, self._names = [table for table, _ in places], [name for _, name in places]
+        self._members = [table[name] for table, name in places]
+        self._hooks = [getattr(module, name) for module in modules[1:] for name in _HOOKS]
+
+    def holds(self) -> bool:
+        return all(map(operator.is_, map(dict.get, self._tables, self._names), self._members))
+
+    def has_hooks(self) -> bool:
+        return any(self._hooks)
+
+
+class _Built(NamedTuple):
+    snapshot: _Snapshot
+    draft: Draft
+    program: Program
+    drawing: list[int]  # The nodes that need seeds.
+
+
+class Pass(NamedTuple):
+    """A forward pass that has been made."""
+
+    given: Mapping[str, Any]
+    data: dict[str, Any]  # That, completed.
+    outputs: tuple[Tensor, ...]
+    map_of: Any  # From the index of an output.
+
+
+def _map_of(manager: Manager, run: object, program: Program, index: int) -> Map:
+    return map_at(manager, run, program.graph.outputs[index])
+
+
+class Model(nn.Module):
+    """Its submodules hold parameters and settings, and are never called."""
+
+    def __init__(self) -> None:
+        super().__init__()
+        self._built: dict[tuple[Variant, bool], _Built] = {}
+
+    def write(self, draft: Draft) -> list[int]:
+        """Appends the model's nodes, and returns its outputs."""
+        raise NotImplementedError
+
+    def finish(self, made: Pass) -> Any:
+        """The result of forward()."""
+        raise NotImplementedError
+
+    def variant_for(self, data: Mapping[str, Any], variant: Variant) -> Variant:
+        return variant
+
+    def input(self, name: str, data: Mapping[str, Any], features: Tensor) -> Tensor:
+        """The graph's input of that name."""
+        return features
+
+    def _build(self, data: Mapping[str, Any]) -> _Built:
+        first = next(self.parameters())
+        variant = self.variant_for(data, Variant(first.dtype))
+        built = self._built.get((variant, self.training))
+        if built is None or built.program.device != first.device or not built.snapshot.holds():
+            draft = Draft(self, variant)
+            draft.graph.outputs = self.write(draft)
+            nodes = enumerate(draft.graph.nodes if draft.trains else ())
+            drawing = [i for i, node in nodes if node.op in ("attention", "dropout", "drop_path")]
+            program = Program(draft.graph, draft.tensors, first.device)
+            built = self._built[variant, self.training] = _Built(
+                _Snapshot(self), draft, program, drawing
+            )
+        if built.snapshot.has_hooks():
+            raise RuntimeError(
+                "a layer inside the model has a hook, but the model is one graph and never calls "
+                "its layers; put the hook on the model, or use Pointcept's own class on Voxen"
+            )
+        built.program.bind()
+        return built
+
+    def program_for_file(self, example: Mapping[str, Any] | None) -> Program:
+        with evaluating(self):
+            return self._build(example or {}).program
+
+    @eager
+    def forward(self, data_dict: Mapping[str, Any]) -> Any:
+        if recording := THREAD.recording:
+            raise recording.refusal("a model of voxen.models is a graph of its own")
+        data = _points.complete(data_dict)
+        _, draft, program, drawing = self._build(data)
+        features = data["feat"]
+        check_floating(features)
+        if features.device != program.device:
+            raise ValueError(
+                f"the input is on {features.device}, but the model is on {program.device}; move "
+                "one of them with .to()"
+            )
+        features = features.to(autocast_dtype_of(features) or features.dtype)
+        inputs = [self.input(name, data, features) for name in draft.inputs]
+        first_seed = draw_seed(program.device) if drawing else 0
+        seeds = array("q", [part for node in drawing for part in (node, first_seed ^ node << 32)])
+        manager, sites = _points.insert(data)
+        setting = Setting(draft.trains, seeds.tobytes(), b"", draft.collective(), is_transformed())
+        run, outputs = program([sites] * len(inputs), inputs, setting)
+        if draft.counters:
+            torch._foreach_add_(draft.counters, 1)
+        map_of = functools.partial(_map_of, manager, run, program)
+        return self.finish(Pass(data_dict, data, outputs, map_of))
+
+    def __getstate__(self) -> dict[str, Any]:
+        return {**vars(self), "_built": {}}

@@ -1,0 +1,42 @@
+/* What the kernels of attention take. */
+#ifndef VOXEN_CUDA_ATTENTION_H
+#define VOXEN_CUDA_ATTENTION_H
+
+#include "cuda/runtime/device.h"
+
+#ifdef __cplusplus
+extern "C" {
+#endif
+
+enum { VOXEN_NARROWEST_HEAD = 16, VOXEN_WIDEST_MMA_HEAD = 128 };
+
+/* `inputs` and `grad_out` are rotated already, and can be read in vectors. Their heads are padded
+ * with zeros to `pitch`, a power of two. The other matrices have heads of `width`. */
+typedef struct voxen_head_job {
+    voxen_matrix inputs[VOXEN_ATTENTION_INPUTS], grad_out;
+    voxen_matrix out, log_sums, gradients[VOXEN_ATTENTION_INPUTS];
+    int32_t heads, width, pitch;
+    double scale;
+    voxen_patches patches;
+    bool in_pairs; /* Whether `out` and `gradients` can be accessed two elements at a time. */
+    /* Wide [heads][places][2], from the pass over the queries to that over the keys. */
+    void *query_notes;
+} voxen_head_job;
+
+/* forward.cu and backward.cu, on 16-bit inputs */
+voxen_status voxen_attend_on_mma(voxen_context *ctx, const voxen_head_job *job);
+voxen_status voxen_differentiate_on_mma(voxen_context *ctx, const voxen_head_job *job);
+
+/* plain.cu, on wide inputs, in either direction */
+voxen_status voxen_attend_plainly(voxen_context *ctx, const voxen_head_job *job);
+
+/* heads.cu: copies heads into ones that are as wide or wider. One matrix has the other's type or
+ * its wide type. `direction` is 1 to rotate them, -1 to rotate them back, and else 0. */
+voxen_status voxen_copy_heads(voxen_context *ctx, const voxen_matrix *to, const voxen_matrix *from,
+                              const voxen_attention_job *job, int direction);
+
+#ifdef __cplusplus
+}
+#endif
+
+#endif

@@ -1,0 +1,348 @@
+/* What attention's kernels on mma.sync share.
+ *
+ * A warp keeps some fragments of the tile's places in registers. Two matrices of the places that
+ * those meet stream through shared memory in steps. A fragment's sums are laid out as mma.cuh says:
+ * sum i of a lane belongs to the upper or lower row by bit 1, and its column follows bits 0 and 2.
+ */
+#pragma once
+
+#include "cuda/attention/tiles.cuh"
+#include "cuda/toolkit/mma.cuh"
+
+namespace voxen {
+
+constexpr int SWEEP_WARPS = 4, SWEEP_THREADS = SWEEP_WARPS * WARP, STEP_PLACES = 64;
+constexpr float LOG2_E = 1.44269504088896341F;
+
+using Sums = float[FRAGMENT_SUMS];
+
+__device__ constexpr int half_of(int sum)
+{
+    return sum >> 1 & 1;
+}
+
+__device__ inline int column_of(int sum)
+{
+    return sum / MMA_SUMS * MMA_COLUMNS + lane_index() % QUAD * 2 + sum % 2;
+}
+
+template <class T>
+__device__ uint32_t pack_pair(float first, float second)
+{
+    T pair[2];
+    round_pair(pair, first, second);
+    uint32_t word;
+    memcpy(&word, pair, sizeof word);
+    return word;
+}
+
+/* Sums as the left factor of the next product. */
+template <class T>
+__device__ uint4 pack_fragment(const Sums &sums)
+{
+    return {pack_pair<T>(sums[0], sums[1]), pack_pair<T>(sums[2], sums[3]),
+            pack_pair<T>(sums[4], sums[5]), pack_pair<T>(sums[6], sums[7])};
+}
+
+/* A value for each of a lane's two rows, as products start from it. The copies are hidden from the
+ * compiler, which would otherwise make them again before each product. */
+struct Start {
+    float sums[MMA_SUMS] = {};
+
+    __device__ float of(int half) const { return sums[2 * half]; }
+
+    __device__ void set(int half, float value)
+    {
+        sums[2 * half] = value;
+        sums[2 * half + 1] = __shfl_sync(ALL_LANES, value, lane_index());
+    }
+};
+
+__device__ inline float max_or_nan(float a, float b)
+{
+#if __CUDA_ARCH__ >= 800
+    asm("max.NaN.f32 %0, %0, %1;" : "+f"(a) : "f"(b));
+#endif
+    return a;
+}
+
+__device__ inline float power_of_two(float x)
+{
+    asm("ex2.approx.ftz.f32 %0, %0;" : "+f"(x));
+    return x;
+}
+
+/* Raises 2 to scores that are at most about 0, times a positive factor. Narrow heads are bound by
+ * the unit that computes powers, so some of them go to a polynomial instead, whose error of 8e-5 is
+ * less than that of rounding to 16 bits. */
+struct Exponentials {
+    float factor, lowest;
+
+    __device__ explicit Exponentials(double scale)
+        : factor(float(scale) * LOG2_E), lowest(-126 / factor)
+    {
+    }
+
+    __device__ float by_polynomial(float score) const
+    {
+        /* Adding it leaves the nearest integer in the low bits, as a biased exponent. */
+        constexpr float ROUNDER = 0x1.8p23F + 127;
+        score = max_or_nan(score, lowest);
+        const float rounded = fmaf(score, factor, ROUNDER);
+        const float x = fmaf(score, factor, ROUNDER - rounded);
+        return fmaf(fmaf(fmaf(0.05517155F, x, 0.24261136F), x, 0.69326102F), x, 0.99992806F) *
+               __uint_as_float(__float_as_uint(rounded) << 23);
+    }
+
+    template <int BY_POLYNOMIAL>
+    __device__ void raise(Sums &scores) const
+    {
+#pragma unroll
+        for (int i = 0; i < FRAGMENT_SUMS; i++)
+            scores[i] = i * BY_POLYNOMIAL % FRAGMENT_SUMS < BY_POLYNOMIAL
+                            ? by_polynomial(scores[i])
+                            : power_of_two(scores[i] * factor);
+    }
+};
+
+/* The notes of two adjacent queries, as the sums of their columns start from them. */
+struct NotePair {
+    float4 log_sums, mean_slopes;
+};
+
+/* Some rows in shared memory, by this lane's addresses for reading them as they are or transposed. */
+struct StagedRows {
+    uint32_t plain, transposed;
+
+    __device__ StagedRows operator+(uint32_t bytes) const { return {plain + bytes, transposed + bytes}; }
+};
+
+/* A warp's places: DOWN fragments of them, with SLICES fragments of channels. */
+template <class T_, int PITCH_, int DOWN_>
+struct WarpShape {
+    using T = T_;
+    static constexpr int PITCH = PITCH_, DOWN = DOWN_, SLICES = PITCH / FRAGMENT;
+    static constexpr int TILE = SWEEP_WARPS * DOWN * FRAGMENT;
+    /* Rows are padded, so that any 8 cover all banks. */
+    static constexpr int ROW_BYTES = PITCH * UNIT_BYTES + VECTOR_BYTES;
+    static constexpr int MATRIX_BYTES = STEP_PLACES * ROW_BYTES;
+    static constexpr int NOTE_BYTES = STEP_PLACES / 2 * sizeof(NotePair);
+    static constexpr int STAGE_BYTES = 2 * MATRIX_BYTES + NOTE_BYTES, SHARED_BYTES = 2 * STAGE_BYTES;
+
+    using Factors = uint4[DOWN][SLICES];
+    using Results = Sums[DOWN][SLICES];
+    using Scores = Sums[DOWN]; /* Against 16 other places. */
+
+    __device__ static StagedRows rows_at(uint32_t address)
+    {
+        const int lane = lane_index();
+        return {settled(address + (lane / 16 * 8 + lane % 8) * ROW_BYTES + lane / 8 % 2 * VECTOR_BYTES),
+                settled(address + lane % 16 * ROW_BYTES + lane / 16 * VECTOR_BYTES)};
+    }
+
+    /* scores += own rows times 16 others. */
+    __device__ static void project(Scores &scores, const Factors &own, StagedRows rows)
+    {
+#pragma unroll
+        for (int slice = 0; slice < SLICES; slice++) {
+            const uint4 other = load_matrices(rows.plain + slice * FRAGMENT * UNIT_BYTES);
+#pragma unroll
+            for (int down = 0; down < DOWN; down++)
+                Ampere<T>::template multiply<false>(scores[down], own[down][slice], other);
+        }
+    }
+
+    /* Adds 16 rows, by their weights. */
+    __device__ static void add_weighted(Results &results, const uint4 (&weights)[DOWN],
+                                        StagedRows rows)
+    {
+#pragma unroll
+        for (int slice = 0; slice < SLICES; slice++) {
+            const uint4 other = load_transposed_matrices(rows.transposed + slice * FRAGMENT * UNIT_BYTES);
+#pragma unroll
+            for (int down = 0; down < DOWN; down++)
+                Ampere<T>::template multiply<false>(results[down][slice], weights[down], other);
+        }
+    }
+};
+
+template <class Visit>
+__device__ __forceinline__ void for_sums(int fragments, Visit visit)
+{
+#pragma unroll
+    for (int down = 0; down < fragments; down++)
+#pragma unroll
+        for (int i = 0; i < FRAGMENT_SUMS; i++)
+            visit(down, i);
+}
+
+/* A lane's part of the warp's places. */
+template <class Shape>
+class OwnRows {
+public:
+    using T = typename Shape::T;
+    static constexpr int DOWN = Shape::DOWN, SLICES = Shape::SLICES;
+    const HeadTile tile;
+
+    __device__ OwnRows(const voxen_head_job &job, int side) : tile(job, side, Shape::TILE), job_(job)
+    {
+    }
+
+    __device__ bool is_idle() const { return first_in_tile() >= tile.end - tile.first; }
+
+    __device__ int place(int down, int half) const
+    {
+        return tile.first + first_in_tile() + down * FRAGMENT + half * 8 + lane_index() / QUAD;
+    }
+
+    /* Calls `visit(down, half, row)` for those that exist. */
+    template <class Visit>
+    __device__ __forceinline__ void for_rows(Visit visit) const
+    {
+#pragma unroll
+        for (int i = 0; i < 2 * DOWN; i++)
+            if (place(i / 2, i % 2) < tile.end)
+                visit(i / 2, i % 2, voxen_row_at(&job_.patches, place(i / 2, i % 2)));
+    }
+
+    /* `factors` start as zeros. */
+    __device__ void load(typename Shape::Factors &factors, const voxen_matrix &matrix) const
+    {
+        for_rows([&](int down, int half, int row) {
+            const uint32_t *from = reinterpret_cast<const uint32_t *>(
+                element_at<T>(matrix, row, tile.head * Shape::PITCH + column_of(0)));
+#pragma unroll
+            for (int slice = 0; slice < SLICES; slice++) {
+                uint4 &to = factors[down][slice];
+                (half ? to.y : to.x) = from[slice * FRAGMENT / 2];
+                (half ? to.w : to.z) = from[slice * FRAGMENT / 2 + QUAD];
+            }
+        });
+    }
+
+    /* Calls `visit(slice, sum, address, count)` for a row's pairs of channels in an unpadded matrix.
+     */
+    template <class Visit>
+    __device__ __forceinline__ void for_pairs(const voxen_matrix &matrix, int half, int row,
+                                              Visit visit) const
+    {
+        T *head = element_at<T>(matrix, row, tile.head * job_.width);
+#pragma unroll
+        for (int i = 0; i < 2 * SLICES; i++) {
+            const int sum = i % 2 * MMA_SUMS + 2 * half, col = i / 2 * FRAGMENT + column_of(sum);
+            if (col < job_.width)
+                visit(i / 2, sum, head + col, job_.width - col);
+        }
+    }
+
+    template <class Factor>
+    __device__ void store(const voxen_matrix &matrix, const typename Shape::Results &results,
+                          Factor factor_of) const
+    {
+        for_rows([&](int down, int half, int row) {
+            const float factor = factor_of(down, half);
+            for_pairs(matrix, half, row, [&](int slice, int sum, T *to, int count) {
+                const float *pair = results[down][slice] + sum;
+                if (job_.in_pairs) {
+                    *reinterpret_cast<uint32_t *>(to) =
+                        pack_pair<T>(factor * pair[0], factor * pair[1]);
+                    return;
+                }
+                to[0] = T(factor * pair[0]);
+                if (count > 1)
+                    to[1] = T(factor * pair[1]);
+            });
+        });
+    }
+
+private:
+    __device__ static int first_in_tile() { return threadIdx.x / WARP * DOWN * FRAGMENT; }
+
+    const voxen_head_job &job_;
+};
+
+/* One step in shared memory. Rows beyond `count` are zeros. */
+struct Step {
+    StagedRows first_rows, second_rows;
+    uint32_t notes;
+    int first, count;
+};
+
+/* Calls `use(step)` for the places that the tile meets, while the next step is copied. Two threads
+ * copy each place, whose row they look up a step earlier still. */
+template <class Shape, bool WITH_NOTES, class Use>
+__device__ __forceinline__ void sweep(const voxen_head_job &job, const OwnRows<Shape> &own,
+                                      const voxen_matrix &first_matrix,
+                                      const voxen_matrix &second_matrix, Use use)
+{
+    using T = typename Shape::T;
+    const HeadTile &tile = own.tile;
+    const int lane_place = threadIdx.x / 2, half = threadIdx.x % 2;
+    const int col = tile.head * Shape::PITCH + half * CHUNK;
+    const T *firsts = settled(element_at<T>(first_matrix, 0, col));
+    const T *seconds = settled(element_at<T>(second_matrix, 0, col));
+    const uint32_t memory = shared_memory(), notes = memory + 2 * Shape::MATRIX_BYTES;
+    const uint32_t chunks = settled(memory + lane_place * Shape::ROW_BYTES + half * VECTOR_BYTES);
+    const uint32_t words = settled(notes + lane_place / 2 * (uint32_t)sizeof(NotePair) +
+                                   (half * MMA_SUMS + lane_place % 2) * (uint32_t)sizeof(float));
+    const float *note_words = &notes_of_head<float>(job, tile.head)->log_sum + half;
+    const auto row_at = [&](uint32_t place) {
+        const bool exists = place < (uint32_t)tile.other_end;
+        return load_if(exists && job.patches.order, job.patches.order + place, exists ? place : -1);
+    };
+    uint32_t place = tile.other_first + lane_place;
+    int row = row_at(place);
+    const auto copy_step = [&](uint32_t stage) {
+        const bool exists = row >= 0;
+        const T *first = firsts + (uint64_t)max(row, 0) * (uint32_t)first_matrix.stride;
+        const T *second = seconds + (uint64_t)max(row, 0) * (uint32_t)second_matrix.stride;
+#pragma unroll
+        for (int slice = 0; slice < Shape::SLICES; slice++) {
+            const uint32_t to = chunks + stage + slice * FRAGMENT * UNIT_BYTES;
+            copy_chunk(to, first + slice * FRAGMENT, exists);
+            copy_chunk(to + Shape::MATRIX_BYTES, second + slice * FRAGMENT, exists);
+        }
+#pragma unroll
+        for (int copy = 0; WITH_NOTES && copy < 2; copy++)
+            copy_word(words + stage + copy * sizeof(float2), note_words + 2UL * (exists ? place : 0), exists);
+        commit_copies();
+        place += STEP_PLACES;
+        row = row_at(place);
+    };
+
+    const StagedRows rows = Shape::rows_at(memory);
+    const bool is_idle = uniform(own.is_idle());
+    uint32_t stage = 0;
+    copy_step(stage);
+    for (int left = tile.other_end - tile.other_first; left > 0; left -= STEP_PLACES) {
+        await_copies<0>();
+        __syncthreads();
+        if (left > STEP_PLACES)
+            copy_step(stage ^ Shape::STAGE_BYTES);
+        if (!is_idle)
+            use(Step{rows + stage, rows + (stage + Shape::MATRIX_BYTES), notes + stage, tile.other_end - left, left});
+        stage ^= Shape::STAGE_BYTES;
+    }
+    await_copies<0>();
+}
+
+/* Calls `work` with the shape for the job's heads. Wider ones leave registers for fewer places. */
+template <int NARROW_DOWN, int MEDIUM_DOWN, class Work>
+voxen_status with_warp_shape(const voxen_head_job &job, Work work)
+{
+    return with_16_bit_type(job.out.dtype, [&](auto element) {
+        using T = decltype(element);
+        switch (job.pitch) {
+        case 16:
+            return work(WarpShape<T, 16, NARROW_DOWN>());
+        case 32:
+            return work(WarpShape<T, 32, MEDIUM_DOWN>());
+        case 64:
+            return work(WarpShape<T, 64, 1>());
+        default:
+            return work(WarpShape<T, VOXEN_WIDEST_MMA_HEAD, 1>());
+        }
+    });
+}
+
+} // namespace voxen
