@@ -56,6 +56,7 @@ command_sources = files(
   'fuzz/norms.c',
   'fuzz/oracles.c',
   'fuzz/sketch.c',
+  'fuzz/transformers.c',
   'fuzz/trial.c',
   'fuzz/windows.c',
   'training/batch.c',

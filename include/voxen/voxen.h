@@ -16,6 +16,7 @@
 #include "voxen/pool.h"
 #include "voxen/quantize.h"
 #include "voxen/runner.h"
+#include "voxen/search.h"
 #include "voxen/structure.h"
 #include "voxen/train.h"
 

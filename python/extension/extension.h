@@ -103,6 +103,7 @@ typedef struct arguments {
 
 extern PyMethodDef context_functions[], map_functions[], operator_functions[];
 extern PyMethodDef network_functions[], run_functions[], watch_functions[], attention_functions[];
+extern PyMethodDef search_functions[];
 
 /* arguments.c. A function that returns false or null has set an exception. */
 

@@ -18,6 +18,7 @@ PyMODINIT_FUNC PyInit__engine(void)
                    PyModule_AddFunctions(module, run_functions) != 0 ||
                    PyModule_AddFunctions(module, watch_functions) != 0 ||
                    PyModule_AddFunctions(module, attention_functions) != 0 ||
+                   PyModule_AddFunctions(module, search_functions) != 0 ||
                    PyModule_AddStringConstant(module, "version", voxen_version()) != 0 ||
                    PyModule_AddIntConstant(module, "cuda_version", VOXEN_CUDA_VERSION) != 0))
         Py_CLEAR(module);

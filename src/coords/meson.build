@@ -10,6 +10,7 @@ engine_sources += files(
   'map.c',
   'order.c',
   'point_map.c',
+  'search.c',
   'streams.c',
   'stride.c',
   'subsets.c',

@@ -2,6 +2,7 @@
 
 #include "coords/point_map.h"
 #include "core/check.h"
+#include "core/indices.h"
 #include "core/matrix.h"
 
 #include <stdlib.h>
@@ -122,6 +123,11 @@ voxen_status voxen_order_request(voxen_context *ctx, voxen_order **order, voxen_
     return VOXEN_OK;
 }
 
+static voxen_matrix starts_of(const voxen_context *ctx, const voxen_curve_job *job)
+{
+    return voxen_device_matrix(ctx, job->starts, job->items + 1, 1, VOXEN_I32);
+}
+
 static voxen_status allocate(voxen_context *ctx, voxen_order *order)
 {
     voxen_curve_job *job = &order->job;
@@ -129,7 +135,7 @@ static voxen_status allocate(voxen_context *ctx, voxen_order *order)
     VOXEN_TRY(voxen_buffer_allocate(ctx, &order->storage, bytes, "an order"));
     job->order = order->storage.data;
     job->starts = job->order + job->rows;
-    const voxen_matrix starts = voxen_device_matrix(ctx, job->starts, job->items + 1, 1, VOXEN_I32);
+    const voxen_matrix starts = starts_of(ctx, job);
     return job->rows == 0 ? voxen_zero(ctx, &starts) : VOXEN_OK;
 }
 
@@ -178,13 +184,10 @@ voxen_status voxen_order_smallest_item(voxen_context *ctx, voxen_order *order, i
     *rows = order->smallest_item ? order->smallest_item : job->rows;
     if (order->smallest_item || job->items == 1)
         return VOXEN_OK;
-    const size_t count = (size_t)job->items + 1;
-    int32_t *starts = voxen_host_allocate(ctx, count, sizeof *starts, "the sizes of items");
-    if (!starts)
-        return VOXEN_ERR_MEMORY;
-    const voxen_status status =
-        voxen_copy_bytes(ctx, VOXEN_COPY_TO_HOST, starts, job->starts, count * sizeof *starts);
-    for (int32_t item = 0; item < job->items; item++) {
+    const voxen_matrix column = starts_of(ctx, job);
+    int32_t *starts;
+    const voxen_status status = voxen_read_column(ctx, &starts, &column);
+    for (int32_t item = 0; status == VOXEN_OK && item < job->items; item++) {
         const int32_t size = starts[item + 1] - starts[item];
         *rows = size > 0 && size < *rows ? size : *rows;
     }
@@ -214,7 +217,7 @@ static voxen_status view_order(voxen_context *ctx, voxen_map *map, voxen_matrix 
     if (rows)
         *rows = voxen_device_matrix(ctx, order->job.order, order->job.rows, 1, VOXEN_I32);
     if (starts)
-        *starts = voxen_device_matrix(ctx, order->job.starts, order->job.items + 1, 1, VOXEN_I32);
+        *starts = starts_of(ctx, &order->job);
     return VOXEN_OK;
 }
 

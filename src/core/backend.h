@@ -13,14 +13,15 @@
 #include "core/curves.h"
 #include "core/lists.h"
 #include "core/norms.h"
+#include "core/searches.h"
 #include "voxen/testing.h"
 
 #ifdef __cplusplus
 extern "C" {
 #endif
 
-/* Items of pack_all() and fold_norms(). That many fit the 4 KB of a kernel's arguments. */
-enum { VOXEN_MAX_BATCHED = 36 };
+/* Items of pack_all() and fold_norms(), and of widen_rows(). That many fit the 4 KB of a kernel's arguments. */
+enum { VOXEN_MAX_BATCHED = 36, VOXEN_MAX_WIDENED = 160 };
 
 /* Weights, with the channels of one group. Element (j, i, o) of group g is at data +
  * j * offset_stride + i * in_stride + o * out_stride + g * group_stride; a stride may be negative.
@@ -60,8 +61,8 @@ typedef struct voxen_epilogue {
     const voxen_activation *activation;
 } voxen_epilogue;
 
-/* out = in * (kept ? scale : 0). Element i in row order, or with `whole_rows` row i, is kept if the
- * upper half of voxen_random_at(seed, i) is at least `threshold`. The two may be one matrix. */
+/* out = in * (kept ? scale : 0) + residual. Element i in row order, or with `whole_rows` row i, is kept if the
+ * upper half of voxen_random_at(seed, i) is at least `threshold`. `out` may be either other matrix. */
 typedef struct voxen_dropout {
     const voxen_matrix *out;
     const voxen_matrix *in;
@@ -69,7 +70,15 @@ typedef struct voxen_dropout {
     uint64_t threshold;
     double scale;
     bool whole_rows;
+    const voxen_matrix *residual; /* May be null. */
 } voxen_dropout;
+
+typedef struct voxen_widening {
+    float *to;
+    const void *from;
+    int32_t count;
+    voxen_dtype dtype;
+} voxen_widening;
 
 /* The size of a gather-GEMM or pair-GEMM, for the scratch query. */
 typedef struct voxen_gemm_shape {
@@ -233,6 +242,11 @@ typedef struct voxen_primitives {
     voxen_status (*sort_along_curves)(voxen_context *ctx, const voxen_curve_job *jobs,
                                       int32_t count);
 
+    /* Searches among points. */
+
+    voxen_status (*find_neighbours)(voxen_context *ctx, const voxen_search_job *job);
+    voxen_status (*sample_farthest)(voxen_context *ctx, const voxen_sampling_job *job);
+
     /* Matrix products. A null table pairs row r with row r under a single offset. Each group of a
      * filter has its own run of columns in each matrix, and no value reaches another group. */
 
@@ -289,9 +303,15 @@ typedef struct voxen_primitives {
     /* out = epilogue(in). The two may differ in type, or be the same matrix. */
     voxen_status (*affine)(voxen_context *ctx, const voxen_matrix *out, const voxen_matrix *in,
                            const voxen_epilogue *epilogue);
+    /* Converts several arrays at once. Optional. */
+    voxen_status (*widen_rows)(voxen_context *ctx, const voxen_widening *jobs, int32_t count);
     voxen_status (*activation_gradient)(voxen_context *ctx, const voxen_activation_gradient *job);
     voxen_status (*drop)(voxen_context *ctx, const voxen_dropout *job);
     voxen_status (*normalize_rows)(voxen_context *ctx, const voxen_row_norm *job);
+    /* Likewise for standardising whole rows, with `sums` in place of the job's `weight_terms`. It
+     * says whether it has `served` the job, or has left it alone. Optional. */
+    voxen_status (*layer_norm)(voxen_context *ctx, const voxen_row_norm *job,
+                               const voxen_row_sums *sums, bool *served);
     /* Writes the column of each row's first maximum to i32 [rows, 1]. NaN counts as the largest. */
     voxen_status (*find_maxima)(voxen_context *ctx, const voxen_matrix *out,
                                 const voxen_matrix *in);

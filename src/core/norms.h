@@ -82,6 +82,13 @@ typedef struct voxen_row_norm {
     /* Wide, and may be null. It gets grad_out times the standardised `in`, whose columns add up to
      * the weight's gradient. */
     const voxen_matrix *weight_terms;
+    const voxen_matrix *residual; /* Added to `out`, which it may be. May be null. */
 } voxen_row_norm;
+
+/* The gradients of such a job's weight and bias, as rows of any type. Either may be null. */
+typedef struct voxen_row_sums {
+    const voxen_matrix *weight, *bias;
+    bool accumulate;
+} voxen_row_sums;
 
 #endif

@@ -112,6 +112,10 @@ voxen_status voxen_cpu_measure_extent(voxen_context *ctx, voxen_extent *extent, 
 voxen_status voxen_cpu_write_codes(voxen_context *ctx, uint32_t *words, const voxen_curve_job *job);
 voxen_status voxen_cpu_sort_along_curves(voxen_context *ctx, const voxen_curve_job *jobs, int32_t count);
 
+/* searches.c */
+voxen_status voxen_cpu_find_neighbours(voxen_context *ctx, const voxen_search_job *job);
+voxen_status voxen_cpu_sample_farthest(voxen_context *ctx, const voxen_sampling_job *job);
+
 /* attention.c */
 voxen_status voxen_cpu_attend(voxen_context *ctx, const voxen_attention_job *job);
 

@@ -11,6 +11,7 @@ engine_sources += files(
   'pair_gemm.c',
   'products.c',
   'rows.c',
+  'searches.c',
   'segments.c',
   'sets.c',
   'sites.c',

@@ -140,6 +140,7 @@ static voxen_status run_plan(voxen_context *ctx, voxen_run *run)
     voxen_net *net = run->net;
     int32_t unpacked = run->frozen ? run->plan->step_count : 0;
     /* First what needs no maps: a GPU does that while the host asks for them. */
+    VOXEN_TRY(voxen_widen_parameters(ctx, run));
     if (run->frozen) {
         run->memory.saved =
             voxen_device_matrix(ctx, net->frozen_saved.data, 1, net->saved_count, net->dtype);

@@ -18,4 +18,5 @@ engine_sources += files(
   'train/loss.c',
   'train/optimizer.c',
   'transformer.c',
+  'widen.c',
 )

@@ -32,13 +32,14 @@ static void count_readers(const voxen_net *net, node_facts *facts)
 }
 
 /* A backward pass needs a norm's input, and that of any activation but ReLU. */
-static bool can_join(const voxen_layer *layer, voxen_stage earlier, bool is_inference)
+static bool can_join(const voxen_layer *layer, const node_facts *input, bool is_inference)
 {
-    const voxen_stage stage = layer->op->stage;
+    const voxen_stage stage = layer->op->stage, earlier = input->stage;
     if (layer->op->acts_in_training)
         return is_inference;
-    return earlier != VOXEN_STAGE_ALONE && earlier < stage &&
-           (is_inference || !layer->backward_reads_inputs);
+    if (input->step.head->layer.op->takes_residual)
+        return stage == VOXEN_STAGE_ADD && earlier == VOXEN_STAGE_ALONE;
+    return earlier != VOXEN_STAGE_ALONE && earlier < stage && (is_inference || !layer->backward_reads_inputs);
 }
 
 /* The input whose step can take the node into its epilogue, or NONE. */
@@ -49,7 +50,7 @@ static int32_t joinable_input(const node_facts *facts, const voxen_vertex *verte
         const node_facts *input = &facts[vertex->node.inputs[i]];
         if (input->readers == 1 && input->step.input_count > 0 &&
             !input->step.head->layer.op->joins_columns &&
-            can_join(&vertex->layer, input->stage, is_inference))
+            can_join(&vertex->layer, input, is_inference))
             return i;
     }
     return NONE;

@@ -49,6 +49,8 @@ void voxen_run_destroy(voxen_run *run)
     }
     voxen_recycler_trim(&run->recycler);
     voxen_net_free_buffer(net, &run->saved);
+    voxen_net_free_buffer(net, &run->widened);
+    free(run->parameters);
     voxen_store_release(&run->store);
     for (int32_t i = 0; i < net->entry_count; i++)
         voxen_map_release(run->slots[net->entries[i]].on.map);

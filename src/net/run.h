@@ -45,6 +45,8 @@ struct voxen_run {
     voxen_recycler recycler;
     voxen_buffer saved;
     voxen_buffer packed_weights;
+    voxen_matrix *parameters; /* Null, or all of them, with some in `widened`. */
+    voxen_buffer widened;
 };
 
 static inline voxen_slot *voxen_input_slot(const voxen_run *run, const voxen_vertex *vertex,
@@ -101,6 +103,9 @@ voxen_status voxen_open_point_maps(voxen_context *ctx, const voxen_maps *maps, v
 /* Packs the weights of several steps, from `*next` on in the order of the pass, in place of those
  * that it packed before. Moves `*next` past them. */
 voxen_status voxen_pack_ahead(voxen_context *ctx, voxen_run *run, int32_t *next, bool backward);
+
+/* widen.c: has the run read f32 copies of the parameters that kernels take only so. */
+voxen_status voxen_widen_parameters(voxen_context *ctx, voxen_run *run);
 
 /* forward.c */
 voxen_status voxen_run_step(voxen_context *ctx, voxen_run *run, const voxen_step *step);

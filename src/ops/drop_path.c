@@ -2,13 +2,13 @@
 
 static voxen_status forward(voxen_context *ctx, const voxen_call *call)
 {
-    return voxen_drop(ctx, call, call->out, &call->inputs[0], true);
+    return voxen_drop(ctx, call, call->out, &call->inputs[0], call->epilogue.residual, true);
 }
 
 static voxen_status backward(voxen_context *ctx, const voxen_call *call,
                              const voxen_gradients *grad)
 {
-    return voxen_drop(ctx, call, grad->inputs[0], grad->out, true);
+    return voxen_drop(ctx, call, grad->inputs[0], grad->out, grad->addend, true);
 }
 
 const voxen_operator voxen_op_drop_path = {
@@ -16,6 +16,7 @@ const voxen_operator voxen_op_drop_path = {
              voxen_drop_attributes},
     .config_size = sizeof(voxen_drop_config),
     .acts_in_training = true,
+    .takes_residual = true,
     .forward = forward,
     .backward = backward,
 };

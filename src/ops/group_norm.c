@@ -49,6 +49,7 @@ const voxen_operator voxen_op_group_norm = {
              "`NAME.weight`, `NAME.bias` [channels], unless `plain`", 1, 1, VOXEN_FLOW_ROWS,
              attributes},
     .config_size = sizeof(group_norm_config),
+    .takes_residual = true,
     .configure = configure,
     .forward = forward,
     .backward = backward,

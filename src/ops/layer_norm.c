@@ -45,6 +45,7 @@ const voxen_operator voxen_op_layer_norm = {
              "`NAME.weight`, `NAME.bias` [channels], unless `plain`", 1, 1, VOXEN_FLOW_ROWS,
              attributes},
     .config_size = sizeof(layer_norm_config),
+    .takes_residual = true,
     .configure = configure,
     .forward = forward,
     .backward = backward,

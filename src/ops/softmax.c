@@ -37,6 +37,7 @@ const voxen_operator voxen_op_softmax = {
     .info = {"softmax", "Turns each row's channels into probabilities, or into their logarithms",
              NULL, 1, 1, VOXEN_FLOW_ROWS, attributes},
     .config_size = sizeof(softmax_config),
+    .takes_residual = true,
     .configure = configure,
     .forward = forward,
     .backward = backward,

@@ -8,6 +8,7 @@ engine_sources += files(
   'ref.c',
   'row_norm.c',
   'rows.c',
+  'searches.c',
   'segments.c',
   'sites.c',
   'train.c',

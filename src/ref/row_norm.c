@@ -49,6 +49,11 @@ static double normalized(const row_run *run, int64_t col)
     return run->scale * (run->job->function == VOXEN_STANDARDIZE ? x : exp(x));
 }
 
+static void write_result(const row_run *run, int64_t col, double value)
+{
+    voxen_ref_finish(run->job->out, run->row, col, value, &(voxen_epilogue){.residual = run->job->residual});
+}
+
 static void write_values(const row_run *run)
 {
     const voxen_row_norm *job = run->job;
@@ -56,7 +61,7 @@ static void write_values(const row_run *run)
         const double value = job->function == VOXEN_LOG_SOFTMAX
                                  ? deviation(run, col) + log(run->scale)
                                  : normalized(run, col);
-        voxen_ref_set(job->out, run->row, col,
+        write_result(run, col,
                       value * per_column(run, job->weight, col, 1) +
                           per_column(run, job->bias, col, 0));
     }
@@ -81,7 +86,7 @@ static void write_gradients(const row_run *run)
             g = run->scale * (g - sum / width - y * product / width);
         else
             g = job->function == VOXEN_SOFTMAX ? y * (g - product) : g - y * sum;
-        voxen_ref_set(job->out, run->row, col, g);
+        write_result(run, col, g);
     }
 }
 

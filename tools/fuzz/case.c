@@ -20,7 +20,7 @@ static const double product_budget = 4e6, element_budget = 6e4, large_share = 0.
 const char *const fuzz_op_names[OP_COUNT] = {
     "none",       "conv",      "channelwise", "pool",  "global-pool", "broadcast", "instance-norm",
     "quantize",   "splat",     "interpolate", "spmm",  "prune",       "union",     "dense",
-    "batch-norm", "conv-norm", "activation",  "graph", "rows",
+    "batch-norm", "conv-norm", "activation",  "graph", "rows", "order", "attention", "search",
 };
 
 typedef struct field {
@@ -68,6 +68,7 @@ static const field fields[] = {
     {"table", offsetof(fuzz_case, routes[2]), 0, VOXEN_ROUTE_COUNT},
     {"segment", offsetof(fuzz_case, routes[3]), 0, VOXEN_ROUTE_COUNT},
     {"cpu", offsetof(fuzz_case, routes[4]), 0, VOXEN_ROUTE_COUNT},
+    {"attention", offsetof(fuzz_case, routes[5]), 0, VOXEN_ROUTE_COUNT},
 };
 
 enum { FIRST_ROUTE_FIELD = COUNT_OF(fields) - ROUTE_FAMILIES };

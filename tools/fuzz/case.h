@@ -26,6 +26,9 @@ typedef enum fuzz_op {
     OP_ACTIVATION,
     OP_GRAPH,
     OP_ROWS,
+    OP_ORDER,
+    OP_ATTENTION,
+    OP_SEARCH,
     OP_COUNT,
 } fuzz_op;
 
@@ -49,7 +52,7 @@ typedef enum fuzz_layout {
     LAYOUT_COUNT
 } fuzz_layout;
 
-enum { CHAIN_LENGTH = 3, ROUTE_FAMILIES = 5 };
+enum { CHAIN_LENGTH = 3, ROUTE_FAMILIES = 6 };
 
 /* All fields are int32, and for most the lowest value is the simplest. */
 typedef struct fuzz_case {

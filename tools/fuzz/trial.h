@@ -33,6 +33,7 @@ typedef struct tolerance {
     double magnitude; /* In place of the sum of absolute terms, for what is no such sum. */
     bool f32_weights; /* The weights of f32 points carry f32's rounding, whatever the features'
                          type. */
+    double roundings; /* To the result's type, of the terms on their way. */
 } tolerance;
 
 typedef struct record {
@@ -181,6 +182,7 @@ void check_on_grid(trial *t, const windowed *layer, values out, values in, const
 typedef voxen_map *fuzz_operator(trial *t, voxen_map *map);
 fuzz_operator fuzz_conv, fuzz_conv_norm, fuzz_channelwise, fuzz_pool;
 fuzz_operator fuzz_batch_norm, fuzz_activation, fuzz_graph, fuzz_rows;
+fuzz_operator fuzz_order, fuzz_attention, fuzz_search;
 fuzz_operator fuzz_global_pool, fuzz_broadcast, fuzz_instance_norm, fuzz_quantize, fuzz_splat,
     fuzz_interpolate, fuzz_spmm, fuzz_prune, fuzz_union, fuzz_dense;
 

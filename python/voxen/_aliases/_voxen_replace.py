@@ -14,6 +14,9 @@ OFFERED = {
     "torchsparse": ("voxen.torchsparse._paths", "register"),
     "flex_gemm": ("voxen.flex_gemm._paths", "register"),
     "torch_scatter": ("voxen.torch_scatter._paths", "register"),
+    "flash_attn": ("voxen.flash_attn", "_register"),
+    "pointops": ("voxen.pointops", "_register"),
+    "torch_cluster": ("voxen.torch_cluster", "_register"),
 }
 in_code: set[str] = set()
 

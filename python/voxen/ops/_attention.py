@@ -6,10 +6,10 @@ import torch
 from torch import Tensor
 
 from voxen import _engine
-from voxen._core.maps import as_int32
 from voxen._core.observers import is_observed, refuse_observers
 from voxen._core.runtime import autocast_dtype_of, check_floating, context_for, eager
 from voxen._core.symbols import deferred, whole
+from voxen.ops._indices import column
 from voxen.ops._memory import remembered
 
 
@@ -58,14 +58,6 @@ class _Gradient(torch.autograd.Function):
         raise RuntimeError("Voxen has no second derivative of attention")
 
 
-def _column(index: Tensor | None, name: str) -> Tensor | None:
-    if index is None:
-        return None
-    if index.ndim != 1 or index.dtype not in (torch.int32, torch.int64):
-        raise ValueError(f"{name} is {index.dtype} {list(index.shape)}, not a list of integers")
-    return as_int32(index, name).contiguous()[:, None]
-
-
 def _blank_record(*_: Any) -> set[str]:
     return set()
 
@@ -92,7 +84,7 @@ def _attend(*arguments: Any) -> Tensor:
     dtype = autocast_dtype_of(queries)
     flat = [(each if dtype is None else each.to(dtype)).flatten(1) for each in inputs]
     indices = {"starts": starts, "order": order, "key_starts": key_starts}
-    columns = [_column(index, name) for name, index in indices.items()]
+    columns = [column(index, name) for name, index in indices.items()]
     # The engine's check waits for the device, so each tensor has it once.
     records = {
         name: remembered(_blank_record, index, len(keys if name == "key_starts" else queries))

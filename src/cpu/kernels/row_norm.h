@@ -8,7 +8,7 @@
  * large one cannot swamp a small variance. */
 typedef struct row_group {
     voxen_row_function function;
-    run in, weight;
+    run in, weight, residual;
     real centre, drift, scale;
 } row_group;
 
@@ -61,6 +61,11 @@ INLINE vec weighted(const row_group *group, vec values, int64_t at)
     return group->weight.data ? values * get(group->weight, at) : values;
 }
 
+INLINE void put_result(const row_group *group, run out, int64_t at, vec value)
+{
+    put(out, at, group->residual.data ? value + get(group->residual, at) : value);
+}
+
 INLINE void write_normalized(const row_group *group, run out, run bias)
 {
     const bool takes_log = group->function == VOXEN_LOG_SOFTMAX;
@@ -68,7 +73,7 @@ INLINE void write_normalized(const row_group *group, run out, run bias)
     for (int64_t col = 0; col < out.length; col += LANES) {
         const vec y = takes_log ? get_deviations(group, col) + log_scale
                                 : weighted(group, get_normalized(group, col), col);
-        put(out, col, bias.data ? y + get(bias, col) : y);
+        put_result(group, out, col, bias.data ? y + get(bias, col) : y);
     }
 }
 
@@ -86,9 +91,9 @@ INLINE void write_group_gradient(const row_group *group, run grad_in, run grad_o
     for (int64_t col = 0; col < grad_in.length; col += LANES) {
         const vec g = weighted(group, get(grad_out, col), col), y = get_normalized(group, col);
         if (group->function == VOXEN_STANDARDIZE)
-            put(grad_in, col, group->scale * (g - (sum + y * projection) / (real)grad_in.length));
+            put_result(group, grad_in, col, group->scale * (g - (sum + y * projection) / (real)grad_in.length));
         else
-            put(grad_in, col,
+            put_result(group, grad_in, col,
                 group->function == VOXEN_SOFTMAX ? y * (g - projection) : g - y * sum);
     }
 }
@@ -101,7 +106,7 @@ static void normalize_rows(const voxen_row_norm *job, voxen_span rows)
     for (int64_t row = rows.begin; row < rows.end; row++) {
         for (int64_t first = 0; first < cols; first += width) {
             row_group group = {job->function, part_of(row_of(job->in, row), first, width),
-                               .weight = part_of(weight, first, width)};
+                               .weight = part_of(weight, first, width), .residual = part_of(row_of(job->residual, row), first, width)};
             const run out = part_of(row_of(job->out, row), first, width);
             measure_group(&group, job->epsilon);
             if (job->grad_out)

@@ -10,7 +10,7 @@
 #define POLY 2
 #endif
 #ifndef MINB
-#define MINB 1
+#define MINB 4
 #endif
 #ifndef DOWN16
 #define DOWN16 2
@@ -150,14 +150,20 @@ __global__ void __launch_bounds__(SWEEP_THREADS, Shape::PITCH == 16 ? MINB : 1)
             for_fragments(step, in_patch >= STEP_PLACES, [&](int first, auto is_whole) {
                 const uint32_t offset = first * Shape::ROW_BYTES;
                 typename Shape::Scores scores, slopes;
+                Sums log_sums, means;
+#pragma unroll
+                for (int i = 0; i < FRAGMENT_SUMS; i += MMA_SUMS) {
+                    const uint32_t pair = (first + i * 2) / 2 + threadIdx.x % QUAD;
+                    const NotePair notes = shared_at<NotePair>(step.notes + pair * sizeof notes);
+                    memcpy(log_sums + i, &notes.log_sums, sizeof notes.log_sums);
+                    memcpy(means + i, &notes.mean_slopes, sizeof notes.mean_slopes);
+                }
                 for_sums(Shape::DOWN, [&](int down, int i) {
                     const int query = first + column_of(i);
-                    const NotePair &pair = shared_at<NotePair>(step.notes + query / 2 * sizeof(NotePair));
-                    const auto own_of = [&](float4 four) { return (&four.x)[i % MMA_SUMS]; };
                     const bool meets = is_whole.value || query < in_patch ||
                                        own.place(down, half_of(i)) >= own.tile.lent_first;
-                    scores[down][i] = meets ? own_of(pair.log_sums) : -INFINITY;
-                    slopes[down][i] = own_of(pair.mean_slopes);
+                    scores[down][i] = meets ? log_sums[i] : -INFINITY;
+                    slopes[down][i] = means[i];
                 });
                 Shape::project(scores, keys, step.first_rows + offset);
                 Shape::project(slopes, values, step.second_rows + offset);

@@ -19,7 +19,7 @@
 #define DOWN32 2
 #endif
 #ifndef MINB
-#define MINB 1
+#define MINB 4
 #endif
 
 namespace voxen {

@@ -66,12 +66,6 @@ __device__ inline float max_or_nan(float a, float b)
     return a;
 }
 
-__device__ inline float power_of_two(float x)
-{
-    asm("ex2.approx.ftz.f32 %0, %0;" : "+f"(x));
-    return x;
-}
-
 /* Raises 2 to scores that are at most about 0, times a positive factor. Narrow heads are bound by
  * the unit that computes powers, so some of them go to a polynomial instead, whose error of 8e-5 is
  * less than that of rounding to 16 bits. */
@@ -288,7 +282,7 @@ __device__ __forceinline__ void sweep(const voxen_head_job &job, const OwnRows<S
     const float *note_words = &notes_of_head<float>(job, tile.head)->log_sum + half;
     const auto row_at = [&](uint32_t place) {
         const bool exists = place < (uint32_t)tile.other_end;
-        return load_if(exists && job.patches.order, job.patches.order + place, exists ? place : -1);
+        return load_if(exists && job.patches.order, job.patches.order + place, exists ? (int32_t)place : -1);
     };
     uint32_t place = tile.other_first + lane_place;
     int row = row_at(place);

@@ -2,6 +2,7 @@
 #pragma once
 
 #include "cuda/gather/bundles.cuh"
+#include "cuda/rows/activation.cuh"
 #include "cuda/toolkit/mma.cuh"
 
 namespace voxen {
@@ -69,14 +70,43 @@ struct Residuals {
     uint4 of[2];
 };
 
-template <class T>
+/* A chunk as a whole vector, or as halves of which the second may lie beyond the row. */
+template <bool IN_HALVES>
+struct ChunkAccess {
+    __device__ static bool has_second_half(Columns at) { return !IN_HALVES || at.first + CHUNK / 2 < at.end; }
+
+    __device__ static uint4 load(const void *from, Columns at)
+    {
+        if (!IN_HALVES)
+            return *static_cast<const uint4 *>(from);
+        const uint2 *halves = static_cast<const uint2 *>(from);
+        const uint2 second = has_second_half(at) ? halves[1] : uint2{};
+        return {halves[0].x, halves[0].y, second.x, second.y};
+    }
+
+    template <class Stored>
+    __device__ static void store(void *to, Columns at, const Stored &chunk)
+    {
+        if constexpr (IN_HALVES) {
+            uint2 halves[2];
+            memcpy(halves, static_cast<const void *>(&chunk), sizeof halves);
+            static_cast<uint2 *>(to)[0] = halves[0];
+            if (has_second_half(at))
+                static_cast<uint2 *>(to)[1] = halves[1];
+        } else {
+            *static_cast<Stored *>(to) = chunk;
+        }
+    }
+};
+
+template <class T, bool IN_HALVES>
 __device__ Residuals load_residuals(const voxen_gather_job &job, RowPair rows, Columns at)
 {
     Residuals residuals;
 #pragma unroll
     for (int half = 0; half < 2; half++) {
         const T *residual = residual_at<T>(job, rows.at[half], at);
-        residuals.of[half] = residual ? *reinterpret_cast<const uint4 *>(residual) : uint4{};
+        residuals.of[half] = residual ? ChunkAccess<IN_HALVES>::load(residual, at) : uint4{};
     }
     return residuals;
 }
@@ -92,19 +122,23 @@ struct ChunkPair {
         memcpy(static_cast<void *>(of), residuals.of, sizeof of);
     }
 
-    __device__ void finish(const voxen_gather_job &job, const float *group_sums, int col)
+    template <bool GELU>
+    __device__ void finish(const voxen_gather_job &job, const float *group_sums, int col, bool has_second_half)
     {
 #pragma unroll
         for (int first = 0; first < CHUNK; first += 4) {
-            const float4 scale = load_factors(job.scale, col + first, 1);
-            const float4 shift = load_factors(job.shift, col + first, 0);
+            const int factors = col + (has_second_half ? first : 0);
+            const float4 scale = load_factors(job.scale, factors, 1);
+            const float4 shift = load_factors(job.shift, factors, 0);
 #pragma unroll
             for (int half = 0; half < 2; half++) {
                 const auto value = [&](int i, float times, float plus) {
-                    const float result =
-                        fmaf(channel_sum(group_sums, half, first + i), times, plus) +
-                        float(of[half].at[first + i]);
-                    return job.relu ? rectified(result) : result;
+                    float result = fmaf(channel_sum(group_sums, half, first + i), times, plus);
+                    if constexpr (GELU)
+                        result = ShortGelu(result).value();
+                    else
+                        result += float(of[half].at[first + i]);
+                    return !GELU && job.relu ? rectified(result) : result;
                 };
                 T *to = of[half].at + first;
                 round_pair(to, value(0, scale.x, shift.x), value(1, scale.y, shift.y));
@@ -114,26 +148,32 @@ struct ChunkPair {
     }
 };
 
-template <class T, int GROUPS>
-__device__ __forceinline__ void store_vectors(const voxen_gather_job &job, const float *sums,
-                                              RowPair rows, Columns own)
+/* GELU comes without a residual. */
+template <class T, int GROUPS, bool IN_HALVES, bool GELU>
+__device__ __forceinline__ void store_chunks(const voxen_gather_job &job, const float *sums,
+                                             RowPair rows, Columns own)
 {
-    Residuals next = load_residuals<T>(job, rows, own);
+    using Access = ChunkAccess<IN_HALVES>;
+    Residuals next = GELU ? Residuals{} : load_residuals<T, IN_HALVES>(job, rows, own);
 #pragma unroll
     for (int group = 0; group < GROUPS; group++) {
-        const int col = own.first + group * GROUP;
-        if (col >= own.end)
+        const Columns at = own.moved_by(group * GROUP);
+        if (at.first >= at.end)
             break;
         ChunkPair<T> chunks(next);
-        if (group + 1 < GROUPS)
-            next = load_residuals<T>(job, rows, {col + GROUP, own.end});
-        chunks.finish(job, sums + group * GROUP_SUMS, col);
+        if (!GELU && group + 1 < GROUPS)
+            next = load_residuals<T, IN_HALVES>(job, rows, at.moved_by(GROUP));
+        chunks.template finish<GELU>(job, sums + group * GROUP_SUMS, at.first, Access::has_second_half(at));
 #pragma unroll
-        for (int half = 0; half < 2; half++)
-            if (rows.at[half] >= 0)
-                *reinterpret_cast<typename ChunkPair<T>::Stored *>(
-                    static_cast<T *>(job.out) + rows.at[half] * job.out_stride + col) =
-                    chunks.of[half];
+        for (int half = 0; half < 2; half++) {
+            if (rows.at[half] < 0)
+                continue;
+            T *to = static_cast<T *>(job.out) + rows.at[half] * job.out_stride + at.first;
+            if (GELU && job.in_vectors)
+                ChunkAccess<false>::store(to, at, chunks.of[half]);
+            else
+                Access::store(to, at, chunks.of[half]);
+        }
     }
 }
 
@@ -201,12 +241,16 @@ __device__ __forceinline__ void store_fragment(const voxen_gather_job &job, cons
                                                RowPair rows, Columns columns)
 {
     const Columns own = columns.moved_by(lane_index() % QUAD * CHUNK);
-    if (job.in_vectors) {
-        if constexpr (std::is_same_v<T, float>)
-            store_wide_vectors<GROUPS>(job, sums, rows, own);
-        else
-            store_vectors<T, GROUPS>(job, sums, rows, own);
-        return;
+    if constexpr (std::is_same_v<T, float>) {
+        if (job.in_vectors)
+            return store_wide_vectors<GROUPS>(job, sums, rows, own);
+    } else {
+        if (job.gelu)
+            return store_chunks<T, GROUPS, true, true>(job, sums, rows, own);
+        if (job.in_vectors)
+            return store_chunks<T, GROUPS, false, false>(job, sums, rows, own);
+        if (job.in_halves)
+            return store_chunks<T, GROUPS, true, false>(job, sums, rows, own);
     }
 #pragma unroll
     for (int i = 0; i < 2 * GROUPS; i++)

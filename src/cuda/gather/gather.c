@@ -174,6 +174,11 @@ static bool takes_cublas(voxen_context *ctx, const gather_kernel *kernel,
             voxen_cublas_is_faster(ctx, shape));
 }
 
+static bool is_in_halves(const voxen_matrix *matrix)
+{
+    return !matrix || ((uintptr_t)matrix->data % 8 == 0 && (matrix->stride | matrix->cols) % 4 == 0);
+}
+
 voxen_status voxen_cuda_gather_gemm(voxen_context *ctx, const voxen_matrix *out,
                                     const voxen_matrix *in, const voxen_table *table,
                                     const voxen_packed *packed, const voxen_epilogue *epilogue)
@@ -217,12 +222,16 @@ voxen_status voxen_cuda_gather_gemm(voxen_context *ctx, const voxen_matrix *out,
         job.in_vectors &= voxen_cuda_in_vectors(in);
     else
         job.in_vectors &= voxen_cuda_runs_in_vectors(out, bundles);
+    const bool stores_fragments = voxen_dtype_size(out->dtype) == 2 && layout.form != VOXEN_WEIGHTS_PLAIN && bundles == 1;
+    job.in_halves = stores_fragments && is_in_halves(out) && is_in_halves(residual) &&
+                    ((uintptr_t)epilogue->scale | (uintptr_t)epilogue->shift) % 16 == 0;
+    job.gelu = job.in_halves && !residual && epilogue->activation && epilogue->activation->function == VOXEN_GELU;
     if (table)
         voxen_view_table(&job.table, table);
     voxen_count_route(ctx, kernel->rule.route);
     VOXEN_TRY(launch_tile(ctx, kernel->tiles, &job));
     /* Any other function would cost every tile its code and registers, so it gets a second pass. */
-    if (!voxen_is_other_than_relu(epilogue->activation))
+    if (job.gelu || !voxen_is_other_than_relu(epilogue->activation))
         return VOXEN_OK;
     return voxen_cuda_affine(ctx, out, out, &(voxen_epilogue){.activation = epilogue->activation});
 }

@@ -59,7 +59,9 @@ typedef struct voxen_gather_job {
     const void *residual;
     int64_t residual_stride;
     bool relu;
-    bool in_vectors; /* Whether all of this paragraph can be accessed 16 bytes at a time. */
+    bool in_vectors; /* Whether all of this paragraph can be accessed 16 bytes at a time, */
+    bool in_halves;  /* or else, with 16-bit values, 8. */
+    bool gelu;       /* Only with one of those two, and on mma.sync or wgmma. */
 } voxen_gather_job;
 
 /* One compiled shape of a kernel. */

@@ -341,10 +341,7 @@ voxen_status voxen_cuda_reduce_lists(voxen_context *ctx, const voxen_list_job *g
                          given->candidates,  given->peaks,        given->in->cols, given->reduction,
                          given->out->dtype,  given->winners,      given->divisors, given->chosen,
                          given->chosen_cols, count_parts(*given), nullptr,         nullptr};
-    bool in_vectors = true;
-    for (const voxen_matrix *matrix :
-         {given->out, given->in, given->factors, given->candidates, given->peaks})
-        in_vectors &= voxen_cuda_in_vectors(matrix);
-    return with_values(given->in->dtype, in_vectors,
+    const Access access = access_to({given->out, given->in, given->factors, given->candidates, given->peaks});
+    return with_values(given->in->dtype, access,
                        [&](auto values) { return run<decltype(values)>(ctx, job, *given); });
 }

@@ -2,6 +2,7 @@ kernel_sources += files(
   'activation.cu',
   'columns.cu',
   'joint_norm.cu',
+  'layer_norm.cu',
   'list_facts.cu',
   'list_reduce.cu',
   'loss.cu',

@@ -8,7 +8,7 @@ namespace {
 constexpr int VECTORS_PER_LANE = 2;
 
 struct RowNorm {
-    Rows out, in, grad_out, weight_terms;
+    Rows out, in, grad_out, weight_terms, residual;
     const void *weight, *bias;
     int64_t rows;
     int groups, width, lanes;
@@ -109,6 +109,18 @@ struct Normalizer {
     }
 };
 
+template <class V>
+__device__ void store_result(const RowNorm &job, int64_t row, int col, V values)
+{
+    if (job.residual.data) {
+        const V residual = job.residual.load<V>(row, col);
+#pragma unroll
+        for (int i = 0; i < V::COUNT; i++)
+            values.at[i] += residual.at[i];
+    }
+    job.out.store(row, col, values);
+}
+
 template <class V, bool STANDARDIZES>
 __global__ void __launch_bounds__(BLOCK) normalize_groups(const __grid_constant__ RowNorm job)
 {
@@ -122,7 +134,7 @@ __global__ void __launch_bounds__(BLOCK) normalize_groups(const __grid_constant_
         for (int i = 0; i < V::COUNT; i++)
             x.at[i] = takes_log ? normalized.deviation(x.at[i]) + log(normalized.scale)
                                 : fma(normalized(x.at[i]), weight.at[i], bias.at[i]);
-        job.out.store(team.row, col, x);
+        store_result(job, team.row, col, x);
     });
 }
 
@@ -159,7 +171,7 @@ __global__ void __launch_bounds__(BLOCK) differentiate_groups(const __grid_const
             else
                 x.at[i] = job.function == VOXEN_SOFTMAX ? y * (g - product) : g - y * sum;
         }
-        job.out.store(team.row, col, x);
+        store_result(job, team.row, col, x);
     });
 }
 
@@ -202,6 +214,7 @@ voxen_status voxen_cuda_normalize_rows(voxen_context *ctx, const voxen_row_norm 
                          in,
                          given->grad_out,
                          given->weight_terms,
+                         given->residual,
                          given->weight,
                          given->bias,
                          in->rows,
@@ -211,7 +224,7 @@ voxen_status voxen_cuda_normalize_rows(voxen_context *ctx, const voxen_row_norm 
                          given->function,
                          given->epsilon};
     bool in_vectors = job.width * voxen_dtype_size(in->dtype) % VECTOR_BYTES == 0;
-    for (const voxen_matrix *matrix : {in, given->out, given->grad_out, given->weight_terms})
+    for (const voxen_matrix *matrix : {in, given->out, given->grad_out, given->weight_terms, given->residual})
         in_vectors &= voxen_cuda_in_vectors(matrix);
     return with_values(in->dtype, in_vectors, [&](auto values) {
         using V = decltype(values);

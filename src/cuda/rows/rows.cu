@@ -15,17 +15,18 @@ struct Affine {
     voxen_activation activation;
 };
 
-/* Kernels for ReLU or nothing are spared the other functions' registers. */
-template <bool ANY_FUNCTION, class W>
+template <Function FUNCTION, class W>
 __device__ W activated(const Affine &job, W value)
 {
-    if constexpr (ANY_FUNCTION)
+    if constexpr (FUNCTION == Function::ANY)
         return job.activates ? value_at(job.activation, value) : value;
+    else if constexpr (FUNCTION == Function::SHORT_GELU)
+        return ShortGelu(value).value();
     else
         return job.activates ? rectified(value) : value;
 }
 
-template <class V, bool ANY_FUNCTION>
+template <class V, Function FUNCTION>
 __global__ void __launch_bounds__(BLOCK) apply_affine(const __grid_constant__ Affine job)
 {
     await_earlier_kernels();
@@ -43,7 +44,7 @@ __global__ void __launch_bounds__(BLOCK) apply_affine(const __grid_constant__ Af
             for (int i = 0; i < V::COUNT; i++) {
                 auto value = fma(read.value(IN, i), scale.at[i], shift.at[i]);
                 value = job.residual.data ? value + read.value(RESIDUAL, i) : value;
-                result.at[i] = activated<ANY_FUNCTION>(job, value);
+                result.at[i] = activated<FUNCTION>(job, value);
             }
             job.out.store(row, col, result);
         });
@@ -67,8 +68,20 @@ __global__ void convert(const __grid_constant__ Affine job, voxen_dtype to, voxe
             value = fma(value, scale, shift);
             if (job.residual.data)
                 value += load_as<W>(job.residual.data, to, row * job.residual.stride + col);
-            store_as(job.out.data, to, row * job.out.stride + col, activated<true>(job, value));
+            store_as(job.out.data, to, row * job.out.stride + col, activated<Function::ANY>(job, value));
         });
+}
+
+struct Widenings {
+    voxen_widening at[VOXEN_MAX_WIDENED];
+};
+
+__global__ void widen_rows(const __grid_constant__ Widenings jobs)
+{
+    await_earlier_kernels();
+    const voxen_widening &job = jobs.at[blockIdx.x];
+    for (int64_t i = threadIdx.x; i < job.count; i += BLOCK)
+        job.to[i] = load_as<float>(job.from, job.dtype, i);
 }
 
 template <class W>
@@ -155,15 +168,20 @@ voxen_status voxen_cuda_affine(voxen_context *ctx, const voxen_matrix *out, cons
                       sweep_grid(ctx, job.rows, job.cols, ROWS_PER_THREAD), job, out->dtype,
                       in->dtype);
     }
-    const bool in_vectors = voxen_cuda_in_vectors(out) && voxen_cuda_in_vectors(in) &&
-                            voxen_cuda_in_vectors(epilogue->residual);
-    return with_values(out->dtype, in_vectors, [&](auto values) {
+    return with_values(out->dtype, access_to({out, in, epilogue->residual}), [&](auto values) {
         using V = decltype(values);
-        return launch(ctx, "map rows",
-                      voxen_is_other_than_relu(epilogue->activation) ? apply_affine<V, true>
-                                                                     : apply_affine<V, false>,
-                      sweep_grid(ctx, job.rows, job.cols / V::COUNT, ROWS_PER_THREAD), job);
+        return with_function<typename V::Element>(epilogue->activation, [&](auto function) {
+            return launch(ctx, "map rows", apply_affine<V, decltype(function)::value>,
+                          sweep_grid(ctx, job.rows, job.cols / V::COUNT, ROWS_PER_THREAD), job);
+        });
     });
+}
+
+voxen_status voxen_cuda_widen_rows(voxen_context *ctx, const voxen_widening *jobs, int32_t count)
+{
+    Widenings batch{};
+    std::copy_n(jobs, count, batch.at);
+    return launch(ctx, "convert parameters", widen_rows, {(unsigned)count, BLOCK, 0}, batch);
 }
 
 voxen_status voxen_cuda_combine(voxen_context *ctx, const voxen_combine_job *job)

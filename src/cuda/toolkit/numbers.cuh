@@ -3,6 +3,7 @@
 
 #include <cuda_bf16.h>
 #include <cuda_fp16.h>
+#include <initializer_list>
 #include <type_traits>
 
 #include "cuda/toolkit/launch.cuh"
@@ -79,7 +80,7 @@ struct Values {
             const uint4 bits = load_vector_if(wanted, from, 0);
             memcpy(static_cast<void *>(&stored), &bits, sizeof bits);
         } else if (wanted) {
-            stored.at[0] = *from;
+            stored = *reinterpret_cast<const Stored *>(from);
         }
         return stored;
     }
@@ -131,6 +132,32 @@ voxen_status with_values(voxen_dtype dtype, bool in_vectors, Work work)
     return with_type(dtype, [&](auto element) {
         using T = decltype(element);
         return in_vectors ? work(Values<T, VECTOR_BYTES / sizeof(T)>()) : work(Values<T, 1>());
+    });
+}
+
+/* Widths such as 36 and 252 leave rows of 16-bit values aligned to half a vector. */
+enum class Access { BY_ELEMENT, BY_HALF_VECTOR, BY_VECTOR };
+
+/* The widest that suits them all. Any may be null. */
+inline Access access_to(std::initializer_list<const voxen_matrix *> matrices)
+{
+    size_t bytes = 0;
+    for (const voxen_matrix *matrix : matrices)
+        if (matrix)
+            bytes |= (uintptr_t)matrix->data |
+                     (size_t)(matrix->stride | matrix->cols) * voxen_dtype_size(matrix->dtype);
+    return bytes % VECTOR_BYTES == 0         ? Access::BY_VECTOR
+           : bytes % (VECTOR_BYTES / 2) == 0 ? Access::BY_HALF_VECTOR
+                                             : Access::BY_ELEMENT;
+}
+
+template <class Work>
+voxen_status with_values(voxen_dtype dtype, Access access, Work work)
+{
+    if (access != Access::BY_HALF_VECTOR || voxen_dtype_size(dtype) != 2)
+        return with_values(dtype, access == Access::BY_VECTOR, work);
+    return with_16_bit_type(dtype, [&](auto element) {
+        return work(Values<decltype(element), VECTOR_BYTES / 2 / sizeof element>());
     });
 }
 
@@ -196,6 +223,13 @@ __device__ void store_as(void *data, voxen_dtype dtype, int64_t index, From valu
     default:
         static_cast<double *>(data)[index] = value;
     }
+}
+
+/* Within two units in the last place. */
+__device__ inline float power_of_two(float x)
+{
+    asm("ex2.approx.ftz.f32 %0, %0;" : "+f"(x));
+    return x;
 }
 
 /* Passes NaN on, as fmax would not. */

@@ -137,7 +137,7 @@ typedef struct voxen_gradients {
     const voxen_matrix *inputs[VOXEN_MAX_OPERANDS];
     const voxen_matrix *parameters[VOXEN_MAX_PARAMETERS];
     bool accumulate;              /* Add to the parameters'. */
-    const voxen_matrix *addend;   /* A product adds it to its input's, which it may be. */
+    const voxen_matrix *addend;   /* A product, or what takes a residual, adds it to its input's, which it may be. */
     const voxen_matrix *residual; /* A norm writes it too, as it undoes its epilogue's ReLU. */
 } voxen_gradients;
 
@@ -158,6 +158,7 @@ typedef struct voxen_operator {
     size_t config_size;
     voxen_onto onto; /* Whether it takes that attribute. */
     voxen_stage stage;
+    bool takes_residual;   /* Alone, it still adds its epilogue's, and its gradients' addend. */
     bool joins_columns;    /* Its result is its inputs side by side. */
     bool has_mask;         /* Its last input decides its map, and gets no gradient. */
     bool has_positions;    /* Its second input has any type, and gets no gradient. */

@@ -2,11 +2,11 @@
 
 #include "core/check.h"
 #include "core/dtype.h"
+#include "core/indices.h"
 #include "core/matrix.h"
 
 #include <float.h>
 #include <inttypes.h>
-#include <stdlib.h>
 
 voxen_status voxen_check_heads(voxen_context *ctx, int64_t channels, int32_t heads, bool rotates)
 {
@@ -51,78 +51,23 @@ voxen_status voxen_run_attention(voxen_context *ctx, voxen_attention_job job)
 
 /* The calls of their own. */
 
-typedef voxen_status column_check(voxen_context *ctx, const char *name, int32_t *values,
-                                  int64_t count, int64_t places);
-
-static voxen_status check_starts(voxen_context *ctx, const char *name, int32_t *starts,
-                                 int64_t count, int64_t places)
-{
-    for (int64_t i = 1; i < count; i++)
-        if (starts[i] < starts[i - 1])
-            return voxen_fail(ctx, VOXEN_ERR_RANGE, "%s falls from %d to %d", name, starts[i - 1],
-                              starts[i]);
-    if (starts[0] != 0 || starts[count - 1] != places)
-        return voxen_fail(ctx, VOXEN_ERR_RANGE, "%s goes from %d to %d, not from 0 to %" PRId64,
-                          name, starts[0], starts[count - 1], places);
-    return VOXEN_OK;
-}
-
-/* It marks a row as listed by inverting the value at its number. */
-static voxen_status check_order(voxen_context *ctx, const char *name, int32_t *order, int64_t count,
-                                int64_t places)
-{
-    for (int64_t i = 0; i < count; i++)
-        if (order[i] < 0 || order[i] >= places)
-            return voxen_fail(ctx, VOXEN_ERR_RANGE, "%s holds %d, but there are %" PRId64 " rows",
-                              name, order[i], places);
-    for (int64_t i = 0; i < count; i++) {
-        const int32_t row = order[i] < 0 ? ~order[i] : order[i];
-        if (order[row] < 0)
-            return voxen_fail(ctx, VOXEN_ERR_RANGE, "%s lists row %d twice", name, row);
-        order[row] = ~order[row];
-    }
-    return VOXEN_OK;
-}
-
-/* `check` is null for a column that is trusted. */
-static voxen_status check_column(voxen_context *ctx, const char *name, const voxen_matrix *column,
-                                 int64_t count, int64_t places, column_check *check)
-{
-    VOXEN_TRY(voxen_check_matrix(ctx, name, column, count, 1, VOXEN_I32));
-    if (count > 1 && column->stride != 1)
-        return voxen_fail(ctx, VOXEN_ERR_ARGUMENT, "%s has gaps between its rows", name);
-    if (!check || count == 0)
-        return VOXEN_OK;
-    int32_t *values = voxen_host_allocate(ctx, (size_t)count, sizeof *values, name);
-    if (!values)
-        return VOXEN_ERR_MEMORY;
-    voxen_status status = voxen_copy_bytes(ctx, VOXEN_COPY_TO_HOST, values, column->data,
-                                           (size_t)count * sizeof *values);
-    if (status == VOXEN_OK)
-        status = check(ctx, name, values, count, places);
-    free(values);
-    return status;
-}
-
 static voxen_status read_patches(voxen_context *ctx, voxen_patches *patches,
                                  const voxen_attention *given)
 {
     const voxen_matrix *starts = given->starts, *key_starts = given->key_starts;
     VOXEN_CHECK_NOT_NULL(ctx, starts);
-    if (starts->rows < 1 || given->patch_size < 0)
+    if (given->patch_size < 0)
         return voxen_fail(ctx, VOXEN_ERR_ARGUMENT,
-                          "starts must have a row, and patch_size must not be negative");
+                          "patch_size must not be negative");
     if (key_starts && (given->order || given->patch_size || given->positions))
         return voxen_fail(ctx, VOXEN_ERR_ARGUMENT,
                           "key_starts goes without an order, a patch_size and positions");
     const int64_t queries = given->queries.rows;
-    column_check *check = given->trusted ? NULL : check_starts;
-    VOXEN_TRY(check_column(ctx, "starts", starts, starts->rows, queries, check));
+    VOXEN_TRY(voxen_check_starts(ctx, "starts", starts, starts->rows, queries, given->trusted));
     if (key_starts)
-        VOXEN_TRY(check_column(ctx, "key_starts", key_starts, starts->rows, given->keys.rows, check));
+        VOXEN_TRY(voxen_check_starts(ctx, "key_starts", key_starts, starts->rows, given->keys.rows, given->trusted));
     if (given->order)
-        VOXEN_TRY(check_column(ctx, "order", given->order, queries, queries,
-                               given->trusted ? NULL : check_order));
+        VOXEN_TRY(voxen_check_order(ctx, "order", given->order, queries, given->trusted));
     *patches = (voxen_patches){starts->data, (key_starts ? key_starts : starts)->data,
                                given->order ? given->order->data : NULL, (int32_t)starts->rows - 1,
                                given->patch_size};

@@ -13,6 +13,6 @@ typedef struct voxen_drop_config {
 extern const voxen_attribute_spec voxen_drop_attributes[];
 
 voxen_status voxen_drop(voxen_context *ctx, const voxen_call *call, const voxen_matrix *out,
-                        const voxen_matrix *in, bool whole_rows);
+                        const voxen_matrix *in, const voxen_matrix *residual, bool whole_rows);
 
 #endif

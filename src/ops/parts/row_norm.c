@@ -22,36 +22,43 @@ static voxen_status widen(voxen_context *ctx, const void **values, const voxen_c
     return voxen_widen_row(ctx, values, row, voxen_wide_dtype(call->inputs[0].dtype));
 }
 
-static voxen_status run(voxen_context *ctx, const voxen_call *call, voxen_row_norm *job)
+static voxen_status run(voxen_context *ctx, const voxen_call *call, voxen_row_norm job, voxen_row_sums sums)
 {
-    job->in = &call->inputs[0];
-    VOXEN_TRY(widen(ctx, &job->weight, call, WEIGHT));
-    return voxen_is_empty(job->in) ? VOXEN_OK : ctx->primitives->normalize_rows(ctx, job);
+    const voxen_matrix *in = job.in = &call->inputs[0];
+    VOXEN_TRY(widen(ctx, &job.weight, call, WEIGHT));
+    bool served = false;
+    if (ctx->primitives->layer_norm && job.function == VOXEN_STANDARDIZE && job.groups == 1 && !voxen_is_empty(in))
+        VOXEN_TRY(ctx->primitives->layer_norm(ctx, &job, &sums, &served));
+    if (served)
+        return VOXEN_OK;
+
+    voxen_matrix terms;
+    if (sums.weight) {
+        VOXEN_TRY(voxen_scratch_matrix(ctx, &terms, in->rows, in->cols, voxen_wide_dtype(in->dtype), "a norm's gradient"));
+        job.weight_terms = &terms;
+    }
+    if (!voxen_is_empty(in))
+        VOXEN_TRY(ctx->primitives->normalize_rows(ctx, &job));
+    if (sums.weight)
+        VOXEN_TRY(voxen_sum_columns(ctx, sums.weight, &terms, sums.accumulate));
+    return sums.bias ? voxen_sum_columns(ctx, sums.bias, job.grad_out, sums.accumulate) : VOXEN_OK;
 }
 
 voxen_status voxen_row_norm_forward(voxen_context *ctx, const voxen_call *call, voxen_row_norm job)
 {
     job.out = call->out;
+    job.residual = call->epilogue.residual;
     VOXEN_TRY(widen(ctx, &job.bias, call, BIAS));
-    return run(ctx, call, &job);
+    return run(ctx, call, job, (voxen_row_sums){0});
 }
 
 voxen_status voxen_row_norm_backward(voxen_context *ctx, const voxen_call *call,
                                      const voxen_gradients *grad, voxen_row_norm job)
 {
-    voxen_matrix grad_in, terms;
+    voxen_matrix grad_in;
     VOXEN_TRY(voxen_wanted_or_scratch(ctx, &grad_in, grad->inputs[0], grad->out));
     job.out = &grad_in;
     job.grad_out = grad->out;
-    if (grad->parameters[WEIGHT]) {
-        VOXEN_TRY(voxen_scratch_matrix(ctx, &terms, grad_in.rows, grad_in.cols,
-                                       voxen_wide_dtype(grad_in.dtype), "a norm's gradient"));
-        job.weight_terms = &terms;
-    }
-    VOXEN_TRY(run(ctx, call, &job));
-    if (grad->parameters[WEIGHT])
-        VOXEN_TRY(voxen_sum_columns(ctx, grad->parameters[WEIGHT], &terms, grad->accumulate));
-    return grad->parameters[BIAS]
-               ? voxen_sum_columns(ctx, grad->parameters[BIAS], grad->out, grad->accumulate)
-               : VOXEN_OK;
+    job.residual = grad->addend;
+    return run(ctx, call, job, (voxen_row_sums){grad->parameters[WEIGHT], grad->parameters[BIAS], grad->accumulate});
 }

@@ -53,6 +53,9 @@ static const char *case_for(voxen_route route)
     case VOXEN_ROUTE_SEGMENT_KERNEL:
     case VOXEN_ROUTE_SEGMENT_CUSPARSE:
         return "op=quantize," CASE_SHAPE;
+    case VOXEN_ROUTE_ATTENTION_MMA:
+    case VOXEN_ROUTE_ATTENTION_PLAIN:
+        return "op=attention,dtype=f16,variant=1," CASE_SHAPE;
     case VOXEN_ROUTE_GATHER_DEPTHWISE:
     case VOXEN_ROUTE_PAIR_DEPTHWISE:
         return "op=channelwise,size=3," CASE_SHAPE;

@@ -1,0 +1,290 @@
+/* Layer norm for rows that fit the registers of a team of adjacent lanes. A team keeps its columns
+ * and steps through rows, so that it can also add up the gradients of the weight and the bias. */
+#include "cuda/rows/columns.cuh"
+
+namespace voxen {
+namespace {
+
+constexpr int MAX_HELD = 4; /* Vectors of a row in one lane. */
+
+struct LayerNorm {
+    Rows out, in, grad_out, residual;
+    const void *weight, *bias;
+    int64_t rows;
+    int width, lanes;
+    double epsilon;
+};
+
+/* A lane's vectors of one row. Those beyond the row are zeros. */
+template <class V, int HELD>
+class Team {
+public:
+    using W = Wide<typename V::Element>;
+    static constexpr int COUNT = HELD * V::COUNT;
+
+    struct Row {
+        V of[HELD];
+
+        __device__ W &operator[](int i) { return of[i / V::COUNT].at[i % V::COUNT]; }
+    };
+
+    template <int MATRICES>
+    struct Read {
+        Fetched<V, MATRICES> of[HELD];
+
+        __device__ Row row(int which) const
+        {
+            Row values;
+#pragma unroll
+            for (int i = 0; i < COUNT; i++)
+                values[i] = of[i / V::COUNT].value(which, i % V::COUNT);
+            return values;
+        }
+    };
+
+    __device__ explicit Team(const LayerNorm &job)
+        : job_(job), lane_(threadIdx.x & (job.lanes - 1)), share_(1 / W(job.width))
+    {
+    }
+
+    __device__ int column(int vector) const { return (vector * job_.lanes + lane_) * V::COUNT; }
+    __device__ bool has(int vector) const { return column(vector) < job_.width; }
+
+    __device__ Row per_column(const void *values, W otherwise) const
+    {
+        Row row;
+#pragma unroll
+        for (int i = 0; i < HELD; i++)
+            row.of[i] = has(i) ? V::per_column(values, column(i), otherwise) : V{};
+        return row;
+    }
+
+    /* Calls `use(row, read)` while the next row is read. A team beyond the last row gets zeros, and
+     * stays for its warp's shuffles. */
+    template <class Use, class... Matrices>
+    __device__ __forceinline__ void for_rows(Use use, const Matrices &...matrices) const
+    {
+        const auto read = [&](int64_t row) {
+            Read<sizeof...(Matrices)> values{};
+#pragma unroll
+            for (int i = 0; i < HELD; i++)
+                if (row < job_.rows && has(i))
+                    values.of[i] = fetch<V>(row, column(i), matrices...);
+            return values;
+        };
+        const int shift = __ffs(job_.lanes) - 1, teams = BLOCK >> shift, team = threadIdx.x >> shift;
+        const int64_t step = (int64_t)gridDim.x * teams;
+        int64_t first = (int64_t)blockIdx.x * teams;
+        for (auto next = read(first + team); first < job_.rows; first += step) {
+            const auto current = next;
+            next = read(first + step + team);
+            use(first + team, current);
+        }
+    }
+
+    __device__ W mean(W sum) const
+    {
+#pragma unroll
+        for (int distance = WARP / 2; distance > 0; distance /= 2)
+            if (distance < job_.lanes)
+                sum += __shfl_xor_sync(ALL_LANES, sum, distance);
+        return sum * share_;
+    }
+
+    /* Returns the factor that it scaled by. A wide type's mean is taken in two parts, so that a
+     * large one cannot swamp a small variance. */
+    __device__ W standardize(Row &x) const
+    {
+#pragma unroll
+        for (int part = 0; part < (sizeof(typename V::Element) == 2 ? 1 : 2); part++) {
+            W sum = 0;
+#pragma unroll
+            for (int i = 0; i < COUNT; i++)
+                sum += x[i];
+            const W centre = mean(sum);
+#pragma unroll
+            for (int i = 0; i < COUNT; i++)
+                x[i] -= has(i / V::COUNT) ? centre : 0;
+        }
+        W squares = 0;
+#pragma unroll
+        for (int i = 0; i < COUNT; i++)
+            squares = fma(x[i], x[i], squares);
+        const W scale = rsqrt(mean(squares) + W(job_.epsilon));
+#pragma unroll
+        for (int i = 0; i < COUNT; i++)
+            x[i] *= scale;
+        return scale;
+    }
+
+    __device__ void store(int64_t row, const Row &values) const
+    {
+#pragma unroll
+        for (int i = 0; i < HELD; i++)
+            if (row < job_.rows && has(i))
+                job_.out.store(row, column(i), values.of[i]);
+    }
+
+private:
+    const LayerNorm &job_;
+    const int lane_;
+    const W share_;
+};
+
+template <class V, int HELD>
+__global__ void __launch_bounds__(BLOCK) normalize_held(const __grid_constant__ LayerNorm job)
+{
+    await_earlier_kernels();
+    const Team<V, HELD> team(job);
+    auto weight = team.per_column(job.weight, 1), bias = team.per_column(job.bias, 0);
+    team.for_rows(
+        [&](int64_t row, const auto &read) {
+            auto x = read.row(0), residual = read.row(1);
+            team.standardize(x);
+#pragma unroll
+            for (int i = 0; i < team.COUNT; i++)
+                x[i] = fma(x[i], weight[i], bias[i]) + residual[i];
+            team.store(row, x);
+        },
+        job.in, job.residual);
+}
+
+/* Adds one vector of each of a block's teams, in their order. */
+template <class V>
+__device__ void write_partial(const Partials &partials, int part, int lanes, int first_col,
+                              const V &values)
+{
+    using W = Wide<typename V::Element>;
+    __shared__ W shared[BLOCK * V::COUNT];
+    Partial<W> *chunk = static_cast<Partial<W> *>(partials.data) + blockIdx.x * partials.cols;
+    __syncthreads();
+#pragma unroll
+    for (int i = 0; i < V::COUNT; i++)
+        shared[threadIdx.x * V::COUNT + i] = values.at[i];
+    __syncthreads();
+    const int run = lanes * V::COUNT, col = first_col + threadIdx.x;
+    if (threadIdx.x >= run || col >= partials.cols)
+        return;
+    W sum = 0;
+    for (int at = threadIdx.x; at < BLOCK * V::COUNT; at += run)
+        sum += shared[at];
+    chunk[col].at[part] = sum;
+    chunk[col].at[Partials::CENTRE] = 0;
+}
+
+template <class V, int HELD>
+__global__ void __launch_bounds__(BLOCK)
+    differentiate_held(const __grid_constant__ LayerNorm job, Partials partials)
+{
+    await_earlier_kernels();
+    using W = Wide<typename V::Element>;
+    const Team<V, HELD> team(job);
+    auto weight = team.per_column(job.weight, 1);
+    decltype(weight) grad_weight{}, grad_bias{};
+    team.for_rows(
+        [&](int64_t row, const auto &read) {
+            auto x = read.row(0), given = read.row(1), residual = read.row(2);
+            const W scale = team.standardize(x);
+            W sum = 0, product = 0;
+#pragma unroll
+            for (int i = 0; i < team.COUNT; i++) {
+                if (row < job.rows)
+                    grad_weight[i] = fma(given[i], x[i], grad_weight[i]);
+                grad_bias[i] += given[i];
+                given[i] *= weight[i];
+                sum += given[i];
+                product = fma(given[i], team.has(i / V::COUNT) ? x[i] : 0, product);
+            }
+            sum = team.mean(sum), product = team.mean(product);
+#pragma unroll
+            for (int i = 0; i < team.COUNT; i++)
+                x[i] = fma(scale, given[i] - fma(x[i], product, sum), residual[i]);
+            team.store(row, x);
+        },
+        job.in, job.grad_out, job.residual);
+#pragma unroll
+    for (int i = 0; i < HELD; i++) {
+        const int first_col = i * job.lanes * V::COUNT;
+        if (!partials.data)
+            return;
+        write_partial(partials, Partials::FIRST, job.lanes, first_col, grad_bias.of[i]);
+        write_partial(partials, Partials::SECOND, job.lanes, first_col, grad_weight.of[i]);
+    }
+}
+
+template <class W>
+struct StoreParameterGradients {
+    voxen_matrix bias, weight; /* Either may have no data. */
+    bool accumulate;
+
+    struct Earlier {
+        W bias, weight;
+    };
+
+    __device__ Earlier read(int64_t col) const
+    {
+        return {earlier_sum<W>(bias.data, bias.dtype, col, accumulate && bias.data),
+                earlier_sum<W>(weight.data, weight.dtype, col, accumulate && weight.data)};
+    }
+
+    __device__ void operator()(int64_t col, Earlier earlier, Moments sums, double) const
+    {
+        if (bias.data)
+            store_as(bias.data, bias.dtype, col, earlier.bias + sums.first);
+        if (weight.data)
+            store_as(weight.data, weight.dtype, col, earlier.weight + sums.second);
+    }
+};
+
+template <class V, int HELD>
+voxen_status run(voxen_context *ctx, const LayerNorm &job, const voxen_row_sums &sums)
+{
+    using W = Wide<typename V::Element>;
+    const char *action = "normalise rows";
+    /* The blocks whose registers a multiprocessor holds. */
+    const int resident = !job.grad_out.data ? MAX_HELD / HELD : HELD == 1 ? 3 : 1;
+    const int64_t blocks = std::min<int64_t>(voxen_ceil_div(job.rows * job.lanes, BLOCK),
+                                             resident * voxen_cuda(ctx)->card.multiprocessors);
+    const voxen_cuda_grid grid = {(unsigned)blocks, BLOCK, 0};
+    if (!job.grad_out.data)
+        return launch(ctx, action, normalize_held<V, HELD>, grid, job);
+    Partials partials = {nullptr, job.rows, job.width, (int)blocks, 0, 0};
+    if (!sums.weight && !sums.bias)
+        return launch(ctx, action, differentiate_held<V, HELD>, grid, job, partials);
+    partials.data = scratch<Partial<W>>(ctx, blocks * job.width, "column sums");
+    if (!partials.data)
+        return VOXEN_ERR_MEMORY;
+    VOXEN_TRY(launch(ctx, action, differentiate_held<V, HELD>, grid, job, partials));
+    return finish_columns<W>(ctx, partials,
+                             StoreParameterGradients<W>{sums.bias ? *sums.bias : voxen_matrix{},
+                                                        sums.weight ? *sums.weight : voxen_matrix{},
+                                                        sums.accumulate});
+}
+
+} // namespace
+} // namespace voxen
+
+using namespace voxen;
+
+voxen_status voxen_cuda_layer_norm(voxen_context *ctx, const voxen_row_norm *given,
+                                   const voxen_row_sums *sums, bool *served)
+{
+    const voxen_matrix *in = given->in;
+    const Access access = access_to({in, given->out, given->grad_out, given->residual});
+    return with_values(in->dtype, access, [&](auto values) {
+        using V = decltype(values);
+        *served = V::COUNT > 1 && in->cols <= MAX_HELD * WARP * V::COUNT;
+        if constexpr (V::COUNT > 1) {
+            LayerNorm job = {given->out, in,       given->grad_out, given->residual, given->weight,
+                             given->bias, in->rows, (int)in->cols,   1,               given->epsilon};
+            const int vectors = job.width / V::COUNT;
+            while (job.lanes < WARP && job.lanes < vectors)
+                job.lanes *= 2;
+            if (*served)
+                return vectors <= WARP       ? run<V, 1>(ctx, job, *sums)
+                       : vectors <= 2 * WARP ? run<V, 2>(ctx, job, *sums)
+                                             : run<V, MAX_HELD>(ctx, job, *sums);
+        }
+        return VOXEN_OK;
+    });
+}
