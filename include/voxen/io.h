@@ -187,6 +187,8 @@ typedef struct voxen_model_info {
     double unit; /**< Of the preprocessing. Clouds in other known units are converted to it. */
     voxen_range density;       /**< Of the training clouds, in points per square unit. */
     const voxen_range *ranges; /**< Null, or per feature the usual values of its field. */
+
+    bool from_lowest; /**< Preprocessing: voxels count from a cloud's lowest, as in Pointcept. */
 } voxen_model_info;
 
 /** A loaded model file. */
@@ -242,7 +244,7 @@ VOXEN_API voxen_status voxen_cloud_screen(const voxen_cloud *cloud, uint8_t *ver
  * Positions are converted to the model's unit. Heights are measured from the points that
  * voxen_cloud_screen() passes, and a mark for missing data gives the feature 0.
  *
- * `coordinates`, i32 [points, 4], receives `batch` and floor(position / voxel_size). `features` is
+ * `coordinates`, i32 [points, 4], receives `batch` and floor(position / voxel_size), less the lowest such voxel if the model counts from that. `features` is
  * f32 [points, feature_count]. A value that is not finite or out of range is VOXEN_ERR_RANGE; but
  * if `coordinates` is null, such a point only gets NaN for every feature.
  */

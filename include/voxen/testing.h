@@ -12,6 +12,7 @@ typedef enum voxen_route {
     VOXEN_ROUTE_GATHER_WGMMA,     /**< Gather-GEMM on Hopper's tensor cores. */
     VOXEN_ROUTE_GATHER_MMA,       /**< On mma.sync: f16, and from sm_80 on bf16 and f32. */
     VOXEN_ROUTE_GATHER_REGISTER,  /**< For few 16-bit channels; rows go straight to registers. */
+    VOXEN_ROUTE_GATHER_RESIDENT,  /**< Narrow linear layers on Hopper; weights stay on the chip. */
     VOXEN_ROUTE_GATHER_SCALAR,    /**< f32 without tensor cores. */
     VOXEN_ROUTE_GATHER_DEPTHWISE, /**< One channel in each group. */
     VOXEN_ROUTE_GATHER_CUBLAS,    /**< One group. Rows are unfolded, and multiplied densely. */

@@ -44,12 +44,14 @@ FUNCTION(model_write)
     voxen_model_info info = {.struct_size = sizeof info};
     PyObject *feature_list, *class_list;
     Py_ssize_t size, range_bytes;
+    int from_lowest;
     if (!net || PyBytes_AsStringAndSize(c.at[1].object, &path, NULL) != 0 ||
-        !PyArg_ParseTuple(c.at[2].object, "dO!O!y#zzd(dd)y#", &info.voxel_size, &PyList_Type,
+        !PyArg_ParseTuple(c.at[2].object, "pdO!O!y#zzd(dd)y#", &from_lowest, &info.voxel_size, &PyList_Type,
                           &feature_list, &PyList_Type, &class_list, &info.ignored_codes, &size,
                           &info.training, &info.label_field, &info.unit, &info.density.low,
                           &info.density.high, &info.ranges, &range_bytes))
         return NULL;
+    info.from_lowest = from_lowest;
     info.ignored_count = (int32_t)((size_t)size / sizeof *info.ignored_codes);
     info.feature_count = (int32_t)PyList_Size(feature_list);
     info.class_count = (int32_t)PyList_Size(class_list);
@@ -87,7 +89,7 @@ static PyObject *describe_info(const voxen_model_info *info)
                                 bytes_of(each->codes, each->code_count, sizeof(int32_t))));
     }
     return Py_BuildValue(
-        "dNNNzzd(dd)N", info->voxel_size, features, classes,
+        "idNNNzzd(dd)N", (int)info->from_lowest, info->voxel_size, features, classes,
         bytes_of(info->ignored_codes, info->ignored_count, sizeof(int32_t)), info->training,
         info->label_field, info->unit, info->density.low, info->density.high,
         bytes_of(info->ranges, info->ranges ? info->feature_count : 0, sizeof *info->ranges));

@@ -14,6 +14,7 @@ static const struct {
     [VOXEN_ROUTE_GATHER_WGMMA] = {"gather-wgmma", GATHER},
     [VOXEN_ROUTE_GATHER_MMA] = {"gather-mma", GATHER},
     [VOXEN_ROUTE_GATHER_REGISTER] = {"gather-register", GATHER},
+    [VOXEN_ROUTE_GATHER_RESIDENT] = {"gather-resident", GATHER},
     [VOXEN_ROUTE_GATHER_SCALAR] = {"gather-scalar", GATHER},
     [VOXEN_ROUTE_GATHER_DEPTHWISE] = {"gather-depthwise", GATHER},
     [VOXEN_ROUTE_GATHER_CUBLAS] = {"gather-cublas", GATHER},

@@ -3,7 +3,7 @@
 #include <inttypes.h>
 #include <math.h>
 
-enum { LARGEST_VALUE = 3, REGISTER_ROUTE_CHANNELS = 32 };
+enum { LARGEST_VALUE = 3, REGISTER_ROUTE_CHANNELS = 32, RESIDENT_ROUTE_CHANNELS = 256 };
 static const double default_density = 0.3;
 
 static bool is_16_bit(voxen_dtype dtype)
@@ -321,6 +321,8 @@ bool layer_route_serves(const voxen_context *ctx, voxen_route route, const layer
     switch (route) {
     case VOXEN_ROUTE_GATHER_REGISTER:
         return is_16_bit(dtype) && gathered <= REGISTER_ROUTE_CHANNELS;
+    case VOXEN_ROUTE_GATHER_RESIDENT:
+        return is_16_bit(dtype) && !has_groups && conv->neighbours.cols == 1 && gathered <= RESIDENT_ROUTE_CHANNELS;
     case VOXEN_ROUTE_GATHER_WGMMA:
     case VOXEN_ROUTE_PAIR_WGMMA:
         return dtype != VOXEN_F64;

@@ -10,6 +10,7 @@ import torch
 import torch.distributed as dist
 import torch.distributed.nn  # Imported later, it would keep the group in its default arguments.
 from networks import block
+from pointcept_cases import LITEPT, scene, with_fixed_weights
 from support import UNet, cloud, sites
 
 import voxen
@@ -90,6 +91,30 @@ def with_gradients_in_pieces(_):
     assert order == ["last layer", "first piece"] and 3 <= voxen.report(shared).graphs <= 5
 
 
+def with_a_transformer(rank):
+    """PyTorch's DDP refuses its SyncBatchNorm on a CPU, so they are tried in turn."""
+    alone, model = (with_fixed_weights(voxen.models.build(LITEPT)).double() for _ in range(2))
+    model = torch.nn.SyncBatchNorm.convert_sync_batchnorm(model)
+    both = scene((500, 300))
+    both["feat"] = both["feat"].double()
+    own = {name: both[name].split((500, 300))[rank] for name in ("feat", "grid_coord")}
+    own["offset"] = torch.tensor([len(own["feat"])])
+    model(own).feat.square().sum().backward()
+    alone(both).feat.square().sum().backward()
+    for parameter in model.parameters():
+        dist.all_reduce(parameter.grad)
+    got, want = ([p.grad for p in each.parameters()] + list(each.buffers()) for each in (model, alone))
+    torch.testing.assert_close(got, want)
+
+    shared = torch.nn.parallel.DistributedDataParallel(alone.eval())
+    for _ in range(2):
+        alone.zero_grad()
+        shared(own).feat.square().sum().backward()
+    got = [RANKS * each.grad for each in alone.parameters()]
+    want = torch.autograd.grad(model.eval()(both).feat.square().sum(), list(model.parameters()))
+    torch.testing.assert_close(got, list(want))
+
+
 def nodes_before(node):
     nodes = [node]
     for each in nodes:
@@ -102,6 +127,7 @@ def run_checks(rank, folder):
     dist.init_process_group("gloo", meeting, timedelta(seconds=60), RANKS, rank)
     with_duplicates_on_one_rank(rank)
     with_gradients_in_pieces(rank)
+    with_a_transformer(rank)
     gc.collect()
     dist.destroy_process_group()
 

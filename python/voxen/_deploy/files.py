@@ -60,6 +60,7 @@ def export(
     label_field: str | None = None,
     training: str | None = None,
     data: Mapping[str, Any] | None = None,
+    from_lowest: bool | None = None,
 ) -> None:
     """Writes the model, as it is in eval mode, to a model file, or raises TraceError.
 
@@ -68,7 +69,9 @@ def export(
     """
     if not isinstance(model, nn.Module):
         raise TypeError(f"model must be a torch.nn.Module, not {type(model).__name__}")
-    packed = info.pack(voxel_size, features, classes, ignored_codes, label_field, training, data)
+    if from_lowest is None:
+        from_lowest = getattr(model, "counts_from_lowest_voxel", False)
+    packed = info.pack(from_lowest, voxel_size, features, classes, ignored_codes, label_field, training, data)
     model = twins.original(model)
     own = getattr(model, "program_for_file", None)  # Of the modules that are graphs already.
     program = _trace(model, example) if own is None else own(example)

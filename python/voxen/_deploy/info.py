@@ -45,6 +45,7 @@ def _pack_data(given: Mapping[str, Any]) -> tuple[Any, ...]:
 
 
 def pack(
+    from_lowest: bool,
     voxel_size: float | None,
     features: Sequence[str | Mapping[str, Any]],
     classes: Sequence[str | Mapping[str, Any]],
@@ -56,6 +57,7 @@ def pack(
     if (voxel_size is None) != (not features):
         raise ValueError("voxel_size and features go together; give both or neither")
     return (
+        from_lowest,
         voxel_size or 0,
         [_pack_feature(feature) for feature in features],
         [_pack_class(index, given) for index, given in enumerate(classes)],
@@ -80,7 +82,7 @@ def _unpack_data(unit: float, density: tuple[float, float], ranges: bytes) -> di
 
 
 def unpack(packed: tuple[Any, ...]) -> dict[str, Any]:
-    voxel_size, features, classes, ignored, training, label_field, *data = packed
+    from_lowest, voxel_size, features, classes, ignored, training, label_field, *data = packed
     return {
         "voxel_size": voxel_size or None,
         "features": [_unpack_feature(*feature) for feature in features],
@@ -91,5 +93,6 @@ def unpack(packed: tuple[Any, ...]) -> dict[str, Any]:
         "ignored_codes": array("i", ignored or b"").tolist(),
         "label_field": label_field,
         "training": training,
+        **({"from_lowest": True} if from_lowest else {}),
         **_unpack_data(*data),
     }

@@ -7,6 +7,7 @@ from typing import Any, NamedTuple
 import torch.distributed as dist
 from torch import Tensor, nn
 
+from voxen import spconv
 from voxen._core.activations import Activation
 from voxen._core.functions import Reduction
 from voxen._core.graph import Graph, Node
@@ -64,16 +65,19 @@ class Draft:
         self.graph.nodes.append(Node(op, name, list(inputs), attributes))
         return len(self.graph.nodes) - 1
 
-    def _own(self, module: nn.Module, *tensors: Any, kind: Any = None) -> str:
+    def _own(self, module: nn.Module, *tensors: Any) -> str:
         """Takes a module's tensors for the next node, and returns its name."""
-        name = self._names[module]
-        if kind is not None and type(module) is not kind:
-            raise TypeError(
-                f"{name} is a {type(module).__name__}, but the model's graph can only read a "
-                f"{kind.__name__} there; Pointcept's own class runs any layer, on Voxen too"
-            )
         self.tensors += [each for each in tensors if each is not None]
-        return name
+        return self._names[module]
+
+    def _own_layer(self, layer: Any, *kinds: type) -> str:
+        """Likewise its weight and bias. A subclass may compute anything, so it is refused too."""
+        if type(layer) not in kinds:
+            raise TypeError(
+                f"{self._names[layer]} is a {type(layer).__name__}, but the model's graph can only "
+                f"read a {kinds[0].__name__} there; Pointcept's own class runs any layer, on Voxen too"
+            )
+        return self._own(layer, layer.weight, layer.bias)
 
     def input(self, name: str, channels: int, dtype: Any = None) -> int:
         self.inputs.append(name)
@@ -81,19 +85,19 @@ class Draft:
         return self.node("input", name=name, channels=channels, **own)
 
     def linear(self, layer: Any, x: int) -> int:
-        name = self._own(layer, layer.weight, layer.bias, kind=nn.Linear)
+        name = self._own_layer(layer, nn.Linear)
         has_bias = layer.bias is not None
         return self.node("linear", x, name=name, out_channels=len(layer.weight), bias=has_bias)
 
     def conv(self, layer: Any, x: int, onto: int | None = None) -> int:
         """One of spconv's: submanifold, or strided by its size, or the inverse of that."""
+        name = self._own_layer(layer, spconv.SubMConv3d, spconv.SparseConv3d, spconv.SparseInverseConv3d)
         side = layer.kernel_size[0]
         window = _cube(side, layer.subm) | ({} if layer.subm else {"stride": side})
         if onto is not None:
             window |= {"transposed": True, "onto": onto}
         elif layer.subm and side > 1:
             window["onto"] = x  # So that it keeps the rows that share a site.
-        name = self._own(layer, layer.weight, layer.bias)
         own = {"out_channels": len(layer.weight), "bias": layer.bias is not None}
         # spconv reads a pointwise weight as [in, out], whatever its shape says.
         return self.node("conv", x, name=name, out_major=side > 1, **own, **window)
@@ -109,7 +113,7 @@ class Draft:
             return self.norm(module["norm"][conditions.index(condition)], x)
         if isinstance(module, nn.modules.batchnorm._BatchNorm):
             return self._batch_norm(module, x)
-        name = self._own(module, module.weight, module.bias, kind=nn.LayerNorm)
+        name = self._own_layer(module, nn.LayerNorm)
         return self.node("layer_norm", x, name=name, epsilon=module.eps, plain=module.weight is None)
 
     def _batch_norm(self, norm: Any, x: int) -> int:

@@ -67,6 +67,8 @@ def _map_of(manager: Manager, run: object, program: Program, index: int) -> Map:
 class Model(nn.Module):
     """Its submodules hold parameters and settings, and are never called."""
 
+    counts_from_lowest_voxel = True  # As Pointcept's GridSample does. voxen.export() records it.
+
     def __init__(self) -> None:
         super().__init__()
         self._built: dict[tuple[Variant, bool], _Built] = {}

@@ -68,6 +68,9 @@ def insert(data: dict[str, Any]) -> tuple[Manager, Map]:
     manager, rows = Manager(3, data["feat"].device), len(data["feat"])
     if "offset" not in data:
         data["offset"] = data["batch"].bincount().cumsum(0)
-    if (last := data["offset"].tolist()[-1:]) != [rows]:
-        raise ValueError(f"offset ends with {last}, but feat has {rows} rows")
+    ends = data["offset"].tolist()
+    if ends[-1:] != [rows]:
+        raise ValueError(f"offset ends with {ends[-1:]}, but feat has {rows} rows")
+    if ends != sorted(ends):
+        raise ValueError("offset falls; it must hold the row at which each item ends")
     return manager, manager.insert_within(coordinates_of(data), [_INT32_MAX] * 4)

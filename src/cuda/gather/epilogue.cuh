@@ -235,8 +235,8 @@ __device__ __forceinline__ void store_elements(const voxen_gather_job &job, cons
     }
 }
 
-/* Stores a warp's 16 rows of GROUPS groups of columns. */
-template <class T, int GROUPS>
+/* Stores a warp's 16 rows of GROUPS groups of columns. See voxen_gather_tile for IS_LEAN. */
+template <class T, int GROUPS, bool IS_LEAN = false>
 __device__ __forceinline__ void store_fragment(const voxen_gather_job &job, const float *sums,
                                                RowPair rows, Columns columns)
 {
@@ -245,11 +245,11 @@ __device__ __forceinline__ void store_fragment(const voxen_gather_job &job, cons
         if (job.in_vectors)
             return store_wide_vectors<GROUPS>(job, sums, rows, own);
     } else {
-        if (job.gelu)
+        if (!IS_LEAN && job.gelu)
             return store_chunks<T, GROUPS, true, true>(job, sums, rows, own);
         if (job.in_vectors)
             return store_chunks<T, GROUPS, false, false>(job, sums, rows, own);
-        if (job.in_halves)
+        if (!IS_LEAN && job.in_halves)
             return store_chunks<T, GROUPS, true, false>(job, sums, rows, own);
     }
 #pragma unroll

@@ -20,6 +20,12 @@ static bool suits_registers(const voxen_cuda_card *card, const voxen_gemm_shape 
            (shape->target_channels <= VOXEN_NARROW_PANEL / 2 && shape->volume > 1);
 }
 
+static bool is_narrow_linear(const voxen_cuda_card *card, const voxen_gemm_shape *shape)
+{
+    (void)card;
+    return shape->volume == 1 && shape->groups == 1 && shape->target_channels <= VOXEN_MOST_RESIDENT_INPUTS;
+}
+
 typedef struct gather_kernel {
     voxen_kernel_rule rule;
     voxen_weight_form form;
@@ -35,6 +41,8 @@ static const gather_kernel KERNELS[] = {
     {{VOXEN_ROUTE_GATHER_REGISTER, VOXEN_FROM_AMPERE, VOXEN_TAKES_16_BIT, .takes = has_few_inputs,
       .suits = suits_registers},
      VOXEN_WEIGHTS_FOLDED, .tiles = &voxen_gather_register, .bundles = true},
+    {{VOXEN_ROUTE_GATHER_RESIDENT, VOXEN_ON_HOPPER, VOXEN_TAKES_16_BIT, .takes = is_narrow_linear},
+     VOXEN_WEIGHTS_PERMUTED, .tiles = &voxen_gather_resident},
     {{VOXEN_ROUTE_GATHER_WGMMA, VOXEN_ON_HOPPER, .types = VOXEN_TAKES_16_BIT},
      VOXEN_WEIGHTS_TILED, .tiles = &voxen_gather_wgmma},
     {{VOXEN_ROUTE_GATHER_MMA, VOXEN_FROM_AMPERE, .types = VOXEN_TAKES_16_BIT},
@@ -115,7 +123,8 @@ voxen_weight_layout voxen_weight_layout_of(const voxen_packed *packed)
     const int32_t units = layout.form == VOXEN_WEIGHTS_PARTS
                               ? VOXEN_SPLIT_PARTS
                               : (int32_t)(voxen_dtype_size(packed->dtype) / sizeof(uint16_t));
-    layout.bundle_columns = (int32_t)voxen_round_up(outputs, widest_tile(outputs));
+    const bool is_resident = layout.form == VOXEN_WEIGHTS_PERMUTED;
+    layout.bundle_columns = (int32_t)voxen_round_up(outputs, is_resident ? kernel->tiles->at->columns : widest_tile(outputs));
     layout.columns = packed->groups / layout.bundle_size * layout.bundle_columns;
     layout.offset_depth = units * (int32_t)voxen_round_up(inputs, VOXEN_NARROW_PANEL);
     layout.panel_width = VOXEN_NARROW_PANEL;
@@ -155,7 +164,7 @@ static voxen_status launch_tile(voxen_context *ctx, const voxen_gather_tiles *ti
         const int64_t count = (int64_t)job->table.strips / tile->strips * job->bundles *
                               voxen_ceil_div(job->out_columns, tile->columns);
         if (can_take(tiles, i, job->layout.offset_depth, job->out_columns) &&
-            tile->panel_width == job->layout.panel_width &&
+            tile->panel_width == job->layout.panel_width && !(tile->is_lean && (job->gelu || (job->in_halves && !job->in_vectors))) &&
             (float)count > tile->least_load * (float)voxen_cuda(ctx)->card.multiprocessors)
             return tile->launch(ctx, job);
     }
@@ -193,7 +202,8 @@ voxen_status voxen_cuda_gather_gemm(voxen_context *ctx, const voxen_matrix *out,
     const voxen_weight_layout layout = voxen_weight_layout_of(packed);
     const int32_t bundles = packed->groups / layout.bundle_size;
     voxen_matrix rows = *in;
-    if (layout.form != VOXEN_WEIGHTS_PLAIN)
+    const bool reads_halves = layout.form == VOXEN_WEIGHTS_PERMUTED && !voxen_cuda_in_vectors(in) && is_in_halves(in);
+    if (layout.form != VOXEN_WEIGHTS_PLAIN && !reads_halves)
         VOXEN_TRY(voxen_cuda_pad(ctx, &rows, in, bundles));
     const voxen_matrix *residual = epilogue->residual;
     voxen_gather_job job = {
@@ -205,6 +215,7 @@ voxen_status voxen_cuda_gather_gemm(voxen_context *ctx, const voxen_matrix *out,
         .in = rows.data,
         .in_columns = (int32_t)(rows.cols / bundles),
         .in_stride = rows.stride,
+        .reads_halves = reads_halves,
         .weights = packed->data,
         .layout = layout,
         .out_columns = (int32_t)(out->cols / bundles),

@@ -10,13 +10,15 @@ extern "C" {
 #endif
 
 enum { VOXEN_COLUMN_GROUP = 32, VOXEN_NARROW_PANEL = 32, VOXEN_WIDE_PANEL = 64 };
+enum { VOXEN_MOST_RESIDENT_INPUTS = 256 };
 
 typedef enum voxen_weight_form {
     VOXEN_WEIGHTS_PLAIN,  /* A [volume * in, groups * out] matrix. All others are in panels. */
     VOXEN_WEIGHTS_FOLDED, /* Offsets of 8 or 16 channels share a panel. */
     VOXEN_WEIGHTS_TILED,  /* Each panel is an image of its shared memory: see panel.cuh. */
-    VOXEN_WEIGHTS_TF32,   /* Likewise, and rounded. */
-    /* Likewise, with three narrow panels for each 32 channels: their bf16 parts, in which the
+    VOXEN_WEIGHTS_PERMUTED, /* Likewise, with the channels permuted as the columns are. */
+    VOXEN_WEIGHTS_TF32,   /* Tiled, and rounded. */
+    /* Tiled, with three narrow panels for each 32 channels: their bf16 parts, in which the
      * channels are permuted as the columns are. */
     VOXEN_WEIGHTS_PARTS,
 } voxen_weight_form;
@@ -48,6 +50,7 @@ typedef struct voxen_gather_job {
     const void *in;     /* With weights in panels, as voxen_cuda_pad() leaves it. */
     int32_t in_columns; /* Of one bundle. */
     int64_t in_stride;
+    bool reads_halves; /* With permuted weights, it may be aligned to 8 bytes instead. */
     const void *weights;
     voxen_weight_layout layout;
 
@@ -74,6 +77,7 @@ typedef struct voxen_gather_tile {
     /* It needs more than this many tiles for each multiprocessor. With few rows, a tile with every
      * offset would outlast all the rest. */
     float least_load;
+    bool is_lean; /* It has no registers for `gelu` or `in_halves`. */
 } voxen_gather_tile;
 
 /* The first tile that suits a layer is taken. The last is the narrowest. */
@@ -82,7 +86,7 @@ typedef struct voxen_gather_tiles {
     int32_t count;
 } voxen_gather_tiles;
 
-extern const voxen_gather_tiles voxen_gather_depthwise, voxen_gather_plain, voxen_gather_register;
+extern const voxen_gather_tiles voxen_gather_depthwise, voxen_gather_plain, voxen_gather_register, voxen_gather_resident;
 extern const voxen_gather_tiles voxen_gather_wgmma, voxen_gather_wgmma_tf32,
     voxen_gather_wgmma_parts;
 extern const voxen_gather_tiles voxen_gather_mma, voxen_gather_mma_tf32, voxen_gather_mma_parts;

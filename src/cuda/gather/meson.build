@@ -9,5 +9,6 @@ kernel_sources += files(
   'pack.cu',
   'plain.cu',
   'register.cu',
+  'resident.cu',
   'wgmma_f32.cu',
 )

@@ -39,6 +39,7 @@ static voxen_status check_route(voxen_context *ctx, voxen_route route)
     const char *needed = NULL;
     switch (route) {
     case VOXEN_ROUTE_GATHER_WGMMA:
+    case VOXEN_ROUTE_GATHER_RESIDENT:
     case VOXEN_ROUTE_PAIR_WGMMA:
         needed = voxen_has_generation(code, VOXEN_ON_HOPPER) ? NULL : "sm_90a";
         break;

@@ -117,7 +117,7 @@ json_t *voxen_io_preprocessing_to_json(const voxen_model_info *info)
                                 "offset", feature->offset, "scale", feature->scale, "field", field,
                                 "cell_size", cell_size));
     }
-    return json_pack("{sf so}", "voxel_size", info->voxel_size, "features", features);
+    return json_pack("{sf so so*}", "voxel_size", info->voxel_size, "features", features, "from_lowest", info->from_lowest ? json_true() : NULL);
 }
 
 json_t *voxen_io_classes_to_json(const voxen_model_info *info)
@@ -187,8 +187,10 @@ voxen_status voxen_io_preprocessing_from_json(io_arena *arena, voxen_model_info 
                                               voxen_error *error)
 {
     json_t *list;
-    IO_TRY(voxen_io_json_unpack(error, json, "{sF so !}", "voxel_size", &info->voxel_size,
-                                "features", &list));
+    int from_lowest = false;
+    IO_TRY(voxen_io_json_unpack(error, json, "{sF so s?b !}", "voxel_size", &info->voxel_size,
+                                "features", &list, "from_lowest", &from_lowest));
+    info->from_lowest = from_lowest;
     voxen_feature *features = voxen_io_arena_array(arena, json_array_size(list), sizeof *features);
     if (!features)
         return io_no_memory(error);

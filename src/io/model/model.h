@@ -7,6 +7,7 @@
 /* A file gets the earliest version that holds all of it. */
 #define MODEL_FIRST_VERSION "1"
 #define MODEL_DATA_VERSION "2"
+#define MODEL_GRID_VERSION "3"
 
 #define MODEL_KEY_FORMAT "voxen.format"
 #define MODEL_KEY_GRAPH "voxen.graph"

@@ -27,8 +27,10 @@ static voxen_status describe(json_t *metadata, const voxen_net *net, const voxen
                              const voxen_optimizer_state *state, voxen_error *error)
 {
     const bool has_data = info->unit > 0 || info->density.high > 0 || info->ranges;
-    IO_TRY(put_text(metadata, MODEL_KEY_FORMAT, has_data ? MODEL_DATA_VERSION : MODEL_FIRST_VERSION,
-                    error));
+    const char *version = has_data ? MODEL_DATA_VERSION : MODEL_FIRST_VERSION;
+    if (info->feature_count && info->from_lowest)
+        version = MODEL_GRID_VERSION;
+    IO_TRY(put_text(metadata, MODEL_KEY_FORMAT, version, error));
     IO_TRY(put_json(metadata, MODEL_KEY_GRAPH, voxen_io_graph_to_json(net), error));
     if (info->feature_count)
         IO_TRY(put_json(metadata, MODEL_KEY_PREPROCESSING, voxen_io_preprocessing_to_json(info),

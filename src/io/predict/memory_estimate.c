@@ -89,7 +89,6 @@ voxen_status voxen_io_find_demands(io_demands *demands, const voxen_net *net, vo
     if (!facts)
         return io_no_memory(error);
     int64_t alignment = 1;
-    bool has_curves = false;
     double window = 0, in_channels = 0, most_channels[2] = {0}; /* On maps, and on fields. */
     for (voxen_value value = 0; value < count; value++) {
         const voxen_node *node = voxen_net_node(net, value);
@@ -99,7 +98,6 @@ voxen_status voxen_io_find_demands(io_demands *demands, const voxen_net *net, vo
             facts[node->inputs[i]].last_reader = value;
         alignment = common_multiple(alignment, facts[value].stride);
         window = fmax(window, window_of(node));
-        has_curves |= strcmp(node->op, "attention") == 0;
         in_channels += node->input_count ? 0 : voxen_net_channels(net, value);
     }
     /* Doubling the voxel size about halves the rows of a thinly sampled surface. */
@@ -121,7 +119,6 @@ voxen_status voxen_io_find_demands(io_demands *demands, const voxen_net *net, vo
         .voxel_bytes = MAP_BYTES + OFFSET_BYTES * window + channel_bytes * most_channels[0],
         .alignment = (double)alignment,
         .takes_field = takes_field,
-        .has_curves = has_curves,
     };
     return VOXEN_OK;
 }

@@ -20,6 +20,17 @@ bool voxen_io_measures_heights(const voxen_model_info *model)
     return false;
 }
 
+static void find_lowest_voxel(io_preprocessor *self)
+{
+    for (int axis = 0; axis < IO_AXES; axis++) {
+        double lowest = INFINITY;
+        for (int64_t point = 0; point < self->cloud->points; point++)
+            if (self->verdicts[point] == VOXEN_POINT_USED)
+                lowest = fmin(lowest, io_voxel_of(self, point, axis));
+        self->first_voxel[axis] = isfinite(lowest) ? lowest : 0;
+    }
+}
+
 voxen_status voxen_io_preprocessor_open(io_preprocessor *self, const voxen_cloud *cloud,
                                         const voxen_model_info *info, const voxen_net *net,
                                         voxen_error *error)
@@ -29,10 +40,12 @@ voxen_status voxen_io_preprocessor_open(io_preprocessor *self, const voxen_cloud
     if (!self->model.feature_count)
         return io_fail(error, VOXEN_ERR_ARGUMENT, "the model describes no preprocessing");
     IO_TRY(voxen_cloud_unit_factors(cloud, self->factors, &self->model, error));
-    if (net || voxen_io_measures_heights(&self->model)) {
+    if (net || self->model.from_lowest || voxen_io_measures_heights(&self->model)) {
         self->verdicts = voxen_io_array(cloud->points, sizeof *self->verdicts);
         IO_TRY(self->verdicts ? voxen_io_screen(self, self->verdicts, error) : io_no_memory(error));
     }
+    if (self->model.from_lowest)
+        find_lowest_voxel(self);
     self->channels = voxen_io_array(self->model.feature_count, sizeof *self->channels);
     if (!self->channels)
         return io_no_memory(error);

@@ -9,7 +9,8 @@ typedef struct io_preprocessor {
     const voxen_cloud *cloud;
     voxen_model_info model;
     double factors[IO_AXES]; /* Into the model's unit. */
-    uint8_t *verdicts;       /* Null if there is no network and no height is measured. */
+    uint8_t *verdicts;       /* Null if there is no network and nothing is measured. */
+    double first_voxel[IO_AXES]; /* Zeros, unless the model counts from the lowest. */
     struct io_channel *channels;
 } io_preprocessor;
 
@@ -38,7 +39,7 @@ static inline double io_in_voxels(const io_preprocessor *self, int64_t point, in
 /* Its index along an axis, as a double since survey coordinates may be beyond int32. */
 static inline double io_voxel_of(const io_preprocessor *self, int64_t point, int axis)
 {
-    return __builtin_floor(io_in_voxels(self, point, axis));
+    return __builtin_floor(io_in_voxels(self, point, axis)) - self->first_voxel[axis];
 }
 
 /* Writes the voxel relative to `origin`, which is in voxels too. */

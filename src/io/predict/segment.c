@@ -55,11 +55,9 @@ static double origin_of(const segmentation *all, const io_tile *tile, int axis)
 {
     const double alignment = all->demands.alignment;
     double voxel = io_voxel_of(&all->source, tile->points[tile->count / 2], axis);
-    if (!all->demands.has_curves)
-        return alignment * floor(voxel / alignment);
-    for (int64_t i = 0; i < tile->count; i++)
+    for (int64_t i = 0; all->source.model.from_lowest && i < tile->count; i++)
         voxel = fmin(voxel, io_voxel_of(&all->source, tile->points[i], axis));
-    return voxel;
+    return alignment * floor(voxel / alignment);
 }
 
 static voxen_status upload(tile_run *job, const segmentation *all, const io_tile *tile)
@@ -79,7 +77,7 @@ static voxen_status upload(tile_run *job, const segmentation *all, const io_tile
         if (all->demands.takes_field) {
             for (int axis = 0; axis < IO_AXES; axis++)
                 ((double *)coordinates.data)[first + axis] =
-                    io_in_voxels(source, tile->points[i], axis) - origin[axis];
+                    io_in_voxels(source, tile->points[i], axis) - source->first_voxel[axis] - origin[axis];
         } else {
             IO_TRY(voxen_io_point_coordinates(source, (int32_t *)coordinates.data + first,
                                               tile->points[i], origin, job->error));

@@ -17,7 +17,6 @@ typedef struct io_demands {
     double point_bytes, voxel_bytes; /* Estimated from above. */
     double alignment;                /* Moving a cloud by multiples of this changes no result. */
     bool takes_field;
-    bool has_curves; /* Then any move changes results. Such networks count from the lowest voxel. */
 } io_demands;
 
 voxen_status voxen_io_find_demands(io_demands *demands, const voxen_net *net, voxen_dtype dtype,

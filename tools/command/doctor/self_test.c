@@ -62,6 +62,8 @@ static const char *case_for(voxen_route route)
     case VOXEN_ROUTE_GATHER_SCALAR:
     case VOXEN_ROUTE_PAIR_SCALAR:
         return "op=conv,size=3," CASE_SHAPE;
+    case VOXEN_ROUTE_GATHER_RESIDENT:
+        return "op=conv,dtype=f16," CASE_SHAPE;
     case VOXEN_ROUTE_PAIR_CUBLAS:
         return "op=conv," CASE_SHAPE;
     default:

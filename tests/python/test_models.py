@@ -1,0 +1,153 @@
+"""voxen.models.
+
+stored/pointcept.json has what layout() and digest() gave for Pointcept's own classes (d74c646),
+with its shuffles off, its sorts stable and its attention in float32.
+"""
+
+import copy
+import json
+import pickle
+from pathlib import Path
+
+import pytest
+import torch
+from pointcept_cases import CONFIGS, LITEPT, M1, M2, M3, USUAL, digest, layout, scene, step, with_fixed_weights
+from support import same_bits
+from torch import nn
+from torch.utils.checkpoint import checkpoint
+
+import voxen
+
+RECORDED = json.loads((Path(__file__).parent / "stored/pointcept.json").read_text())
+RANDOM = {"drop_path": 0.3, "shuffle_orders": True, "proj_drop": 0.1}
+
+
+def build(config, device="cpu"):
+    return with_fixed_weights(voxen.models.build(config)).to(device)
+
+
+def error(got, want):
+    return ((got - want).norm() / want.norm()).item()
+
+
+@pytest.mark.parametrize("name", CONFIGS)
+def test_outputs_and_gradients_are_pointcepts(name, device):
+    model = build(CONFIGS[name], device)
+    assert layout(model) == RECORDED[name]["layout"]
+    got, want = torch.tensor(digest(model, CONFIGS[name], device)), torch.tensor(RECORDED[name]["digest"])
+    torch.testing.assert_close(got / want[:, :1], want / want[:, :1], rtol=0, atol=1e-4)
+
+
+@pytest.mark.parametrize("name", USUAL)
+@pytest.mark.parametrize(("dtype", "unit"), [(torch.float16, 2**-11), (torch.bfloat16, 2**-8)])
+def test_16_bits(name, dtype, unit, device):
+    model, data = build(USUAL[name], device).eval(), scene(duplicates=30, device=device)
+    want = step(model, data)
+    got = step(model, data, torch.autocast(device.type, dtype)(model.forward))
+    assert error(got[0], want[0]) < 16 * unit
+    assert error(got[1], want[1]) < 4 * unit**0.5  # Rounding changes which rows are maxima.
+    with torch.no_grad():
+        result = model.to(dtype)(data | {"feat": data["feat"].to(dtype)})
+    rows = getattr(result, "feat", result)
+    assert rows.dtype is dtype
+    assert error(rows.cpu().double().flatten(), want[0]) < 16 * unit
+
+
+@pytest.mark.parametrize("config", [M1, M3 | {"jitter_coords": 1.2, "rescale_coords": 1.2}, LITEPT])
+def test_chance_follows_the_seed_and_survives_checkpointing(config, device):
+    model, data = build(config | RANDOM, device), scene(device=device)
+
+    def seeded(seed, wrap=lambda each: each):
+        torch.manual_seed(seed)
+        twin = copy.deepcopy(model)
+        return step(twin, data, wrap(twin))[:2]
+
+    def recomputed(twin):
+        return lambda given: checkpoint(lambda x: twin(given | {"feat": x}).feat, given["feat"], use_reentrant=False)
+
+    assert same_bits(seeded(1), seeded(1))
+    assert same_bits(seeded(1), seeded(1, recomputed))
+    assert error(seeded(1)[0], seeded(2)[0]) > 0.01
+    assert same_bits(step(model.eval(), data), step(build(config, device).eval(), data))
+
+
+def test_items_do_not_see_each_other(device):
+    model, data = build(LITEPT, device).eval(), scene((500, 300), device=device)
+    first = {name: data[name][:500] for name in ("feat", "grid_coord")}
+    alone = model(first | {"offset": data["offset"][:1]}).feat
+    torch.testing.assert_close(model(data).feat[:500], alone, atol=1e-4, rtol=1e-4)
+
+
+def test_points_may_come_with_a_grid_size_and_batch_indices():
+    model, data = build(M1).eval(), scene()
+    cells = data["grid_coord"] - data["grid_coord"].amin(0)
+    other = {"coord": cells / 4, "grid_size": 0.25, "feat": data["feat"]}
+    other["batch"] = torch.arange(3).repeat_interleave(torch.tensor([900, 20, 400]))
+    result = model(other)
+    assert torch.equal(result.feat, model(data | {"grid_coord": cells}).feat)
+    assert result.offset.tolist() == [900, 920, 1320]
+
+
+def test_changes_to_a_model_that_has_run_are_seen():
+    model, data = build(M1).eval(), scene()
+    before = step(model, data)
+    for twin in copy.deepcopy(model), pickle.loads(pickle.dumps(model)):
+        assert same_bits(step(twin, data), before)
+
+    def change(each):
+        each.embedding.stem.norm.eps = 0.5
+        each.enc.enc1.down.proj = with_fixed_weights(nn.Linear(24, 24))
+        each.enc.enc2.block0.attn.qkv.weight.data.mul_(2)
+        each.dec.dec0.up.proj[1].train()
+        return each
+
+    after = step(change(model), data)
+    assert error(after[0], before[0]) > 0.1
+    assert same_bits(after, step(change(build(M1).eval()), data))
+
+
+def test_what_a_graph_cannot_run_is_refused():
+    model, data = build(M1), scene()
+    model(data)
+    hook = model.enc.enc0.block0.register_forward_hook(print)
+    with pytest.raises(RuntimeError, match="has a hook"):
+        model(data)
+    hook.remove()
+    model.enc.enc0.block0.attn.qkv = nn.Sequential(model.enc.enc0.block0.attn.qkv)
+    with pytest.raises(TypeError, match=r"enc\.enc0\.block0\.attn\.qkv is a Sequential"):
+        model(data)
+
+
+@pytest.mark.parametrize(
+    ("config", "words"),
+    [
+        ({"type": "PT-v2m2"}, "PT-v2m2"),
+        (M1 | {"enable_rpe": True}, "lacks the option enable_rpe"),
+        (M1 | {"attn_drop": 0.1}, "lacks the option attn_drop"),
+        (M2 | {"pdnorm_bn": True}, "no option pdnorm_bn"),
+        (M1 | {"enc_num_head": (5, 2, 4, 4, 8)}, "24 channels are not 5 heads"),
+        (M1 | {"stride": (2, 2)}, "stride has 2 values"),
+        (M1 | {"order": ["peano"]}, "peano"),
+        ({"type": "SpUNet-v1m1", "in_channels": 4}, "needs the option num_classes"),
+    ],
+)
+def test_bad_options_are_named(config, words):
+    with pytest.raises(ValueError, match=words):
+        voxen.models.build(config)
+
+
+@pytest.mark.parametrize(
+    ("name", "edit", "words"),
+    [
+        ("offset", lambda offset: offset - 1, "offset ends with"),
+        ("offset", lambda offset: offset[[1, 0, 2]], "offset falls"),
+        ("grid_coord", lambda cells: cells - 1, "outside"),
+        ("grid_coord", lambda cells: cells + 2**40, "outside"),
+        ("grid_coord", lambda cells: cells / 2, "integers"),
+        ("feat", lambda rows: rows[:, :3], "3 columns, expected 4"),
+    ],
+)
+def test_bad_input_is_named(name, edit, words):
+    data = scene()
+    with pytest.raises((TypeError, ValueError), match=words):
+        build(M1)(data | {name: edit(data[name])})
