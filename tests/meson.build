@@ -5,6 +5,7 @@ test_sources = files(
   'engine/layer.c',
   'engine/model.c',
   'engine/test_advice.c',
+  'engine/test_attention.c',
   'engine/test_bad_input.c',
   'engine/test_batch_norm.c',
   'engine/test_cards.c',

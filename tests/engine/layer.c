@@ -3,7 +3,7 @@
 #include <inttypes.h>
 #include <math.h>
 
-enum { LARGEST_VALUE = 3, REGISTER_ROUTE_CHANNELS = 32, RESIDENT_ROUTE_CHANNELS = 256 };
+enum { LARGEST_VALUE = 3, REGISTER_ROUTE_CHANNELS = 32, RESIDENT_ROUTE_CHANNELS = 512 };
 static const double default_density = 0.3;
 
 static bool is_16_bit(voxen_dtype dtype)

@@ -75,23 +75,22 @@ static test_values cloud_of_kind(test_random *random, int kind)
     }
 }
 
-FAST_BACKEND_TEST(runner_gives_the_bits_of_a_plain_pass_without_allocating)
+typedef voxen_net *net_maker(voxen_context *ctx, int32_t in_channels, int32_t classes);
+
+static void check_frames(voxen_context *ctx, net_maker *make, int frames)
 {
-    enum { FRAMES = 12 };
     const voxen_dtype dtypes[] = {VOXEN_F32, VOXEN_F16};
     for (int i = 0; i < COUNT_OF(dtypes); i++) {
         test_allocator *allocator;
         voxen_context *robot = test_watched_context(&allocator, ctx);
-        voxen_net *plain = net_randomize(ctx, net_tiny_minkunet(ctx, CHANNELS, CLASSES), VOXEN_F32);
-        voxen_net *net =
-            net_randomize(robot, net_tiny_minkunet(robot, CHANNELS, CLASSES), VOXEN_F32);
+        voxen_net *plain = make(ctx, CHANNELS, CLASSES), *net = make(robot, CHANNELS, CLASSES);
         voxen_runner *runner =
             make_runner(robot, net, LIMITS(.max_points = MAX_POINTS, .dtype = dtypes[i]));
         const int64_t calls = allocator->calls;
         EXPECT(allocator->bytes >= (int64_t)voxen_runner_bytes(runner),
                "the block is not the allocator's");
         test_random random = {1};
-        for (int kind = 0; kind < FRAMES; kind++) {
+        for (int kind = 0; kind < frames; kind++) {
             test_case("%s, frame %d", voxen_dtype_name(dtypes[i]), kind);
             const frame f = frame_of(ctx, cloud_of_kind(&random, kind), dtypes[i]);
             REQUIRE_OK(robot, run_frame(robot, runner, &f));
@@ -99,6 +98,30 @@ FAST_BACKEND_TEST(runner_gives_the_bits_of_a_plain_pass_without_allocating)
             EXPECT_INT(allocator->calls, calls);
         }
     }
+}
+
+static voxen_net *unet(voxen_context *ctx, int32_t in_channels, int32_t classes)
+{
+    return net_randomize(ctx, net_tiny_minkunet(ctx, in_channels, classes), VOXEN_F32);
+}
+
+static voxen_net *litept(voxen_context *ctx, int32_t in_channels, int32_t classes)
+{
+    const voxen_transformer_options options = {sizeof options, "litept", in_channels, classes};
+    voxen_net *net;
+    REQUIRE_OK(ctx, voxen_net_create_transformer(ctx, &net, &options));
+    REQUIRE_OK(ctx, voxen_net_initialize(ctx, net_own(net), VOXEN_F32, 1));
+    return net;
+}
+
+FAST_BACKEND_TEST(runner_gives_the_bits_of_a_plain_pass_without_allocating)
+{
+    check_frames(ctx, unet, 12);
+}
+
+FAST_BACKEND_TEST(runner_does_so_for_a_transformer)
+{
+    check_frames(ctx, litept, 7);
 }
 
 /* The probes' features are zero, by which this network would prune everything. */

@@ -114,6 +114,7 @@ def digest(model, config, device="cpu"):
     results = []
     for trains, sizes, duplicates in (True, (900, 20, 400), 0), (False, (700, 300), 90), (True, (800,), 200):
         data = scene(sizes, duplicates, device)
+        data |= {name: data[name].to(next(model.parameters()).dtype) for name in ("feat", "coord")}
         if config.get("mask_token"):
             data["mask"] = data["feat"][:, 0] > 0.5
         results += step(model.train(trains), data)

@@ -32,7 +32,9 @@ def error(got, want):
 
 @pytest.mark.parametrize("name", CONFIGS)
 def test_outputs_and_gradients_are_pointcepts(name, device):
-    model = build(CONFIGS[name], device)
+    """On a GPU, float32's other order of sums flips one of SpUNet's ReLUs, and with it a gradient."""
+    is_fragile = device.type == "cuda" and name.startswith("spunet")
+    model = build(CONFIGS[name], device).to(torch.float64 if is_fragile else torch.float32)
     assert layout(model) == RECORDED[name]["layout"]
     got, want = torch.tensor(digest(model, CONFIGS[name], device)), torch.tensor(RECORDED[name]["digest"])
     torch.testing.assert_close(got / want[:, :1], want / want[:, :1], rtol=0, atol=1e-4)

@@ -1,4 +1,4 @@
-"""flash_attn's six attention functions, on the CPU too; see docs/transformers.md."""
+"""flash_attn's six attention functions, on the CPU too; see docs/companions.md."""
 
 import sys
 from typing import Any

@@ -1,4 +1,4 @@
-"""The searches of Pointcept's pointops, on the CPU too; see docs/transformers.md.
+"""The searches of Pointcept's pointops, on the CPU too; see docs/companions.md.
 
 An offset lists where each batch item ends.
 """

@@ -1,4 +1,4 @@
-"""torch_cluster's searches; see docs/transformers.md."""
+"""torch_cluster's searches; see docs/companions.md."""
 
 import sys
 from typing import Any

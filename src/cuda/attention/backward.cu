@@ -6,24 +6,9 @@
  */
 #include "cuda/attention/sweep.cuh"
 
-#ifndef POLY
-#define POLY 2
-#endif
-#ifndef MINB
-#define MINB 4
-#endif
-#ifndef DOWN16
-#define DOWN16 2
-#endif
-#ifndef DOWN32
-#define DOWN32 2
-#endif
 
 namespace voxen {
 namespace {
-
-template <class Shape>
-constexpr int BY_POLYNOMIAL = Shape::PITCH == 16 ? POLY : 0;
 
 /* Calls `add(first, is_whole)` for each fragment of a step's places. */
 template <class Add>
@@ -47,7 +32,7 @@ __device__ __forceinline__ void weigh(typename Shape::Scores &scores, typename S
 {
 #pragma unroll
     for (Sums &fragment : scores)
-        exponentials.raise<BY_POLYNOMIAL<Shape>>(fragment);
+        exponentials.raise(fragment);
     for_sums(Shape::DOWN, [&](int down, int i) { slopes[down][i] *= scores[down][i]; });
 }
 
@@ -87,7 +72,7 @@ __device__ void take_notes(QueryNote<float> (&notes)[Shape::DOWN][2], const voxe
 }
 
 template <class Shape>
-__global__ void __launch_bounds__(SWEEP_THREADS, Shape::PITCH == 16 ? MINB : 1)
+__global__ void __launch_bounds__(SWEEP_THREADS, Shape::PITCH == 16 ? BLOCKS : 1)
     differentiate_queries(const __grid_constant__ voxen_head_job job)
 {
     await_earlier_kernels<Successor::HELD>();
@@ -100,17 +85,21 @@ __global__ void __launch_bounds__(SWEEP_THREADS, Shape::PITCH == 16 ? MINB : 1)
         QueryNote<float> notes[Shape::DOWN][2] = {};
         own.load(queries, job.inputs[VOXEN_QUERIES]);
         own.load(given, job.grad_out);
-        take_notes(notes, job, own, given);
         Start log_sums[Shape::DOWN], means[Shape::DOWN];
+        const auto prepare = [&] {
+        take_notes(notes, job, own, given);
 #pragma unroll
         for (int i = 0; i < 2 * Shape::DOWN; i++) {
             log_sums[i / 2].set(i % 2, notes[i / 2][i % 2].log_sum);
             means[i / 2].set(i % 2, notes[i / 2][i % 2].mean_slope);
         }
+        await_loads(queries);
+        await_loads(given);
+        };
         const Exponentials exponentials(job.scale);
 
         sweep<Shape, false>(
-            job, own, job.inputs[VOXEN_KEYS], job.inputs[VOXEN_VALUES], [&](const Step &step) {
+            job, own, job.inputs[VOXEN_KEYS], job.inputs[VOXEN_VALUES], prepare, [&](const Step &step) {
                 for_fragments(step, step.count >= STEP_PLACES, [&](int first, auto is_whole) {
                     const uint32_t offset = first * Shape::ROW_BYTES;
                     typename Shape::Scores scores, slopes;
@@ -131,7 +120,7 @@ __global__ void __launch_bounds__(SWEEP_THREADS, Shape::PITCH == 16 ? MINB : 1)
 
 /* A query beyond the last has zeros for its note and its gradient, so it adds nothing. */
 template <class Shape>
-__global__ void __launch_bounds__(SWEEP_THREADS, Shape::PITCH == 16 ? MINB : 1)
+__global__ void __launch_bounds__(SWEEP_THREADS, Shape::PITCH == 16 ? BLOCKS : 1)
     differentiate_keys(const __grid_constant__ voxen_head_job job)
 {
     await_earlier_kernels<Successor::HELD>();
@@ -145,7 +134,11 @@ __global__ void __launch_bounds__(SWEEP_THREADS, Shape::PITCH == 16 ? MINB : 1)
         own.load(values, job.inputs[VOXEN_VALUES]);
         const Exponentials exponentials(job.scale);
 
-        sweep<Shape, true>(job, own, job.inputs[VOXEN_QUERIES], job.grad_out, [&](const Step &step) {
+        const auto prepare = [&] {
+            await_loads(keys);
+            await_loads(values);
+        };
+        sweep<Shape, true>(job, own, job.inputs[VOXEN_QUERIES], job.grad_out, prepare, [&](const Step &step) {
             const int in_patch = own.tile.patch_end - step.first;
             for_fragments(step, in_patch >= STEP_PLACES, [&](int first, auto is_whole) {
                 const uint32_t offset = first * Shape::ROW_BYTES;
@@ -184,7 +177,7 @@ using namespace voxen;
 
 voxen_status voxen_differentiate_on_mma(voxen_context *ctx, const voxen_head_job *job)
 {
-    return with_warp_shape<DOWN16, DOWN32>(*job, [&](auto shape) {
+    return with_warp_shape(*job, [&](auto shape) {
         using Shape = decltype(shape);
         VOXEN_TRY(launch_tiles(ctx, differentiate_queries<Shape>, *job, VOXEN_QUERIES, Shape::TILE,
                                SWEEP_THREADS, Shape::SHARED_BYTES));

@@ -6,33 +6,18 @@
  */
 #include "cuda/attention/sweep.cuh"
 
-#ifndef POLY
-#define POLY 2
-#endif
-#ifndef ACROSS_
-#define ACROSS_ 2
-#endif
-#ifndef DOWN16
-#define DOWN16 2
-#endif
-#ifndef DOWN32
-#define DOWN32 2
-#endif
-#ifndef MINB
-#define MINB 4
-#endif
 
 namespace voxen {
 namespace {
 
-constexpr int ACROSS = ACROSS_; /* Fragments of keys that are tested together. */
+constexpr int ACROSS = 2; /* Fragments of keys that are tested together. */
 constexpr float MARGIN = 3; /* In powers of two. Weights lose that much of their type's range. */
 
 template <class Shape>
 class Softmax {
 public:
     using T = typename Shape::T;
-    static constexpr int DOWN = Shape::DOWN, BY_POLYNOMIAL = Shape::PITCH == 16 ? POLY : 0;
+    static constexpr int DOWN = Shape::DOWN;
     typename Shape::Factors queries = {};
     typename Shape::Results results = {};
 
@@ -64,7 +49,7 @@ public:
             uint4 weights[DOWN];
 #pragma unroll
             for (int down = 0; down < DOWN; down++) {
-                exponentials_.raise<BY_POLYNOMIAL>(scores[across][down]);
+                exponentials_.raise(scores[across][down]);
                 weights[down] = pack_fragment<T>(scores[across][down]);
                 mma<T>(totals_[down], weights[down], ones, ones);
             }
@@ -117,7 +102,7 @@ private:
 };
 
 template <class Shape>
-__global__ void __launch_bounds__(SWEEP_THREADS, Shape::PITCH == 16 ? MINB : 1)
+__global__ void __launch_bounds__(SWEEP_THREADS, Shape::PITCH <= 32 ? BLOCKS : 1)
     attend(const __grid_constant__ voxen_head_job job)
 {
     await_earlier_kernels<Successor::HELD>();
@@ -127,8 +112,9 @@ __global__ void __launch_bounds__(SWEEP_THREADS, Shape::PITCH == 16 ? MINB : 1)
             return;
         Softmax<Shape> softmax(job.scale);
         own.load(softmax.queries, job.inputs[VOXEN_QUERIES]);
+        const auto prepare = [&] { await_loads(softmax.queries); };
         sweep<Shape, false>(
-            job, own, job.inputs[VOXEN_KEYS], job.inputs[VOXEN_VALUES], [&](const Step &step) {
+            job, own, job.inputs[VOXEN_KEYS], job.inputs[VOXEN_VALUES], prepare, [&](const Step &step) {
                 const bool is_first = step.first == own.tile.other_first;
                 if (step.count >= STEP_PLACES) {
 #pragma unroll
@@ -159,7 +145,7 @@ using namespace voxen;
 
 voxen_status voxen_attend_on_mma(voxen_context *ctx, const voxen_head_job *job)
 {
-    return with_warp_shape<DOWN16, DOWN32>(*job, [&](auto shape) {
+    return with_warp_shape(*job, [&](auto shape) {
         using Shape = decltype(shape);
         return launch_tiles(ctx, attend<Shape>, *job, VOXEN_QUERIES, Shape::TILE, SWEEP_THREADS,
                             Shape::SHARED_BYTES);

@@ -12,6 +12,7 @@
 namespace voxen {
 
 constexpr int SWEEP_WARPS = 4, SWEEP_THREADS = SWEEP_WARPS * WARP, STEP_PLACES = 64;
+constexpr int BLOCKS = 4; /* On a multiprocessor, where the registers allow. */
 constexpr float LOG2_E = 1.44269504088896341F;
 
 using Sums = float[FRAGMENT_SUMS];
@@ -44,8 +45,15 @@ __device__ uint4 pack_fragment(const Sums &sums)
             pack_pair<T>(sums[4], sums[5]), pack_pair<T>(sums[6], sums[7])};
 }
 
-/* A value for each of a lane's two rows, as products start from it. The copies are hidden from the
- * compiler, which would otherwise make them again before each product. */
+/* A copy that the compiler cannot see through. */
+template <class Word>
+__device__ Word own_copy(Word value)
+{
+    return __shfl_sync(ALL_LANES, value, lane_index());
+}
+
+/* A value for each of a lane's two rows, as products start from it. Plain copies would be made again
+ * before each product. */
 struct Start {
     float sums[MMA_SUMS] = {};
 
@@ -54,48 +62,22 @@ struct Start {
     __device__ void set(int half, float value)
     {
         sums[2 * half] = value;
-        sums[2 * half + 1] = __shfl_sync(ALL_LANES, value, lane_index());
+        sums[2 * half + 1] = own_copy(value);
     }
 };
 
-__device__ inline float max_or_nan(float a, float b)
-{
-#if __CUDA_ARCH__ >= 800
-    asm("max.NaN.f32 %0, %0, %1;" : "+f"(a) : "f"(b));
-#endif
-    return a;
-}
-
-/* Raises 2 to scores that are at most about 0, times a positive factor. Narrow heads are bound by
- * the unit that computes powers, so some of them go to a polynomial instead, whose error of 8e-5 is
- * less than that of rounding to 16 bits. */
+/* Narrow heads keep the unit for powers busy two thirds of the time. Giving it less work, by a
+ * polynomial for some of the scores, measured slower. */
 struct Exponentials {
-    float factor, lowest;
+    float factor;
 
-    __device__ explicit Exponentials(double scale)
-        : factor(float(scale) * LOG2_E), lowest(-126 / factor)
-    {
-    }
+    __device__ explicit Exponentials(double scale) : factor(float(scale) * LOG2_E) {}
 
-    __device__ float by_polynomial(float score) const
-    {
-        /* Adding it leaves the nearest integer in the low bits, as a biased exponent. */
-        constexpr float ROUNDER = 0x1.8p23F + 127;
-        score = max_or_nan(score, lowest);
-        const float rounded = fmaf(score, factor, ROUNDER);
-        const float x = fmaf(score, factor, ROUNDER - rounded);
-        return fmaf(fmaf(fmaf(0.05517155F, x, 0.24261136F), x, 0.69326102F), x, 0.99992806F) *
-               __uint_as_float(__float_as_uint(rounded) << 23);
-    }
-
-    template <int BY_POLYNOMIAL>
     __device__ void raise(Sums &scores) const
     {
 #pragma unroll
-        for (int i = 0; i < FRAGMENT_SUMS; i++)
-            scores[i] = i * BY_POLYNOMIAL % FRAGMENT_SUMS < BY_POLYNOMIAL
-                            ? by_polynomial(scores[i])
-                            : power_of_two(scores[i] * factor);
+        for (float &score : scores)
+            score = power_of_two(score * factor);
     }
 };
 
@@ -170,6 +152,25 @@ __device__ __forceinline__ void for_sums(int fragments, Visit visit)
             visit(down, i);
 }
 
+/* The row at a place, or -1 from `end` on. Nothing waits for it until it is used. */
+__device__ inline int row_before(const voxen_head_job &job, uint32_t place, uint32_t end)
+{
+    const bool exists = place < end;
+    return load_if(exists && job.patches.order, job.patches.order + place, exists ? (int32_t)place : -1);
+}
+
+/* Loads that are first used in a loop share their counter with the loop's own, so that every step
+ * would wait for its look-ahead. This uses them before. */
+template <int DOWN, int SLICES>
+__device__ __forceinline__ void await_loads(uint4 (&factors)[DOWN][SLICES])
+{
+#pragma unroll
+    for (int i = 0; i < DOWN * SLICES; i++) {
+        uint4 &four = factors[i / SLICES][i % SLICES];
+        four = {own_copy(four.x), own_copy(four.y), own_copy(four.z), own_copy(four.w)};
+    }
+}
+
 /* A lane's part of the warp's places. */
 template <class Shape>
 class OwnRows {
@@ -193,10 +194,14 @@ public:
     template <class Visit>
     __device__ __forceinline__ void for_rows(Visit visit) const
     {
+        int rows[2 * DOWN];
 #pragma unroll
         for (int i = 0; i < 2 * DOWN; i++)
-            if (place(i / 2, i % 2) < tile.end)
-                visit(i / 2, i % 2, voxen_row_at(&job_.patches, place(i / 2, i % 2)));
+            rows[i] = row_before(job_, place(i / 2, i % 2), tile.end);
+#pragma unroll
+        for (int i = 0; i < 2 * DOWN; i++)
+            if (rows[i] >= 0)
+                visit(i / 2, i % 2, rows[i]);
     }
 
     /* `factors` start as zeros. */
@@ -262,12 +267,12 @@ struct Step {
     int first, count;
 };
 
-/* Calls `use(step)` for the places that the tile meets, while the next step is copied. Two threads
+/* Calls `prepare()` during the first copy, and `use(step)` for the places that the tile meets, while the next step is copied. Two threads
  * copy each place, whose row they look up a step earlier still. */
-template <class Shape, bool WITH_NOTES, class Use>
+template <class Shape, bool WITH_NOTES, class Prepare, class Use>
 __device__ __forceinline__ void sweep(const voxen_head_job &job, const OwnRows<Shape> &own,
                                       const voxen_matrix &first_matrix,
-                                      const voxen_matrix &second_matrix, Use use)
+                                      const voxen_matrix &second_matrix, Prepare prepare, Use use)
 {
     using T = typename Shape::T;
     const HeadTile &tile = own.tile;
@@ -280,12 +285,8 @@ __device__ __forceinline__ void sweep(const voxen_head_job &job, const OwnRows<S
     const uint32_t words = settled(notes + lane_place / 2 * (uint32_t)sizeof(NotePair) +
                                    (half * MMA_SUMS + lane_place % 2) * (uint32_t)sizeof(float));
     const float *note_words = &notes_of_head<float>(job, tile.head)->log_sum + half;
-    const auto row_at = [&](uint32_t place) {
-        const bool exists = place < (uint32_t)tile.other_end;
-        return load_if(exists && job.patches.order, job.patches.order + place, exists ? (int32_t)place : -1);
-    };
     uint32_t place = tile.other_first + lane_place;
-    int row = row_at(place);
+    int row = row_before(job, place, tile.other_end);
     const auto copy_step = [&](uint32_t stage) {
         const bool exists = row >= 0;
         const T *first = firsts + (uint64_t)max(row, 0) * (uint32_t)first_matrix.stride;
@@ -301,13 +302,14 @@ __device__ __forceinline__ void sweep(const voxen_head_job &job, const OwnRows<S
             copy_word(words + stage + copy * sizeof(float2), note_words + 2UL * (exists ? place : 0), exists);
         commit_copies();
         place += STEP_PLACES;
-        row = row_at(place);
+        row = row_before(job, place, tile.other_end);
     };
 
     const StagedRows rows = Shape::rows_at(memory);
     const bool is_idle = uniform(own.is_idle());
     uint32_t stage = 0;
     copy_step(stage);
+    prepare();
     for (int left = tile.other_end - tile.other_first; left > 0; left -= STEP_PLACES) {
         await_copies<0>();
         __syncthreads();
@@ -321,16 +323,16 @@ __device__ __forceinline__ void sweep(const voxen_head_job &job, const OwnRows<S
 }
 
 /* Calls `work` with the shape for the job's heads. Wider ones leave registers for fewer places. */
-template <int NARROW_DOWN, int MEDIUM_DOWN, class Work>
+template <class Work>
 voxen_status with_warp_shape(const voxen_head_job &job, Work work)
 {
     return with_16_bit_type(job.out.dtype, [&](auto element) {
         using T = decltype(element);
         switch (job.pitch) {
         case 16:
-            return work(WarpShape<T, 16, NARROW_DOWN>());
+            return work(WarpShape<T, 16, 2>());
         case 32:
-            return work(WarpShape<T, 32, MEDIUM_DOWN>());
+            return work(WarpShape<T, 32, 2>());
         case 64:
             return work(WarpShape<T, 64, 1>());
         default:

@@ -44,6 +44,20 @@ __device__ inline float4 load_factors(const void *from, int col, float otherwise
                 : make_float4(otherwise, otherwise, otherwise, otherwise);
 }
 
+/* Of four columns. */
+struct Factors {
+    float4 scale, shift;
+};
+
+struct JobFactors {
+    const voxen_gather_job &job;
+
+    __device__ Factors operator()(int col) const
+    {
+        return {load_factors(job.scale, col, 1), load_factors(job.shift, col, 0)};
+    }
+};
+
 template <class T>
 __device__ const T *residual_at(const voxen_gather_job &job, int32_t row, Columns at)
 {
@@ -70,32 +84,40 @@ struct Residuals {
     uint4 of[2];
 };
 
-/* A chunk as a whole vector, or as halves of which the second may lie beyond the row. */
+/* A chunk as a whole vector; or in rows that may be aligned to 8 bytes, or end halfway through it,
+ * as halves where that is so. */
 template <bool IN_HALVES>
 struct ChunkAccess {
     __device__ static bool has_second_half(Columns at) { return !IN_HALVES || at.first + CHUNK / 2 < at.end; }
 
-    __device__ static uint4 load(const void *from, Columns at)
+    __device__ static bool is_whole(const void *address, Columns at)
+    {
+        return !IN_HALVES || ((uintptr_t)address % VECTOR_BYTES == 0 && has_second_half(at));
+    }
+
+    /* Zeros unless `wanted`. */
+    __device__ static uint4 load(bool wanted, const void *from, Columns at)
     {
         if (!IN_HALVES)
-            return *static_cast<const uint4 *>(from);
+            return wanted ? *static_cast<const uint4 *>(from) : uint4{};
         const uint2 *halves = static_cast<const uint2 *>(from);
-        const uint2 second = has_second_half(at) ? halves[1] : uint2{};
-        return {halves[0].x, halves[0].y, second.x, second.y};
+        const uint2 low = wanted ? halves[0] : uint2{};
+        const uint2 high = wanted && has_second_half(at) ? halves[1] : uint2{};
+        return {low.x, low.y, high.x, high.y};
     }
 
     template <class Stored>
     __device__ static void store(void *to, Columns at, const Stored &chunk)
     {
-        if constexpr (IN_HALVES) {
-            uint2 halves[2];
-            memcpy(halves, static_cast<const void *>(&chunk), sizeof halves);
-            static_cast<uint2 *>(to)[0] = halves[0];
-            if (has_second_half(at))
-                static_cast<uint2 *>(to)[1] = halves[1];
-        } else {
+        if (is_whole(to, at)) {
             *static_cast<Stored *>(to) = chunk;
+            return;
         }
+        uint2 halves[2];
+        memcpy(halves, static_cast<const void *>(&chunk), sizeof halves);
+        static_cast<uint2 *>(to)[0] = halves[0];
+        if (has_second_half(at))
+            static_cast<uint2 *>(to)[1] = halves[1];
     }
 };
 
@@ -106,10 +128,13 @@ __device__ Residuals load_residuals(const voxen_gather_job &job, RowPair rows, C
 #pragma unroll
     for (int half = 0; half < 2; half++) {
         const T *residual = residual_at<T>(job, rows.at[half], at);
-        residuals.of[half] = residual ? ChunkAccess<IN_HALVES>::load(residual, at) : uint4{};
+        residuals.of[half] = ChunkAccess<IN_HALVES>::load(residual, residual, at);
     }
     return residuals;
 }
+
+/* What follows the scale and the shift: the job's residual and ReLU, or one of two cases apart. */
+enum class Ending { GENERAL, NONE, GELU };
 
 /* A lane's part of one group: first the residuals, then the results. */
 template <class T>
@@ -122,23 +147,20 @@ struct ChunkPair {
         memcpy(static_cast<void *>(of), residuals.of, sizeof of);
     }
 
-    template <bool GELU>
-    __device__ void finish(const voxen_gather_job &job, const float *group_sums, int col, bool has_second_half)
+    template <Ending ENDING, class FactorsAt>
+    __device__ void finish(const voxen_gather_job &job, FactorsAt factors_at, const float *group_sums, int col, bool has_second_half)
     {
 #pragma unroll
         for (int first = 0; first < CHUNK; first += 4) {
-            const int factors = col + (has_second_half ? first : 0);
-            const float4 scale = load_factors(job.scale, factors, 1);
-            const float4 shift = load_factors(job.shift, factors, 0);
+            const auto [scale, shift] = factors_at(col + (has_second_half ? first : 0));
 #pragma unroll
             for (int half = 0; half < 2; half++) {
                 const auto value = [&](int i, float times, float plus) {
                     float result = fmaf(channel_sum(group_sums, half, first + i), times, plus);
-                    if constexpr (GELU)
-                        result = ShortGelu(result).value();
-                    else
-                        result += float(of[half].at[first + i]);
-                    return !GELU && job.relu ? rectified(result) : result;
+                    if (ENDING != Ending::GENERAL)
+                        return ENDING == Ending::GELU ? ShortGelu(result).value() : result;
+                    result += float(of[half].at[first + i]);
+                    return job.relu ? rectified(result) : result;
                 };
                 T *to = of[half].at + first;
                 round_pair(to, value(0, scale.x, shift.x), value(1, scale.y, shift.y));
@@ -148,32 +170,36 @@ struct ChunkPair {
     }
 };
 
-/* GELU comes without a residual. */
-template <class T, int GROUPS, bool IN_HALVES, bool GELU>
+/* Finishes and stores a lane's part of one group. */
+template <class T, bool IN_HALVES, Ending ENDING, class FactorsAt>
+__device__ __forceinline__ void store_group(const voxen_gather_job &job, FactorsAt factors_at, const float *group_sums,
+                                            const Residuals &residuals, RowPair rows, Columns at)
+{
+    using Access = ChunkAccess<IN_HALVES>;
+    ChunkPair<T> chunks(residuals);
+    chunks.template finish<ENDING>(job, factors_at, group_sums, at.first, Access::has_second_half(at));
+#pragma unroll
+    for (int half = 0; half < 2; half++)
+        if (rows.at[half] >= 0)
+            Access::store(static_cast<T *>(job.out) + rows.at[half] * job.out_stride + at.first, at,
+                          chunks.of[half]);
+}
+
+template <class T, int GROUPS, bool IN_HALVES, Ending ENDING>
 __device__ __forceinline__ void store_chunks(const voxen_gather_job &job, const float *sums,
                                              RowPair rows, Columns own)
 {
-    using Access = ChunkAccess<IN_HALVES>;
-    Residuals next = GELU ? Residuals{} : load_residuals<T, IN_HALVES>(job, rows, own);
+    constexpr bool ADDS = ENDING == Ending::GENERAL;
+    Residuals next = ADDS ? load_residuals<T, IN_HALVES>(job, rows, own) : Residuals{};
 #pragma unroll
     for (int group = 0; group < GROUPS; group++) {
         const Columns at = own.moved_by(group * GROUP);
         if (at.first >= at.end)
             break;
-        ChunkPair<T> chunks(next);
-        if (!GELU && group + 1 < GROUPS)
+        const Residuals residuals = next;
+        if (ADDS && group + 1 < GROUPS)
             next = load_residuals<T, IN_HALVES>(job, rows, at.moved_by(GROUP));
-        chunks.template finish<GELU>(job, sums + group * GROUP_SUMS, at.first, Access::has_second_half(at));
-#pragma unroll
-        for (int half = 0; half < 2; half++) {
-            if (rows.at[half] < 0)
-                continue;
-            T *to = static_cast<T *>(job.out) + rows.at[half] * job.out_stride + at.first;
-            if (GELU && job.in_vectors)
-                ChunkAccess<false>::store(to, at, chunks.of[half]);
-            else
-                Access::store(to, at, chunks.of[half]);
-        }
+        store_group<T, IN_HALVES, ENDING>(job, JobFactors{job}, sums + group * GROUP_SUMS, residuals, rows, at);
     }
 }
 
@@ -235,6 +261,16 @@ __device__ __forceinline__ void store_elements(const voxen_gather_job &job, cons
     }
 }
 
+template <class T, int GROUPS>
+__device__ __forceinline__ void store_singly(const voxen_gather_job &job, const float *sums,
+                                             RowPair rows, Columns own)
+{
+#pragma unroll
+    for (int i = 0; i < 2 * GROUPS; i++)
+        store_elements<T>(job, sums + i / 2 * GROUP_SUMS, i % 2, rows.at[i % 2],
+                          own.moved_by(i / 2 * GROUP));
+}
+
 /* Stores a warp's 16 rows of GROUPS groups of columns. See voxen_gather_tile for IS_LEAN. */
 template <class T, int GROUPS, bool IS_LEAN = false>
 __device__ __forceinline__ void store_fragment(const voxen_gather_job &job, const float *sums,
@@ -246,16 +282,13 @@ __device__ __forceinline__ void store_fragment(const voxen_gather_job &job, cons
             return store_wide_vectors<GROUPS>(job, sums, rows, own);
     } else {
         if (!IS_LEAN && job.gelu)
-            return store_chunks<T, GROUPS, true, true>(job, sums, rows, own);
+            return store_chunks<T, GROUPS, true, Ending::GELU>(job, sums, rows, own);
         if (job.in_vectors)
-            return store_chunks<T, GROUPS, false, false>(job, sums, rows, own);
+            return store_chunks<T, GROUPS, false, Ending::GENERAL>(job, sums, rows, own);
         if (!IS_LEAN && job.in_halves)
-            return store_chunks<T, GROUPS, true, false>(job, sums, rows, own);
+            return store_chunks<T, GROUPS, true, Ending::GENERAL>(job, sums, rows, own);
     }
-#pragma unroll
-    for (int i = 0; i < 2 * GROUPS; i++)
-        store_elements<T>(job, sums + i / 2 * GROUP_SUMS, i % 2, rows.at[i % 2],
-                          own.moved_by(i / 2 * GROUP));
+    store_singly<T, GROUPS>(job, sums, rows, own);
 }
 
 } // namespace voxen

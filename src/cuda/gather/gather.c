@@ -127,6 +127,8 @@ voxen_weight_layout voxen_weight_layout_of(const voxen_packed *packed)
     layout.bundle_columns = (int32_t)voxen_round_up(outputs, is_resident ? kernel->tiles->at->columns : widest_tile(outputs));
     layout.columns = packed->groups / layout.bundle_size * layout.bundle_columns;
     layout.offset_depth = units * (int32_t)voxen_round_up(inputs, VOXEN_NARROW_PANEL);
+    if (is_resident && inputs > VOXEN_MOST_RESIDENT_INPUTS / 2)
+        layout.offset_depth = (int32_t)voxen_round_up(inputs, VOXEN_RESIDENT_STEP);
     layout.panel_width = VOXEN_NARROW_PANEL;
     for (int32_t i = kernel->tiles->count - 1; i >= 0; i--)
         if (can_take(kernel->tiles, i, layout.offset_depth, outputs))
@@ -202,8 +204,7 @@ voxen_status voxen_cuda_gather_gemm(voxen_context *ctx, const voxen_matrix *out,
     const voxen_weight_layout layout = voxen_weight_layout_of(packed);
     const int32_t bundles = packed->groups / layout.bundle_size;
     voxen_matrix rows = *in;
-    const bool reads_halves = layout.form == VOXEN_WEIGHTS_PERMUTED && !voxen_cuda_in_vectors(in) && is_in_halves(in);
-    if (layout.form != VOXEN_WEIGHTS_PLAIN && !reads_halves)
+    if (layout.form != VOXEN_WEIGHTS_PLAIN && !(layout.form == VOXEN_WEIGHTS_PERMUTED && is_in_halves(in)))
         VOXEN_TRY(voxen_cuda_pad(ctx, &rows, in, bundles));
     const voxen_matrix *residual = epilogue->residual;
     voxen_gather_job job = {
@@ -215,7 +216,7 @@ voxen_status voxen_cuda_gather_gemm(voxen_context *ctx, const voxen_matrix *out,
         .in = rows.data,
         .in_columns = (int32_t)(rows.cols / bundles),
         .in_stride = rows.stride,
-        .reads_halves = reads_halves,
+        .reads_halves = (uintptr_t)rows.data % 16 != 0 || rows.stride % CHUNK_CHANNELS != 0,
         .weights = packed->data,
         .layout = layout,
         .out_columns = (int32_t)(out->cols / bundles),

@@ -10,7 +10,8 @@ extern "C" {
 #endif
 
 enum { VOXEN_COLUMN_GROUP = 32, VOXEN_NARROW_PANEL = 32, VOXEN_WIDE_PANEL = 64 };
-enum { VOXEN_MOST_RESIDENT_INPUTS = 256 };
+/* Resident weights of more than half the most inputs are padded to a multiple of the step. */
+enum { VOXEN_MOST_RESIDENT_INPUTS = 512, VOXEN_RESIDENT_STEP = 128 };
 
 typedef enum voxen_weight_form {
     VOXEN_WEIGHTS_PLAIN,  /* A [volume * in, groups * out] matrix. All others are in panels. */
@@ -50,7 +51,7 @@ typedef struct voxen_gather_job {
     const void *in;     /* With weights in panels, as voxen_cuda_pad() leaves it. */
     int32_t in_columns; /* Of one bundle. */
     int64_t in_stride;
-    bool reads_halves; /* With permuted weights, it may be aligned to 8 bytes instead. */
+    bool reads_halves; /* Permuted weights take multiples of 8 bytes too. Then it may be so aligned. */
     const void *weights;
     voxen_weight_layout layout;
 

@@ -1,154 +1,226 @@
-/* Linear layers of up to 256 inputs on Hopper.
+/* Linear layers of up to 512 inputs on Hopper.
  *
  * Tiles that fetch both operands are bound by the L2 cache here, and their short sums leave the
  * tensor cores idle during each store. So a block keeps a slab of the weights' columns in shared
  * memory throughout. Each of its warpgroups takes whole strips of rows straight into registers, and
- * multiplies and stores them at its own pace.
+ * multiplies and stores them at its own pace, in passes of 64 columns.
  */
 #include <algorithm>
-#include <iterator>
 
 #include "cuda/gather/epilogue.cuh"
-#include "cuda/tables/table.cuh"
-#include "cuda/toolkit/wgmma.cuh"
+#include "cuda/gather/held_rows.cuh"
+
+#ifndef WG
+#define WG PANELS > 8 ? 2 : PANELS > 4 ? 3 : PANELS > 2 ? 4 : 5
+#endif
+#ifndef SLAB
+#define SLAB 192
+#endif
+#ifndef OVER
+#define OVER 4
+#endif
 
 namespace voxen {
 namespace {
 
 using Layout = Panel<VOXEN_NARROW_PANEL>;
-constexpr int WARPGROUPS = 4, THREADS = WARPGROUPS * WARPGROUP;
-constexpr int PASS_COLUMNS = 64, SLAB_BYTES = 128 * 1024;
+constexpr int PASS_COLUMNS = 64, PASS_GROUPS = PASS_COLUMNS / GROUP;
+constexpr int PANEL_BYTES = PASS_COLUMNS * Layout::ROW_BYTES; /* Of one pass. */
+constexpr int SLAB_BYTES = SLAB * 1024, MOST_PASSES = 8;
+
+using PassSums = float[PASS_COLUMNS / 2];
+
+/* As many as the registers hold. */
+template <int PANELS>
+constexpr int WARPGROUPS = WG;
 
 struct Slabs {
-    int count, columns; /* The last may have fewer columns. */
+    int count, passes; /* The last may have fewer passes. */
 };
 
-/* A lane's chunk of each panel, for its two rows. */
-template <class T, int PANELS>
-class HeldRows {
-public:
-    __device__ HeldRows(const voxen_gather_job &job, int strip, int place)
+struct SlabState {
+    Barrier loaded[MOST_PASSES]; /* Each pass can start as soon as its own weights are there. */
+    Factors factors[MOST_PASSES * PASS_COLUMNS / 4];
+};
+
+/* A block's columns. */
+template <int PANELS>
+struct Slab {
+    static constexpr int PASS_BYTES = PANELS * PANEL_BYTES;
+    SlabState &state;
+    int first_column, passes;
+
+    __device__ void fetch(const voxen_gather_job &job) const
     {
-        const bool has_offset =
-            !job.table.sources || job.table.strip_masks[(int64_t)strip * job.table.words] != 0;
-        uint4 chunks[2][PANELS];
+        if (const int pass = uniform((int)threadIdx.x / WARP); pass < passes && lane_index() == 0) {
+            Barrier &loaded = state.loaded[pass];
+            loaded.initialize(1);
+            fence_async_proxy();
+            loaded.arrive_expecting(PASS_BYTES);
+            const char *from = static_cast<const char *>(job.weights) +
+                               (int64_t)(first_column + pass * PASS_COLUMNS) * Layout::ROW_BYTES;
 #pragma unroll
-        for (int half = 0; half < 2; half++) {
-            const int own = place + half * MMA_ROWS / 2 + lane_index() / QUAD;
-            const int32_t row = has_offset ? source_row(job.table, strip, 0, own) : VOXEN_NO_ROW;
-            const int first = lane_index() % QUAD * CHUNK, count = row < 0 ? 0 : job.in_columns - first;
-            const T *from = static_cast<const T *>(job.in) + row * job.in_stride + first;
+            for (int panel = 0; panel < PANELS; panel++)
+                loaded.copy_bulk(aligned_shared_memory() + pass * PASS_BYTES + panel * PANEL_BYTES,
+                                 from + (int64_t)panel * job.layout.columns * Layout::ROW_BYTES, PANEL_BYTES);
+        }
+        const int col = first_column + 4 * (int)threadIdx.x;
+        if (job.in_halves && col < min(first_column + passes * PASS_COLUMNS, job.out_columns))
+            state.factors[threadIdx.x] = JobFactors{job}(col);
+        __syncthreads();
+    }
+
+    template <class Rows>
+    __device__ __forceinline__ void start(PassSums &sums, const Rows &rows, int pass) const
+    {
+        state.loaded[pass].wait(0);
+        rows.multiply(sums, describe_panel<Layout::WIDTH>(aligned_shared_memory() + pass * PASS_BYTES),
+                      PANEL_BYTES / VECTOR_BYTES);
+    }
+};
+
+template <int PENDING>
+__device__ __forceinline__ void await_sums(PassSums &sums)
+{
+    await_wgmma<PENDING>();
+    pin_sums(sums);
+}
+
+/* A warp's part of a strip, through all passes. */
+template <class T, int PANELS>
+struct StripWork {
+    const voxen_gather_job &job;
+    const Slab<PANELS> &slab;
+    const RowPair results;
+    const HeldRows<T, PANELS> rows;
+
+    __device__ __forceinline__ void run() const
+    {
+        if (job.in_vectors)
+            return run_in_chunks<false>();
+        if (job.in_halves)
+            return run_in_chunks<true>();
+#pragma unroll 1
+        for (int pass = 0; pass < slab.passes; pass++) {
+            PassSums sums;
+            slab.start(sums, rows, pass);
+            await_sums<0>(sums);
+            store_singly<T, PASS_GROUPS>(job, sums, results, own_columns(pass, 0));
+        }
+    }
+
+    __device__ Columns own_columns(int pass, int group) const
+    {
+        return {slab.first_column + pass * PASS_COLUMNS + group * GROUP + lane_index() % QUAD * CHUNK, job.out_columns};
+    }
+
+    template <bool IN_HALVES>
+    __device__ __forceinline__ void run_in_chunks() const
+    {
+        if (job.gelu)
+            run_passes<IN_HALVES, Ending::GELU>();
+        else if (job.residual || job.relu)
+            run_passes<IN_HALVES, Ending::GENERAL>();
+        else
+            run_passes<IN_HALVES, Ending::NONE>();
+    }
+
+    /* During a pass's products its residuals arrive, or else a deep pass before it is stored. */
+    template <bool IN_HALVES, Ending ENDING>
+    __device__ __forceinline__ void run_passes() const
+    {
+        Residuals residuals[PASS_GROUPS] = {};
+        const auto store = [&](const PassSums &sums, int pass) {
+            const auto factors_at = [&](int col) { return slab.state.factors[(col - slab.first_column) >> 2]; };
 #pragma unroll
-            for (int col = 0; col < PANELS * Layout::WIDTH; col += Layout::WIDTH) {
-                uint4 &chunk = chunks[half][col / Layout::WIDTH];
-                if (job.reads_halves) {
-                    const uint2 low = load_pair_if(col < count, from + col);
-                    const uint2 high = load_pair_if(col + CHUNK / 2 < count, from + col + CHUNK / 2);
-                    chunk = {low.x, low.y, high.x, high.y};
-                } else {
-                    chunk = load_vector_if(col < count, from + col, 0);
-                }
+            for (int group = 0; group < PASS_GROUPS; group++)
+                if (const Columns at = own_columns(pass, group); at.first < at.end)
+                    store_group<T, IN_HALVES, ENDING>(job, factors_at, sums + group * GROUP_SUMS, residuals[group], results, at);
+        };
+        PassSums even;
+        if constexpr (PANELS > OVER && ENDING != Ending::GENERAL) {
+            PassSums odd;
+            slab.start(even, rows, 0);
+            await_sums<0>(even);
+#pragma unroll 1
+            for (int pass = 0;; pass += 2) {
+                if (pass + 1 == slab.passes)
+                    return store(even, pass);
+                slab.start(odd, rows, pass + 1);
+                store(even, pass);
+                await_sums<0>(odd);
+                if (pass + 2 == slab.passes)
+                    return store(odd, pass + 1);
+                slab.start(even, rows, pass + 2);
+                store(odd, pass + 1);
+                await_sums<0>(even);
             }
+        } else {
+#pragma unroll 1
+        for (int pass = 0; pass < slab.passes; pass++) {
+#pragma unroll
+            for (int group = 0; ENDING == Ending::GENERAL && group < PASS_GROUPS; group++)
+                residuals[group] = load_residuals<T, IN_HALVES>(job, results, own_columns(pass, group));
+            slab.start(even, rows, pass);
+            await_sums<0>(even);
+            store(even, pass);
         }
-#pragma unroll
-        for (int panel = 0; panel < PANELS; panel++) {
-            const uint4 upper = chunks[0][panel], lower = chunks[1][panel];
-            fragments_[2 * panel] = {upper.x, lower.x, upper.y, lower.y};
-            fragments_[2 * panel + 1] = {upper.z, lower.z, upper.w, lower.w};
         }
-#pragma unroll
-        for (uint4 &fragment : fragments_)
-            pin_operand(fragment);
     }
-
-    __device__ __forceinline__ void multiply(float (&sums)[PASS_COLUMNS / 2], uint64_t weights,
-                                             uint32_t panel_chunks) const
-    {
-        pin_sums(sums);
-        begin_wgmma();
-#pragma unroll
-        for (int i = 0; i < 2 * PANELS; i++)
-            wgmma_from_registers<T>(sums, fragments_[i],
-                                    moved_by(weights, i / 2 * panel_chunks + i % 2 * MMA_DEPTH / CHUNK), i > 0);
-        commit_wgmma();
-        await_wgmma<0>();
-        pin_sums(sums);
-    }
-
-private:
-    uint4 fragments_[2 * PANELS];
 };
 
 template <class T, int PANELS>
-__global__ void __launch_bounds__(THREADS, 1)
+__global__ void __launch_bounds__(WARPGROUPS<PANELS> *WARPGROUP, 1)
     gather_resident(const __grid_constant__ voxen_gather_job job, Slabs slabs)
 {
     await_earlier_kernels<Successor::HELD>();
     if constexpr (IN_SM90A_CODE) {
-        __shared__ Barrier loaded;
-        const int first = blockIdx.x % slabs.count * slabs.columns;
-        const int columns = min(slabs.columns, job.layout.columns - first);
-        const uint32_t slab = aligned_shared_memory(), panel_bytes = columns * Layout::ROW_BYTES;
-        if (threadIdx.x == 0) {
-            loaded.initialize(1);
-            fence_async_proxy();
-            loaded.arrive_expecting(PANELS * panel_bytes);
-            for (int panel = 0; panel < PANELS; panel++)
-                loaded.copy_bulk(slab + panel * panel_bytes,
-                                 static_cast<const char *>(job.weights) +
-                                     ((int64_t)panel * job.layout.columns + first) * Layout::ROW_BYTES,
-                                 panel_bytes);
-        }
-        __syncthreads();
+        __shared__ SlabState state;
+        const int first_pass = blockIdx.x % slabs.count * slabs.passes;
+        const Slab<PANELS> slab = {state, first_pass * PASS_COLUMNS,
+                                   min(slabs.passes, job.layout.columns / PASS_COLUMNS - first_pass)};
+        slab.fetch(job);
 
         const int warp = uniform((int)threadIdx.x / WARP), place = warp % (WARPGROUP / WARP) * MMA_ROWS;
         const int peers = gridDim.x / slabs.count;
-        const uint64_t weights = describe_panel<Layout::WIDTH>(slab);
         for (int strip = warp / (WARPGROUP / WARP) * peers + blockIdx.x / slabs.count;
-             strip < job.table.strips; strip += WARPGROUPS * peers) {
-            const HeldRows<T, PANELS> rows(job, strip, place);
-            const RowPair results = fragment_rows(job.table, strip, place);
-            loaded.wait(0);
-#pragma unroll 1
-            for (int col = 0; col < columns; col += PASS_COLUMNS) {
-                const Columns pass = {first + col, job.out_columns};
-                float sums[PASS_COLUMNS / 2];
-                prefetch_residual<T>(job, results, pass, PASS_COLUMNS);
-                rows.multiply(sums, moved_by(weights, col * Layout::CHUNKS), panel_bytes / VECTOR_BYTES);
-                store_fragment<T, PASS_COLUMNS / GROUP>(job, sums, results, pass);
-            }
-        }
+             strip < job.table.strips; strip += WARPGROUPS<PANELS> * peers)
+            StripWork<T, PANELS>{job, slab, fragment_rows(job.table, strip, place), {job, strip, place}}.run();
         admit_next_kernel();
-        loaded.wait(0);
     }
 }
 
-/* Few rows get narrower slabs, so that every multiprocessor has work. */
+/* Few rows get narrower slabs, so that every multiprocessor has work. A block's first warpgroup
+ * always has a strip, so no block ends before its weights have arrived. */
 template <class T, int PANELS>
 voxen_status launch_panels(voxen_context *ctx, const voxen_gather_job &job)
 {
-    constexpr int COLUMN_BYTES = PANELS * Layout::ROW_BYTES;
+    constexpr int PASS_BYTES = Slab<PANELS>::PASS_BYTES;
     const int multiprocessors = voxen_cuda(ctx)->card.multiprocessors;
     const int passes = job.layout.columns / PASS_COLUMNS, strips = job.table.strips;
-    const int wanted = std::max(ceil_div(passes, SLAB_BYTES / COLUMN_BYTES / PASS_COLUMNS),
+    const int wanted = std::max(ceil_div(passes, std::min(MOST_PASSES, SLAB_BYTES / PASS_BYTES)),
                                 std::min(passes, multiprocessors / strips));
     const int slab_passes = ceil_div(passes, wanted);
-    const Slabs slabs = {ceil_div(passes, slab_passes), slab_passes * PASS_COLUMNS};
+    const Slabs slabs = {ceil_div(passes, slab_passes), slab_passes};
     const int peers = std::clamp(multiprocessors / slabs.count, 1, strips);
-    const voxen_cuda_grid grid = {(unsigned)(peers * slabs.count), THREADS,
-                                  (size_t)slabs.columns * COLUMN_BYTES + PANEL_ALIGNMENT};
+    const voxen_cuda_grid grid = {(unsigned)(peers * slabs.count), WARPGROUPS<PANELS> * WARPGROUP,
+                                  (size_t)slabs.passes * PASS_BYTES + PANEL_ALIGNMENT};
     return launch(ctx, "multiply rows", gather_resident<T, PANELS>, grid, job, slabs);
+}
+
+template <class T, int PANELS, int... MORE>
+voxen_status launch_among(voxen_context *ctx, const voxen_gather_job &job)
+{
+    if constexpr (sizeof...(MORE) > 0)
+        if (job.layout.offset_depth > PANELS * Layout::WIDTH)
+            return launch_among<T, MORE...>(ctx, job);
+    return launch_panels<T, PANELS>(ctx, job);
 }
 
 voxen_status launch_resident(voxen_context *ctx, const voxen_gather_job *job)
 {
     return with_16_bit_type(job->dtype, [&](auto element) {
-        using T = decltype(element);
-        constexpr decltype(&launch_panels<T, 1>) BY_PANELS[] = {
-            launch_panels<T, 1>, launch_panels<T, 2>, launch_panels<T, 3>, launch_panels<T, 4>,
-            launch_panels<T, 5>, launch_panels<T, 6>, launch_panels<T, 7>, launch_panels<T, 8>};
-        static_assert(std::size(BY_PANELS) * Layout::WIDTH == VOXEN_MOST_RESIDENT_INPUTS);
-        return BY_PANELS[job->layout.offset_depth / Layout::WIDTH - 1](ctx, *job);
+        return launch_among<decltype(element), 1, 2, 3, 4, 5, 6, 7, 8, 12, 16>(ctx, *job);
     });
 }
 

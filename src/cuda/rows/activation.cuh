@@ -34,7 +34,7 @@ public:
         tail_ = power_of_two(power);
     }
 
-    __device__ float value() const { return fmaf(-size_, tail_, rectified(x_)); }
+    __device__ float value() const { return fmaf(-size_, tail_, max_or_nan(x_, 0)); }
 
     __device__ float slope() const
     {

@@ -187,17 +187,6 @@ __device__ inline uint4 load_vector_if(bool wanted, const void *from, uint32_t o
     return four;
 }
 
-/* Zeros unless `wanted`. */
-__device__ inline uint2 load_pair_if(bool wanted, const void *from)
-{
-    uint2 two{};
-    asm volatile("{ .reg .pred wanted; setp.ne.u32 wanted, %3, 0;\n"
-                 "@wanted ld.global.nc.v2.u32 {%0, %1}, [%2]; }"
-                 : "+r"(two.x), "+r"(two.y)
-                 : "l"(from), "r"((uint32_t)wanted));
-    return two;
-}
-
 /* Removes the lowest set bit and returns its position. */
 __device__ inline int pop_lowest(uint32_t &bits)
 {

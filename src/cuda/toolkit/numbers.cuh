@@ -232,6 +232,17 @@ __device__ inline float power_of_two(float x)
     return x;
 }
 
+/* One instruction from sm_80 on. `b` is a number. */
+__device__ inline float max_or_nan(float a, float b)
+{
+#if __CUDA_ARCH__ >= 800
+    asm("max.NaN.f32 %0, %0, %1;" : "+f"(a) : "f"(b));
+    return a;
+#else
+    return a < b ? b : a;
+#endif
+}
+
 /* Passes NaN on, as fmax would not. */
 template <class W>
 __device__ W rectified(W value)

@@ -190,22 +190,21 @@ static voxen_status reserve(voxen_context *ctx, voxen_runner *runner)
     void *sites = voxen_host_allocate(ctx, (size_t)(rows * cols), sizeof(double), "a frame");
     void *values = voxen_host_allocate(ctx, (size_t)(rows * channels), sizeof(double), "a frame");
     voxen_status status = sites && values ? VOXEN_OK : VOXEN_ERR_MEMORY;
-    int64_t peaks[PROBE_COUNT] = {0};
+    size_t peaks[PROBE_COUNT] = {0};
     for (probe kind = 0; status == VOXEN_OK && kind < PROBE_COUNT; kind++) {
         const voxen_matrix frame = voxen_host_matrix(sites, rows, cols, dtype);
         lay_out_probe(&frame, &input_of(net)->pyramid, kind);
-        voxen_context_reset_counters(runner->inner);
+        runner->arena.reach = 0;
         status = pass_on(ctx, runner, VOXEN_CALL(runner->inner, run_probe(runner, &frame, values)));
-        peaks[kind] = runner->inner->counters.peak_bytes;
+        peaks[kind] = runner->arena.reach;
         drop_frame(runner);
     }
     free(sites);
     free(values);
     VOXEN_TRY(status);
-    const size_t parts = SPARE_PARTS + PARTS_PER_NODE * (size_t)net->vertex_count;
-    const int64_t emptiest = peaks[SCATTERED] > peaks[APART] ? peaks[SCATTERED] : peaks[APART];
+    const size_t emptiest = peaks[SCATTERED] > peaks[APART] ? peaks[SCATTERED] : peaks[APART];
     return voxen_arena_reserve(&runner->arena,
-                               (size_t)(emptiest + peaks[SOLID]) + parts * VOXEN_ALIGNMENT, parts);
+                               emptiest + peaks[SOLID] + runner->arena.part_capacity * VOXEN_ALIGNMENT);
 }
 
 static voxen_status read_limits(voxen_context *ctx, voxen_runner_options *limits,
@@ -237,6 +236,7 @@ static voxen_status set_up(voxen_context *ctx, voxen_runner *runner,
 {
     VOXEN_TRY(read_limits(ctx, &runner->limits, runner->net, options));
     VOXEN_TRY(voxen_net_freeze(ctx, runner->net, runner->limits.dtype));
+    VOXEN_TRY(voxen_arena_open(&runner->arena, SPARE_PARTS + PARTS_PER_NODE * (size_t)runner->net->vertex_count));
     const voxen_context_options inner = {sizeof inner,      ctx->backend,
                                          ctx->device.index, ctx->threads,
                                          ctx->stream,       voxen_arena_allocator(&runner->arena)};

@@ -1,0 +1,90 @@
+/* Orders, attention and searches through the C interface, on values derived by hand. The fuzzer
+ * compares their back ends on larger cases. */
+#include "harness/cloud.h"
+#include "harness/compare.h"
+
+#include <math.h>
+
+#define ORDER(...) (&(voxen_order_options){.struct_size = sizeof(voxen_order_options), __VA_ARGS__})
+
+static voxen_matrix integers(voxen_context *ctx, test_values values)
+{
+    return test_upload(ctx, values, VOXEN_I32, TEST_DENSE);
+}
+
+BACKEND_TEST(order_follows_items_and_then_the_curve)
+{
+    voxen_map *map = test_map(ctx, VALUES(4, 2, 0, 0, 0, 0, 1, 0, 0, 0, 0, 1, 0, 0, 0, 0, 1));
+    voxen_matrix order, starts, again;
+    REQUIRE_OK(ctx, voxen_map_order(ctx, map, &order, &starts, NULL));
+    EXPECT_EQUAL("the order", test_download(ctx, &order), VALUES(1, 3, 2, 1, 0));
+    EXPECT_EQUAL("the starts", test_download(ctx, &starts), VALUES(1, 0, 3, 3, 4));
+    REQUIRE_OK(ctx, voxen_map_order(ctx, map, &again, NULL, NULL));
+    EXPECT(again.data == order.data, "the order was built twice");
+    REQUIRE_OK(ctx, voxen_map_order(ctx, map, &order, NULL, ORDER(.curve = VOXEN_CURVE_Z_SWAPPED)));
+    EXPECT_EQUAL("the swapped order", test_download(ctx, &order), VALUES(1, 3, 1, 2, 0));
+
+    const voxen_matrix codes = test_output(ctx, 4, 2, VOXEN_I32, TEST_DENSE);
+    REQUIRE_OK(ctx, voxen_map_codes(ctx, map, &codes, NULL));
+    EXPECT_EQUAL("the codes", test_download(ctx, &codes), VALUES(2, 128, 0, 4, 0, 2, 0, 1, 0));
+}
+
+BACKEND_TEST(order_refuses_what_has_no_code)
+{
+    voxen_matrix order;
+    EXPECT_ERROR(ctx, voxen_map_order(ctx, test_map(ctx, VALUES(3, 0, 1, 2)), &order, NULL, NULL),
+                 VOXEN_ERR_ARGUMENT, "3");
+    voxen_map *wide = test_map(ctx, VALUES(4, 0, 0, 0, 0, 0, 1 << 22, 0, 0));
+    EXPECT_ERROR(ctx, voxen_map_order(ctx, wide, &order, NULL, NULL), VOXEN_ERR_RANGE, "bits");
+}
+
+/* Scores are 0 or ln 3, so the weights are simple fractions. */
+BACKEND_TEST(attention_sees_the_rows_before_a_short_last_patch)
+{
+    const voxen_matrix starts = integers(ctx, VALUES(1, 0, 3, 4));
+    const voxen_matrix order = integers(ctx, VALUES(1, 2, 0, 1, 3));
+    for (int type = 0; type < TEST_FLOAT_TYPE_COUNT; type++) {
+        const voxen_dtype dtype = test_float_types[type];
+        test_case("%s", voxen_dtype_name(dtype));
+        const voxen_attention attention = {
+            sizeof attention,
+            .queries = test_upload(ctx, VALUES(1, 1, 1, 0, 1), dtype, TEST_MISALIGNED),
+            .keys = test_upload(ctx, VALUES(1, 1, 0, 0, 5), dtype, TEST_PADDED),
+            .values = test_upload(ctx, VALUES(1, 4, 16, 8, 7), dtype, TEST_DENSE),
+            .heads = 1,
+            .scale = log(3),
+            .starts = &starts,
+            .order = &order,
+            .patch_size = 2,
+        };
+        const voxen_matrix out = test_output(ctx, 4, 1, dtype, TEST_MISALIGNED);
+        REQUIRE_OK(ctx, voxen_attend(ctx, &out, NULL, &attention));
+        const double last_place = test_round(7.01, dtype) == 7 ? 1. / 32 : 1. / 256;
+        EXPECT_WITHIN("out", test_download(ctx, &out), VALUES(1, 5, 7, 6, 7),
+                      voxen_dtype_size(dtype) == 2 ? last_place : 1e-5);
+    }
+}
+
+BACKEND_TEST(search_breaks_ties_by_the_row)
+{
+    const test_values line = VALUES(3, 2, 0, 0, -1, 0, 0, 1, 0, 0, NAN, 0, 0, 9, 0, 0);
+    const voxen_point_batch points = {test_upload(ctx, line, VOXEN_F32, TEST_MISALIGNED),
+                                      integers(ctx, VALUES(1, 0, 4, 5))};
+    const voxen_point_batch queries = {test_upload(ctx, test_zeros(2, 3), VOXEN_F32, TEST_DENSE),
+                                       integers(ctx, VALUES(1, 0, 1, 2))};
+    const voxen_matrix rows = test_output(ctx, 2, 4, VOXEN_I32, TEST_PADDED);
+    const voxen_matrix distances = test_output(ctx, 2, 4, VOXEN_F32, TEST_PADDED);
+    REQUIRE_OK(ctx, voxen_find_neighbours(ctx, &rows, &distances, &points, &queries, NULL));
+    EXPECT_EQUAL("rows", test_download(ctx, &rows), VALUES(4, 1, 2, 0, -1, 4, -1, -1, -1));
+    EXPECT_EQUAL("distances", test_download(ctx, &distances),
+                 VALUES(4, 1, 1, 4, INFINITY, 81, INFINITY, INFINITY, INFINITY));
+
+    const voxen_search_options ball = {sizeof ball, .radius = 9, .takes_first = true};
+    REQUIRE_OK(ctx, voxen_find_neighbours(ctx, &rows, NULL, &points, &queries, &ball));
+    EXPECT_EQUAL("the ball", test_download(ctx, &rows), VALUES(4, 0, 1, 2, -1, -1, -1, -1, -1));
+
+    const voxen_matrix samples = test_output(ctx, 5, 1, VOXEN_I32, TEST_DENSE);
+    const voxen_matrix sample_starts = integers(ctx, VALUES(1, 0, 3, 5));
+    REQUIRE_OK(ctx, voxen_sample_farthest(ctx, &samples, &sample_starts, &points));
+    EXPECT_EQUAL("the samples", test_download(ctx, &samples), VALUES(1, 0, 1, 2, 4, 4));
+}
