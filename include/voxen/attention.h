@@ -34,8 +34,8 @@ typedef struct voxen_attention {
     double rotary_base;
 } voxen_attention;
 
-/** `out` is shaped as the queries. One without keys gives zeros. `log_sums` is [queries, heads], f64
- * beside f64 and else f32; only the gradient needs it, and it may be null. */
+/** `out` is shaped as the queries. One without keys gives zeros. `log_sums` is [queries, heads],
+ * f64 beside f64 and else f32; only the gradient needs it, and it may be null. */
 VOXEN_API voxen_status voxen_attend(voxen_context *ctx, const voxen_matrix *out,
                                     const voxen_matrix *log_sums, const voxen_attention *attention);
 

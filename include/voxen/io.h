@@ -244,9 +244,10 @@ VOXEN_API voxen_status voxen_cloud_screen(const voxen_cloud *cloud, uint8_t *ver
  * Positions are converted to the model's unit. Heights are measured from the points that
  * voxen_cloud_screen() passes, and a mark for missing data gives the feature 0.
  *
- * `coordinates`, i32 [points, 4], receives `batch` and floor(position / voxel_size), less the lowest such voxel if the model counts from that. `features` is
- * f32 [points, feature_count]. A value that is not finite or out of range is VOXEN_ERR_RANGE; but
- * if `coordinates` is null, such a point only gets NaN for every feature.
+ * `coordinates`, i32 [points, 4], receives `batch` and floor(position / voxel_size), less the
+ * lowest such voxel if the model counts from that. `features` is f32 [points, feature_count]. A
+ * value that is not finite or out of range is VOXEN_ERR_RANGE; but if `coordinates` is null, such a
+ * point only gets NaN for every feature.
  */
 VOXEN_API voxen_status voxen_cloud_preprocess(const voxen_cloud *cloud,
                                               const voxen_matrix *coordinates,

@@ -58,7 +58,8 @@ FUNCTION(attend)
     if (!parse(&c, given, ATTENTION_LETTERS "Oo"))
         return NULL;
     const voxen_attention attention = attention_of(c.at);
-    return none_if(RUN(&c, voxen_attend(c.ctx, c.at[OUT].matrix, c.at[LOG_SUMS].matrix, &attention)));
+    return none_if(
+        RUN(&c, voxen_attend(c.ctx, c.at[OUT].matrix, c.at[LOG_SUMS].matrix, &attention)));
 }
 
 FUNCTION(attend_gradient)
@@ -69,8 +70,9 @@ FUNCTION(attend_gradient)
     const voxen_attention attention = attention_of(c.at);
     const argument *wanted = &c.at[GRADIENTS];
     const voxen_matrix gradients[] = {wanted[0].view, wanted[1].view, wanted[2].view};
-    return none_if(RUN(&c, voxen_attend_gradient(c.ctx, gradients, c.at[GRAD_OUT].matrix,
-                                                 c.at[OUT].matrix, c.at[LOG_SUMS].matrix, &attention)));
+    return none_if(
+        RUN(&c, voxen_attend_gradient(c.ctx, gradients, c.at[GRAD_OUT].matrix, c.at[OUT].matrix,
+                                      c.at[LOG_SUMS].matrix, &attention)));
 }
 
 PyMethodDef attention_functions[] = {

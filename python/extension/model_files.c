@@ -46,10 +46,10 @@ FUNCTION(model_write)
     Py_ssize_t size, range_bytes;
     int from_lowest;
     if (!net || PyBytes_AsStringAndSize(c.at[1].object, &path, NULL) != 0 ||
-        !PyArg_ParseTuple(c.at[2].object, "pdO!O!y#zzd(dd)y#", &from_lowest, &info.voxel_size, &PyList_Type,
-                          &feature_list, &PyList_Type, &class_list, &info.ignored_codes, &size,
-                          &info.training, &info.label_field, &info.unit, &info.density.low,
-                          &info.density.high, &info.ranges, &range_bytes))
+        !PyArg_ParseTuple(c.at[2].object, "pdO!O!y#zzd(dd)y#", &from_lowest, &info.voxel_size,
+                          &PyList_Type, &feature_list, &PyList_Type, &class_list,
+                          &info.ignored_codes, &size, &info.training, &info.label_field, &info.unit,
+                          &info.density.low, &info.density.high, &info.ranges, &range_bytes))
         return NULL;
     info.from_lowest = from_lowest;
     info.ignored_count = (int32_t)((size_t)size / sizeof *info.ignored_codes);

@@ -10,7 +10,8 @@ FUNCTION(find_neighbours)
     const argument *at = c.at;
     const voxen_point_batch points = {at[2].view, at[3].view}, queries = {at[4].view, at[5].view};
     const voxen_search_options options = {sizeof options, at[6].number, at[7].integer != 0};
-    return none_if(RUN(&c, voxen_find_neighbours(c.ctx, at[0].matrix, at[1].matrix, &points, &queries, &options)));
+    return none_if(RUN(
+        &c, voxen_find_neighbours(c.ctx, at[0].matrix, at[1].matrix, &points, &queries, &options)));
 }
 
 FUNCTION(sample_farthest)

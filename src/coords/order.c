@@ -43,7 +43,8 @@ static int32_t inherited_depth(const voxen_curve_job *job, const voxen_extent *e
         voxen_bit_length((uint64_t)(job->tensor_stride[0] / finest->set.tensor_stride[0]) / 2);
     int32_t depth = frame_cells(origin, &finest->extent, finest->set.tensor_stride) - removed;
     for (int axis = 0; axis < VOXEN_CURVE_AXES; axis++) {
-        const int64_t highest = voxen_floor_div(extent->highest[1 + axis], job->tensor_stride[axis]);
+        const int64_t highest =
+            voxen_floor_div(extent->highest[1 + axis], job->tensor_stride[axis]);
         const int32_t needed = voxen_bit_length((uint64_t)(highest - job->origin[axis]));
         depth = needed > depth ? needed : depth;
     }
@@ -75,7 +76,8 @@ static voxen_status describe(voxen_context *ctx, voxen_curve_job *job, voxen_map
 {
     VOXEN_TRY(check_sources(ctx, map, options));
     voxen_map *finest = options->finest;
-    voxen_map *measured = finest && finest->is_root && finest->lineage == map->lineage ? finest : map;
+    voxen_map *measured =
+        finest && finest->is_root && finest->lineage == map->lineage ? finest : map;
     VOXEN_TRY(voxen_map_fetch(ctx, map));
     VOXEN_TRY(measure(ctx, measured));
     const voxen_extent *extent = &measured->extent;
@@ -149,7 +151,8 @@ static voxen_status build_together(voxen_context *ctx, voxen_order *const *order
     int32_t taken_count = 0, job_count = 0, bits = 0;
     int64_t rows = 0;
     voxen_status status = VOXEN_OK;
-    for (; *next < count && taken_count < VOXEN_MAX_SORTED_TOGETHER && status == VOXEN_OK; ++*next) {
+    for (; *next < count && taken_count < VOXEN_MAX_SORTED_TOGETHER && status == VOXEN_OK;
+         ++*next) {
         voxen_order *order = orders[*next];
         if (order->storage.data)
             continue;

@@ -29,10 +29,10 @@ static voxen_status find_nothing(voxen_context *ctx, const voxen_search_job *job
     float *shift = voxen_scratch(ctx, (size_t)distances->cols * sizeof *row, "distances");
     for (int64_t col = 0; row && col < distances->cols; col++)
         row[col] = INFINITY;
-    const voxen_status status =
-        row && shift ? voxen_copy_bytes(ctx, VOXEN_COPY_TO_DEVICE, shift, row,
-                                        (size_t)distances->cols * sizeof *row)
-                     : VOXEN_ERR_MEMORY;
+    const voxen_status status = row && shift
+                                    ? voxen_copy_bytes(ctx, VOXEN_COPY_TO_DEVICE, shift, row,
+                                                       (size_t)distances->cols * sizeof *row)
+                                    : VOXEN_ERR_MEMORY;
     free(row);
     VOXEN_TRY(status);
     VOXEN_TRY(voxen_zero(ctx, distances));
@@ -40,30 +40,34 @@ static voxen_status find_nothing(voxen_context *ctx, const voxen_search_job *job
     return voxen_fill_no_row(ctx, &job->rows);
 }
 
-static voxen_status find(voxen_context *ctx, const voxen_matrix *rows, const voxen_matrix *distances,
-                         const voxen_point_batch *points, const voxen_point_batch *queries,
-                         const voxen_search_options *given)
+static voxen_status find(voxen_context *ctx, const voxen_matrix *rows,
+                         const voxen_matrix *distances, const voxen_point_batch *points,
+                         const voxen_point_batch *queries, const voxen_search_options *given)
 {
     voxen_search_options options;
     VOXEN_CHECK_NOT_NULL(ctx, points);
     VOXEN_CHECK_NOT_NULL(ctx, queries);
     VOXEN_TRY(voxen_read_options(ctx, "options", &options, sizeof options, given));
     if (!(options.radius >= 0))
-        return voxen_fail(ctx, VOXEN_ERR_ARGUMENT, "radius is %g; it must be positive", options.radius);
+        return voxen_fail(ctx, VOXEN_ERR_ARGUMENT, "radius is %g; it must be positive",
+                          options.radius);
     VOXEN_TRY(check_batch(ctx, "points", "the points' starts", points, points->starts.rows));
     VOXEN_TRY(check_batch(ctx, "queries", "the queries' starts", queries, points->starts.rows));
     VOXEN_TRY(voxen_check_matrix(ctx, "rows", rows, queries->points.rows, VOXEN_ANY, VOXEN_I32));
     if (points->points.rows + rows->rows > INT32_MAX || rows->cols > INT32_MAX)
         return voxen_fail(ctx, VOXEN_ERR_RANGE, "there are too many points and queries");
-    const float radius = options.radius > 0 && options.radius < FLT_MAX ? (float)options.radius : INFINITY;
+    const float radius =
+        options.radius > 0 && options.radius < FLT_MAX ? (float)options.radius : INFINITY;
     voxen_search_job job = {*points, *queries, *rows, .limit = radius * radius,
                             .takes_first = options.takes_first};
     if (distances) {
-        VOXEN_TRY(voxen_check_matrix(ctx, "distances", distances, rows->rows, rows->cols, VOXEN_F32));
+        VOXEN_TRY(
+            voxen_check_matrix(ctx, "distances", distances, rows->rows, rows->cols, VOXEN_F32));
         VOXEN_TRY(voxen_check_disjoint(ctx, "distances", distances, "rows", rows));
         job.distances = *distances;
     } else {
-        VOXEN_TRY(voxen_scratch_matrix(ctx, &job.distances, rows->rows, rows->cols, VOXEN_F32, "distances"));
+        VOXEN_TRY(voxen_scratch_matrix(ctx, &job.distances, rows->rows, rows->cols, VOXEN_F32,
+                                       "distances"));
     }
     for (int i = 0; i < 2; i++) {
         VOXEN_TRY(check_apart(ctx, "rows", rows, i ? points : queries));
@@ -104,7 +108,8 @@ static voxen_status sample(voxen_context *ctx, const voxen_matrix *rows,
     VOXEN_CHECK_NOT_NULL(ctx, points);
     VOXEN_TRY(check_batch(ctx, "points", "the points' starts", points, points->starts.rows));
     VOXEN_TRY(voxen_check_column(ctx, "rows", rows, VOXEN_ANY));
-    VOXEN_TRY(voxen_check_starts(ctx, "sample_starts", sample_starts, points->starts.rows, rows->rows, false));
+    VOXEN_TRY(voxen_check_starts(ctx, "sample_starts", sample_starts, points->starts.rows,
+                                 rows->rows, false));
     VOXEN_TRY(check_sources(ctx, sample_starts, &points->starts));
     VOXEN_TRY(check_apart(ctx, "rows", rows, points));
     VOXEN_TRY(voxen_check_disjoint(ctx, "rows", rows, "sample_starts", sample_starts));
@@ -113,7 +118,8 @@ static voxen_status sample(voxen_context *ctx, const voxen_matrix *rows,
 }
 
 voxen_status voxen_sample_farthest(voxen_context *ctx, const voxen_matrix *rows,
-                                   const voxen_matrix *sample_starts, const voxen_point_batch *points)
+                                   const voxen_matrix *sample_starts,
+                                   const voxen_point_batch *points)
 {
     return VOXEN_CALL(ctx, sample(ctx, rows, sample_starts, points));
 }

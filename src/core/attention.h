@@ -61,8 +61,8 @@ VOXEN_PORTABLE int32_t voxen_lesser_place(int64_t a, int32_t b)
     return a < b ? (int32_t)a : b;
 }
 
-VOXEN_PORTABLE voxen_patch_tile voxen_find_tile(const voxen_patches *patches, bool of_keys, int64_t index,
-                                          int32_t tile_size)
+VOXEN_PORTABLE voxen_patch_tile voxen_find_tile(const voxen_patches *patches, bool of_keys,
+                                                int64_t index, int32_t tile_size)
 {
     const int32_t *own = of_keys ? patches->key_starts : patches->starts;
     const int32_t *other = of_keys ? patches->starts : patches->key_starts;
@@ -104,9 +104,10 @@ VOXEN_PORTABLE double voxen_position(const voxen_rotation *rotation, int64_t row
 {
     const voxen_matrix *positions = &rotation->positions;
     const int64_t at = (rotation->sites ? rotation->sites[row] : row) * positions->stride + axis;
-    const double given = positions->dtype == VOXEN_I32   ? ((const int32_t *)positions->data)[at]
-                         : positions->dtype == VOXEN_F32 ? (double)((const float *)positions->data)[at]
-                                                         : ((const double *)positions->data)[at];
+    const double given = positions->dtype == VOXEN_I32 ? ((const int32_t *)positions->data)[at]
+                         : positions->dtype == VOXEN_F32
+                             ? (double)((const float *)positions->data)[at]
+                             : ((const double *)positions->data)[at];
     return given * rotation->scale[axis];
 }
 

@@ -20,7 +20,8 @@
 extern "C" {
 #endif
 
-/* Items of pack_all() and fold_norms(), and of widen_rows(). That many fit the 4 KB of a kernel's arguments. */
+/* Items of pack_all() and fold_norms(), and of widen_rows(). That many fit the 4 KB of a kernel's
+ * arguments. */
 enum { VOXEN_MAX_BATCHED = 36, VOXEN_MAX_WIDENED = 160 };
 
 /* Weights, with the channels of one group. Element (j, i, o) of group g is at data +
@@ -61,8 +62,9 @@ typedef struct voxen_epilogue {
     const voxen_activation *activation;
 } voxen_epilogue;
 
-/* out = in * (kept ? scale : 0) + residual. Element i in row order, or with `whole_rows` row i, is kept if the
- * upper half of voxen_random_at(seed, i) is at least `threshold`. `out` may be either other matrix. */
+/* out = in * (kept ? scale : 0) + residual. Element i in row order, or with `whole_rows` row i, is
+ * kept if the upper half of voxen_random_at(seed, i) is at least `threshold`. `out` may be either
+ * other matrix. */
 typedef struct voxen_dropout {
     const voxen_matrix *out;
     const voxen_matrix *in;

@@ -61,6 +61,7 @@ voxen_status voxen_build_box_tree(voxen_context *ctx, voxen_box_tree *tree,
     VOXEN_TRY(find_cells(ctx, tree, 0, points, run));
     if (queries)
         VOXEN_TRY(find_cells(ctx, tree, 1, queries, run));
-    VOXEN_TRY(VOXEN_CALL(ctx, ctx->primitives->sort_along_curves(ctx, tree->curves, queries ? 2 : 1)));
+    VOXEN_TRY(
+        VOXEN_CALL(ctx, ctx->primitives->sort_along_curves(ctx, tree->curves, queries ? 2 : 1)));
     return fill(ctx, tree, points, tree->curves[0].order, run);
 }

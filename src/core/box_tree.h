@@ -1,8 +1,8 @@
 /* The tree that the CPU and the CUDA back end search in.
  *
  * Points are sorted by their cells on a Hilbert curve. A leaf bounds 8 consecutive ones, and each
- * further box 8 boxes. Unlike a grid with one size of cell, that suits any density and any distance.
- * It only decides what can be skipped, so it changes no result.
+ * further box 8 boxes. Unlike a grid with one size of cell, that suits any density and any
+ * distance. It only decides what can be skipped, so it changes no result.
  */
 #ifndef VOXEN_CORE_BOX_TREE_H
 #define VOXEN_CORE_BOX_TREE_H
@@ -32,13 +32,17 @@ typedef struct voxen_box {
 
 typedef struct voxen_box_tree {
     voxen_tree_point *points;
-    voxen_box *boxes[VOXEN_MAX_TREE_LEVELS]; /* From the leaves to the root, which is no leaf. */
+    voxen_box *boxes[VOXEN_MAX_TREE_LEVELS];   /* From the leaves to the root, which is no leaf. */
     int32_t counts[1 + VOXEN_MAX_TREE_LEVELS]; /* Of the points, and then of each level's boxes. */
     int32_t root_level;
     voxen_curve_job curves[2]; /* Of the points, and of the queries if there are any. */
 } voxen_box_tree;
 
-typedef enum voxen_tree_step { VOXEN_LAY_POINTS, VOXEN_BOUND_LEVEL, VOXEN_FIND_CELLS } voxen_tree_step;
+typedef enum voxen_tree_step {
+    VOXEN_LAY_POINTS,
+    VOXEN_BOUND_LEVEL,
+    VOXEN_FIND_CELLS
+} voxen_tree_step;
 
 typedef struct voxen_tree_stage {
     voxen_box_tree tree;
@@ -102,7 +106,8 @@ VOXEN_PORTABLE float voxen_box_distance(const voxen_box *box, const voxen_tree_p
     return voxen_squared_length(gaps[0], gaps[1], gaps[2]);
 }
 
-VOXEN_PORTABLE voxen_box voxen_bound_children(const voxen_box_tree *tree, int32_t level, int64_t node)
+VOXEN_PORTABLE voxen_box voxen_bound_children(const voxen_box_tree *tree, int32_t level,
+                                              int64_t node)
 {
     voxen_box box = {{{INFINITY, INFINITY, INFINITY}, INT32_MAX},
                      {{-INFINITY, -INFINITY, -INFINITY}, INT32_MAX}};
@@ -114,7 +119,8 @@ VOXEN_PORTABLE voxen_box voxen_bound_children(const voxen_box_tree *tree, int32_
             continue;
         for (int axis = 0; axis < VOXEN_TREE_AXES; axis++) {
             box.low.at[axis] = low.at[axis] < box.low.at[axis] ? low.at[axis] : box.low.at[axis];
-            box.high.at[axis] = high.at[axis] > box.high.at[axis] ? high.at[axis] : box.high.at[axis];
+            box.high.at[axis] =
+                high.at[axis] > box.high.at[axis] ? high.at[axis] : box.high.at[axis];
         }
         box.low.row = box.high.row = low.row < box.low.row ? low.row : box.low.row;
     }
@@ -147,14 +153,16 @@ VOXEN_PORTABLE void voxen_work_on_tree(const voxen_tree_stage *stage, int32_t in
 {
     const voxen_box_tree *tree = &stage->tree;
     if (stage->step == VOXEN_LAY_POINTS)
-        tree->points[index] = voxen_point_of(&stage->batch, stage->order ? stage->order[index] : index);
+        tree->points[index] =
+            voxen_point_of(&stage->batch, stage->order ? stage->order[index] : index);
     else if (stage->step == VOXEN_BOUND_LEVEL)
         tree->boxes[stage->level][index] = voxen_bound_children(tree, stage->level, index);
     else
         voxen_find_cell(stage, index);
 }
 
-/* Sampling keeps, for each box of this level within an item, the point farthest from the samples. */
+/* Sampling keeps, for each box of this level within an item, the point farthest from the samples.
+ */
 enum { VOXEN_BUCKET_LEVEL = 1, VOXEN_BUCKET_POINTS = VOXEN_BRANCHES * VOXEN_BRANCHES };
 
 /* Of two keys, the larger belongs to the farther point, or to the first of equals. */

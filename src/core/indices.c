@@ -6,7 +6,8 @@
 #include <inttypes.h>
 #include <stdlib.h>
 
-voxen_status voxen_check_column(voxen_context *ctx, const char *name, const voxen_matrix *column, int64_t rows)
+voxen_status voxen_check_column(voxen_context *ctx, const char *name, const voxen_matrix *column,
+                                int64_t rows)
 {
     VOXEN_TRY(voxen_check_matrix(ctx, name, column, rows, 1, VOXEN_I32));
     if (column->rows > 1 && column->stride != 1)
@@ -19,7 +20,8 @@ voxen_status voxen_read_column(voxen_context *ctx, int32_t **values, const voxen
     *values = voxen_host_allocate(ctx, (size_t)column->rows, sizeof **values, "indices");
     if (!*values)
         return VOXEN_ERR_MEMORY;
-    return voxen_copy_bytes(ctx, VOXEN_COPY_TO_HOST, *values, column->data, (size_t)column->rows * sizeof **values);
+    return voxen_copy_bytes(ctx, VOXEN_COPY_TO_HOST, *values, column->data,
+                            (size_t)column->rows * sizeof **values);
 }
 
 static voxen_status check_ascent(voxen_context *ctx, const char *name, const int32_t *starts,
@@ -36,7 +38,8 @@ static voxen_status check_ascent(voxen_context *ctx, const char *name, const int
 }
 
 /* It marks a row as listed by inverting the value at its number. */
-static voxen_status check_permutation(voxen_context *ctx, const char *name, int32_t *order, int64_t count)
+static voxen_status check_permutation(voxen_context *ctx, const char *name, int32_t *order,
+                                      int64_t count)
 {
     for (int64_t i = 0; i < count; i++)
         if (order[i] < 0 || order[i] >= count)
@@ -51,7 +54,8 @@ static voxen_status check_permutation(voxen_context *ctx, const char *name, int3
     return VOXEN_OK;
 }
 
-voxen_status voxen_check_starts(voxen_context *ctx, const char *name, const voxen_matrix *starts, int64_t count, int64_t places, bool trusted)
+voxen_status voxen_check_starts(voxen_context *ctx, const char *name, const voxen_matrix *starts,
+                                int64_t count, int64_t places, bool trusted)
 {
     if (count < 1)
         return voxen_fail(ctx, VOXEN_ERR_ARGUMENT, "%s is empty; it begins with 0", name);
@@ -66,7 +70,8 @@ voxen_status voxen_check_starts(voxen_context *ctx, const char *name, const voxe
     return status;
 }
 
-voxen_status voxen_check_order(voxen_context *ctx, const char *name, const voxen_matrix *order, int64_t rows, bool trusted)
+voxen_status voxen_check_order(voxen_context *ctx, const char *name, const voxen_matrix *order,
+                               int64_t rows, bool trusted)
 {
     VOXEN_TRY(voxen_check_column(ctx, name, order, rows));
     if (trusted)

@@ -11,7 +11,8 @@ voxen_status voxen_check_column(voxen_context *ctx, const char *name, const voxe
 /* A copy of a checked column on the host. The caller frees it, even after a failure. */
 voxen_status voxen_read_column(voxen_context *ctx, int32_t **values, const voxen_matrix *column);
 
-/* That of `count` values, at least one, which ascend from 0 to `places` unless they are `trusted`. */
+/* That of `count` values, at least one, which ascend from 0 to `places` unless they are `trusted`.
+ */
 voxen_status voxen_check_starts(voxen_context *ctx, const char *name, const voxen_matrix *starts,
                                 int64_t count, int64_t places, bool trusted);
 

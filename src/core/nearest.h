@@ -19,7 +19,8 @@ typedef struct voxen_shortlist {
     bool takes_first;
 } voxen_shortlist;
 
-VOXEN_PORTABLE bool voxen_precedes(const voxen_shortlist *list, voxen_candidate a, voxen_candidate b)
+VOXEN_PORTABLE bool voxen_precedes(const voxen_shortlist *list, voxen_candidate a,
+                                   voxen_candidate b)
 {
     return list->takes_first || a.distance == b.distance ? a.row < b.row : a.distance < b.distance;
 }
@@ -35,7 +36,8 @@ VOXEN_PORTABLE voxen_candidate voxen_listed(const voxen_shortlist *list, int64_t
     return listed;
 }
 
-VOXEN_PORTABLE void voxen_list(const voxen_shortlist *list, int64_t place, voxen_candidate candidate)
+VOXEN_PORTABLE void voxen_list(const voxen_shortlist *list, int64_t place,
+                               voxen_candidate candidate)
 {
     list->distances[place] = candidate.distance;
     list->rows[place] = candidate.row;
@@ -78,8 +80,8 @@ typedef struct voxen_places {
 } voxen_places;
 
 /* Those of the item around the query's own place on the curve, which are a good first guess. */
-VOXEN_PORTABLE voxen_places voxen_guess(const voxen_box_tree *tree, voxen_places item, int32_t query,
-                                        int64_t reach)
+VOXEN_PORTABLE voxen_places voxen_guess(const voxen_box_tree *tree, voxen_places item,
+                                        int32_t query, int64_t reach)
 {
     const uint64_t code = voxen_curve_code(&tree->curves[1], query);
     voxen_places own = item;
@@ -112,7 +114,8 @@ VOXEN_PORTABLE void voxen_walk_tree(voxen_shortlist *list, const voxen_box_tree 
             continue;
         }
         for (int64_t place = node << shift; enters && place < (node + 1) << shift; place++)
-            if (place >= item.first && place < item.end && (place < done.first || place >= done.end))
+            if (place >= item.first && place < item.end &&
+                (place < done.first || place >= done.end))
                 voxen_consider(list, tree->points[place], query);
         for (node++; node % VOXEN_BRANCHES == 0; node /= VOXEN_BRANCHES)
             level++;

@@ -98,7 +98,7 @@ static void run_tile(const void *argument, int64_t index, int32_t worker)
     (void)worker;
     const tile_task *task = argument;
     const voxen_patch_tile tile = voxen_find_tile(&task->heads->job->patches, task->of_keys,
-                                            index % task->tiles, task->tile_size);
+                                                  index % task->tiles, task->tile_size);
     if (tile.first < tile.end)
         task->kernel(task->heads, (int32_t)(index / task->tiles), &tile);
 }
@@ -108,9 +108,10 @@ static void run_tiles(voxen_context *ctx, const voxen_laid_heads *heads, voxen_t
 {
     const voxen_attention_job *job = heads->job;
     const int32_t size = voxen_cpu_kernels_for(ctx, job->out->dtype)->attention_tile;
-    const tile_task task = {heads, kernel, of_keys, size,
-                            voxen_tiles_before(job->inputs[of_keys ? VOXEN_KEYS : VOXEN_QUERIES].rows,
-                                               job->patches.segments, job->patches.size, size)};
+    const tile_task task = {
+        heads, kernel, of_keys, size,
+        voxen_tiles_before(job->inputs[of_keys ? VOXEN_KEYS : VOXEN_QUERIES].rows,
+                           job->patches.segments, job->patches.size, size)};
     voxen_cpu_run(ctx, run_tile, &task, task.tiles * job->heads);
 }
 

@@ -108,9 +108,11 @@ size_t voxen_cpu_gather_gemm_scratch(voxen_context *ctx, const voxen_gemm_shape 
 size_t voxen_cpu_pair_gemm_scratch(voxen_context *ctx, const voxen_gemm_shape *shape);
 
 /* curves.c */
-voxen_status voxen_cpu_measure_extent(voxen_context *ctx, voxen_extent *extent, const voxen_coord_set *set);
+voxen_status voxen_cpu_measure_extent(voxen_context *ctx, voxen_extent *extent,
+                                      const voxen_coord_set *set);
 voxen_status voxen_cpu_write_codes(voxen_context *ctx, uint32_t *words, const voxen_curve_job *job);
-voxen_status voxen_cpu_sort_along_curves(voxen_context *ctx, const voxen_curve_job *jobs, int32_t count);
+voxen_status voxen_cpu_sort_along_curves(voxen_context *ctx, const voxen_curve_job *jobs,
+                                         int32_t count);
 
 /* searches.c */
 voxen_status voxen_cpu_find_neighbours(voxen_context *ctx, const voxen_search_job *job);

@@ -41,7 +41,8 @@ static void code_chunk(const void *argument, voxen_span rows, int64_t chunk)
 
 voxen_status voxen_cpu_write_codes(voxen_context *ctx, uint32_t *words, const voxen_curve_job *job)
 {
-    voxen_cpu_run_chunks(ctx, code_chunk, &(code_task){words, job}, job->rows, voxen_code_bits(job));
+    voxen_cpu_run_chunks(ctx, code_chunk, &(code_task){words, job}, job->rows,
+                         voxen_code_bits(job));
     return VOXEN_OK;
 }
 

@@ -92,7 +92,8 @@ typedef struct voxen_laid_heads {
     void *log_sums, *mean_slopes;
 } voxen_laid_heads;
 
-typedef void voxen_tile_kernel(const voxen_laid_heads *heads, int32_t head, const voxen_patch_tile *tile);
+typedef void voxen_tile_kernel(const voxen_laid_heads *heads, int32_t head,
+                               const voxen_patch_tile *tile);
 
 typedef struct voxen_cpu_kernels {
     voxen_dtype real;

@@ -120,7 +120,8 @@ static void drop_chunk(const void *argument, voxen_span rows, int64_t chunk)
             const uint64_t draw = (uint64_t)(job->whole_rows ? row : row * cols + col);
             const bool kept = voxen_random_at(job->seed, draw) >> 32 >= job->threshold;
             const double value = element(job->in, row, col) * (kept ? job->scale : 0);
-            set_element(job->out, row, col, job->residual ? value + element(job->residual, row, col) : value);
+            set_element(job->out, row, col,
+                        job->residual ? value + element(job->residual, row, col) : value);
         }
     }
 }

@@ -52,15 +52,16 @@ static int32_t meet_sample(const sampling_task *task, int64_t item, int32_t row,
     const voxen_tree_point sample = voxen_point_of(&task->job->points, row);
     const int64_t first = tree->curves[0].starts[item], end = tree->curves[0].starts[item + 1];
     uint64_t best = 0;
-    for (int64_t bucket = first / VOXEN_BUCKET_POINTS; bucket * VOXEN_BUCKET_POINTS < end; bucket++) {
+    for (int64_t bucket = first / VOXEN_BUCKET_POINTS; bucket * VOXEN_BUCKET_POINTS < end;
+         bucket++) {
         uint64_t *farthest = &task->farthest[item + bucket];
         if (is_first ||
             voxen_reaches_bucket(&tree->boxes[VOXEN_BUCKET_LEVEL][bucket], &sample, *farthest)) {
             *farthest = 0;
             for (int64_t place = voxen_max(bucket * VOXEN_BUCKET_POINTS, first);
                  place < voxen_min((bucket + 1) * VOXEN_BUCKET_POINTS, end); place++) {
-                const uint64_t key = voxen_meet_sample(&task->distances[place], &tree->points[place],
-                                                       &sample, is_first);
+                const uint64_t key = voxen_meet_sample(&task->distances[place],
+                                                       &tree->points[place], &sample, is_first);
                 *farthest = key > *farthest ? key : *farthest;
             }
         }

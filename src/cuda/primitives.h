@@ -22,9 +22,12 @@ voxen_status voxen_cuda_post_summaries(voxen_context *ctx, voxen_coord_set *cons
                                        int32_t count);
 
 /* curves.cu */
-voxen_status voxen_cuda_measure_extent(voxen_context *ctx, voxen_extent *extent, const voxen_coord_set *set);
-voxen_status voxen_cuda_write_codes(voxen_context *ctx, uint32_t *words, const voxen_curve_job *job);
-voxen_status voxen_cuda_sort_along_curves(voxen_context *ctx, const voxen_curve_job *jobs, int32_t count);
+voxen_status voxen_cuda_measure_extent(voxen_context *ctx, voxen_extent *extent,
+                                       const voxen_coord_set *set);
+voxen_status voxen_cuda_write_codes(voxen_context *ctx, uint32_t *words,
+                                    const voxen_curve_job *job);
+voxen_status voxen_cuda_sort_along_curves(voxen_context *ctx, const voxen_curve_job *jobs,
+                                          int32_t count);
 
 /* searches.cu */
 voxen_status voxen_cuda_find_neighbours(voxen_context *ctx, const voxen_search_job *job);
@@ -117,7 +120,8 @@ voxen_status voxen_cuda_activation_gradient(voxen_context *ctx,
                                             const voxen_activation_gradient *job);
 voxen_status voxen_cuda_drop(voxen_context *ctx, const voxen_dropout *job);
 voxen_status voxen_cuda_normalize_rows(voxen_context *ctx, const voxen_row_norm *job);
-voxen_status voxen_cuda_layer_norm(voxen_context *ctx, const voxen_row_norm *job, const voxen_row_sums *sums, bool *served);
+voxen_status voxen_cuda_layer_norm(voxen_context *ctx, const voxen_row_norm *job,
+                                   const voxen_row_sums *sums, bool *served);
 voxen_status voxen_cuda_widen_rows(voxen_context *ctx, const voxen_widening *jobs, int32_t count);
 voxen_status voxen_cuda_find_maxima(voxen_context *ctx, const voxen_matrix *out,
                                     const voxen_matrix *in);

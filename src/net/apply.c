@@ -129,8 +129,8 @@ static voxen_status check_shape(voxen_context *ctx, const voxen_net *net)
     for (int32_t value = 0; is_fit && value < net->vertex_count; value++) {
         const voxen_operator *op = net->vertices[value]->layer.op;
         is_fit = voxen_is_input(net->vertices[value]) == (value < net->entry_count) &&
-                 (value <= net->entry_count || op->info.flow == VOXEN_FLOW_ROWS) && !op->has_mask && op->info.flow != VOXEN_FLOW_ORDER &&
-                 !op->joins_columns;
+                 (value <= net->entry_count || op->info.flow == VOXEN_FLOW_ROWS) && !op->has_mask &&
+                 op->info.flow != VOXEN_FLOW_ORDER && !op->joins_columns;
     }
     return is_fit ? VOXEN_OK
                   : voxen_fail(ctx, VOXEN_ERR_ARGUMENT,

@@ -110,7 +110,8 @@ static voxen_status lend_terms(voxen_context *ctx, voxen_run *run, const voxen_s
     const voxen_layer *layer = &step->head->layer;
     for (int32_t i = 0; i < differentiable_inputs(layer, step->input_count); i++) {
         voxen_slot *input = voxen_input_slot(run, step->head, i);
-        if (input->wants_gradient && (layer->op->stage == VOXEN_STAGE_PRODUCT || layer->op->takes_residual)) {
+        if (input->wants_gradient &&
+            (layer->op->stage == VOXEN_STAGE_PRODUCT || layer->op->takes_residual)) {
             VOXEN_TRY(open_gradient(ctx, run, input, &terms->addend));
             grad->inputs[i] = &input->gradient.matrix;
             grad->addend = terms->addend.present ? &terms->addend.matrix : NULL;

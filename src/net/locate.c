@@ -42,7 +42,13 @@ static voxen_status ask_operator(voxen_context *ctx, voxen_run *run, const voxen
     slot->on = voxen_input_slot(run, vertex, 0)->on;
     if (!layer->op->locate)
         return VOXEN_OK;
-    voxen_locating place = {layer, &run->store, .finest = run->slots[vertex->base].on.map, .training = run->training, .seed = slot->seed, .dtype = slot->dtype, .result = slot->on};
+    voxen_locating place = {layer,
+                            &run->store,
+                            .finest = run->slots[vertex->base].on.map,
+                            .training = run->training,
+                            .seed = slot->seed,
+                            .dtype = slot->dtype,
+                            .result = slot->on};
     for (int32_t i = 0; i < vertex->node.input_count; i++)
         place.inputs[i] = voxen_input_slot(run, vertex, i)->on;
     if (layer->onto != VOXEN_NO_VALUE)

@@ -39,7 +39,8 @@ static bool can_join(const voxen_layer *layer, const node_facts *input, bool is_
         return is_inference;
     if (input->step.head->layer.op->takes_residual)
         return stage == VOXEN_STAGE_ADD && earlier == VOXEN_STAGE_ALONE;
-    return earlier != VOXEN_STAGE_ALONE && earlier < stage && (is_inference || !layer->backward_reads_inputs);
+    return earlier != VOXEN_STAGE_ALONE && earlier < stage &&
+           (is_inference || !layer->backward_reads_inputs);
 }
 
 /* The input whose step can take the node into its epilogue, or NONE. */

@@ -68,7 +68,8 @@ enum { VECTOR_VALUES = 8 };
 /* A GPU moves 16-bit rows such as LitePT's 252 faster if each starts on a vector. */
 static bool wants_padding(const voxen_context *ctx, const voxen_run *run, const voxen_slot *slot)
 {
-    if (ctx->backend != VOXEN_BACKEND_CUDA || run->can_go_backward || voxen_dtype_size(slot->dtype) != 2 ||
+    if (ctx->backend != VOXEN_BACKEND_CUDA || run->can_go_backward ||
+        voxen_dtype_size(slot->dtype) != 2 ||
         voxen_channels_of(run, slot) % VECTOR_VALUES != VECTOR_VALUES / 2)
         return false;
     for (int32_t i = 0; i < run->net->output_count; i++)
@@ -81,7 +82,8 @@ voxen_status voxen_take_like(voxen_context *ctx, voxen_run *run, voxen_held *hel
                              const voxen_slot *slot)
 {
     const int32_t channels = voxen_channels_of(run, slot);
-    const int64_t stride = wants_padding(ctx, run, slot) ? voxen_round_up(channels, VECTOR_VALUES) : channels;
+    const int64_t stride =
+        wants_padding(ctx, run, slot) ? voxen_round_up(channels, VECTOR_VALUES) : channels;
     VOXEN_TRY(voxen_recycler_take(ctx, &run->recycler, held, slot->rows, stride, slot->dtype));
     held->matrix.cols = channels;
     return VOXEN_OK;

@@ -91,9 +91,10 @@ static voxen_value append(builder *b, voxen_node node, const setting *settings, 
 static voxen_value conv(builder *b, const char *name, voxen_value x, int32_t channels, int side,
                         bool bias)
 {
-    return append(b, NODE("conv", name, x),
-                  SETTINGS({"out_channels", channels}, {"bias", bias}, {"out_major", 1}, {"onto", x}),
-                  side, -(side / 2));
+    return append(
+        b, NODE("conv", name, x),
+        SETTINGS({"out_channels", channels}, {"bias", bias}, {"out_major", 1}, {"onto", x}), side,
+        -(side / 2));
 }
 
 static voxen_value layer_norm(builder *b, const char *name, voxen_value x)
@@ -115,7 +116,8 @@ static voxen_value batch_norm_and_gelu(builder *b, const char *name, voxen_value
 static voxen_value add_branch(builder *b, voxen_value branch, voxen_value x, double drop_path)
 {
     if (drop_path > 0)
-        branch = append(b, NODE("drop_path", "", branch), SETTINGS({"probability", drop_path}), 0, 0);
+        branch =
+            append(b, NODE("drop_path", "", branch), SETTINGS({"probability", drop_path}), 0, 0);
     return voxen_net_add(b->net, branch, x);
 }
 
@@ -134,7 +136,8 @@ static voxen_value attend_and_mix(builder *b, voxen_value x, int index, double d
     y = voxen_net_linear(b->net, named(b, "block%d.attn.proj", index), y, channels, true);
     x = add_branch(b, y, x, drop_path);
     y = layer_norm(b, named(b, "block%d.norm2.0", index), x);
-    y = voxen_net_linear(b->net, named(b, "block%d.mlp.0.fc1", index), y, MLP_RATIO * channels, true);
+    y = voxen_net_linear(b->net, named(b, "block%d.mlp.0.fc1", index), y, MLP_RATIO * channels,
+                         true);
     y = gelu(b, y);
     y = voxen_net_linear(b->net, named(b, "block%d.mlp.0.fc2", index), y, channels, true);
     return add_branch(b, y, x, drop_path);
@@ -160,7 +163,8 @@ static voxen_value blocks(builder *b, const half *side, int level, voxen_value x
     for (int i = 0; i < side->depths[level]; i++, convolved = x) {
         if (level < own->conv_levels) {
             const char *part = own->conv_name;
-            voxen_value y = conv(b, named(b, "block%d.%s.0", i, part), convolved, channels, 3, true);
+            voxen_value y =
+                conv(b, named(b, "block%d.%s.0", i, part), convolved, channels, 3, true);
             y = voxen_net_linear(b->net, named(b, "block%d.%s.1", i, part), y, channels, true);
             x = voxen_net_add(b->net, layer_norm(b, named(b, "block%d.%s.2", i, part), y), x);
         } else {
@@ -193,8 +197,8 @@ static voxen_value build(builder *b, const voxen_transformer_options *options)
         enter(b, encoder, level);
         if (level > 0) {
             x = voxen_net_linear(b->net, named(b, "down.proj"), x, encoder->channels[level], true);
-            x = append(b, NODE("pool", "", x), SETTINGS({"stride", 2}, {"reduction", VOXEN_REDUCE_MAX}),
-                       2, 0);
+            x = append(b, NODE("pool", "", x),
+                       SETTINGS({"stride", 2}, {"reduction", VOXEN_REDUCE_MAX}), 2, 0);
             x = batch_norm_and_gelu(b, named(b, "down.norm.0"), x);
         }
         x = skips[level] = blocks(b, encoder, level, x, x);

@@ -1,11 +1,11 @@
 /* Attention in patches along a curve. */
+#include "ops/parts/attention.h"
 #include "coords/order.h"
 #include "core/check.h"
 #include "core/dtype.h"
 #include "core/matrix.h"
 #include "core/random.h"
 #include "ops/layer/map_store.h"
-#include "ops/parts/attention.h"
 
 #include <float.h>
 
@@ -104,7 +104,8 @@ static voxen_status read_rotation(voxen_context *ctx, voxen_rotation *rotation,
     uint64_t state = ~call->seed;
     const double common = call->training ? draw_factor(config->rescale, &state) : 1;
     for (int axis = 0; axis < VOXEN_ROTARY_AXES; axis++)
-        rotation->scale[axis] = common * (call->training ? draw_factor(config->jitter, &state) : 1) /
+        rotation->scale[axis] = common *
+                                (call->training ? draw_factor(config->jitter, &state) : 1) /
                                 (of_cells ? cells->tensor_stride[axis] : 1);
     return VOXEN_OK;
 }

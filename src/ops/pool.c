@@ -65,7 +65,8 @@ static voxen_status forward(voxen_context *ctx, const voxen_call *call)
     VOXEN_TRY(voxen_merge_duplicates(ctx, &merged, &call->inputs[0], call->maps.point_maps[0],
                                      config->reduction));
     VOXEN_TRY(voxen_site_matrix(ctx, &sites, call->out, duplicates));
-    VOXEN_TRY(reduce(ctx, call->maps.kernel_map, &sites, &merged, config->reduction, extent_of(config)));
+    VOXEN_TRY(
+        reduce(ctx, call->maps.kernel_map, &sites, &merged, config->reduction, extent_of(config)));
     return duplicates ? voxen_to_points(ctx, duplicates, call->out, &sites) : VOXEN_OK;
 }
 
@@ -75,7 +76,8 @@ static voxen_status backward(voxen_context *ctx, const voxen_call *call,
     const pool_config *config = call->layer->config;
     voxen_point_map *duplicates = call->maps.point_maps[0];
     voxen_matrix merged = {0}, grad_merged, grad_sites;
-    VOXEN_TRY(voxen_merge_duplicates(ctx, &grad_sites, grad->out, call->maps.point_maps[1], VOXEN_REDUCE_SUM));
+    VOXEN_TRY(voxen_merge_duplicates(ctx, &grad_sites, grad->out, call->maps.point_maps[1],
+                                     VOXEN_REDUCE_SUM));
     if (call->layer->backward_reads_inputs)
         VOXEN_TRY(
             voxen_merge_duplicates(ctx, &merged, &call->inputs[0], duplicates, config->reduction));

@@ -51,7 +51,8 @@ static double normalized(const row_run *run, int64_t col)
 
 static void write_result(const row_run *run, int64_t col, double value)
 {
-    voxen_ref_finish(run->job->out, run->row, col, value, &(voxen_epilogue){.residual = run->job->residual});
+    voxen_ref_finish(run->job->out, run->row, col, value,
+                     &(voxen_epilogue){.residual = run->job->residual});
 }
 
 static void write_values(const row_run *run)
@@ -62,8 +63,8 @@ static void write_values(const row_run *run)
                                  ? deviation(run, col) + log(run->scale)
                                  : normalized(run, col);
         write_result(run, col,
-                      value * per_column(run, job->weight, col, 1) +
-                          per_column(run, job->bias, col, 0));
+                     value * per_column(run, job->weight, col, 1) +
+                         per_column(run, job->bias, col, 0));
     }
 }
 

@@ -40,7 +40,9 @@ voxen_status voxen_ref_drop(voxen_context *ctx, const voxen_dropout *job)
         for (int64_t col = 0; col < job->in->cols; col++) {
             if (col == 0 || !job->whole_rows)
                 kept = voxen_next_random(&state) >> 32 >= job->threshold;
-            voxen_ref_finish(job->out, row, col, voxen_ref_get(job->in, row, col) * (kept ? job->scale : 0), &(voxen_epilogue){.residual = job->residual});
+            voxen_ref_finish(job->out, row, col,
+                             voxen_ref_get(job->in, row, col) * (kept ? job->scale : 0),
+                             &(voxen_epilogue){.residual = job->residual});
         }
     }
     return VOXEN_OK;

@@ -8,7 +8,8 @@ static float distance_between(const voxen_matrix *a, int64_t a_row, const voxen_
 {
     float sum = 0;
     for (int axis = 0; axis < a->cols; axis++) {
-        const float gap = (float)voxen_ref_get(a, a_row, axis) - (float)voxen_ref_get(b, b_row, axis);
+        const float gap =
+            (float)voxen_ref_get(a, a_row, axis) - (float)voxen_ref_get(b, b_row, axis);
         sum += gap * gap;
     }
     return sum;
@@ -56,11 +57,13 @@ voxen_status voxen_ref_sample_farthest(voxen_context *ctx, const voxen_sampling_
         distances[row] = distance_between(points, row, points, row) == 0 ? INFINITY : 0;
     for (int64_t item = 0; item < job->points.starts.rows - 1; item++) {
         int32_t next = starts[item];
-        for (int32_t sample = job->sample_starts[item]; sample < job->sample_starts[item + 1]; sample++) {
+        for (int32_t sample = job->sample_starts[item]; sample < job->sample_starts[item + 1];
+             sample++) {
             const int32_t taken = job->rows[sample] = next;
             next = starts[item];
             for (int32_t row = starts[item]; row < starts[item + 1]; row++) {
-                distances[row] = fminf(distances[row], distance_between(points, row, points, taken));
+                distances[row] =
+                    fminf(distances[row], distance_between(points, row, points, taken));
                 next = distances[row] > distances[next] ? row : next;
             }
         }

@@ -322,7 +322,8 @@ bool layer_route_serves(const voxen_context *ctx, voxen_route route, const layer
     case VOXEN_ROUTE_GATHER_REGISTER:
         return is_16_bit(dtype) && gathered <= REGISTER_ROUTE_CHANNELS;
     case VOXEN_ROUTE_GATHER_RESIDENT:
-        return is_16_bit(dtype) && !has_groups && conv->neighbours.cols == 1 && gathered <= RESIDENT_ROUTE_CHANNELS;
+        return is_16_bit(dtype) && !has_groups && conv->neighbours.cols == 1 &&
+               gathered <= RESIDENT_ROUTE_CHANNELS;
     case VOXEN_ROUTE_GATHER_WGMMA:
     case VOXEN_ROUTE_PAIR_WGMMA:
         return dtype != VOXEN_F64;

@@ -48,7 +48,12 @@ CONFIGS = USUAL | {
     "m2 encoder": M2 | {"enc_mode": True, "stride": (3, 2, 2, 2)},
     "m3 with a frozen encoder": M3 | {"freeze_encoder": True, "dec_rope_enable": False},
     "litept with a decoder": LITEPT
-    | {"dec_depths": (1, 1, 1, 2), "dec_conv": (1, 0, 1, 0), "dec_attn": (0, 0, 1, 1), "enc_attn": (0, 0, 1, 1, 1)},
+    | {
+        "dec_depths": (1, 1, 1, 2),
+        "dec_conv": (1, 0, 1, 0),
+        "dec_attn": (0, 0, 1, 1),
+        "enc_attn": (0, 0, 1, 1, 1),
+    },
     "spunet encoder": SPUNET | {"enc_mode": True},
 }
 
@@ -102,24 +107,37 @@ def step(model, data, run=None):
     features = data["feat"].clone().requires_grad_()
     levels = levels_of((run or model)(data | {"feat": features}))
     outputs = [level["feat"] for level in levels]
-    sum((each * noise("loss", *each.shape).to(each.device)).sum() / 16 for each in outputs).backward()
+    sum(
+        (each * noise("loss", *each.shape).to(each.device)).sum() / 16 for each in outputs
+    ).backward()
     gradients = [each.grad for each in (features, *model.parameters()) if each.requires_grad]
     keys = "grid_coord", "coord", "batch", "offset", "pooling_inverse"
     links = [level[key] for level in levels for key in keys if key in level]
-    return joined(outputs), joined(g for g in gradients if g is not None), joined([*links, torch.ones(1)])
+    return (
+        joined(outputs),
+        joined(g for g in gradients if g is not None),
+        joined([*links, torch.ones(1)]),
+    )
 
 
 def digest(model, config, device="cpu"):
     """Each result's norm and some projections, which move by as much as the result does."""
     results = []
-    for trains, sizes, duplicates in (True, (900, 20, 400), 0), (False, (700, 300), 90), (True, (800,), 200):
+    for trains, sizes, duplicates in (
+        (True, (900, 20, 400), 0),
+        (False, (700, 300), 90),
+        (True, (800,), 200),
+    ):
         data = scene(sizes, duplicates, device)
         data |= {name: data[name].to(next(model.parameters()).dtype) for name in ("feat", "coord")}
         if config.get("mask_token"):
             data["mask"] = data["feat"][:, 0] > 0.5
         results += step(model.train(trains), data)
     results.append(joined([*model.buffers(), torch.ones(1)]))
-    return [[each.norm().item(), *(noise("axes", 3, len(each)).double() @ each).tolist()] for each in results]
+    return [
+        [each.norm().item(), *(noise("axes", 3, len(each)).double() @ each).tolist()]
+        for each in results
+    ]
 
 
 def layout(model):

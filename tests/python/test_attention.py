@@ -75,7 +75,16 @@ def test_rotary_positions(device, dtype, width, kind):
     inputs = torch.randn(3, 500, 11, width)
     options = {"order": torch.randperm(500), "patch_size": 150, "scale": 0.2}
     tolerance = 1e-10 if dtype is torch.float64 else None  # Angles of thousands are rounded.
-    check(device, dtype, inputs, starts_of(380, 120), tolerance, positions=positions, rotary_base=100, **options)
+    check(
+        device,
+        dtype,
+        inputs,
+        starts_of(380, 120),
+        tolerance,
+        positions=positions,
+        rotary_base=100,
+        **options,
+    )
 
 
 @pytest.mark.parametrize("dtype", TOLERANCES)

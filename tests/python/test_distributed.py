@@ -103,7 +103,9 @@ def with_a_transformer(rank):
     alone(both).feat.square().sum().backward()
     for parameter in model.parameters():
         dist.all_reduce(parameter.grad)
-    got, want = ([p.grad for p in each.parameters()] + list(each.buffers()) for each in (model, alone))
+    got, want = (
+        [p.grad for p in each.parameters()] + list(each.buffers()) for each in (model, alone)
+    )
     torch.testing.assert_close(got, want)
 
     shared = torch.nn.parallel.DistributedDataParallel(alone.eval())

@@ -27,7 +27,9 @@ def test_the_six_forms(device, width):
     both = starts, starts.clone(), 70, 70
     for found in (
         flash_attn.flash_attn_varlen_qkvpacked_func(rows, starts, 70, 0.0, 0.1),
-        flash_attn.flash_attn_varlen_kvpacked_func(rows[:, 0], rows[:, 1:], *both, softmax_scale=0.1),
+        flash_attn.flash_attn_varlen_kvpacked_func(
+            rows[:, 0], rows[:, 1:], *both, softmax_scale=0.1
+        ),
         flash_attn.flash_attn_varlen_func(*rows.unbind(1), *both, softmax_scale=0.1),
         flash_attn.flash_attn_qkvpacked_func(qkv, softmax_scale=0.1).flatten(0, 1),
         flash_attn.flash_attn_kvpacked_func(qkv[:, :, 0], qkv[:, :, 1:], 0.0, 0.1).flatten(0, 1),

@@ -11,7 +11,19 @@ from pathlib import Path
 
 import pytest
 import torch
-from pointcept_cases import CONFIGS, LITEPT, M1, M2, M3, USUAL, digest, layout, scene, step, with_fixed_weights
+from pointcept_cases import (
+    CONFIGS,
+    LITEPT,
+    M1,
+    M2,
+    M3,
+    USUAL,
+    digest,
+    layout,
+    scene,
+    step,
+    with_fixed_weights,
+)
 from support import same_bits
 from torch import nn
 from torch.utils.checkpoint import checkpoint
@@ -36,7 +48,10 @@ def test_outputs_and_gradients_are_pointcepts(name, device):
     is_fragile = device.type == "cuda" and name.startswith("spunet")
     model = build(CONFIGS[name], device).to(torch.float64 if is_fragile else torch.float32)
     assert layout(model) == RECORDED[name]["layout"]
-    got, want = torch.tensor(digest(model, CONFIGS[name], device)), torch.tensor(RECORDED[name]["digest"])
+    got, want = (
+        torch.tensor(digest(model, CONFIGS[name], device)),
+        torch.tensor(RECORDED[name]["digest"]),
+    )
     torch.testing.assert_close(got / want[:, :1], want / want[:, :1], rtol=0, atol=1e-4)
 
 
@@ -65,7 +80,9 @@ def test_chance_follows_the_seed_and_survives_checkpointing(config, device):
         return step(twin, data, wrap(twin))[:2]
 
     def recomputed(twin):
-        return lambda given: checkpoint(lambda x: twin(given | {"feat": x}).feat, given["feat"], use_reentrant=False)
+        return lambda given: checkpoint(
+            lambda x: twin(given | {"feat": x}).feat, given["feat"], use_reentrant=False
+        )
 
     assert same_bits(seeded(1), seeded(1))
     assert same_bits(seeded(1), seeded(1, recomputed))
@@ -103,6 +120,10 @@ def test_changes_to_a_model_that_has_run_are_seen():
         each.dec.dec0.up.proj[1].train()
         return each
 
+    with torch.no_grad():
+        assert torch.equal(change(model)(data).feat, change(build(M1).eval())(data).feat)
+    model = build(M1).eval()
+    model(data)
     after = step(change(model), data)
     assert error(after[0], before[0]) > 0.1
     assert same_bits(after, step(change(build(M1).eval()), data))

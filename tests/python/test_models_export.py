@@ -23,7 +23,10 @@ def on_sites(data, *names):
     batch = torch.bucketize(torch.arange(len(data["feat"])), data["offset"], right=True)
     sites = torch.cat([batch[:, None], data["grid_coord"]], 1).int()
     first = ME.SparseTensor(data[names[0]], sites)
-    place = {"coordinate_map_key": first.coordinate_map_key, "coordinate_manager": first.coordinate_manager}
+    place = {
+        "coordinate_map_key": first.coordinate_map_key,
+        "coordinate_manager": first.coordinate_manager,
+    }
     return first, *(ME.SparseTensor(data[name], **place) for name in names[1:])
 
 
@@ -42,7 +45,10 @@ def test_the_head_of_an_encoder_sees_every_level():
     point = model.backbone(scene())
     rows = point.feat
     while "pooling_parent" in point:
-        rows, point = torch.cat([point.pooling_parent.feat, rows[point.pooling_inverse]], 1), point.pooling_parent
+        rows, point = (
+            torch.cat([point.pooling_parent.feat, rows[point.pooling_inverse]], 1),
+            point.pooling_parent,
+        )
     torch.testing.assert_close(model(scene())["seg_logits"], model.seg_head(rows))
 
 
@@ -59,7 +65,16 @@ def write_scan(path):
     ("network", "backbone", "width"),
     [
         ("litept", {"type": "LitePT-v1"}, 72),
-        ("ptv3", {"type": "PT-v3m1", "order": ORDERS, "enc_patch_size": [1024] * 5, "dec_patch_size": [1024] * 4}, 64),
+        (
+            "ptv3",
+            {
+                "type": "PT-v3m1",
+                "order": ORDERS,
+                "enc_patch_size": [1024] * 5,
+                "dec_patch_size": [1024] * 4,
+            },
+            64,
+        ),
     ],
 )
 def test_the_commands_networks_are_pointcepts(network, backbone, width, tmp_path):
@@ -78,20 +93,39 @@ def test_the_commands_networks_are_pointcepts(network, backbone, width, tmp_path
 
 
 @pytest.mark.parametrize(
-    "config", [segmentor(M1, 24), segmentor(LITEPT, 18), {"type": "DefaultSegmentor", "backbone": SPUNET | {"num_classes": 5}}]
+    "config",
+    [
+        segmentor(M1, 24),
+        segmentor(LITEPT, 18),
+        {"type": "DefaultSegmentor", "backbone": SPUNET | {"num_classes": 5}},
+    ],
 )
 def test_a_checkpoint_reaches_the_command(config, root, tmp_path):
     model = with_fixed_weights(voxen.models.build(config)).eval()
     weights = {f"module.{name}": value for name, value in model.state_dict().items()}
     torch.save({"state_dict": weights, "best_metric_value": np.float64(0.5)}, tmp_path / "best.pth")
-    steps = [{"type": "GridSample", "grid_size": 0.25}, {"type": "Collect", "feat_keys": ("coord", "strength")}]
+    steps = [
+        {"type": "GridSample", "grid_size": 0.25},
+        {"type": "Collect", "feat_keys": ("coord", "strength")},
+    ]
     data_set = {"names": list("abcde"), "val": {"type": "SemanticKITTIDataset", "transform": steps}}
     (tmp_path / "config.py").write_text(f"model = {config | {'criteria': [{}]}}\ndata = {data_set}")
     python(root / "examples/deploy/export_pointcept.py", "config.py", "best.pth", "m", cwd=tmp_path)
 
     want = model(write_scan(tmp_path / "scan.bin"))["seg_logits"].argmax(1).tolist()
     assert len(set(want)) > 1
-    python("-m", "voxen", "segment", "m", "scan.bin", "--out", "out.label", "--device", "cpu", cwd=tmp_path)
+    python(
+        "-m",
+        "voxen",
+        "segment",
+        "m",
+        "scan.bin",
+        "--out",
+        "out.label",
+        "--device",
+        "cpu",
+        cwd=tmp_path,
+    )
     assert np.fromfile(tmp_path / "out.label", "u4").tolist() == want
     program = Path(voxen.__file__).parents[3] / "examples/label"
     if not program.exists():

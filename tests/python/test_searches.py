@@ -92,12 +92,16 @@ def test_farthest_points_among_more_buckets_than_threads(device):
 def test_pointops_groups_and_interpolates(device):
     points, queries, features = lattice(1500), lattice(400) + 0.25, torch.randn(1500, 5)
     rows, distances = by_sorting(points, queries, 4)
-    xyz, new_xyz, feat, *offsets = on(device, points, queries, features, STARTS[1:], QUERY_STARTS[1:])
+    xyz, new_xyz, feat, *offsets = on(
+        device, points, queries, features, STARTS[1:], QUERY_STARTS[1:]
+    )
     feat = feat.clone().requires_grad_()
     grouped, idx = pointops.knn_query_and_group(
         feat, xyz, offsets[0], new_xyz, offsets[1], nsample=4, with_xyz=True
     )
-    wanted = torch.cat([points[rows] - queries[:, None], features[rows]], -1) * (rows >= 0)[..., None]
+    wanted = (
+        torch.cat([points[rows] - queries[:, None], features[rows]], -1) * (rows >= 0)[..., None]
+    )
     assert idx.dtype is torch.int32 and torch.equal(grouped.cpu(), wanted)
     grouped.sum().backward()
     assert torch.equal(feat.grad[:, 0].cpu().long(), rows[rows >= 0].bincount(minlength=1500))
@@ -130,7 +134,10 @@ def test_torch_cluster_edges(device, axes):
 def test_torch_cluster_graphs_cells_and_samples(device):
     x, batch = on(device, [[0.0], [1], [3], [10], [14]], [0, 0, 0, 1, 1])
     assert torch_cluster.knn_graph(x, 1, batch).tolist() == [[1, 0, 1, 4, 3], [0, 1, 2, 3, 4]]
-    assert torch_cluster.radius_graph(x, 2.5, flow="target_to_source").tolist() == [[0, 1, 1, 2], [1, 0, 2, 1]]
+    assert torch_cluster.radius_graph(x, 2.5, flow="target_to_source").tolist() == [
+        [0, 1, 1, 2],
+        [1, 0, 2, 1],
+    ]
     assert torch_cluster.nearest(x, x[[2, 4]]).tolist() == [0, 0, 0, 1, 1]
     assert torch_cluster.fps(x, batch, 0.5, random_start=False).tolist() == [0, 2, 3]
     drawn = {tuple(torch_cluster.fps(x, batch, 0.5).tolist()) for _ in range(100)}

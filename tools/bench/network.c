@@ -66,7 +66,9 @@ static cli_status create_network(network_job *job, voxen_dtype dtype)
     const voxen_minkunet_options options = {sizeof options, "34C", .in_channels = IN_CHANNELS,
                                             .classes = CLASSES};
     const voxen_transformer_options other = {sizeof other, job->transformer, IN_CHANNELS, CLASSES};
-    CLI_TRY_ENGINE(job->ctx, job->transformer ? voxen_net_create_transformer(job->ctx, &job->net, &other) : voxen_net_create_minkunet(job->ctx, &job->net, &options));
+    CLI_TRY_ENGINE(job->ctx, job->transformer
+                                 ? voxen_net_create_transformer(job->ctx, &job->net, &other)
+                                 : voxen_net_create_minkunet(job->ctx, &job->net, &options));
     CLI_TRY_ENGINE(job->ctx, voxen_net_initialize(job->ctx, job->net, VOXEN_F32, 0));
     return cli_check(job->ctx, voxen_net_freeze(job->ctx, job->net, dtype));
 }

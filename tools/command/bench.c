@@ -20,12 +20,10 @@ static const struct {
     const char *name;
     cli_status (*run)(bench *run, const workload *load);
     bool only_by_name; /* It takes minutes on a CPU. */
-} parts[] = {{"layers", .run = bench_layers},
-             {"groups", .run = bench_groups},
-             {"maps", .run = bench_maps},
-             {"operators", .run = bench_operators},
-             {"network", .run = bench_network},
-             {"transformers", bench_transformers, .only_by_name = true}};
+} parts[] = {
+    {"layers", .run = bench_layers},   {"groups", .run = bench_groups},
+    {"maps", .run = bench_maps},       {"operators", .run = bench_operators},
+    {"network", .run = bench_network}, {"transformers", bench_transformers, .only_by_name = true}};
 
 #define PART_NAMES "layers, groups, maps, operators, network, stream or transformers"
 
@@ -39,8 +37,7 @@ static cli_status parse(bench_request *request, bench *run, int argc, char **arg
     const cli_option options[] = {
         {"--data", "DIR", "the folder of real scans (default: simulate some)",
          .text = &request->folder},
-        {"--only", "PART", PART_NAMES,
-         .text = &request->part},
+        {"--only", "PART", PART_NAMES, .text = &request->part},
         {"--workload", "NAME", "kitti, street, room4 or kitti10, with --data",
          .text = &request->workload},
         {"--dtype", "TYPE", "f16, bf16, f32 or tf32 (default: f16 on a GPU, else f32)",
@@ -63,9 +60,7 @@ static cli_status parse(bench_request *request, bench *run, int argc, char **arg
     for (int i = 0; i < COUNT_OF(parts); i++)
         known |= is_chosen(request->part, parts[i].name);
     if (!known)
-        return cli_misuse(
-            "--only takes " PART_NAMES ", not '%s'",
-            request->part);
+        return cli_misuse("--only takes " PART_NAMES ", not '%s'", request->part);
     run->allows_tf32 = request->dtype && strcmp(request->dtype, "tf32") == 0;
     for (run->dtype = VOXEN_F32; run->dtype <= VOXEN_BF16; run->dtype++)
         if (run->allows_tf32 || is_chosen(request->dtype, voxen_dtype_name(run->dtype)))
@@ -140,7 +135,8 @@ static cli_status run_parts(bench *run, const bench_request *request)
                "Floor, us", "Ratio", "Peak, MiB");
     for (int part = 0; part < COUNT_OF(parts); part++)
         for (int i = 0; i < run->workload_count; i++)
-            if (is_chosen(request->part, parts[part].name) && (request->part || !parts[part].only_by_name) &&
+            if (is_chosen(request->part, parts[part].name) &&
+                (request->part || !parts[part].only_by_name) &&
                 is_chosen(request->workload, run->workloads[i].name))
                 CLI_TRY(parts[part].run(run, &run->workloads[i]));
     if (is_chosen(request->part, "stream"))

@@ -18,9 +18,10 @@ enum {
 static const double product_budget = 4e6, element_budget = 6e4, large_share = 0.004;
 
 const char *const fuzz_op_names[OP_COUNT] = {
-    "none",       "conv",      "channelwise", "pool",  "global-pool", "broadcast", "instance-norm",
-    "quantize",   "splat",     "interpolate", "spmm",  "prune",       "union",     "dense",
-    "batch-norm", "conv-norm", "activation",  "graph", "rows", "order", "attention", "search",
+    "none",          "conv",     "channelwise", "pool",        "global-pool", "broadcast",
+    "instance-norm", "quantize", "splat",       "interpolate", "spmm",        "prune",
+    "union",         "dense",    "batch-norm",  "conv-norm",   "activation",  "graph",
+    "rows",          "order",    "attention",   "search",
 };
 
 typedef struct field {

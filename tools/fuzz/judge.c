@@ -95,7 +95,8 @@ static bool agrees(double got, double want, double magnitude, const record *resu
     const double steps = 4 + fmin((double)bound.terms, 8 * sqrt((double)bound.terms));
     const double total = bound.magnitude > 0 ? bound.magnitude : fabs(magnitude);
     const double least = total == 0 ? 0 : sums == VOXEN_F64 ? DBL_MIN : FLT_MIN;
-    const double error = 2 * steps * ldexp(fmax(total, least), -significand_bits(sums)) + bound.roundings * ldexp(total, -significand_bits(result->dtype));
+    const double error = 2 * steps * ldexp(fmax(total, least), -significand_bits(sums)) +
+                         bound.roundings * ldexp(total, -significand_bits(result->dtype));
     return got == rounded(want, result->dtype) ||
            fabs(got - want) <= error + spacing(fabs(want) + error, result->dtype) / 2;
 }

@@ -18,7 +18,8 @@ static voxen_manager *insert_in_space(trial *t, voxen_map **map, voxen_point_map
     const tensor sites = trial_upload(t, draw_coordinates(t, item->rows), VOXEN_I32);
     t->item = item;
     const int32_t stride = item->tensor_stride;
-    const voxen_insert_options options = {sizeof options, .tensor_stride = {stride, stride, stride}};
+    const voxen_insert_options options = {sizeof options,
+                                          .tensor_stride = {stride, stride, stride}};
     voxen_manager *manager = NULL;
     CALL(t, voxen_manager_create(t->ctx, &manager, AXES));
     CALL(t, voxen_map_insert(t->ctx, manager, map, points, &sites.matrix, &options));
@@ -57,12 +58,14 @@ voxen_map *fuzz_order(trial *t, voxen_map *map)
     voxen_map *fine = NULL, *coarse = NULL;
     voxen_point_map *points = NULL;
     voxen_manager_release(insert_in_space(t, &fine, &points));
-    voxen_order_options options = {sizeof options, item->variant % 4, .points = item->bias ? points : NULL};
+    voxen_order_options options = {sizeof options, item->variant % 4,
+                                   .points = item->bias ? points : NULL};
     record_order(t, fine, item->bias ? item->rows : trial_rows(t, fine), &options);
 
     const int32_t stride[AXES] = {item->stride, item->stride, item->stride + item->uneven};
     CALL(t, voxen_map_stride(t->ctx, &coarse, fine, stride));
-    options = (voxen_order_options){sizeof options, options.curve, NULL, fine, item->variant / 4 % 2};
+    options =
+        (voxen_order_options){sizeof options, options.curve, NULL, fine, item->variant / 4 % 2};
     record_order(t, hold_map(t, coarse), trial_rows(t, coarse), &options);
     return map;
 }
@@ -133,9 +136,14 @@ voxen_map *fuzz_attention(trial *t, voxen_map *map)
                              trial_features(t, key_rows, cols)};
     const tensor starts = draw_starts(t, segments, rows), order = draw_permutation(t, rows);
     const tensor key_starts = draw_starts(t, segments, key_rows);
-    const tensor positions = draw_positions(t, rows, true), grad_out = trial_features(t, rows, cols);
+    const tensor positions = draw_positions(t, rows, true),
+                 grad_out = trial_features(t, rows, cols);
     const voxen_attention attention = {
-        sizeof attention, inputs[0].matrix, inputs[1].matrix, inputs[2].matrix, heads,
+        sizeof attention,
+        inputs[0].matrix,
+        inputs[1].matrix,
+        inputs[2].matrix,
+        heads,
         .starts = &starts.matrix,
         .order = item->bias && !is_crossed ? &order.matrix : NULL,
         .patch_size = is_crossed ? 0 : patch_sizes[item->out_channels % COUNT_OF(patch_sizes)],
@@ -148,13 +156,15 @@ voxen_map *fuzz_attention(trial *t, voxen_map *map)
     for (int i = 0; i < COUNT_OF(inputs); i++)
         wanted[i] = (gradients[i] = trial_output_like(t, &inputs[i])).matrix;
     CALL(t, voxen_attend(t->ctx, &out.matrix, &log_sums.matrix, &attention));
-    CALL(t, voxen_attend_gradient(t->ctx, wanted, &grad_out.matrix, &out.matrix, &log_sums.matrix, &attention));
+    CALL(t, voxen_attend_gradient(t->ctx, wanted, &grad_out.matrix, &out.matrix, &log_sums.matrix,
+                                  &attention));
 
     const double largest = item->integers ? 2 : 1, cubed = largest * largest * largest;
     const int64_t terms = rows + key_rows + width;
     record_softly(t, "out", &out, terms, largest / 4);
     record_softly(t, "grad_queries", &gradients[0], terms, cubed / 2);
-    record_softly(t, "grad_keys", &gradients[1], terms, cubed / 2 * (is_crossed ? sqrt((double)rows + 1) : 1));
+    record_softly(t, "grad_keys", &gradients[1], terms,
+                  cubed / 2 * (is_crossed ? sqrt((double)rows + 1) : 1));
     record_softly(t, "grad_values", &gradients[2], terms, largest / 2);
     return map;
 }
@@ -163,7 +173,9 @@ voxen_map *fuzz_search(trial *t, voxen_map *map)
 {
     const fuzz_case *item = t->item;
     const int64_t items = 1 + item->seed % MOST_SEGMENTS, rows = item->rows;
-    const int64_t asked = random_below(&t->random, 1 + (int64_t)fmin(2.0 * (double)rows + 3, pair_budget / (4.0 * (double)rows + 1)));
+    const int64_t asked =
+        random_below(&t->random, 1 + (int64_t)fmin(2.0 * (double)rows + 3,
+                                                   pair_budget / (4.0 * (double)rows + 1)));
     const tensor starts = draw_starts(t, items, rows), query_starts = draw_starts(t, items, asked);
     const voxen_point_batch points = {draw_positions(t, rows, false).matrix, starts.matrix};
     const voxen_point_batch queries = {draw_positions(t, asked, false).matrix, query_starts.matrix};
@@ -171,14 +183,16 @@ voxen_map *fuzz_search(trial *t, voxen_map *map)
     const int64_t k = item->channels % 50;
     tensor found = trial_output(t, asked, k, VOXEN_I32);
     tensor distances = trial_upload(t, trial_values(t, asked, k), VOXEN_F32);
-    CALL(t, voxen_find_neighbours(t->ctx, &found.matrix, &distances.matrix, &points, &queries, &options));
+    CALL(t, voxen_find_neighbours(t->ctx, &found.matrix, &distances.matrix, &points, &queries,
+                                  &options));
     trial_record(t, "neighbours", &found, (tolerance){0});
     trial_record(t, "distances", &distances, (tolerance){0});
 
     const values counts = trial_values(t, items + 1, 1);
     for (int64_t i = 1; i < starts.host.rows; i++) {
         const double size = starts.host.data[i] - starts.host.data[i - 1];
-        counts.data[i] = counts.data[i - 1] + fmin(round(size * random_between(&t->random, 0, 1.2)), (double)asked);
+        counts.data[i] = counts.data[i - 1] +
+                         fmin(round(size * random_between(&t->random, 0, 1.2)), (double)asked);
     }
     const tensor sample_starts = dense_integers(t, counts, false);
     tensor samples = dense_integers(t, (values){NULL, (int64_t)counts.data[items], 1}, true);

@@ -146,7 +146,8 @@ cli_status recipe_from_preset(recipe *plan, const char *name)
 
 cli_status recipe_create_network(voxen_context *ctx, voxen_net **net, const recipe *plan)
 {
-    const voxen_transformer_options transformer = {sizeof transformer, plan->network, plan->model.feature_count, plan->model.class_count};
+    const voxen_transformer_options transformer = {
+        sizeof transformer, plan->network, plan->model.feature_count, plan->model.class_count};
     if (strcmp(plan->network, "ptv3") == 0 || strcmp(plan->network, "litept") == 0)
         return cli_check(ctx, voxen_net_create_transformer(ctx, net, &transformer));
     voxen_minkunet_options options = {.variant = plan->network};
@@ -157,6 +158,7 @@ cli_status recipe_create_network(voxen_context *ctx, voxen_net **net, const reci
     options.classes = plan->model.class_count;
     voxen_status status = voxen_net_create_minkunet(ctx, net, &options);
     if (status == VOXEN_ERR_ARGUMENT)
-        return cli_misuse("--network takes litept, ptv3, small or a MinkUNet: %s", voxen_context_error(ctx));
+        return cli_misuse("--network takes litept, ptv3, small or a MinkUNet: %s",
+                          voxen_context_error(ctx));
     return cli_check(ctx, status);
 }

@@ -65,5 +65,7 @@ class Graph:
         for value in reversed(range(len(self.nodes))):
             if value in reached:
                 node = self.nodes[value]
-                reached.update(node.inputs[: {"prune": 1, "attention": 1, "argmax": 0}.get(node.op)])
+                reached.update(
+                    node.inputs[: {"prune": 1, "attention": 1, "argmax": 0}.get(node.op)]
+                )
         return reached

@@ -71,7 +71,9 @@ def export(
         raise TypeError(f"model must be a torch.nn.Module, not {type(model).__name__}")
     if from_lowest is None:
         from_lowest = getattr(model, "counts_from_lowest_voxel", False)
-    packed = info.pack(from_lowest, voxel_size, features, classes, ignored_codes, label_field, training, data)
+    packed = info.pack(
+        from_lowest, voxel_size, features, classes, ignored_codes, label_field, training, data
+    )
     model = twins.original(model)
     own = getattr(model, "program_for_file", None)  # Of the modules that are graphs already.
     program = _trace(model, example) if own is None else own(example)

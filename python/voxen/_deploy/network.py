@@ -91,7 +91,9 @@ class Network(nn.Module):
             for tensor, node in zip(inputs, self._inputs, strict=True)
         ]
         manager, program = inputs[0]._manager, self._bound(inputs[0].device)
-        features = [self._features(*pair, program) for pair in zip(inputs, self._inputs, strict=True)]
+        features = [
+            self._features(*pair, program) for pair in zip(inputs, self._inputs, strict=True)
+        ]
         seeds = array("q")
         for value, node in enumerate(self._graph.nodes if self.training else ()):
             if "probability" in node.attributes or node.op == "attention":

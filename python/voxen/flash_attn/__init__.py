@@ -70,4 +70,6 @@ def flash_attn_qkvpacked_func(qkv: Tensor, *options: Any, **named: Any) -> Tenso
 
 
 def _register() -> None:
-    sys.modules["flash_attn"] = sys.modules["flash_attn.flash_attn_interface"] = sys.modules[__name__]
+    sys.modules["flash_attn"] = sys.modules["flash_attn.flash_attn_interface"] = sys.modules[
+        __name__
+    ]

@@ -37,7 +37,10 @@ class Options(NamedTuple):
 
 def _mask(queries: int, keys: int, options: Options, device: torch.device) -> Tensor:
     """The last query stands at the last key."""
-    ahead = torch.arange(keys, device=device) - torch.arange(keys - queries, keys, device=device)[:, None]
+    ahead = (
+        torch.arange(keys, device=device)
+        - torch.arange(keys - queries, keys, device=device)[:, None]
+    )
     left, right = (queries + keys if reach < 0 else reach for reach in options.window_size)
     return (ahead >= -left) & (ahead <= (0 if options.causal else right))
 

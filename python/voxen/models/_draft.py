@@ -91,7 +91,9 @@ class Draft:
 
     def conv(self, layer: Any, x: int, onto: int | None = None) -> int:
         """One of spconv's: submanifold, or strided by its size, or the inverse of that."""
-        name = self._own_layer(layer, spconv.SubMConv3d, spconv.SparseConv3d, spconv.SparseInverseConv3d)
+        name = self._own_layer(
+            layer, spconv.SubMConv3d, spconv.SparseConv3d, spconv.SparseInverseConv3d
+        )
         side = layer.kernel_size[0]
         window = _cube(side, layer.subm) | ({} if layer.subm else {"stride": side})
         if onto is not None:
@@ -114,7 +116,9 @@ class Draft:
         if isinstance(module, nn.modules.batchnorm._BatchNorm):
             return self._batch_norm(module, x)
         name = self._own_layer(module, nn.LayerNorm)
-        return self.node("layer_norm", x, name=name, epsilon=module.eps, plain=module.weight is None)
+        return self.node(
+            "layer_norm", x, name=name, epsilon=module.eps, plain=module.weight is None
+        )
 
     def _batch_norm(self, norm: Any, x: int) -> int:
         if norm.momentum is None or not norm.track_running_stats:
@@ -150,7 +154,9 @@ class Draft:
 
     def unpool(self, x: int, stride: int, onto: int) -> int:
         back = {"transposed": True, "by_cell": True, "onto": onto}
-        return self.node("pool", x, stride=stride, reduction=Reduction.SUM, **back, **_cube(stride, False))
+        return self.node(
+            "pool", x, stride=stride, reduction=Reduction.SUM, **back, **_cube(stride, False)
+        )
 
     def collective(self) -> Any:
         return functools.partial(_add_up, self.groups) if self.groups else None

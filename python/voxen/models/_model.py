@@ -1,5 +1,6 @@
 """The base of the models: a module whose forward pass is one graph."""
 
+import contextlib
 import functools
 import operator
 from array import array
@@ -12,7 +13,7 @@ from torch import Tensor, nn
 from voxen._core.maps import Manager, Map
 from voxen._core.operator import draw_seed
 from voxen._core.runtime import autocast_dtype_of, check_floating, eager, evaluating, is_transformed
-from voxen._core.symbols import THREAD
+from voxen._core.symbols import THREAD, TraceError
 from voxen._graph.program import Program, Setting, map_at
 from voxen.models import _points
 from voxen.models._draft import Draft, Variant
@@ -32,7 +33,9 @@ class _Snapshot:
             for table in (module._modules, module._parameters, module._buffers)
             for name in table
         ]
-        places += [(vars(each), name) for each in modules for name in _SETTINGS if name in vars(each)]
+        places += [
+            (vars(each), name) for each in modules for name in _SETTINGS if name in vars(each)
+        ]
         self._tables, self._names = [table for table, _ in places], [name for _, name in places]
         self._members = [table[name] for table, name in places]
         self._hooks = [getattr(module, name) for module in modules[1:] for name in _HOOKS]
@@ -42,6 +45,12 @@ class _Snapshot:
 
     def has_hooks(self) -> bool:
         return any(self._hooks)
+
+
+class _Key(NamedTuple):
+    variant: Variant
+    is_training: bool
+    device: torch.device
 
 
 class _Built(NamedTuple):
@@ -71,7 +80,7 @@ class Model(nn.Module):
 
     def __init__(self) -> None:
         super().__init__()
-        self._built: dict[tuple[Variant, bool], _Built] = {}
+        self._built: dict[_Key, _Built] = {}
 
     def write(self, draft: Draft) -> list[int]:
         """Appends the model's nodes, and returns its outputs."""
@@ -88,37 +97,38 @@ class Model(nn.Module):
         """The graph's input of that name."""
         return features
 
-    def _build(self, data: Mapping[str, Any]) -> _Built:
+    def _key(self, data: Mapping[str, Any]) -> _Key:
         first = next(self.parameters())
-        variant = self.variant_for(data, Variant(first.dtype))
-        built = self._built.get((variant, self.training))
-        if built is None or built.program.device != first.device or not built.snapshot.holds():
-            draft = Draft(self, variant)
+        return _Key(self.variant_for(data, Variant(first.dtype)), self.training, first.device)
+
+    def _build(self, key: _Key) -> _Built:
+        built = self._built.get(key)
+        if built is None or not built.snapshot.holds():
+            draft = Draft(self, key.variant)
             draft.graph.outputs = self.write(draft)
             nodes = enumerate(draft.graph.nodes if draft.trains else ())
             drawing = [i for i, node in nodes if node.op in ("attention", "dropout", "drop_path")]
-            program = Program(draft.graph, draft.tensors, first.device)
-            built = self._built[variant, self.training] = _Built(
-                _Snapshot(self), draft, program, drawing
-            )
+            program = Program(draft.graph, draft.tensors, key.device)
+            built = _Built(_Snapshot(self), draft, program, drawing)
+            kept = {
+                other: each for other, each in self._built.items() if other.device == key.device
+            }
+            self._built = kept | {key: built}
         if built.snapshot.has_hooks():
             raise RuntimeError(
                 "a layer inside the model has a hook, but the model is one graph and never calls "
                 "its layers; put the hook on the model, or use Pointcept's own class on Voxen"
             )
-        built.program.bind()
         return built
 
     def program_for_file(self, example: Mapping[str, Any] | None) -> Program:
         with evaluating(self):
-            return self._build(example or {}).program
+            program = self._build(self._key(example or {})).program
+        program.bind()
+        return program
 
-    @eager
-    def forward(self, data_dict: Mapping[str, Any]) -> Any:
-        if recording := THREAD.recording:
-            raise recording.refusal("a model of voxen.models is a graph of its own")
-        data = _points.complete(data_dict)
-        _, draft, program, drawing = self._build(data)
+    def _run(self, built: _Built, given: Mapping[str, Any], data: dict[str, Any]) -> Pass:
+        _, draft, program, drawing = built
         features = data["feat"]
         check_floating(features)
         if features.device != program.device:
@@ -132,11 +142,27 @@ class Model(nn.Module):
         seeds = array("q", [part for node in drawing for part in (node, first_seed ^ node << 32)])
         manager, sites = _points.insert(data)
         setting = Setting(draft.trains, seeds.tobytes(), b"", draft.collective(), is_transformed())
+        program.bind()
         run, outputs = program([sites] * len(inputs), inputs, setting)
         if draft.counters:
             torch._foreach_add_(draft.counters, 1)
-        map_of = functools.partial(_map_of, manager, run, program)
-        return self.finish(Pass(data_dict, data, outputs, map_of))
+        return Pass(given, data, outputs, functools.partial(_map_of, manager, run, program))
+
+    @eager
+    def forward(self, data_dict: Mapping[str, Any]) -> Any:
+        if recording := THREAD.recording:
+            raise recording.refusal("a model of voxen.models is a graph of its own")
+        data = _points.complete(data_dict)
+        key = self._key(data)
+        latest = self._built.get(key)
+        if latest is not None and not latest.draft.trains and not torch.is_grad_enabled():
+            # Such a pass changes nothing, so the model is compared with its graph while that runs.
+            # If they differ, the pass below replaces it, and its error too.
+            with contextlib.suppress(TraceError, TypeError, ValueError):
+                made = self._run(latest, data_dict, data)
+                if self._build(key) is latest:
+                    return self.finish(made)
+        return self.finish(self._run(self._build(key), data_dict, data))
 
     def __getstate__(self) -> dict[str, Any]:
         return {**vars(self), "_built": {}}

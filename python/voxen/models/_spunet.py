@@ -83,7 +83,9 @@ class SpUNet(Model):
             x = _write_stage(draft, stage, draft.node("concat", x, skip))
         if self.options.num_classes > 0:
             x = draft.conv(self.final, x)
-        return [draft.node("global_pool", x, reduction=Reduction.MEAN) if self.options.enc_mode else x]
+        return [
+            draft.node("global_pool", x, reduction=Reduction.MEAN) if self.options.enc_mode else x
+        ]
 
     def finish(self, made: Pass) -> Any:
         return made.outputs[0]

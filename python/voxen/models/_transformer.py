@@ -179,7 +179,9 @@ class PointTransformer(Model):
         for level in range(len(options.enc_channels)):
             stage = self.enc[f"enc{level}"]
             if level > 0:
-                x = draft.pool(draft.linear(stage.down.proj, x), options.stride[level - 1], Reduction.MAX)
+                x = draft.pool(
+                    draft.linear(stage.down.proj, x), options.stride[level - 1], Reduction.MAX
+                )
                 x = draft.gelu(draft.norm(stage.down.norm[0], x))
             x = _write_blocks(draft, stage, x, x, functools.partial(positions, level))
             levels.append(x)

@@ -111,7 +111,9 @@ def fps(
         firsts, counts = starts[:-1][sizes > 0], sizes[sizes > 0]
         drawn = firsts + torch.randint_like(counts, 2**31 - 1) % counts
         rows[firsts], rows[drawn] = drawn.long(), firsts.long()
-    return rows[ops.farthest_points(in_space(points[rows]), (sizes * share).ceil().long(), starts).long()]
+    return rows[
+        ops.farthest_points(in_space(points[rows]), (sizes * share).ceil().long(), starts).long()
+    ]
 
 
 def grid_cluster(

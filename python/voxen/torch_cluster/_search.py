@@ -41,7 +41,12 @@ def _by_comparing_all(x: Tensor, y: Tensor, k: int, radius: float | None) -> Ten
 
 
 def search(
-    x: Tensor, y: Tensor, k: int, batch_x: Tensor | None, batch_y: Tensor | None, radius: float | None
+    x: Tensor,
+    y: Tensor,
+    k: int,
+    batch_x: Tensor | None,
+    batch_y: Tensor | None,
+    radius: float | None,
 ) -> Tensor:
     """[len(y), k] rows of x or -1: the nearest, or the first within a radius."""
     x, y = rows_of(x), rows_of(y)

@@ -37,7 +37,8 @@ static void read_tile(across *to, head_rows from, const voxen_patch_tile *tile)
     memset(to, 0, (size_t)from.width * sizeof *to);
     for (int64_t place = 0; place < tile->end - tile->first; place++)
         for (int64_t i = 0; i < from.width; i++)
-            to[i].of[place / LANES][place % LANES] = from.data[(tile->first + place) * from.width + i];
+            to[i].of[place / LANES][place % LANES] =
+                from.data[(tile->first + place) * from.width + i];
 }
 
 static void write_tile(head_rows to, const across *from, const voxen_patch_tile *tile, real factor)
@@ -57,13 +58,13 @@ INLINE void add_few_products(across *sums, const int count, const across *left, 
         UNROLLED
         for (int j = 0; j < count; j++) {
             const vec factor = splat(right[j * j_step + k * k_step]);
-            FOR_VECTORS(v)
+            FOR_VECTORS (v)
                 own[j].of[v] = multiply_add(left[k].of[v], factor, own[j].of[v]);
         }
     }
     UNROLLED
     for (int j = 0; j < count; j++)
-        FOR_VECTORS(v)
+        FOR_VECTORS (v)
             sums[j].of[v] += own[j].of[v];
 }
 
@@ -120,12 +121,12 @@ static void attend(const voxen_laid_heads *heads, int32_t head, const voxen_patc
     across largest, total = {0}, log_sums = {0};
     read_tile(queries, input_head(heads, VOXEN_QUERIES, head), tile);
     memset(sums, 0, (size_t)width * sizeof *sums);
-    FOR_VECTORS(v)
+    FOR_VECTORS (v)
         largest.of[v] = splat(-INFINITY);
     for (int64_t first = tile->other_first; first < tile->other_end; first += STEP_PLACES) {
         const voxen_span step = step_at(tile, first);
         project(scores, queries, input_head(heads, VOXEN_KEYS, head), step);
-        FOR_VECTORS(v) {
+        FOR_VECTORS (v) {
             const vec factor =
                 weigh_step(scores, step.end - first, v, scale, &largest.of[v], &total.of[v]);
             for (int64_t i = 0; i < width; i++)
@@ -137,11 +138,13 @@ static void attend(const voxen_laid_heads *heads, int32_t head, const voxen_patc
         for (int64_t i = 0; i < width; i++)
             sums[i].of[v] /= total.of[v];
         for (int lane = 0; heads->log_sums && lane < LANES; lane++)
-            log_sums.of[v][lane] = largest.of[v][lane] * scale + (real)log((double)total.of[v][lane]);
+            log_sums.of[v][lane] =
+                largest.of[v][lane] * scale + (real)log((double)total.of[v][lane]);
     }
     write_tile(rows_of_head(heads, heads->out, VOXEN_QUERIES, head, width), sums, tile, 1);
     if (heads->log_sums)
-        write_tile(rows_of_head(heads, heads->log_sums, VOXEN_QUERIES, head, 1), &log_sums, tile, 1);
+        write_tile(rows_of_head(heads, heads->log_sums, VOXEN_QUERIES, head, 1), &log_sums, tile,
+                   1);
 }
 
 /* A slope is the gradient of a weight. Their mean by weight follows from the result. */
@@ -157,7 +160,7 @@ static void differentiate_queries(const voxen_laid_heads *heads, int32_t head,
     read_tile(&log_sums, rows_of_head(heads, heads->log_sums, VOXEN_QUERIES, head, 1), tile);
     read_tile(sums, rows_of_head(heads, heads->out, VOXEN_QUERIES, head, width), tile);
     for (int64_t i = 0; i < width; i++)
-        FOR_VECTORS(v)
+        FOR_VECTORS (v)
             mean.of[v] = multiply_add(given[i].of[v], sums[i].of[v], mean.of[v]);
     write_tile(rows_of_head(heads, heads->mean_slopes, VOXEN_QUERIES, head, 1), &mean, tile, 1);
 
@@ -167,7 +170,7 @@ static void differentiate_queries(const voxen_laid_heads *heads, int32_t head,
         project(scores, queries, input_head(heads, VOXEN_KEYS, head), step);
         project(slopes, given, input_head(heads, VOXEN_VALUES, head), step);
         for (int64_t j = 0; j < step.end - first; j++)
-            FOR_VECTORS(v)
+            FOR_VECTORS (v)
                 slopes[j].of[v] = exponential(scores[j].of[v] * scale - log_sums.of[v]) *
                                   (slopes[j].of[v] - mean.of[v]);
         add_weighted(sums, slopes, input_head(heads, VOXEN_KEYS, head), step);
@@ -176,7 +179,8 @@ static void differentiate_queries(const voxen_laid_heads *heads, int32_t head,
                sums, tile, scale);
 }
 
-static void differentiate_keys(const voxen_laid_heads *heads, int32_t head, const voxen_patch_tile *tile)
+static void differentiate_keys(const voxen_laid_heads *heads, int32_t head,
+                               const voxen_patch_tile *tile)
 {
     const int64_t width = heads->width;
     const real scale = (real)heads->job->scale;
@@ -196,7 +200,7 @@ static void differentiate_keys(const voxen_laid_heads *heads, int32_t head, cons
         project(slopes, values, given, step);
         for (int64_t j = 0; j < step.end - first; j++) {
             const int32_t unseen = first + j < tile->patch_end ? 0 : tile->lent_first - tile->first;
-            FOR_VECTORS(v) {
+            FOR_VECTORS (v) {
                 const vec exponent = weights[j].of[v] * scale - log_sums[first + j];
                 const vec_bits is_seen = lane_numbers() + v * LANES >= unseen;
                 weights[j].of[v] = exponential(choose(is_seen, exponent, splat(-INFINITY)));

@@ -91,10 +91,11 @@ INLINE void write_group_gradient(const row_group *group, run grad_in, run grad_o
     for (int64_t col = 0; col < grad_in.length; col += LANES) {
         const vec g = weighted(group, get(grad_out, col), col), y = get_normalized(group, col);
         if (group->function == VOXEN_STANDARDIZE)
-            put_result(group, grad_in, col, group->scale * (g - (sum + y * projection) / (real)grad_in.length));
+            put_result(group, grad_in, col,
+                       group->scale * (g - (sum + y * projection) / (real)grad_in.length));
         else
             put_result(group, grad_in, col,
-                group->function == VOXEN_SOFTMAX ? y * (g - projection) : g - y * sum);
+                       group->function == VOXEN_SOFTMAX ? y * (g - projection) : g - y * sum);
     }
 }
 
@@ -106,7 +107,8 @@ static void normalize_rows(const voxen_row_norm *job, voxen_span rows)
     for (int64_t row = rows.begin; row < rows.end; row++) {
         for (int64_t first = 0; first < cols; first += width) {
             row_group group = {job->function, part_of(row_of(job->in, row), first, width),
-                               .weight = part_of(weight, first, width), .residual = part_of(row_of(job->residual, row), first, width)};
+                               .weight = part_of(weight, first, width),
+                               .residual = part_of(row_of(job->residual, row), first, width)};
             const run out = part_of(row_of(job->out, row), first, width);
             measure_group(&group, job->epsilon);
             if (job->grad_out)

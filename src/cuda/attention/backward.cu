@@ -6,7 +6,6 @@
  */
 #include "cuda/attention/sweep.cuh"
 
-
 namespace voxen {
 namespace {
 
@@ -27,7 +26,8 @@ __device__ __forceinline__ void for_fragments(const Step &step, bool is_whole, A
 
 /* Turns scores into weights, and slopes less their mean into the gradients of the scores. */
 template <class Shape>
-__device__ __forceinline__ void weigh(typename Shape::Scores &scores, typename Shape::Scores &slopes,
+__device__ __forceinline__ void weigh(typename Shape::Scores &scores,
+                                      typename Shape::Scores &slopes,
                                       const Exponentials &exponentials)
 {
 #pragma unroll
@@ -87,19 +87,20 @@ __global__ void __launch_bounds__(SWEEP_THREADS, Shape::PITCH == 16 ? BLOCKS : 1
         own.load(given, job.grad_out);
         Start log_sums[Shape::DOWN], means[Shape::DOWN];
         const auto prepare = [&] {
-        take_notes(notes, job, own, given);
+            take_notes(notes, job, own, given);
 #pragma unroll
-        for (int i = 0; i < 2 * Shape::DOWN; i++) {
-            log_sums[i / 2].set(i % 2, notes[i / 2][i % 2].log_sum);
-            means[i / 2].set(i % 2, notes[i / 2][i % 2].mean_slope);
-        }
-        await_loads(queries);
-        await_loads(given);
+            for (int i = 0; i < 2 * Shape::DOWN; i++) {
+                log_sums[i / 2].set(i % 2, notes[i / 2][i % 2].log_sum);
+                means[i / 2].set(i % 2, notes[i / 2][i % 2].mean_slope);
+            }
+            await_loads(queries);
+            await_loads(given);
         };
         const Exponentials exponentials(job.scale);
 
         sweep<Shape, false>(
-            job, own, job.inputs[VOXEN_KEYS], job.inputs[VOXEN_VALUES], prepare, [&](const Step &step) {
+            job, own, job.inputs[VOXEN_KEYS], job.inputs[VOXEN_VALUES], prepare,
+            [&](const Step &step) {
                 for_fragments(step, step.count >= STEP_PLACES, [&](int first, auto is_whole) {
                     const uint32_t offset = first * Shape::ROW_BYTES;
                     typename Shape::Scores scores, slopes;
@@ -114,7 +115,8 @@ __global__ void __launch_bounds__(SWEEP_THREADS, Shape::PITCH == 16 ? BLOCKS : 1
                     add_rows<Shape>(results, slopes, step.first_rows + offset);
                 });
             });
-        own.store(job.gradients[VOXEN_QUERIES], results, [&](int, int) { return float(job.scale); });
+        own.store(job.gradients[VOXEN_QUERIES], results,
+                  [&](int, int) { return float(job.scale); });
     }
 }
 
@@ -138,33 +140,35 @@ __global__ void __launch_bounds__(SWEEP_THREADS, Shape::PITCH == 16 ? BLOCKS : 1
             await_loads(keys);
             await_loads(values);
         };
-        sweep<Shape, true>(job, own, job.inputs[VOXEN_QUERIES], job.grad_out, prepare, [&](const Step &step) {
-            const int in_patch = own.tile.patch_end - step.first;
-            for_fragments(step, in_patch >= STEP_PLACES, [&](int first, auto is_whole) {
-                const uint32_t offset = first * Shape::ROW_BYTES;
-                typename Shape::Scores scores, slopes;
-                Sums log_sums, means;
+        sweep<Shape, true>(
+            job, own, job.inputs[VOXEN_QUERIES], job.grad_out, prepare, [&](const Step &step) {
+                const int in_patch = own.tile.patch_end - step.first;
+                for_fragments(step, in_patch >= STEP_PLACES, [&](int first, auto is_whole) {
+                    const uint32_t offset = first * Shape::ROW_BYTES;
+                    typename Shape::Scores scores, slopes;
+                    Sums log_sums, means;
 #pragma unroll
-                for (int i = 0; i < FRAGMENT_SUMS; i += MMA_SUMS) {
-                    const uint32_t pair = (first + i * 2) / 2 + threadIdx.x % QUAD;
-                    const NotePair notes = shared_at<NotePair>(step.notes + pair * sizeof notes);
-                    memcpy(log_sums + i, &notes.log_sums, sizeof notes.log_sums);
-                    memcpy(means + i, &notes.mean_slopes, sizeof notes.mean_slopes);
-                }
-                for_sums(Shape::DOWN, [&](int down, int i) {
-                    const int query = first + column_of(i);
-                    const bool meets = is_whole.value || query < in_patch ||
-                                       own.place(down, half_of(i)) >= own.tile.lent_first;
-                    scores[down][i] = meets ? log_sums[i] : -INFINITY;
-                    slopes[down][i] = means[i];
+                    for (int i = 0; i < FRAGMENT_SUMS; i += MMA_SUMS) {
+                        const uint32_t pair = (first + i * 2) / 2 + threadIdx.x % QUAD;
+                        const NotePair notes =
+                            shared_at<NotePair>(step.notes + pair * sizeof notes);
+                        memcpy(log_sums + i, &notes.log_sums, sizeof notes.log_sums);
+                        memcpy(means + i, &notes.mean_slopes, sizeof notes.mean_slopes);
+                    }
+                    for_sums(Shape::DOWN, [&](int down, int i) {
+                        const int query = first + column_of(i);
+                        const bool meets = is_whole.value || query < in_patch ||
+                                           own.place(down, half_of(i)) >= own.tile.lent_first;
+                        scores[down][i] = meets ? log_sums[i] : -INFINITY;
+                        slopes[down][i] = means[i];
+                    });
+                    Shape::project(scores, keys, step.first_rows + offset);
+                    Shape::project(slopes, values, step.second_rows + offset);
+                    weigh<Shape>(scores, slopes, exponentials);
+                    add_rows<Shape>(value_sums, scores, step.second_rows + offset);
+                    add_rows<Shape>(key_sums, slopes, step.first_rows + offset);
                 });
-                Shape::project(scores, keys, step.first_rows + offset);
-                Shape::project(slopes, values, step.second_rows + offset);
-                weigh<Shape>(scores, slopes, exponentials);
-                add_rows<Shape>(value_sums, scores, step.second_rows + offset);
-                add_rows<Shape>(key_sums, slopes, step.first_rows + offset);
             });
-        });
         own.store(job.gradients[VOXEN_KEYS], key_sums, [&](int, int) { return float(job.scale); });
         own.store(job.gradients[VOXEN_VALUES], value_sums, [](int, int) { return 1.F; });
     }

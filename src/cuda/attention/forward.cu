@@ -6,11 +6,10 @@
  */
 #include "cuda/attention/sweep.cuh"
 
-
 namespace voxen {
 namespace {
 
-constexpr int ACROSS = 2; /* Fragments of keys that are tested together. */
+constexpr int ACROSS = 2;   /* Fragments of keys that are tested together. */
 constexpr float MARGIN = 3; /* In powers of two. Weights lose that much of their type's range. */
 
 template <class Shape>
@@ -32,7 +31,9 @@ public:
 #pragma unroll
         for (int across = 0; across < ACROSS; across++) {
             const int key = first + across * FRAGMENT;
-            for_sums(DOWN, [&](int down, int i) { scores[across][down][i] = bias_[down].sums[i % MMA_SUMS]; });
+            for_sums(DOWN, [&](int down, int i) {
+                scores[across][down][i] = bias_[down].sums[i % MMA_SUMS];
+            });
             Shape::project(scores[across], queries, step.first_rows + key * Shape::ROW_BYTES);
             for_sums(DOWN, [&](int down, int i) {
                 if (!IS_WHOLE && key + column_of(i) >= step.count)
@@ -58,7 +59,10 @@ public:
         }
     }
 
-    __device__ float total(int down, int half) const { return totals_[down][2 * half]; }
+    __device__ float total(int down, int half) const
+    {
+        return totals_[down][2 * half];
+    }
 
     __device__ float log_sum(int down, int half) const
     {
@@ -81,7 +85,8 @@ private:
             for (int distance = 1; distance < QUAD; distance *= 2)
                 largest = fmaxf(largest, __shfl_xor_sync(ALL_LANES, largest, distance));
             const float before = bias_[down].of(half);
-            bias_[down].set(half, before - (is_first ? largest + margin : fmaxf(largest + margin, 0)));
+            bias_[down].set(half,
+                            before - (is_first ? largest + margin : fmaxf(largest + margin, 0)));
             const float change = bias_[down].of(half) - before;
             const float factor = is_first ? 0 : power_of_two(change * exponentials_.factor);
             for_sums(ACROSS, [&](int across, int i) {
@@ -97,7 +102,7 @@ private:
     }
 
     const Exponentials exponentials_;
-    Start bias_[DOWN];  /* Minus the bound. */
+    Start bias_[DOWN];                  /* Minus the bound. */
     float totals_[DOWN][MMA_SUMS] = {}; /* Of the rounded weights, by a product with ones. */
 };
 
@@ -113,19 +118,19 @@ __global__ void __launch_bounds__(SWEEP_THREADS, Shape::PITCH <= 32 ? BLOCKS : 1
         Softmax<Shape> softmax(job.scale);
         own.load(softmax.queries, job.inputs[VOXEN_QUERIES]);
         const auto prepare = [&] { await_loads(softmax.queries); };
-        sweep<Shape, false>(
-            job, own, job.inputs[VOXEN_KEYS], job.inputs[VOXEN_VALUES], prepare, [&](const Step &step) {
-                const bool is_first = step.first == own.tile.other_first;
-                if (step.count >= STEP_PLACES) {
+        sweep<Shape, false>(job, own, job.inputs[VOXEN_KEYS], job.inputs[VOXEN_VALUES], prepare,
+                            [&](const Step &step) {
+                                const bool is_first = step.first == own.tile.other_first;
+                                if (step.count >= STEP_PLACES) {
 #pragma unroll
-                    for (int key = 0; key < STEP_PLACES; key += ACROSS * FRAGMENT)
-                        softmax.template add<true>(step, key, is_first && key == 0);
-                    return;
-                }
+                                    for (int key = 0; key < STEP_PLACES; key += ACROSS * FRAGMENT)
+                                        softmax.template add<true>(step, key, is_first && key == 0);
+                                    return;
+                                }
 #pragma unroll 1
-                for (int key = 0; key < step.count; key += ACROSS * FRAGMENT)
-                    softmax.template add<false>(step, key, is_first && key == 0);
-            });
+                                for (int key = 0; key < step.count; key += ACROSS * FRAGMENT)
+                                    softmax.template add<false>(step, key, is_first && key == 0);
+                            });
 
         const bool has_keys = own.tile.other_first < own.tile.other_end;
         own.store(job.out, softmax.results,

@@ -52,8 +52,8 @@ __device__ Word own_copy(Word value)
     return __shfl_sync(ALL_LANES, value, lane_index());
 }
 
-/* A value for each of a lane's two rows, as products start from it. Plain copies would be made again
- * before each product. */
+/* A value for each of a lane's two rows, as products start from it. Plain copies would be made
+ * again before each product. */
 struct Start {
     float sums[MMA_SUMS] = {};
 
@@ -86,11 +86,15 @@ struct NotePair {
     float4 log_sums, mean_slopes;
 };
 
-/* Some rows in shared memory, by this lane's addresses for reading them as they are or transposed. */
+/* Some rows in shared memory, by this lane's addresses for reading them as they are or transposed.
+ */
 struct StagedRows {
     uint32_t plain, transposed;
 
-    __device__ StagedRows operator+(uint32_t bytes) const { return {plain + bytes, transposed + bytes}; }
+    __device__ StagedRows operator+(uint32_t bytes) const
+    {
+        return {plain + bytes, transposed + bytes};
+    }
 };
 
 /* A warp's places: DOWN fragments of them, with SLICES fragments of channels. */
@@ -103,7 +107,8 @@ struct WarpShape {
     static constexpr int ROW_BYTES = PITCH * UNIT_BYTES + VECTOR_BYTES;
     static constexpr int MATRIX_BYTES = STEP_PLACES * ROW_BYTES;
     static constexpr int NOTE_BYTES = STEP_PLACES / 2 * sizeof(NotePair);
-    static constexpr int STAGE_BYTES = 2 * MATRIX_BYTES + NOTE_BYTES, SHARED_BYTES = 2 * STAGE_BYTES;
+    static constexpr int STAGE_BYTES = 2 * MATRIX_BYTES + NOTE_BYTES,
+                         SHARED_BYTES = 2 * STAGE_BYTES;
 
     using Factors = uint4[DOWN][SLICES];
     using Results = Sums[DOWN][SLICES];
@@ -112,8 +117,9 @@ struct WarpShape {
     __device__ static StagedRows rows_at(uint32_t address)
     {
         const int lane = lane_index();
-        return {settled(address + (lane / 16 * 8 + lane % 8) * ROW_BYTES + lane / 8 % 2 * VECTOR_BYTES),
-                settled(address + lane % 16 * ROW_BYTES + lane / 16 * VECTOR_BYTES)};
+        return {
+            settled(address + (lane / 16 * 8 + lane % 8) * ROW_BYTES + lane / 8 % 2 * VECTOR_BYTES),
+            settled(address + lane % 16 * ROW_BYTES + lane / 16 * VECTOR_BYTES)};
     }
 
     /* scores += own rows times 16 others. */
@@ -134,7 +140,8 @@ struct WarpShape {
     {
 #pragma unroll
         for (int slice = 0; slice < SLICES; slice++) {
-            const uint4 other = load_transposed_matrices(rows.transposed + slice * FRAGMENT * UNIT_BYTES);
+            const uint4 other =
+                load_transposed_matrices(rows.transposed + slice * FRAGMENT * UNIT_BYTES);
 #pragma unroll
             for (int down = 0; down < DOWN; down++)
                 Ampere<T>::template multiply<false>(results[down][slice], weights[down], other);
@@ -156,7 +163,8 @@ __device__ __forceinline__ void for_sums(int fragments, Visit visit)
 __device__ inline int row_before(const voxen_head_job &job, uint32_t place, uint32_t end)
 {
     const bool exists = place < end;
-    return load_if(exists && job.patches.order, job.patches.order + place, exists ? (int32_t)place : -1);
+    return load_if(exists && job.patches.order, job.patches.order + place,
+                   exists ? (int32_t)place : -1);
 }
 
 /* Loads that are first used in a loop share their counter with the loop's own, so that every step
@@ -179,7 +187,8 @@ public:
     static constexpr int DOWN = Shape::DOWN, SLICES = Shape::SLICES;
     const HeadTile tile;
 
-    __device__ OwnRows(const voxen_head_job &job, int side) : tile(job, side, Shape::TILE), job_(job)
+    __device__ OwnRows(const voxen_head_job &job, int side)
+        : tile(job, side, Shape::TILE), job_(job)
     {
     }
 
@@ -219,7 +228,8 @@ public:
         });
     }
 
-    /* Calls `visit(slice, sum, address, count)` for a row's pairs of channels in an unpadded matrix.
+    /* Calls `visit(slice, sum, address, count)` for a row's pairs of channels in an unpadded
+     * matrix.
      */
     template <class Visit>
     __device__ __forceinline__ void for_pairs(const voxen_matrix &matrix, int half, int row,
@@ -255,7 +265,10 @@ public:
     }
 
 private:
-    __device__ static int first_in_tile() { return threadIdx.x / WARP * DOWN * FRAGMENT; }
+    __device__ static int first_in_tile()
+    {
+        return threadIdx.x / WARP * DOWN * FRAGMENT;
+    }
 
     const voxen_head_job &job_;
 };
@@ -267,8 +280,9 @@ struct Step {
     int first, count;
 };
 
-/* Calls `prepare()` during the first copy, and `use(step)` for the places that the tile meets, while the next step is copied. Two threads
- * copy each place, whose row they look up a step earlier still. */
+/* Calls `prepare()` during the first copy, and `use(step)` for the places that the tile meets,
+ * while the next step is copied. Two threads copy each place, whose row they look up a step earlier
+ * still. */
 template <class Shape, bool WITH_NOTES, class Prepare, class Use>
 __device__ __forceinline__ void sweep(const voxen_head_job &job, const OwnRows<Shape> &own,
                                       const voxen_matrix &first_matrix,
@@ -299,7 +313,8 @@ __device__ __forceinline__ void sweep(const voxen_head_job &job, const OwnRows<S
         }
 #pragma unroll
         for (int copy = 0; WITH_NOTES && copy < 2; copy++)
-            copy_word(words + stage + copy * sizeof(float2), note_words + 2UL * (exists ? place : 0), exists);
+            copy_word(words + stage + copy * sizeof(float2),
+                      note_words + 2UL * (exists ? place : 0), exists);
         commit_copies();
         place += STEP_PLACES;
         row = row_before(job, place, tile.other_end);
@@ -316,7 +331,8 @@ __device__ __forceinline__ void sweep(const voxen_head_job &job, const OwnRows<S
         if (left > STEP_PLACES)
             copy_step(stage ^ Shape::STAGE_BYTES);
         if (!is_idle)
-            use(Step{rows + stage, rows + (stage + Shape::MATRIX_BYTES), notes + stage, tile.other_end - left, left});
+            use(Step{rows + stage, rows + (stage + Shape::MATRIX_BYTES), notes + stage,
+                     tile.other_end - left, left});
         stage ^= Shape::STAGE_BYTES;
     }
     await_copies<0>();

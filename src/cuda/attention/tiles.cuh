@@ -12,12 +12,13 @@ using HeadKernel = void (*)(voxen_head_job);
 inline voxen_status launch_tiles(voxen_context *ctx, HeadKernel kernel, const voxen_head_job &job,
                                  int side, int tile_size, int threads, size_t shared_bytes)
 {
-    const int64_t blocks = job.heads * voxen_tiles_before(job.inputs[side].rows,
-                                                          job.patches.segments, job.patches.size,
-                                                          tile_size);
+    const int64_t blocks =
+        job.heads * voxen_tiles_before(job.inputs[side].rows, job.patches.segments,
+                                       job.patches.size, tile_size);
     if (blocks > INT32_MAX)
         return voxen_fail(ctx, VOXEN_ERR_RANGE, "there are too many heads and patches for a GPU");
-    return launch(ctx, "attend", kernel, {dim3((unsigned)blocks), dim3(threads), shared_bytes}, job);
+    return launch(ctx, "attend", kernel, {dim3((unsigned)blocks), dim3(threads), shared_bytes},
+                  job);
 }
 
 struct HeadTile : voxen_patch_tile {

@@ -32,7 +32,8 @@ __device__ uint64_t warp_max(uint64_t key)
 {
 #if __CUDA_ARCH__ >= 800
     const uint32_t high = __reduce_max_sync(ALL_LANES, uint32_t(key >> 32));
-    return (uint64_t)high << 32 | __reduce_max_sync(ALL_LANES, key >> 32 == high ? uint32_t(key) : 0);
+    return (uint64_t)high << 32 |
+           __reduce_max_sync(ALL_LANES, key >> 32 == high ? uint32_t(key) : 0);
 #else
     for (int distance = WARP / 2; distance > 0; distance /= 2)
         key = max(key, (uint64_t)__shfl_xor_sync(ALL_LANES, key, distance));
@@ -40,8 +41,8 @@ __device__ uint64_t warp_max(uint64_t key)
 #endif
 }
 
-/* A block takes one item. Each thread watches some buckets, and its warp updates those that a sample
- * reaches. Adjacent buckets belong to different warps. */
+/* A block takes one item. Each thread watches some buckets, and its warp updates those that a
+ * sample reaches. Adjacent buckets belong to different warps. */
 __global__ void __launch_bounds__(SAMPLING_THREADS)
     sample_items(const __grid_constant__ voxen_sampling_job job,
                  const __grid_constant__ voxen_box_tree tree, float *distances, uint64_t *farthest)
@@ -64,18 +65,21 @@ __global__ void __launch_bounds__(SAMPLING_THREADS)
             for (int i = 0; i < VOXEN_BUCKET_POINTS; i += WARP) {
                 const int64_t place = (int64_t)bucket * VOXEN_BUCKET_POINTS + i + lane;
                 if (place >= first && place < end)
-                    key = max(key, voxen_meet_sample(distances + place, tree.points + place, &sample, is_first));
+                    key = max(key, voxen_meet_sample(distances + place, tree.points + place,
+                                                     &sample, is_first));
             }
             return warp_max(key);
         };
 
         uint64_t best = 0;
-        for (int32_t base = first / VOXEN_BUCKET_POINTS + warp; base < end_bucket; base += SAMPLING_THREADS) {
+        for (int32_t base = first / VOXEN_BUCKET_POINTS + warp; base < end_bucket;
+             base += SAMPLING_THREADS) {
             const int32_t own = base + lane * SAMPLING_WARPS;
             uint64_t key = own < end_bucket && !is_first ? farthest[own] : 0;
             const bool is_reached =
                 own < end_bucket &&
-                (is_first || voxen_reaches_bucket(tree.boxes[VOXEN_BUCKET_LEVEL] + own, &sample, key));
+                (is_first ||
+                 voxen_reaches_bucket(tree.boxes[VOXEN_BUCKET_LEVEL] + own, &sample, key));
             for (uint32_t lanes = __ballot_sync(ALL_LANES, is_reached); lanes;) {
                 const int owner = pop_lowest(lanes);
                 const uint64_t updated = update(base + owner * SAMPLING_WARPS);

@@ -1,4 +1,5 @@
-/* The scans and sorts that Thrust and CUB do. They are kept in one file, since they compile slowly. */
+/* The scans and sorts that Thrust and CUB do. They are kept in one file, since they compile slowly.
+ */
 #include <cub/device/device_radix_sort.cuh>
 #include <new>
 #include <thrust/binary_search.h>
@@ -119,11 +120,11 @@ voxen_status voxen_cuda_sort_by_keys(voxen_context *ctx, uint64_t **keys, int32_
     cub::DoubleBuffer<int32_t> both_values(*values, scratch<int32_t>(ctx, count, purpose));
     size_t bytes = 0;
     const auto sort = [&](void *memory) {
-        return voxen_cuda_check(ctx,
-                                cub::DeviceRadixSort::SortPairs(memory, bytes, both_keys, both_values,
-                                                                count, 0, bits > 0 ? bits : 1,
-                                                                voxen_cuda_stream(ctx)),
-                                "sort");
+        return voxen_cuda_check(
+            ctx,
+            cub::DeviceRadixSort::SortPairs(memory, bytes, both_keys, both_values, count, 0,
+                                            bits > 0 ? bits : 1, voxen_cuda_stream(ctx)),
+            "sort");
     };
     VOXEN_TRY(sort(nullptr));
     void *memory = voxen_scratch(ctx, bytes, purpose);

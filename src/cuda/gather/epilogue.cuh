@@ -88,7 +88,10 @@ struct Residuals {
  * as halves where that is so. */
 template <bool IN_HALVES>
 struct ChunkAccess {
-    __device__ static bool has_second_half(Columns at) { return !IN_HALVES || at.first + CHUNK / 2 < at.end; }
+    __device__ static bool has_second_half(Columns at)
+    {
+        return !IN_HALVES || at.first + CHUNK / 2 < at.end;
+    }
 
     __device__ static bool is_whole(const void *address, Columns at)
     {
@@ -148,7 +151,8 @@ struct ChunkPair {
     }
 
     template <Ending ENDING, class FactorsAt>
-    __device__ void finish(const voxen_gather_job &job, FactorsAt factors_at, const float *group_sums, int col, bool has_second_half)
+    __device__ void finish(const voxen_gather_job &job, FactorsAt factors_at,
+                           const float *group_sums, int col, bool has_second_half)
     {
 #pragma unroll
         for (int first = 0; first < CHUNK; first += 4) {
@@ -172,12 +176,14 @@ struct ChunkPair {
 
 /* Finishes and stores a lane's part of one group. */
 template <class T, bool IN_HALVES, Ending ENDING, class FactorsAt>
-__device__ __forceinline__ void store_group(const voxen_gather_job &job, FactorsAt factors_at, const float *group_sums,
-                                            const Residuals &residuals, RowPair rows, Columns at)
+__device__ __forceinline__ void store_group(const voxen_gather_job &job, FactorsAt factors_at,
+                                            const float *group_sums, const Residuals &residuals,
+                                            RowPair rows, Columns at)
 {
     using Access = ChunkAccess<IN_HALVES>;
     ChunkPair<T> chunks(residuals);
-    chunks.template finish<ENDING>(job, factors_at, group_sums, at.first, Access::has_second_half(at));
+    chunks.template finish<ENDING>(job, factors_at, group_sums, at.first,
+                                   Access::has_second_half(at));
 #pragma unroll
     for (int half = 0; half < 2; half++)
         if (rows.at[half] >= 0)
@@ -199,7 +205,8 @@ __device__ __forceinline__ void store_chunks(const voxen_gather_job &job, const 
         const Residuals residuals = next;
         if (ADDS && group + 1 < GROUPS)
             next = load_residuals<T, IN_HALVES>(job, rows, at.moved_by(GROUP));
-        store_group<T, IN_HALVES, ENDING>(job, JobFactors{job}, sums + group * GROUP_SUMS, residuals, rows, at);
+        store_group<T, IN_HALVES, ENDING>(job, JobFactors{job}, sums + group * GROUP_SUMS,
+                                          residuals, rows, at);
     }
 }
 

@@ -23,7 +23,16 @@ static bool suits_registers(const voxen_cuda_card *card, const voxen_gemm_shape 
 static bool is_narrow_linear(const voxen_cuda_card *card, const voxen_gemm_shape *shape)
 {
     (void)card;
-    return shape->volume == 1 && shape->groups == 1 && shape->target_channels <= VOXEN_MOST_RESIDENT_INPUTS;
+    return shape->volume == 1 && shape->groups == 1 &&
+           shape->target_channels <= VOXEN_MOST_RESIDENT_INPUTS;
+}
+
+/* Deep rows pay for their way into registers only over several passes. */
+static bool suits_residence(const voxen_cuda_card *card, const voxen_gemm_shape *shape)
+{
+    (void)card;
+    return shape->target_channels <= VOXEN_MOST_RESIDENT_INPUTS / 2 ||
+           shape->query_channels > VOXEN_RESIDENT_STEP;
 }
 
 typedef struct gather_kernel {
@@ -41,7 +50,7 @@ static const gather_kernel KERNELS[] = {
     {{VOXEN_ROUTE_GATHER_REGISTER, VOXEN_FROM_AMPERE, VOXEN_TAKES_16_BIT, .takes = has_few_inputs,
       .suits = suits_registers},
      VOXEN_WEIGHTS_FOLDED, .tiles = &voxen_gather_register, .bundles = true},
-    {{VOXEN_ROUTE_GATHER_RESIDENT, VOXEN_ON_HOPPER, VOXEN_TAKES_16_BIT, .takes = is_narrow_linear},
+    {{VOXEN_ROUTE_GATHER_RESIDENT, VOXEN_ON_HOPPER, VOXEN_TAKES_16_BIT, .takes = is_narrow_linear, .suits = suits_residence},
      VOXEN_WEIGHTS_PERMUTED, .tiles = &voxen_gather_resident},
     {{VOXEN_ROUTE_GATHER_WGMMA, VOXEN_ON_HOPPER, .types = VOXEN_TAKES_16_BIT},
      VOXEN_WEIGHTS_TILED, .tiles = &voxen_gather_wgmma},
@@ -124,7 +133,8 @@ voxen_weight_layout voxen_weight_layout_of(const voxen_packed *packed)
                               ? VOXEN_SPLIT_PARTS
                               : (int32_t)(voxen_dtype_size(packed->dtype) / sizeof(uint16_t));
     const bool is_resident = layout.form == VOXEN_WEIGHTS_PERMUTED;
-    layout.bundle_columns = (int32_t)voxen_round_up(outputs, is_resident ? kernel->tiles->at->columns : widest_tile(outputs));
+    layout.bundle_columns = (int32_t)voxen_round_up(
+        outputs, is_resident ? kernel->tiles->at->columns : widest_tile(outputs));
     layout.columns = packed->groups / layout.bundle_size * layout.bundle_columns;
     layout.offset_depth = units * (int32_t)voxen_round_up(inputs, VOXEN_NARROW_PANEL);
     if (is_resident && inputs > VOXEN_MOST_RESIDENT_INPUTS / 2)
@@ -166,7 +176,8 @@ static voxen_status launch_tile(voxen_context *ctx, const voxen_gather_tiles *ti
         const int64_t count = (int64_t)job->table.strips / tile->strips * job->bundles *
                               voxen_ceil_div(job->out_columns, tile->columns);
         if (can_take(tiles, i, job->layout.offset_depth, job->out_columns) &&
-            tile->panel_width == job->layout.panel_width && !(tile->is_lean && (job->gelu || (job->in_halves && !job->in_vectors))) &&
+            tile->panel_width == job->layout.panel_width &&
+            !(tile->is_lean && (job->gelu || (job->in_halves && !job->in_vectors))) &&
             (float)count > tile->least_load * (float)voxen_cuda(ctx)->card.multiprocessors)
             return tile->launch(ctx, job);
     }
@@ -187,7 +198,8 @@ static bool takes_cublas(voxen_context *ctx, const gather_kernel *kernel,
 
 static bool is_in_halves(const voxen_matrix *matrix)
 {
-    return !matrix || ((uintptr_t)matrix->data % 8 == 0 && (matrix->stride | matrix->cols) % 4 == 0);
+    return !matrix ||
+           ((uintptr_t)matrix->data % 8 == 0 && (matrix->stride | matrix->cols) % 4 == 0);
 }
 
 voxen_status voxen_cuda_gather_gemm(voxen_context *ctx, const voxen_matrix *out,
@@ -204,7 +216,8 @@ voxen_status voxen_cuda_gather_gemm(voxen_context *ctx, const voxen_matrix *out,
     const voxen_weight_layout layout = voxen_weight_layout_of(packed);
     const int32_t bundles = packed->groups / layout.bundle_size;
     voxen_matrix rows = *in;
-    if (layout.form != VOXEN_WEIGHTS_PLAIN && !(layout.form == VOXEN_WEIGHTS_PERMUTED && is_in_halves(in)))
+    if (layout.form != VOXEN_WEIGHTS_PLAIN &&
+        !(layout.form == VOXEN_WEIGHTS_PERMUTED && is_in_halves(in)))
         VOXEN_TRY(voxen_cuda_pad(ctx, &rows, in, bundles));
     const voxen_matrix *residual = epilogue->residual;
     voxen_gather_job job = {
@@ -234,10 +247,12 @@ voxen_status voxen_cuda_gather_gemm(voxen_context *ctx, const voxen_matrix *out,
         job.in_vectors &= voxen_cuda_in_vectors(in);
     else
         job.in_vectors &= voxen_cuda_runs_in_vectors(out, bundles);
-    const bool stores_fragments = voxen_dtype_size(out->dtype) == 2 && layout.form != VOXEN_WEIGHTS_PLAIN && bundles == 1;
+    const bool stores_fragments =
+        voxen_dtype_size(out->dtype) == 2 && layout.form != VOXEN_WEIGHTS_PLAIN && bundles == 1;
     job.in_halves = stores_fragments && is_in_halves(out) && is_in_halves(residual) &&
                     ((uintptr_t)epilogue->scale | (uintptr_t)epilogue->shift) % 16 == 0;
-    job.gelu = job.in_halves && !residual && epilogue->activation && epilogue->activation->function == VOXEN_GELU;
+    job.gelu = job.in_halves && !residual && epilogue->activation &&
+               epilogue->activation->function == VOXEN_GELU;
     if (table)
         voxen_view_table(&job.table, table);
     voxen_count_route(ctx, kernel->rule.route);

@@ -14,11 +14,11 @@ enum { VOXEN_COLUMN_GROUP = 32, VOXEN_NARROW_PANEL = 32, VOXEN_WIDE_PANEL = 64 }
 enum { VOXEN_MOST_RESIDENT_INPUTS = 512, VOXEN_RESIDENT_STEP = 128 };
 
 typedef enum voxen_weight_form {
-    VOXEN_WEIGHTS_PLAIN,  /* A [volume * in, groups * out] matrix. All others are in panels. */
-    VOXEN_WEIGHTS_FOLDED, /* Offsets of 8 or 16 channels share a panel. */
-    VOXEN_WEIGHTS_TILED,  /* Each panel is an image of its shared memory: see panel.cuh. */
+    VOXEN_WEIGHTS_PLAIN,    /* A [volume * in, groups * out] matrix. All others are in panels. */
+    VOXEN_WEIGHTS_FOLDED,   /* Offsets of 8 or 16 channels share a panel. */
+    VOXEN_WEIGHTS_TILED,    /* Each panel is an image of its shared memory: see panel.cuh. */
     VOXEN_WEIGHTS_PERMUTED, /* Likewise, with the channels permuted as the columns are. */
-    VOXEN_WEIGHTS_TF32,   /* Tiled, and rounded. */
+    VOXEN_WEIGHTS_TF32,     /* Tiled, and rounded. */
     /* Tiled, with three narrow panels for each 32 channels: their bf16 parts, in which the
      * channels are permuted as the columns are. */
     VOXEN_WEIGHTS_PARTS,
@@ -51,7 +51,8 @@ typedef struct voxen_gather_job {
     const void *in;     /* With weights in panels, as voxen_cuda_pad() leaves it. */
     int32_t in_columns; /* Of one bundle. */
     int64_t in_stride;
-    bool reads_halves; /* Permuted weights take multiples of 8 bytes too. Then it may be so aligned. */
+    bool reads_halves; /* Permuted weights take multiples of 8 bytes too. Then it may be so aligned.
+                        */
     const void *weights;
     voxen_weight_layout layout;
 
@@ -87,7 +88,8 @@ typedef struct voxen_gather_tiles {
     int32_t count;
 } voxen_gather_tiles;
 
-extern const voxen_gather_tiles voxen_gather_depthwise, voxen_gather_plain, voxen_gather_register, voxen_gather_resident;
+extern const voxen_gather_tiles voxen_gather_depthwise, voxen_gather_plain, voxen_gather_register,
+    voxen_gather_resident;
 extern const voxen_gather_tiles voxen_gather_wgmma, voxen_gather_wgmma_tf32,
     voxen_gather_wgmma_parts;
 extern const voxen_gather_tiles voxen_gather_mma, voxen_gather_mma_tf32, voxen_gather_mma_parts;

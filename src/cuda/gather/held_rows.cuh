@@ -23,9 +23,10 @@ public:
         for (int half = 0; half < 2; half++) {
             const int own = place + half * MMA_ROWS / 2 + lane_index() / QUAD;
             const int32_t row = has_offset ? source_row(job.table, strip, 0, own) : VOXEN_NO_ROW;
-            sources[half] = row < 0 ? Source{weights, 0}
-                                    : Source{static_cast<const T *>(job.in) + row * job.in_stride + first,
-                                             job.in_columns - first};
+            sources[half] =
+                row < 0 ? Source{weights, 0}
+                        : Source{static_cast<const T *>(job.in) + row * job.in_stride + first,
+                                 job.in_columns - first};
         }
         if (job.reads_halves)
             load<true>(sources, weights);
@@ -33,17 +34,21 @@ public:
             load<false>(sources, weights);
     }
 
-    /* Starts sums = rows * weights, whose panels are `panel_chunks` apart. */
+    /* sums = rows * weights, whose panels are `panel_chunks` apart. */
     template <int COUNT>
-    __device__ __forceinline__ void multiply(float (&sums)[COUNT], uint64_t weights, int panel_chunks) const
+    __device__ __forceinline__ void multiply(float (&sums)[COUNT], uint64_t weights,
+                                             int panel_chunks) const
     {
         pin_sums(sums);
         begin_wgmma();
 #pragma unroll
         for (int i = 0; i < 2 * PANELS; i++)
-            wgmma_from_registers<T>(sums, fragments_[i],
-                                    moved_by(weights, i / 2 * panel_chunks + i % 2 * MMA_DEPTH / CHUNK), i > 0);
+            wgmma_from_registers<T>(
+                sums, fragments_[i],
+                moved_by(weights, i / 2 * panel_chunks + i % 2 * MMA_DEPTH / CHUNK), i > 0);
         commit_wgmma();
+        await_wgmma<0>();
+        pin_sums(sums);
     }
 
 private:
@@ -67,7 +72,8 @@ private:
         if (!IN_HALVES && panel < WHOLE)
             return __ldg(reinterpret_cast<const uint4 *>(from));
         const auto half = [&](int at) {
-            return __ldg(reinterpret_cast<const uint2 *>(panel < WHOLE || col + at < source.count ? from + at : weights));
+            return __ldg(reinterpret_cast<const uint2 *>(
+                panel < WHOLE || col + at < source.count ? from + at : weights));
         };
         const uint2 low = half(0), high = half(HALF);
         return {low.x, low.y, high.x, high.y};
@@ -85,7 +91,9 @@ private:
             const int panel = i / 2, col = panel < WHOLE ? 0 : panel * WIDTH + i % 2 * HALF;
             const auto pair = [&](int half) {
                 const uint4 chunk = chunks[half][panel];
-                return col >= sources[half].count ? uint2{} : i % 2 ? uint2{chunk.z, chunk.w} : uint2{chunk.x, chunk.y};
+                return col >= sources[half].count ? uint2{}
+                       : i % 2                    ? uint2{chunk.z, chunk.w}
+                                                  : uint2{chunk.x, chunk.y};
             };
             fragments_[i] = {pair(0).x, pair(1).x, pair(0).y, pair(1).y};
             pin_operand(fragments_[i]);

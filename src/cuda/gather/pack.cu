@@ -92,7 +92,8 @@ __device__ void pack_chunk(const PanelJob &job, int64_t slice, int column, int w
     From given[COUNT];
 #pragma unroll
     for (int i = 0; i < COUNT; i++)
-        given[i] = weights.at(job.layout.form == VOXEN_WEIGHTS_PERMUTED ? column_at(first_in + i) : first_in + i);
+        given[i] = weights.at(job.layout.form == VOXEN_WEIGHTS_PERMUTED ? column_at(first_in + i)
+                                                                        : first_in + i);
     typename Values<T, COUNT>::Stored values;
 #pragma unroll
     for (int i = 0; i < COUNT; i++)

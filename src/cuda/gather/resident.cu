@@ -10,29 +10,22 @@
 #include "cuda/gather/epilogue.cuh"
 #include "cuda/gather/held_rows.cuh"
 
-#ifndef WG
-#define WG PANELS > 8 ? 2 : PANELS > 4 ? 3 : PANELS > 2 ? 4 : 5
-#endif
-#ifndef SLAB
-#define SLAB 192
-#endif
-#ifndef OVER
-#define OVER 4
-#endif
-
 namespace voxen {
 namespace {
 
 using Layout = Panel<VOXEN_NARROW_PANEL>;
 constexpr int PASS_COLUMNS = 64, PASS_GROUPS = PASS_COLUMNS / GROUP;
 constexpr int PANEL_BYTES = PASS_COLUMNS * Layout::ROW_BYTES; /* Of one pass. */
-constexpr int SLAB_BYTES = SLAB * 1024, MOST_PASSES = 8;
+constexpr int SLAB_BYTES = 192 * 1024, MOST_PASSES = 8;
 
 using PassSums = float[PASS_COLUMNS / 2];
 
 /* As many as the registers hold. */
 template <int PANELS>
-constexpr int WARPGROUPS = WG;
+constexpr int WARPGROUPS = PANELS > 8   ? 2
+                           : PANELS > 4 ? 3
+                           : PANELS > 2 ? 4
+                                        : 5;
 
 struct Slabs {
     int count, passes; /* The last may have fewer passes. */
@@ -62,29 +55,25 @@ struct Slab {
 #pragma unroll
             for (int panel = 0; panel < PANELS; panel++)
                 loaded.copy_bulk(aligned_shared_memory() + pass * PASS_BYTES + panel * PANEL_BYTES,
-                                 from + (int64_t)panel * job.layout.columns * Layout::ROW_BYTES, PANEL_BYTES);
+                                 from + (int64_t)panel * job.layout.columns * Layout::ROW_BYTES,
+                                 PANEL_BYTES);
         }
         const int col = first_column + 4 * (int)threadIdx.x;
-        if (job.in_halves && col < min(first_column + passes * PASS_COLUMNS, job.out_columns))
+        if ((job.in_vectors || job.in_halves) &&
+            col < min(first_column + passes * PASS_COLUMNS, job.out_columns))
             state.factors[threadIdx.x] = JobFactors{job}(col);
         __syncthreads();
     }
 
     template <class Rows>
-    __device__ __forceinline__ void start(PassSums &sums, const Rows &rows, int pass) const
+    __device__ __forceinline__ void multiply(PassSums &sums, const Rows &rows, int pass) const
     {
         state.loaded[pass].wait(0);
-        rows.multiply(sums, describe_panel<Layout::WIDTH>(aligned_shared_memory() + pass * PASS_BYTES),
+        rows.multiply(sums,
+                      describe_panel<Layout::WIDTH>(aligned_shared_memory() + pass * PASS_BYTES),
                       PANEL_BYTES / VECTOR_BYTES);
     }
 };
-
-template <int PENDING>
-__device__ __forceinline__ void await_sums(PassSums &sums)
-{
-    await_wgmma<PENDING>();
-    pin_sums(sums);
-}
 
 /* A warp's part of a strip, through all passes. */
 template <class T, int PANELS>
@@ -103,15 +92,16 @@ struct StripWork {
 #pragma unroll 1
         for (int pass = 0; pass < slab.passes; pass++) {
             PassSums sums;
-            slab.start(sums, rows, pass);
-            await_sums<0>(sums);
+            slab.multiply(sums, rows, pass);
             store_singly<T, PASS_GROUPS>(job, sums, results, own_columns(pass, 0));
         }
     }
 
     __device__ Columns own_columns(int pass, int group) const
     {
-        return {slab.first_column + pass * PASS_COLUMNS + group * GROUP + lane_index() % QUAD * CHUNK, job.out_columns};
+        return {slab.first_column + pass * PASS_COLUMNS + group * GROUP +
+                    lane_index() % QUAD * CHUNK,
+                job.out_columns};
     }
 
     template <bool IN_HALVES>
@@ -125,46 +115,27 @@ struct StripWork {
             run_passes<IN_HALVES, Ending::NONE>();
     }
 
-    /* During a pass's products its residuals arrive, or else a deep pass before it is stored. */
+    /* A pass's residuals arrive during its products. */
     template <bool IN_HALVES, Ending ENDING>
     __device__ __forceinline__ void run_passes() const
     {
-        Residuals residuals[PASS_GROUPS] = {};
-        const auto store = [&](const PassSums &sums, int pass) {
-            const auto factors_at = [&](int col) { return slab.state.factors[(col - slab.first_column) >> 2]; };
+        const auto factors_at = [&](int col) {
+            return slab.state.factors[(col - slab.first_column) >> 2];
+        };
+#pragma unroll 1
+        for (int pass = 0; pass < slab.passes; pass++) {
+            Residuals residuals[PASS_GROUPS] = {};
+#pragma unroll
+            for (int group = 0; ENDING == Ending::GENERAL && group < PASS_GROUPS; group++)
+                residuals[group] =
+                    load_residuals<T, IN_HALVES>(job, results, own_columns(pass, group));
+            PassSums sums;
+            slab.multiply(sums, rows, pass);
 #pragma unroll
             for (int group = 0; group < PASS_GROUPS; group++)
                 if (const Columns at = own_columns(pass, group); at.first < at.end)
-                    store_group<T, IN_HALVES, ENDING>(job, factors_at, sums + group * GROUP_SUMS, residuals[group], results, at);
-        };
-        PassSums even;
-        if constexpr (PANELS > OVER && ENDING != Ending::GENERAL) {
-            PassSums odd;
-            slab.start(even, rows, 0);
-            await_sums<0>(even);
-#pragma unroll 1
-            for (int pass = 0;; pass += 2) {
-                if (pass + 1 == slab.passes)
-                    return store(even, pass);
-                slab.start(odd, rows, pass + 1);
-                store(even, pass);
-                await_sums<0>(odd);
-                if (pass + 2 == slab.passes)
-                    return store(odd, pass + 1);
-                slab.start(even, rows, pass + 2);
-                store(odd, pass + 1);
-                await_sums<0>(even);
-            }
-        } else {
-#pragma unroll 1
-        for (int pass = 0; pass < slab.passes; pass++) {
-#pragma unroll
-            for (int group = 0; ENDING == Ending::GENERAL && group < PASS_GROUPS; group++)
-                residuals[group] = load_residuals<T, IN_HALVES>(job, results, own_columns(pass, group));
-            slab.start(even, rows, pass);
-            await_sums<0>(even);
-            store(even, pass);
-        }
+                    store_group<T, IN_HALVES, ENDING>(job, factors_at, sums + group * GROUP_SUMS,
+                                                      residuals[group], results, at);
         }
     }
 };
@@ -177,15 +148,19 @@ __global__ void __launch_bounds__(WARPGROUPS<PANELS> *WARPGROUP, 1)
     if constexpr (IN_SM90A_CODE) {
         __shared__ SlabState state;
         const int first_pass = blockIdx.x % slabs.count * slabs.passes;
-        const Slab<PANELS> slab = {state, first_pass * PASS_COLUMNS,
-                                   min(slabs.passes, job.layout.columns / PASS_COLUMNS - first_pass)};
+        const Slab<PANELS> slab = {
+            state, first_pass * PASS_COLUMNS,
+            min(slabs.passes, job.layout.columns / PASS_COLUMNS - first_pass)};
         slab.fetch(job);
 
-        const int warp = uniform((int)threadIdx.x / WARP), place = warp % (WARPGROUP / WARP) * MMA_ROWS;
+        const int warp = uniform((int)threadIdx.x / WARP),
+                  place = warp % (WARPGROUP / WARP) * MMA_ROWS;
         const int peers = gridDim.x / slabs.count;
         for (int strip = warp / (WARPGROUP / WARP) * peers + blockIdx.x / slabs.count;
              strip < job.table.strips; strip += WARPGROUPS<PANELS> * peers)
-            StripWork<T, PANELS>{job, slab, fragment_rows(job.table, strip, place), {job, strip, place}}.run();
+            StripWork<T, PANELS>{
+                job, slab, fragment_rows(job.table, strip, place), {job, strip, place}}
+                .run();
         admit_next_kernel();
     }
 }

@@ -182,7 +182,8 @@ template <class Shape>
 constexpr voxen_gather_tile describe_tile(decltype(voxen_gather_tile::launch) launch,
                                           float least_load)
 {
-    return {launch, Shape::STRIPS, Shape::COLUMNS, Shape::DEPTH, Shape::Weights::WIDTH, least_load, false};
+    return {launch,     Shape::STRIPS, Shape::COLUMNS, Shape::DEPTH, Shape::Weights::WIDTH,
+            least_load, false};
 }
 
 } // namespace voxen

@@ -76,7 +76,8 @@ struct TileOrder {
 };
 
 /* For a kernel that has no shapes to choose from. */
-constexpr voxen_gather_tile sole_tile(decltype(voxen_gather_tile::launch) launch, int columns = GROUP)
+constexpr voxen_gather_tile sole_tile(decltype(voxen_gather_tile::launch) launch,
+                                      int columns = GROUP)
 {
     return {launch, 1, columns, VOXEN_NARROW_PANEL, VOXEN_NARROW_PANEL, 0, false};
 }

@@ -282,7 +282,8 @@ __device__ __forceinline__ void for_each_tile(const voxen_gather_job &job, Rings
         float sums[Shape::COLUMNS / 2] = {};
         finish(sums,
                [&] { prefetch_residual<T>(job, rows, tile.start.output(job), Shape::COLUMNS); });
-        store_fragment<T, Shape::COLUMNS / GROUP, (Shape::MAX_BLOCKS > 1)>(job, sums, rows, tile.start.output(job));
+        store_fragment<T, Shape::COLUMNS / GROUP, (Shape::MAX_BLOCKS > 1)>(job, sums, rows,
+                                                                           tile.start.output(job));
     }
 }
 
@@ -350,7 +351,8 @@ constexpr voxen_gather_tile describe_ring(decltype(voxen_gather_tile::launch) la
                                           float least_load)
 {
     constexpr int DEPTH = Shape::PANELS * Shape::WEIGHT_PANELS * Shape::WEIGHT_WIDTH;
-    return {launch, Shape::STRIPS, Shape::COLUMNS, DEPTH, Shape::WEIGHT_WIDTH, least_load, Shape::MAX_BLOCKS > 1};
+    return {launch,     Shape::STRIPS,        Shape::COLUMNS, DEPTH, Shape::WEIGHT_WIDTH,
+            least_load, Shape::MAX_BLOCKS > 1};
 }
 
 } // namespace voxen

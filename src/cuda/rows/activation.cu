@@ -79,8 +79,8 @@ voxen_status voxen_cuda_activation_gradient(voxen_context *ctx,
         return with_function<typename V::Element>(&job->activation, [&](auto function) {
             return launch(ctx, "compute an activation's gradient",
                           multiply_by_slopes<V, decltype(function)::value>,
-                          sweep_grid(ctx, in->rows, in->cols / V::COUNT, ROWS_PER_THREAD), job->grad_in,
-                          job->grad_out, in, in->rows, in->cols, job->activation);
+                          sweep_grid(ctx, in->rows, in->cols / V::COUNT, ROWS_PER_THREAD),
+                          job->grad_in, job->grad_out, in, in->rows, in->cols, job->activation);
         });
     });
 }

@@ -29,12 +29,16 @@ public:
     {
         float power = -0.00038130028F;
 #pragma unroll
-        for (const float next : {0.0063851872F, -0.050008613F, -0.46185855F, -1.1501691F, -1.0000523F})
+        for (const float next :
+             {0.0063851872F, -0.050008613F, -0.46185855F, -1.1501691F, -1.0000523F})
             power = fmaf(power, size_, next);
         tail_ = power_of_two(power);
     }
 
-    __device__ float value() const { return fmaf(-size_, tail_, max_or_nan(x_, 0)); }
+    __device__ float value() const
+    {
+        return fmaf(-size_, tail_, max_or_nan(x_, 0));
+    }
 
     __device__ float slope() const
     {

@@ -358,7 +358,8 @@ voxen_status voxen_cuda_norm_gradient(voxen_context *ctx, const voxen_norm_gradi
                               given->grad_bias,   factors,
                               factors + in->cols, given->batch_statistics,
                               given->accumulate};
-    const Access access = access_to({in, given->out, given->grad_out, given->grad_in, given->grad_residual});
+    const Access access =
+        access_to({in, given->out, given->grad_out, given->grad_in, given->grad_residual});
     return with_values(in->dtype, access, [&](auto values) {
         using V = decltype(values);
         const StoreGradients<Wide<typename V::Element>> store{job};

@@ -47,8 +47,14 @@ public:
     {
     }
 
-    __device__ int column(int vector) const { return (vector * job_.lanes + lane_) * V::COUNT; }
-    __device__ bool has(int vector) const { return column(vector) < job_.width; }
+    __device__ int column(int vector) const
+    {
+        return (vector * job_.lanes + lane_) * V::COUNT;
+    }
+    __device__ bool has(int vector) const
+    {
+        return column(vector) < job_.width;
+    }
 
     __device__ Row per_column(const void *values, W otherwise) const
     {
@@ -72,7 +78,8 @@ public:
                     values.of[i] = fetch<V>(row, column(i), matrices...);
             return values;
         };
-        const int shift = __ffs(job_.lanes) - 1, teams = BLOCK >> shift, team = threadIdx.x >> shift;
+        const int shift = __ffs(job_.lanes) - 1, teams = BLOCK >> shift,
+                  team = threadIdx.x >> shift;
         const int64_t step = (int64_t)gridDim.x * teams;
         int64_t first = (int64_t)blockIdx.x * teams;
         for (auto next = read(first + team); first < job_.rows; first += step) {
@@ -275,8 +282,16 @@ voxen_status voxen_cuda_layer_norm(voxen_context *ctx, const voxen_row_norm *giv
         using V = decltype(values);
         *served = V::COUNT > 1 && in->cols <= MAX_HELD * WARP * V::COUNT;
         if constexpr (V::COUNT > 1) {
-            LayerNorm job = {given->out, in,       given->grad_out, given->residual, given->weight,
-                             given->bias, in->rows, (int)in->cols,   1,               given->epsilon};
+            LayerNorm job = {given->out,
+                             in,
+                             given->grad_out,
+                             given->residual,
+                             given->weight,
+                             given->bias,
+                             in->rows,
+                             (int)in->cols,
+                             1,
+                             given->epsilon};
             const int vectors = job.width / V::COUNT;
             while (job.lanes < WARP && job.lanes < vectors)
                 job.lanes *= 2;

@@ -341,7 +341,8 @@ voxen_status voxen_cuda_reduce_lists(voxen_context *ctx, const voxen_list_job *g
                          given->candidates,  given->peaks,        given->in->cols, given->reduction,
                          given->out->dtype,  given->winners,      given->divisors, given->chosen,
                          given->chosen_cols, count_parts(*given), nullptr,         nullptr};
-    const Access access = access_to({given->out, given->in, given->factors, given->candidates, given->peaks});
+    const Access access =
+        access_to({given->out, given->in, given->factors, given->candidates, given->peaks});
     return with_values(given->in->dtype, access,
                        [&](auto values) { return run<decltype(values)>(ctx, job, *given); });
 }

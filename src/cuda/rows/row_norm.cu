@@ -224,7 +224,8 @@ voxen_status voxen_cuda_normalize_rows(voxen_context *ctx, const voxen_row_norm 
                          given->function,
                          given->epsilon};
     bool in_vectors = job.width * voxen_dtype_size(in->dtype) % VECTOR_BYTES == 0;
-    for (const voxen_matrix *matrix : {in, given->out, given->grad_out, given->weight_terms, given->residual})
+    for (const voxen_matrix *matrix :
+         {in, given->out, given->grad_out, given->weight_terms, given->residual})
         in_vectors &= voxen_cuda_in_vectors(matrix);
     return with_values(in->dtype, in_vectors, [&](auto values) {
         using V = decltype(values);

@@ -68,7 +68,8 @@ __global__ void convert(const __grid_constant__ Affine job, voxen_dtype to, voxe
             value = fma(value, scale, shift);
             if (job.residual.data)
                 value += load_as<W>(job.residual.data, to, row * job.residual.stride + col);
-            store_as(job.out.data, to, row * job.out.stride + col, activated<Function::ANY>(job, value));
+            store_as(job.out.data, to, row * job.out.stride + col,
+                     activated<Function::ANY>(job, value));
         });
 }
 

@@ -56,7 +56,9 @@ __device__ __forceinline__ void sweep_rows(int64_t rows, Read read, Use use)
  * would be unpacked right after their load, which would make the next load wait. */
 template <class V, int COUNT>
 struct Fetched {
-    using Words = std::conditional_t<V::COUNT == 1, typename V::Stored, std::conditional_t<sizeof(typename V::Stored) == VECTOR_BYTES, uint4, uint2>>;
+    using Words = std::conditional_t<
+        V::COUNT == 1, typename V::Stored,
+        std::conditional_t<sizeof(typename V::Stored) == VECTOR_BYTES, uint4, uint2>>;
     static_assert(sizeof(Words) == sizeof(typename V::Stored));
     Words of[COUNT];
 

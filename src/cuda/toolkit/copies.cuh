@@ -17,7 +17,8 @@ __device__ inline void copy_chunk(uint32_t to, const void *from, bool present = 
 /* Likewise for four bytes. */
 __device__ inline void copy_word(uint32_t to, const void *from, bool present)
 {
-    SM80_ASM("cp.async.ca.shared.global [%0], [%1], 4, %2;" ::"r"(to), "l"(from), "r"(present ? 4 : 0)
+    SM80_ASM("cp.async.ca.shared.global [%0], [%1], 4, %2;" ::"r"(to), "l"(from),
+             "r"(present ? 4 : 0)
              : "memory");
 }
 

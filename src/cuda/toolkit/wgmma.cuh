@@ -190,8 +190,8 @@ __device__ __forceinline__ void wgmma(float (&sums)[COUNT], uint64_t a, uint64_t
 #define WGMMA_FROM_REGISTERS(columns, count, a_operands)                                           \
     if constexpr (COUNT == (count) && std::is_same_v<T, bf16>)                                     \
         WGMMA_FROM_REGISTERS_AS(#columns "k16.f32.bf16.bf16", count, a_operands, "1, 1, 0");       \
-    else if constexpr (COUNT == (count) && std::is_same_v<T, f16>) \
-        WGMMA_FROM_REGISTERS_AS(#columns "k16.f32.f16.f16", count, a_operands, "1, 1, 0"); \
+    else if constexpr (COUNT == (count) && std::is_same_v<T, f16>)                                 \
+        WGMMA_FROM_REGISTERS_AS(#columns "k16.f32.f16.f16", count, a_operands, "1, 1, 0");         \
     else if constexpr (COUNT == (count))                                                           \
     WGMMA_FROM_REGISTERS_AS(#columns "k8.f32.tf32.tf32", count, a_operands, "1, 1")
 

@@ -12,7 +12,8 @@ enum { MAX_COLOR = 0xFFFFFF, COLOR_DIGITS = 6 };
 
 static const char *const source_names[] = {
     [VOXEN_FEATURE_FIELD] = "field", [VOXEN_FEATURE_ONE] = "one",       [VOXEN_FEATURE_Z] = "z",
-    [VOXEN_FEATURE_RANGE] = "range", [VOXEN_FEATURE_HEIGHT] = "height", [VOXEN_FEATURE_X] = "x", [VOXEN_FEATURE_Y] = "y",
+    [VOXEN_FEATURE_RANGE] = "range", [VOXEN_FEATURE_HEIGHT] = "height", [VOXEN_FEATURE_X] = "x",
+    [VOXEN_FEATURE_Y] = "y",
 };
 
 static voxen_status check_preprocessing(const voxen_model_info *info, voxen_error *error)
@@ -117,7 +118,8 @@ json_t *voxen_io_preprocessing_to_json(const voxen_model_info *info)
                                 "offset", feature->offset, "scale", feature->scale, "field", field,
                                 "cell_size", cell_size));
     }
-    return json_pack("{sf so so*}", "voxel_size", info->voxel_size, "features", features, "from_lowest", info->from_lowest ? json_true() : NULL);
+    return json_pack("{sf so so*}", "voxel_size", info->voxel_size, "features", features,
+                     "from_lowest", info->from_lowest ? json_true() : NULL);
 }
 
 json_t *voxen_io_classes_to_json(const voxen_model_info *info)

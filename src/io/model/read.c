@@ -31,7 +31,8 @@ static voxen_status check_version(const loader *load)
     const char *version = text_of(load, MODEL_KEY_FORMAT);
     if (!version)
         return io_damaged(load->error, "not a Voxen model: its metadata has no " MODEL_KEY_FORMAT);
-    if (strcmp(version, MODEL_FIRST_VERSION) != 0 && strcmp(version, MODEL_DATA_VERSION) != 0 && strcmp(version, MODEL_GRID_VERSION) != 0)
+    if (strcmp(version, MODEL_FIRST_VERSION) != 0 && strcmp(version, MODEL_DATA_VERSION) != 0 &&
+        strcmp(version, MODEL_GRID_VERSION) != 0)
         return io_fail(load->error, VOXEN_ERR_UNSUPPORTED,
                        "the model has format version %s, but Voxen %s reads up to "
                        "version " MODEL_GRID_VERSION "; use a newer release",

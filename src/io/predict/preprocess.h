@@ -8,8 +8,8 @@
 typedef struct io_preprocessor {
     const voxen_cloud *cloud;
     voxen_model_info model;
-    double factors[IO_AXES]; /* Into the model's unit. */
-    uint8_t *verdicts;       /* Null if there is no network and nothing is measured. */
+    double factors[IO_AXES];     /* Into the model's unit. */
+    uint8_t *verdicts;           /* Null if there is no network and nothing is measured. */
     double first_voxel[IO_AXES]; /* Zeros, unless the model counts from the lowest. */
     struct io_channel *channels;
 } io_preprocessor;

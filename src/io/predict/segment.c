@@ -77,7 +77,8 @@ static voxen_status upload(tile_run *job, const segmentation *all, const io_tile
         if (all->demands.takes_field) {
             for (int axis = 0; axis < IO_AXES; axis++)
                 ((double *)coordinates.data)[first + axis] =
-                    io_in_voxels(source, tile->points[i], axis) - source->first_voxel[axis] - origin[axis];
+                    io_in_voxels(source, tile->points[i], axis) - source->first_voxel[axis] -
+                    origin[axis];
         } else {
             IO_TRY(voxen_io_point_coordinates(source, (int32_t *)coordinates.data + first,
                                               tile->points[i], origin, job->error));

@@ -17,15 +17,16 @@ static void *allocate(void *user, size_t bytes, void *stream)
     size_t best = SIZE_MAX, best_gap = SIZE_MAX;
     const size_t size = voxen_aligned(bytes);
     for (size_t i = 0; i <= arena->part_count; i++) {
-        const size_t gap = (i < arena->part_count ? parts[i].begin : room) -
-                           (i > 0 ? parts[i - 1].end : 0);
+        const size_t gap =
+            (i < arena->part_count ? parts[i].begin : room) - (i > 0 ? parts[i - 1].end : 0);
         if (gap >= size && gap < best_gap)
             best = i, best_gap = gap;
     }
     if (best == SIZE_MAX || arena->part_count == arena->part_capacity)
         return NULL;
     const size_t begin = best > 0 ? parts[best - 1].end : 0;
-    void *memory = arena->block.data ? (char *)arena->block.data + begin : voxen_raw_allocate(arena->parent, bytes, stream);
+    void *memory = arena->block.data ? (char *)arena->block.data + begin
+                                     : voxen_raw_allocate(arena->parent, bytes, stream);
     if (!memory)
         return NULL;
     memmove(parts + best + 1, parts + best, (arena->part_count++ - best) * sizeof *parts);
@@ -40,7 +41,8 @@ static void release(void *user, void *block, size_t bytes, void *stream)
     size_t i = 0;
     while (arena->parts[i].memory != block)
         i++;
-    memmove(arena->parts + i, arena->parts + i + 1, (--arena->part_count - i) * sizeof *arena->parts);
+    memmove(arena->parts + i, arena->parts + i + 1,
+            (--arena->part_count - i) * sizeof *arena->parts);
     if (!arena->block.data)
         voxen_raw_release(arena->parent, block, bytes, stream);
 }

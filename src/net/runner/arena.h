@@ -6,7 +6,8 @@
 #include "core/context.h"
 
 typedef struct voxen_arena {
-    voxen_context *parent; /* Serves requests until there is a block; their places are only counted. */
+    voxen_context
+        *parent; /* Serves requests until there is a block; their places are only counted. */
     voxen_buffer block;
     struct voxen_arena_part *parts; /* Those in use, in order. */
     size_t part_count, part_capacity;

@@ -203,8 +203,8 @@ static voxen_status reserve(voxen_context *ctx, voxen_runner *runner)
     free(values);
     VOXEN_TRY(status);
     const size_t emptiest = peaks[SCATTERED] > peaks[APART] ? peaks[SCATTERED] : peaks[APART];
-    return voxen_arena_reserve(&runner->arena,
-                               emptiest + peaks[SOLID] + runner->arena.part_capacity * VOXEN_ALIGNMENT);
+    return voxen_arena_reserve(&runner->arena, emptiest + peaks[SOLID] +
+                                                   runner->arena.part_capacity * VOXEN_ALIGNMENT);
 }
 
 static voxen_status read_limits(voxen_context *ctx, voxen_runner_options *limits,
@@ -236,7 +236,8 @@ static voxen_status set_up(voxen_context *ctx, voxen_runner *runner,
 {
     VOXEN_TRY(read_limits(ctx, &runner->limits, runner->net, options));
     VOXEN_TRY(voxen_net_freeze(ctx, runner->net, runner->limits.dtype));
-    VOXEN_TRY(voxen_arena_open(&runner->arena, SPARE_PARTS + PARTS_PER_NODE * (size_t)runner->net->vertex_count));
+    VOXEN_TRY(voxen_arena_open(&runner->arena,
+                               SPARE_PARTS + PARTS_PER_NODE * (size_t)runner->net->vertex_count));
     const voxen_context_options inner = {sizeof inner,      ctx->backend,
                                          ctx->device.index, ctx->threads,
                                          ctx->stream,       voxen_arena_allocator(&runner->arena)};

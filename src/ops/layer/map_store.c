@@ -104,7 +104,8 @@ voxen_status voxen_store_kernel_map(voxen_context *ctx, voxen_map_store *store,
 
 uint64_t voxen_store_seed(voxen_locating *place, voxen_rows rows)
 {
-    return ask(place->store, (voxen_stored_maps){VOXEN_ASKED_SEED, rows, .seed = place->seed})->seed;
+    return ask(place->store, (voxen_stored_maps){VOXEN_ASKED_SEED, rows, .seed = place->seed})
+        ->seed;
 }
 
 voxen_status voxen_store_items(voxen_context *ctx, voxen_locating *place, voxen_map **origin,

@@ -124,7 +124,7 @@ typedef struct voxen_call {
     const voxen_matrix *out;
     voxen_epilogue epilogue; /* Does nothing for VOXEN_STAGE_ALONE. */
     voxen_matrix saved;
-    const voxen_matrix *notes; /* Null unless a backward pass may follow. */
+    const voxen_matrix *notes;          /* Null unless a backward pass may follow. */
     const voxen_packed_weights *packed; /* For this pass, if they were packed ahead. */
     bool training;
     uint64_t seed;
@@ -136,8 +136,9 @@ typedef struct voxen_gradients {
     const voxen_matrix *out;
     const voxen_matrix *inputs[VOXEN_MAX_OPERANDS];
     const voxen_matrix *parameters[VOXEN_MAX_PARAMETERS];
-    bool accumulate;              /* Add to the parameters'. */
-    const voxen_matrix *addend;   /* A product, or what takes a residual, adds it to its input's, which it may be. */
+    bool accumulate; /* Add to the parameters'. */
+    const voxen_matrix
+        *addend; /* A product, or what takes a residual, adds it to its input's, which it may be. */
     const voxen_matrix *residual; /* A norm writes it too, as it undoes its epilogue's ReLU. */
 } voxen_gradients;
 

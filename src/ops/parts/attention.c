@@ -57,15 +57,15 @@ static voxen_status read_patches(voxen_context *ctx, voxen_patches *patches,
     const voxen_matrix *starts = given->starts, *key_starts = given->key_starts;
     VOXEN_CHECK_NOT_NULL(ctx, starts);
     if (given->patch_size < 0)
-        return voxen_fail(ctx, VOXEN_ERR_ARGUMENT,
-                          "patch_size must not be negative");
+        return voxen_fail(ctx, VOXEN_ERR_ARGUMENT, "patch_size must not be negative");
     if (key_starts && (given->order || given->patch_size || given->positions))
         return voxen_fail(ctx, VOXEN_ERR_ARGUMENT,
                           "key_starts goes without an order, a patch_size and positions");
     const int64_t queries = given->queries.rows;
     VOXEN_TRY(voxen_check_starts(ctx, "starts", starts, starts->rows, queries, given->trusted));
     if (key_starts)
-        VOXEN_TRY(voxen_check_starts(ctx, "key_starts", key_starts, starts->rows, given->keys.rows, given->trusted));
+        VOXEN_TRY(voxen_check_starts(ctx, "key_starts", key_starts, starts->rows, given->keys.rows,
+                                     given->trusted));
     if (given->order)
         VOXEN_TRY(voxen_check_order(ctx, "order", given->order, queries, given->trusted));
     *patches = (voxen_patches){starts->data, (key_starts ? key_starts : starts)->data,
@@ -139,8 +139,8 @@ static voxen_status attend(voxen_context *ctx, voxen_attention_job job,
 voxen_status voxen_attend(voxen_context *ctx, const voxen_matrix *out, const voxen_matrix *log_sums,
                           const voxen_attention *attention)
 {
-    return VOXEN_CALL(ctx,
-                      attend(ctx, (voxen_attention_job){.out = out, .log_sums = log_sums}, attention));
+    return VOXEN_CALL(
+        ctx, attend(ctx, (voxen_attention_job){.out = out, .log_sums = log_sums}, attention));
 }
 
 static voxen_status differentiate(voxen_context *ctx, voxen_attention_job job,

@@ -21,6 +21,7 @@ voxen_status voxen_drop(voxen_context *ctx, const voxen_call *call, const voxen_
                                call->seed,
                                (uint64_t)(config->probability * 0x1p32),
                                config->unscaled || kept == 0 ? 1 : 1 / kept,
-                               whole_rows, residual};
+                               whole_rows,
+                               residual};
     return ctx->primitives->drop(ctx, &job);
 }

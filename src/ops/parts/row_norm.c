@@ -22,19 +22,22 @@ static voxen_status widen(voxen_context *ctx, const void **values, const voxen_c
     return voxen_widen_row(ctx, values, row, voxen_wide_dtype(call->inputs[0].dtype));
 }
 
-static voxen_status run(voxen_context *ctx, const voxen_call *call, voxen_row_norm job, voxen_row_sums sums)
+static voxen_status run(voxen_context *ctx, const voxen_call *call, voxen_row_norm job,
+                        voxen_row_sums sums)
 {
     const voxen_matrix *in = job.in = &call->inputs[0];
     VOXEN_TRY(widen(ctx, &job.weight, call, WEIGHT));
     bool served = false;
-    if (ctx->primitives->layer_norm && job.function == VOXEN_STANDARDIZE && job.groups == 1 && !voxen_is_empty(in))
+    if (ctx->primitives->layer_norm && job.function == VOXEN_STANDARDIZE && job.groups == 1 &&
+        !voxen_is_empty(in))
         VOXEN_TRY(ctx->primitives->layer_norm(ctx, &job, &sums, &served));
     if (served)
         return VOXEN_OK;
 
     voxen_matrix terms;
     if (sums.weight) {
-        VOXEN_TRY(voxen_scratch_matrix(ctx, &terms, in->rows, in->cols, voxen_wide_dtype(in->dtype), "a norm's gradient"));
+        VOXEN_TRY(voxen_scratch_matrix(ctx, &terms, in->rows, in->cols, voxen_wide_dtype(in->dtype),
+                                       "a norm's gradient"));
         job.weight_terms = &terms;
     }
     if (!voxen_is_empty(in))
@@ -60,5 +63,7 @@ voxen_status voxen_row_norm_backward(voxen_context *ctx, const voxen_call *call,
     job.out = &grad_in;
     job.grad_out = grad->out;
     job.residual = grad->addend;
-    return run(ctx, call, job, (voxen_row_sums){grad->parameters[WEIGHT], grad->parameters[BIAS], grad->accumulate});
+    return run(
+        ctx, call, job,
+        (voxen_row_sums){grad->parameters[WEIGHT], grad->parameters[BIAS], grad->accumulate});
 }

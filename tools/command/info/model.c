@@ -7,7 +7,8 @@
 
 static const char *const source_names[] = {
     [VOXEN_FEATURE_FIELD] = "field", [VOXEN_FEATURE_ONE] = "one",       [VOXEN_FEATURE_Z] = "z",
-    [VOXEN_FEATURE_RANGE] = "range", [VOXEN_FEATURE_HEIGHT] = "height", [VOXEN_FEATURE_X] = "x", [VOXEN_FEATURE_Y] = "y",
+    [VOXEN_FEATURE_RANGE] = "range", [VOXEN_FEATURE_HEIGHT] = "height", [VOXEN_FEATURE_X] = "x",
+    [VOXEN_FEATURE_Y] = "y",
 };
 
 /* A model may have any name. It starts with the length of its header, which is JSON. */
@@ -75,7 +76,8 @@ static json_t *to_json(voxen_model *model)
     json_object_del(record, "history");
     return json_pack("{ss sI so sb ss? so so so so ss? so?}", "format", "Voxen model", "parameters",
                      count_weights(voxen_model_get_net(model)), "voxel_size",
-                     info->voxel_size > 0 ? json_real(info->voxel_size) : json_null(), "from_lowest", info->from_lowest, "units",
+                     info->voxel_size > 0 ? json_real(info->voxel_size) : json_null(),
+                     "from_lowest", info->from_lowest, "units",
                      info->unit > 0 ? unit_text(info->unit) : NULL, "density",
                      range_to_json(info->density.high > 0 ? &info->density : NULL), "features",
                      features, "classes", classes, "ignored_codes",
@@ -108,7 +110,8 @@ static void print_text(voxen_model *model)
     printf("format   Voxen model, %lld parameters\n", count_weights(voxen_model_get_net(model)));
     printf("units    %s\n", unit ? unit : "not recorded");
     if (info->voxel_size > 0)
-        printf("voxels   %g%s\n", info->voxel_size, info->from_lowest ? ", counted from the lowest" : "");
+        printf("voxels   %g%s\n", info->voxel_size,
+               info->from_lowest ? ", counted from the lowest" : "");
     if (info->density.high > 0)
         printf("density  %.3g to %.3g points per square %s\n", info->density.low,
                info->density.high, unit ? unit : "unit");
