@@ -33,4 +33,5 @@ voxen_lib = library(
 voxen_dep = declare_dependency(link_with: voxen_lib, include_directories: public_include)
 if not is_wheel
   pkgconfig.generate(voxen_lib, description: 'Sparse tensor engine for point-cloud networks')
+  subdir('cmake')
 endif

@@ -16,6 +16,7 @@ import numpy as np
 import torch
 
 import voxen
+import voxen.models
 
 MOST_INTENSITY = {"SemanticKITTIDataset": 1, "NuScenesDataset": 255}
 KEEP_FEATURES = {"Copy", "GridSample", "ToTensor", "Collect", "NormalizeColor", "Update"}

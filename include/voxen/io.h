@@ -207,6 +207,10 @@ VOXEN_API voxen_status voxen_model_write(voxen_context *ctx, const char *path, c
 VOXEN_API voxen_status voxen_model_read(voxen_context *ctx, voxen_model **model, const char *path,
                                         voxen_error *error);
 
+/** Likewise, from the bytes of a file, which need not outlive the call. */
+VOXEN_API voxen_status voxen_model_read_memory(voxen_context *ctx, voxen_model **model,
+                                               const void *data, size_t size, voxen_error *error);
+
 /** Destroys the model and its network. Null is ignored. */
 VOXEN_API void voxen_model_destroy(voxen_model *model);
 

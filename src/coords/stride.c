@@ -68,7 +68,7 @@ static voxen_status build_levels(voxen_context *ctx, voxen_map *source, const ax
         status = VOXEN_CALL(ctx, ctx->primitives->insert_strided(ctx, sets, count, &source->set));
         voxen_manager_mark_built(ctx, source->manager);
     }
-    for (int32_t i = 0; i < count; i++) {
+    for (int32_t i = 0; i < count && drafts[i]; i++) {
         if (status != VOXEN_OK) {
             voxen_map_discard(drafts[i]);
             continue;

@@ -2,9 +2,11 @@
  * one read-back serves them. */
 #include "coords/point_map.h"
 #include "net/run.h"
+#include "voxen/binding.h"
 
 #include <inttypes.h>
 #include <stdlib.h>
+#include <string.h>
 
 static voxen_status check_row_limit(voxen_context *ctx, const voxen_run *run, voxen_map *map)
 {
@@ -101,10 +103,34 @@ static voxen_status count_rows(voxen_context *ctx, voxen_run *run, const voxen_v
     return VOXEN_OK;
 }
 
+/* Layers with bounds would silently drop the sites beyond. */
+static voxen_status check_shape(voxen_context *ctx, voxen_map *map, const int32_t *shape)
+{
+    int32_t extent[1 + VOXEN_MAX_DIMS] = {INT32_MAX};
+    voxen_matrix sites;
+    voxen_manager *manager;
+    voxen_map *copy;
+    VOXEN_TRY(voxen_map_coordinates(ctx, map, &sites));
+    memcpy(extent + 1, shape, (size_t)(sites.cols - 1) * sizeof *shape);
+    VOXEN_TRY(voxen_manager_create(ctx, &manager, (int32_t)sites.cols - 1));
+    voxen_status status = voxen_map_insert_within(ctx, manager, &copy, NULL, &sites, extent);
+    voxen_map_release(copy);
+    voxen_manager_release(manager);
+    if (status != VOXEN_ERR_RANGE)
+        return status;
+    const voxen_error reason = ctx->error;
+    return voxen_fail(
+        ctx, status,
+        "the cloud lies beyond the spatial shape that the model was exported with (%s)",
+        reason.message);
+}
+
 static voxen_status count_input_rows(voxen_context *ctx, voxen_run *run, const voxen_vertex *vertex)
 {
     const voxen_slot *slot = &run->slots[vertex->value];
     VOXEN_TRY(count_rows(ctx, run, vertex));
+    if (vertex->layer.shape && !run->store.stand_ins)
+        VOXEN_TRY(check_shape(ctx, slot->on.map, vertex->layer.shape));
     if (slot->value.matrix.rows == slot->rows)
         return VOXEN_OK;
     return voxen_fail(ctx, VOXEN_ERR_ARGUMENT,

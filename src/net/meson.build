@@ -13,6 +13,7 @@ engine_sources += files(
   'recycler.c',
   'run.c',
   'runner/arena.c',
+  'runner/idle.c',
   'runner/runner.c',
   'shorthands.c',
   'train/loss.c',

@@ -133,6 +133,23 @@ CPU_TEST(model_is_of_version_2_only_if_it_describes_its_data)
               VOXEN_ERR_FORMAT, "checksum");
 }
 
+CPU_TEST(model_is_read_from_memory)
+{
+    test_enter_folder();
+    const test_bytes file = test_read_file(write_version_1("1", "conv"));
+    voxen_model *model;
+    voxen_error error;
+    EXPECT_IO(error, voxen_model_read_memory(ctx, &model, file.data, file.size - 1, &error),
+              VOXEN_ERR_FORMAT, "truncated");
+    REQUIRE_IO(error, voxen_model_read_memory(ctx, &model, file.data, file.size, &error));
+    memset(file.data, 0, file.size);
+    const voxen_net *nets[] = {voxen_model_get_net(model),
+                               voxen_model_get_net(read_model(ctx, write_version_1("1", "conv")))};
+    EXPECT_EQUAL("the weights", test_download(ctx, &voxen_net_parameter(nets[0], 0)->value),
+                 test_download(ctx, &voxen_net_parameter(nets[1], 0)->value));
+    voxen_model_destroy(model);
+}
+
 CPU_TEST(model_from_a_newer_release_says_so)
 {
     test_enter_folder();

@@ -8,10 +8,11 @@ from pathlib import Path
 import MinkowskiEngine as ME
 import numpy as np
 import pytest
+import spconv.pytorch as spconv
 import torch
 from conftest import skip
 from networks import MODELS, Custom, assert_agree, block, make_input, observe, tensors_in
-from support import UNet, cloud, python
+from support import UNet, cloud, python, sites
 
 import voxen
 
@@ -109,6 +110,26 @@ def test_the_command_refuses_a_model_with_a_spatial_shape(root, tmp_path):
     torch.randn(50, 4).numpy().tofile(tmp_path / "scan.bin")
     with pytest.raises(AssertionError, match="fixed spatial shape"):
         python("-m", "voxen", "segment", "m", "scan.bin", "--out", "out.ply", cwd=tmp_path)
+
+
+@pytest.mark.parametrize("dims", [2, 3])
+@pytest.mark.parametrize("beyond", [-1, 6])
+def test_a_cloud_beyond_the_exported_shape_is_refused(dims, beyond, device, tmp_path):
+    down, same = (getattr(spconv, f"{name}{dims}d") for name in ("SparseConv", "SubMConv"))
+    indices = sites(30, dims, side=6)
+    x = spconv.SparseConvTensor(torch.randn(30, 4), indices, [6] * dims, 2)
+    moved = indices.clone()
+    moved[7, -1] = beyond
+    inside, outside = (
+        ME.SparseTensor(x.features, each, device=device) for each in (indices, moved)
+    )
+    voxen.export(model := down(4, 4, 2, 2), tmp_path / "m", x)
+    loaded = voxen.load(tmp_path / "m", device)
+    torch.testing.assert_close(loaded(inside).F.cpu(), model(x).features)
+    with pytest.raises(ValueError, match="beyond the spatial shape"):
+        loaded(outside)
+    voxen.export(same(4, 4, 3), tmp_path / "m", x)
+    assert len(voxen.load(tmp_path / "m", device)(outside).F) == 30
 
 
 def test_stored_files_give_their_recorded_outputs(root, device):

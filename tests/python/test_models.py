@@ -44,7 +44,7 @@ def error(got, want):
 
 @pytest.mark.parametrize("name", CONFIGS)
 def test_outputs_and_gradients_are_pointcepts(name, device):
-    """On a GPU, float32's other order of sums flips one of SpUNet's ReLUs, and with it a gradient."""
+    """A GPU's order of sums in float32 flips one of SpUNet's ReLUs, and with it a gradient."""
     is_fragile = device.type == "cuda" and name.startswith("spunet")
     model = build(CONFIGS[name], device).to(torch.float64 if is_fragile else torch.float32)
     assert layout(model) == RECORDED[name]["layout"]

@@ -39,6 +39,15 @@ def test_a_file_gives_the_models_outputs(name, tmp_path):
     torch.testing.assert_close(got.F, getattr(want, "feat", want))
 
 
+@pytest.mark.parametrize("given", [None, False])
+def test_a_file_records_how_voxels_are_counted(given, tmp_path):
+    model = voxen.models.build(SPUNET)
+    voxen.export(model, tmp_path / "m", voxel_size=1, features=["x"] * 4, from_lowest=given)
+    loaded = voxen.load(tmp_path / "m")
+    voxen.export(loaded, tmp_path / "again", **loaded.info)
+    assert (b'"voxen.format":"3"' in (tmp_path / "again").read_bytes()) == (given is None)
+
+
 def test_the_head_of_an_encoder_sees_every_level():
     backbone = M2 | {"enc_mode": True}
     model = with_fixed_weights(voxen.models.build(segmentor(backbone, sum(M2["enc_channels"]))))

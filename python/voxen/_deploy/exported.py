@@ -10,7 +10,9 @@ from torch import nn
 from voxen._core.runtime import evaluating
 from voxen._core.symbols import TraceError
 from voxen._graph.arguments import Arguments
+from voxen._graph.pieces import Piece
 from voxen._graph.program import Program
+from voxen._graph.recording import Recording
 from voxen._graph.script import Step, ancestors
 from voxen._graph.structures import adapter_for
 from voxen._graph.tensors import Traced, is_traced
@@ -53,7 +55,26 @@ def _refuse_calls(recorded: Recorded, roots: list[Step]) -> None:
         raise TraceError("it uses coordinates, dense tensors or numbers of rows")
 
 
-def _program(recorded: Recorded) -> Program:
+def _shapes_in(value: Any) -> list[tuple[Any, list[int]]]:
+    """The map and the spatial shape of each of spconv's tensors."""
+    adapter = adapter_for(type(value))
+    if adapter is None:
+        return []
+    if rows := adapter.rows(value):
+        return [(rows[1], list(value.spatial_shape))] if hasattr(value, "spatial_shape") else []
+    return [pair for part in adapter.take_apart(value).values() for pair in _shapes_in(part)]
+
+
+def _bound_inputs(recording: Recording, piece: Piece, args: tuple[Any, ...]) -> None:
+    shapes = _shapes_in(args)
+    inputs = (node for node in piece.graph.nodes if node.op == "input")
+    for node, (rows, _) in zip(inputs, piece.inputs, strict=True):
+        for sites, shape in shapes:
+            if sites is recording.evaluate(rows):
+                node.attributes["shape"] = shape
+
+
+def _program(recorded: Recorded, args: tuple[Any, ...]) -> Program:
     recording, results = recorded.recording, _results(recorded)
     recording.close_piece()
     pieces = recording.pieces
@@ -77,6 +98,8 @@ def _program(recorded: Recorded) -> Program:
         graph.outputs.append(piece.known[each.step, each.map] if each.node is None else each.node)
     for value, step in piece.uppers.items():
         graph.nodes[value].attributes["upper"] = list(recording.evaluate(step))
+    if any("upper" in node.attributes for node in graph.nodes):
+        _bound_inputs(recording, piece, args)
     for node in graph.nodes:  # The mode says it all, and a file may be trained on.
         node.attributes.pop("frozen", None)
     return Program(graph, piece.tensors, piece.manager.device)
@@ -102,7 +125,8 @@ def trace_for_file(model: nn.Module, args: tuple[Any, ...]) -> Program:
                     arguments,
                     Watch(model, arguments.code, once=True),
                     exports=True,
-                )
+                ),
+                args,
             )
     except (TraceError, Unguardable) as error:
         raise TraceError(f"{type(model).__name__} cannot be exported: {error}") from error.__cause__

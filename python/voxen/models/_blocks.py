@@ -67,7 +67,7 @@ class Attention(nn.Module):
 
 
 class Block(nn.Module):
-    """A convolution that encodes positions or else a norm, and then perhaps attention and an MLP."""
+    """A convolution that encodes positions or else a norm; then perhaps attention and an MLP."""
 
     def __init__(
         self,

@@ -75,7 +75,7 @@ class Draft:
         if type(layer) not in kinds:
             raise TypeError(
                 f"{self._names[layer]} is a {type(layer).__name__}, but the model's graph can only "
-                f"read a {kinds[0].__name__} there; Pointcept's own class runs any layer, on Voxen too"
+                f"read a {kinds[0].__name__} there; Pointcept's own class runs any layer"
             )
         return self._own(layer, layer.weight, layer.bias)
 
@@ -153,7 +153,7 @@ class Draft:
         return self.node("divide", *(self.pool(each, stride, Reduction.SUM) for each in (x, ones)))
 
     def unpool(self, x: int, stride: int, onto: int) -> int:
-        back = {"transposed": True, "by_cell": True, "onto": onto}
+        back: dict[str, Any] = {"transposed": True, "by_cell": True, "onto": onto}
         return self.node(
             "pool", x, stride=stride, reduction=Reduction.SUM, **back, **_cube(stride, False)
         )

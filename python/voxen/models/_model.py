@@ -27,7 +27,7 @@ class _Snapshot:
 
     def __init__(self, model: nn.Module) -> None:
         modules = list(model.modules())
-        places = [
+        places: list[tuple[Any, str]] = [
             (table, name)
             for module in modules
             for table in (module._modules, module._parameters, module._buffers)

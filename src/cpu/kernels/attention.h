@@ -12,7 +12,7 @@ typedef struct across {
     vec of[TILE_VECTORS];
 } across;
 
-#define FOR_VECTORS(v) UNROLLED for (int v = 0; (v) < TILE_VECTORS; (v)++)
+#define FOR_VECTORS(v) UNROLLED for (int(v) = 0; (v) < TILE_VECTORS; (v)++)
 
 /* The rows of one head. */
 typedef struct head_rows {
@@ -202,7 +202,7 @@ static void differentiate_keys(const voxen_laid_heads *heads, int32_t head,
             const int32_t unseen = first + j < tile->patch_end ? 0 : tile->lent_first - tile->first;
             FOR_VECTORS (v) {
                 const vec exponent = weights[j].of[v] * scale - log_sums[first + j];
-                const vec_bits is_seen = lane_numbers() + v * LANES >= unseen;
+                const vec_bits is_seen = lane_numbers() + (real_bits)v * LANES >= unseen;
                 weights[j].of[v] = exponential(choose(is_seen, exponent, splat(-INFINITY)));
                 slopes[j].of[v] = weights[j].of[v] * (slopes[j].of[v] - means[first + j]);
             }

@@ -38,7 +38,7 @@ static bool is_in_pairs(const voxen_matrix *matrix)
 static voxen_status differentiate(voxen_context *ctx, voxen_head_job *own,
                                   const voxen_attention_job *job, bool on_mma)
 {
-    const voxen_matrix *log_sums = job->log_sums;
+    const voxen_matrix *log_sums = &own->log_sums;
     voxen_matrix notes;
     VOXEN_TRY(voxen_scratch_matrix(ctx, &notes, log_sums->rows, 2 * log_sums->cols, log_sums->dtype,
                                    "attention's gradient"));

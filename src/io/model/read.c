@@ -47,8 +47,11 @@ static voxen_status read_graph(loader *load, json_t *json)
 
 static voxen_status read_preprocessing(loader *load, json_t *json)
 {
-    return voxen_io_preprocessing_from_json(&load->model->arena, &load->model->info, json,
-                                            load->error);
+    voxen_model_info *info = &load->model->info;
+    IO_TRY(voxen_io_preprocessing_from_json(&load->model->arena, info, json, load->error));
+    if (info->from_lowest)
+        info->struct_size = sizeof *info;
+    return VOXEN_OK;
 }
 
 static voxen_status read_classes(loader *load, json_t *json)
@@ -173,15 +176,29 @@ static voxen_status read_parameters(loader *load)
     return VOXEN_OK;
 }
 
-static voxen_status read_model(loader *load, const char *path)
+static voxen_status read_model(loader *load)
 {
     /* A program of the first release that copies the struct has no room for the later members. */
     load->model->info.struct_size = offsetof(voxen_model_info, unit);
     load->model->strings = json_array();
-    IO_TRY(voxen_safetensors_open(&load->file, path, load->error));
+    IO_TRY(voxen_safetensors_open(&load->file, load->error));
     load->metadata = json_object_get(load->file.header, SAFETENSORS_METADATA);
     IO_TRY(read_metadata(load));
     return read_parameters(load);
+}
+
+/* Takes over the bytes. */
+static voxen_status parse(voxen_context *ctx, voxen_model **model, io_bytes bytes,
+                          voxen_error *error)
+{
+    loader load = {ctx, calloc(1, sizeof(voxen_model)), .file.tensors = bytes, .error = error};
+    const voxen_status status = load.model ? read_model(&load) : io_no_memory(error);
+    voxen_safetensors_close(&load.file);
+    if (status == VOXEN_OK)
+        *model = load.model;
+    else
+        voxen_model_destroy(load.model);
+    return status;
 }
 
 voxen_status voxen_model_read(voxen_context *ctx, voxen_model **model, const char *path,
@@ -191,16 +208,23 @@ voxen_status voxen_model_read(voxen_context *ctx, voxen_model **model, const cha
     *model = NULL;
     IO_CHECK_NOT_NULL(error, ctx);
     IO_CHECK_NOT_NULL(error, path);
-    loader load = {.ctx = ctx, .model = calloc(1, sizeof(voxen_model)), .error = error};
-    if (!load.model)
+    io_bytes bytes;
+    const voxen_status status = voxen_io_read_file(&bytes, path, error);
+    return io_in_file(error, path, status == VOXEN_OK ? parse(ctx, model, bytes, error) : status);
+}
+
+voxen_status voxen_model_read_memory(voxen_context *ctx, voxen_model **model, const void *data,
+                                     size_t size, voxen_error *error)
+{
+    IO_CHECK_NOT_NULL(error, model);
+    *model = NULL;
+    IO_CHECK_NOT_NULL(error, ctx);
+    IO_CHECK_NOT_NULL(error, data);
+    const io_bytes bytes = {size < SIZE_MAX ? calloc(size + 1, 1) : NULL, size};
+    if (!bytes.data)
         return io_no_memory(error);
-    voxen_status status = read_model(&load, path);
-    voxen_safetensors_close(&load.file);
-    if (status == VOXEN_OK)
-        *model = load.model;
-    else
-        voxen_model_destroy(load.model);
-    return io_in_file(error, path, status);
+    memcpy(bytes.data, data, size);
+    return parse(ctx, model, bytes, error);
 }
 
 void voxen_model_destroy(voxen_model *model)

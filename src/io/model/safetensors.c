@@ -100,10 +100,9 @@ static voxen_status check_extent(const io_safetensors *file, voxen_error *error)
     return VOXEN_OK;
 }
 
-voxen_status voxen_safetensors_open(io_safetensors *file, const char *path, voxen_error *error)
+voxen_status voxen_safetensors_open(io_safetensors *file, voxen_error *error)
 {
     io_bytes *bytes = &file->tensors;
-    IO_TRY(voxen_io_read_file(bytes, path, error));
     uint64_t length;
     if (bytes->size <= sizeof length)
         return io_damaged(error, "truncated: %zu bytes are too few for a model", bytes->size);

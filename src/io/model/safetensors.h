@@ -31,8 +31,9 @@ typedef struct io_safetensors {
     io_bytes tensors;
 } io_safetensors;
 
-/* Checks that the tensors fill the file. `file` starts zeroed and is closed even on failure. */
-voxen_status voxen_safetensors_open(io_safetensors *file, const char *path, voxen_error *error);
+/* Checks that the tensors fill the file. `file` starts with the whole of it as `tensors`, and is
+ * closed even on failure. */
+voxen_status voxen_safetensors_open(io_safetensors *file, voxen_error *error);
 void voxen_safetensors_close(io_safetensors *file);
 
 /* Sets `values` for the tensor with this name, which must have this shape. */

@@ -6,6 +6,7 @@
 #include "core/matrix.h"
 #include "net/graph.h"
 #include "net/runner/arena.h"
+#include "net/runner/idle.h"
 #include "voxen/quantize.h"
 
 #include <inttypes.h>
@@ -242,7 +243,12 @@ static voxen_status set_up(voxen_context *ctx, voxen_runner *runner,
                                          ctx->device.index, ctx->threads,
                                          ctx->stream,       voxen_arena_allocator(&runner->arena)};
     VOXEN_TRY(voxen_context_create(&runner->inner, &inner, &ctx->error));
-    return reserve(ctx, runner);
+    const voxen_primitives *real = runner->inner->primitives, idle = voxen_idle_primitives(real);
+    /* A GPU's probes are quick, and load the kernels that the first frame would wait for. */
+    runner->inner->primitives = ctx->backend == VOXEN_BACKEND_CUDA ? real : &idle;
+    const voxen_status status = reserve(ctx, runner);
+    runner->inner->primitives = real;
+    return status;
 }
 
 static voxen_status create(voxen_context *ctx, voxen_runner **runner, voxen_net *net,

@@ -82,7 +82,8 @@ typedef struct voxen_layer {
     bool backward_reads_result;
     bool is_linear;              /* See voxen_net_is_linear(). */
     bool generates;              /* Its map may have many times the rows of its input. */
-    bool takes_field;            /* Of an input. */
+    bool takes_field;            /* Of an input, */
+    const int32_t *shape;        /* as are the extents that its sites must lie in. May be null. */
     voxen_activation activation; /* Of VOXEN_STAGE_ACTIVATION. */
 } voxen_layer;
 

@@ -117,9 +117,9 @@ static voxen_status read_job(voxen_context *ctx, voxen_attention_job *job,
 }
 
 static voxen_status check_apart(voxen_context *ctx, const char *name, const voxen_matrix *result,
-                                const voxen_matrix *inputs, int count)
+                                const voxen_matrix *inputs)
 {
-    for (int i = 0; i < count; i++)
+    for (int i = 0; i < VOXEN_ATTENTION_INPUTS; i++)
         VOXEN_TRY(voxen_check_disjoint(ctx, name, result, INPUT_NAMES[i], &inputs[i]));
     return VOXEN_OK;
 }
@@ -128,9 +128,9 @@ static voxen_status attend(voxen_context *ctx, voxen_attention_job job,
                            const voxen_attention *attention)
 {
     VOXEN_TRY(read_job(ctx, &job, attention));
-    VOXEN_TRY(check_apart(ctx, "out", job.out, job.inputs, VOXEN_ATTENTION_INPUTS));
+    VOXEN_TRY(check_apart(ctx, "out", job.out, job.inputs));
     if (job.log_sums) {
-        VOXEN_TRY(check_apart(ctx, "log_sums", job.log_sums, job.inputs, VOXEN_ATTENTION_INPUTS));
+        VOXEN_TRY(check_apart(ctx, "log_sums", job.log_sums, job.inputs));
         VOXEN_TRY(voxen_check_disjoint(ctx, "log_sums", job.log_sums, "out", job.out));
     }
     return voxen_run_attention(ctx, job);
@@ -154,7 +154,7 @@ static voxen_status differentiate(voxen_context *ctx, voxen_attention_job job,
     for (int i = 0; i < VOXEN_ATTENTION_INPUTS; i++) {
         const char *name = "one of gradients";
         VOXEN_TRY(check_like(ctx, name, &gradients[i], &job.inputs[i]));
-        VOXEN_TRY(check_apart(ctx, name, &gradients[i], job.inputs, VOXEN_ATTENTION_INPUTS));
+        VOXEN_TRY(check_apart(ctx, name, &gradients[i], job.inputs));
         VOXEN_TRY(voxen_check_disjoint(ctx, name, &gradients[i], "grad_out", job.grad_out));
         VOXEN_TRY(voxen_check_disjoint(ctx, name, &gradients[i], "out", job.out));
         for (int other = 0; other < i; other++)
