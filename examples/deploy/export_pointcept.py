@@ -7,6 +7,7 @@ It needs the configuration that Pointcept wrote beside the checkpoint, but not P
 
 import argparse
 import json
+import math
 import runpy
 import sys
 from pathlib import Path
@@ -22,6 +23,11 @@ MOST_INTENSITY = {"SemanticKITTIDataset": 1, "NuScenesDataset": 255}
 KEEP_FEATURES = {"Copy", "GridSample", "ToTensor", "Collect", "NormalizeColor", "Update"}
 MOVE_POINTS = {"CenterShift", "PositiveShift"}
 
+# SemanticKITTI's files have raw ids, of which several make one class.
+KITTI_IGNORED = [0, 1, 52, 99]
+KITTI_CODES = [[10, 252], [11], [15], [18, 258], [20, 13, 16, 256, 257, 259], [30, 254], [31, 253]]
+KITTI_CODES += [[32, 255], [40, 60], [44], [48], [49], [50], [51], [70], [71], [72], [80], [81]]
+
 
 def read_weights(path: Path) -> dict[str, torch.Tensor]:
     """The best score is stored as a NumPy number. Nothing else is let in but tensors."""
@@ -33,10 +39,28 @@ def read_weights(path: Path) -> dict[str, torch.Tensor]:
     return {name.removeprefix("module."): value for name, value in weights.items()}
 
 
-def features_for(key: str, data_set: str, steps: dict[str, Any]) -> list[tuple[Any, Any]]:
+def scale_of(transforms: list[Any]) -> float:
+    """How much they enlarge a cloud."""
+    ranges = [
+        step.get("scale", (0.95, 1.05)) for step in transforms if step["type"] == "RandomScale"
+    ]
+    if any(low != high for low, high in ranges):
+        sys.exit("a model file cannot scale clouds at random, as this validation does")
+    return float(math.prod(low for low, _ in ranges))
+
+
+def classes_for(data_set: str, names: list[str]) -> dict[str, Any]:
+    if data_set != "SemanticKITTIDataset" or len(names) != len(KITTI_CODES):
+        return {"classes": names}
+    classes = [{"name": name, "codes": own} for name, own in zip(names, KITTI_CODES, strict=True)]
+    return {"classes": classes, "ignored_codes": KITTI_IGNORED}
+
+
+def features_for(key: str, data_set: str, transforms: list[Any]) -> list[tuple[Any, Any]]:
     """Each comes with its field's usual range, so that a file on another scale gets a warning."""
-    if key == "coord" and not steps.keys() & MOVE_POINTS:
-        return [(axis, (0, 0)) for axis in "xyz"]
+    steps = {step["type"] for step in transforms}
+    if key == "coord" and not steps & MOVE_POINTS:
+        return [({"source": axis, "scale": scale_of(transforms)}, (0, 0)) for axis in "xyz"]
     if key == "strength" and (most := MOST_INTENSITY.get(data_set)):
         return [({"field": "intensity", "scale": 1 / most}, (0, most))]
     if key == "color":
@@ -47,12 +71,19 @@ def features_for(key: str, data_set: str, steps: dict[str, Any]) -> list[tuple[A
     sys.exit(f"a model file cannot make {key!r} as this configuration does; give --features")
 
 
-def find_features(data_set: str, steps: dict[str, Any]) -> list[tuple[Any, Any]]:
-    if unknown := steps.keys() - KEEP_FEATURES - MOVE_POINTS - {"PointClip"}:
-        sys.exit(f"a model file cannot apply {', '.join(sorted(unknown))}; give --features")
-    keys = steps["Collect"]["feat_keys"]
+def find_features(data_set: str, transforms: list[Any]) -> list[tuple[Any, Any]]:
+    keys = next(step["feat_keys"] for step in transforms if step["type"] == "Collect")
     keys = [keys] if isinstance(keys, str) else keys
-    return [feature for key in keys for feature in features_for(key, data_set, steps)]
+    return [feature for key in keys for feature in features_for(key, data_set, transforms)]
+
+
+def check_transforms(transforms: list[Any], has_features: bool) -> None:
+    for step in transforms:
+        if step["type"] in {*KEEP_FEATURES, *MOVE_POINTS, "RandomScale"}:
+            continue
+        if step["type"] != "PointClip" and not has_features:
+            sys.exit(f"a model file cannot apply {step['type']}; give --features")
+        print(f"warning: the file does not apply {step}", file=sys.stderr)
 
 
 def main() -> None:
@@ -64,25 +95,22 @@ def main() -> None:
     config = runpy.run_path(str(options.config))
     if not {"model", "data"} <= config.keys():
         sys.exit(f"{options.config} has no model or no data; give the experiment's config.py")
-    validation = config["data"]["val"]
-    steps = {step["type"]: step for step in validation["transform"]}
-    if "PointClip" in steps:
-        box = steps["PointClip"]["point_cloud_range"]
-        print(f"warning: Pointcept moves points into {box}; the file does not", file=sys.stderr)
-
+    data_set, transforms = (config["data"]["val"][key] for key in ("type", "transform"))
+    check_transforms(transforms, options.features is not None)
+    grid = max(at for at, step in enumerate(transforms) if step["type"] == "GridSample")
     features, ranges = options.features, ()
     if features is None:
-        features, ranges = zip(*find_features(validation["type"], steps), strict=True)
+        features, ranges = zip(*find_features(data_set, transforms), strict=True)
 
     model = voxen.models.build(config["model"] | {"criteria": None})
     model.load_state_dict(read_weights(options.checkpoint))
     voxen.export(
         model,
         options.output,
-        voxel_size=steps["GridSample"]["grid_size"],
+        voxel_size=transforms[grid]["grid_size"] / scale_of(transforms[:grid]),
         features=features,
-        classes=config["data"]["names"],
-        training=f"Pointcept, on {validation['type']}",
+        **classes_for(data_set, config["data"]["names"]),
+        training=f"Pointcept, on {data_set}",
         data={"unit": 1, "ranges": ranges},
     )
     print(f"wrote {options.output}")

@@ -124,6 +124,22 @@ static void stop_after_a_checkpoint(const char *arguments, int signal_number)
     EXPECT(access("stopped", F_OK) != 0, "the run was not stopped");
 }
 
+/* Its dropped paths and shuffled orders must go on where they were. */
+FAST_BACKEND_TEST(pipeline_resumes_a_transformer_to_the_same_bits)
+{
+    write_towns();
+    const char *train =
+        test_format("train --preset aerial --train train --val val.las --steps 8" QUICK
+                    "--network litept --crop 32 --learning-rate 0.001 --device %s --out",
+                    device_of(ctx));
+    succeed(test_format("%s whole", train));
+    const char *resume = test_format("%s stopped --resume", train);
+    stop_after_a_checkpoint(test_format("%s --checkpoint 0.001", resume), SIGKILL);
+    expect_words(succeed(resume).err, "Resuming after step");
+    EXPECT(test_same_bytes(test_read_file("stopped"), test_read_file("whole")),
+           "the models differ");
+}
+
 FAST_BACKEND_TEST(pipeline_resumes_to_the_same_bits)
 {
     write_towns();

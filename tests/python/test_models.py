@@ -17,6 +17,7 @@ from pointcept_cases import (
     M1,
     M2,
     M3,
+    SPUNET,
     USUAL,
     digest,
     layout,
@@ -26,9 +27,12 @@ from pointcept_cases import (
 )
 from support import same_bits
 from torch import nn
+from torch.distributed.algorithms._checkpoint.checkpoint_wrapper import checkpoint_wrapper
+from torch.optim.swa_utils import update_bn
 from torch.utils.checkpoint import checkpoint
 
 import voxen
+from voxen import spconv
 
 RECORDED = json.loads((Path(__file__).parent / "stored/pointcept.json").read_text())
 RANDOM = {"drop_path": 0.3, "shuffle_orders": True, "proj_drop": 0.1}
@@ -129,16 +133,65 @@ def test_changes_to_a_model_that_has_run_are_seen():
     assert same_bits(after, step(change(build(M1).eval()), data))
 
 
-def test_what_a_graph_cannot_run_is_refused():
-    model, data = build(M1), scene()
+class OwnNorm(nn.BatchNorm1d):
+    pass
+
+
+EDITS = {
+    "has a hook": lambda model: model.enc.enc0.block0.register_forward_hook(print),
+    "block0 is a CheckpointWrapper": lambda model: setattr(
+        model.enc.enc0, "block0", checkpoint_wrapper(model.enc.enc0.block0)
+    ),
+    "stem.act was added": lambda model: setattr(model.embedding.stem, "act", nn.ReLU()),
+    "block1 was removed": lambda model: delattr(model.enc.enc0, "block1"),
+    "norm is a OwnNorm": lambda model: setattr(model.embedding.stem, "norm", OwnNorm(24)),
+    "another forward": lambda model: setattr(model.enc.enc1.down.proj, "forward", torch.relu),
+    "conv has a window": lambda model: setattr(
+        model.embedding.stem, "conv", spconv.SubMConv3d(4, 24, 3, dilation=2)
+    ),
+}
+
+
+@pytest.mark.parametrize("words", EDITS)
+@torch.no_grad()
+def test_what_a_graph_cannot_run_is_refused(words):
+    model, data = build(M1).eval(), scene((50,))
     model(data)
-    hook = model.enc.enc0.block0.register_forward_hook(print)
-    with pytest.raises(RuntimeError, match="has a hook"):
+    EDITS[words](model)
+    with pytest.raises((RuntimeError, TypeError, ValueError), match=words):
         model(data)
-    hook.remove()
-    model.enc.enc0.block0.attn.qkv = nn.Sequential(model.enc.enc0.block0.attn.qkv)
-    with pytest.raises(TypeError, match=r"enc\.enc0\.block0\.attn\.qkv is a Sequential"):
-        model(data)
+
+
+def test_patches_can_be_resized():
+    model, data = build(M2).eval(), scene()
+    model(data)
+    for layer in model.modules():
+        if hasattr(layer, "patch_size"):
+            layer.patch_size = 16
+    small = build(M2 | {"enc_patch_size": [16] * 5, "dec_patch_size": [16] * 4}).eval()
+    assert torch.equal(model(data).feat, small(data).feat)
+
+
+def test_running_statistics_can_be_averaged():
+    model, scenes = build(SPUNET), [scene((size,)) for size in (300, 400, 500)]
+    norm, means = model.conv_input[1], []
+    for data in scenes:
+        update_bn([data], model)
+        means.append(norm.running_mean.clone())
+    update_bn(scenes, model)
+    torch.testing.assert_close(norm.running_mean, torch.stack(means).mean(0))
+
+
+def test_an_empty_item_keeps_its_row(device):
+    model, data = build(CONFIGS["spunet encoder"], device).eval(), scene((70, 40), device=device)
+    rows = model(data | {"offset": data["offset"][[0, 0, 1]]})
+    torch.testing.assert_close(rows[[0, 2]], model(data))
+    assert not rows[1].any()
+
+
+def test_pooled_levels_say_how_many_rows_each_has():
+    point = build(M3 | {"enc_mode": True})(scene())
+    assert torch.equal(point.idx_ptr.diff(), point.pooling_inverse.bincount())
 
 
 @pytest.mark.parametrize(
@@ -164,8 +217,8 @@ def test_bad_options_are_named(config, words):
     [
         ("offset", lambda offset: offset - 1, "offset ends with"),
         ("offset", lambda offset: offset[[1, 0, 2]], "offset falls"),
-        ("grid_coord", lambda cells: cells - 1, "outside"),
-        ("grid_coord", lambda cells: cells + 2**40, "outside"),
+        ("grid_coord", lambda cells: cells - 1, "negative or beyond"),
+        ("grid_coord", lambda cells: cells + 2**40, "negative or beyond"),
         ("grid_coord", lambda cells: cells / 2, "integers"),
         ("feat", lambda rows: rows[:, :3], "3 columns, expected 4"),
     ],

@@ -114,7 +114,9 @@ def test_a_checkpoint_reaches_the_command(config, root, tmp_path):
     weights = {f"module.{name}": value for name, value in model.state_dict().items()}
     torch.save({"state_dict": weights, "best_metric_value": np.float64(0.5)}, tmp_path / "best.pth")
     steps = [
-        {"type": "GridSample", "grid_size": 0.25},
+        {"type": "RandomScale", "scale": [0.5, 0.5]},
+        {"type": "GridSample", "grid_size": 0.125},
+        {"type": "RandomScale", "scale": [2, 2]},
         {"type": "Collect", "feat_keys": ("coord", "strength")},
     ]
     data_set = {"names": list("abcde"), "val": {"type": "SemanticKITTIDataset", "transform": steps}}

@@ -65,6 +65,13 @@ def test_map_coordinates_keep_their_millimetres(device):
     assert distances.tolist() == [pytest.approx([0, 0.002, 0.003], abs=1e-6)]
 
 
+def test_items_that_lie_far_apart_keep_their_neighbours(device):
+    near = torch.rand(200, 3, dtype=torch.float64, device=device) * 5
+    both, starts = torch.cat([near, near + 1e6]), torch.tensor([0, 200, 400], device=device)
+    rows = ops.knn(both, both, 8, starts, starts)[0]
+    assert torch.equal(rows[:200], rows[200:] - 200)
+
+
 def test_no_points_or_no_queries(device):
     none, two = on(device, lattice(0), lattice(2))
     rows, distances = ops.knn(none, two, 2)

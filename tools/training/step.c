@@ -85,11 +85,21 @@ static cli_status take_loss(step *work, const voxen_matrix *class_weights, doubl
                                                &matrices[POINT_GRADIENTS]));
 }
 
+/* They depend on the step alone, so that a resumed run draws what an unbroken one would. */
+static void seed_nodes(const learner *self)
+{
+    const int64_t steps = voxen_optimizer_get_state(self->optimizer)->steps;
+    random_source random = random_start(~(uint64_t)self->plan->seed, (uint64_t)steps);
+    for (voxen_value node = 0; node < voxen_net_node_count(self->net); node++)
+        voxen_net_set_seed(self->net, node, random_bits(&random));
+}
+
 static cli_status run_step(step *work, const learner *self, feeder *feed, double *loss)
 {
     voxen_context *ctx = work->ctx;
     CLI_TRY(upload(work, feed, self->plan->model.feature_count));
     CLI_TRY(quantize(work));
+    seed_nodes(self);
     voxen_tensor input = {work->map, .features = work->matrices[VOXEL_FEATURES]};
     CLI_TRY_ENGINE(ctx,
                    voxen_net_forward(ctx, self->net, &work->run, &input, 1, VOXEN_RUN_TRAINING));

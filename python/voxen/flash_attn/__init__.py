@@ -17,6 +17,7 @@ __all__ = [
     "flash_attn_varlen_qkvpacked_func",
 ]
 __version__ = "2.7.4"  # Of the interface.
+flash_attn_interface = sys.modules[__name__]
 
 
 def flash_attn_varlen_func(

@@ -36,6 +36,7 @@ class Attention(nn.Module):
         if channels % (heads * 6 if base else heads):
             parts = "heads of a multiple of 6" if base else "heads"
             raise ValueError(f"{channels} channels are not {heads} {parts}; change num_head")
+        self.patch_size, self.scale = settings.pop("patch_size"), settings.pop("scale")
         self.options, self.settings = options, settings
         self.qkv = nn.Linear(channels, 3 * channels, bias=options.qkv_bias)
         self.proj = nn.Linear(channels, channels)
@@ -62,7 +63,8 @@ class Attention(nn.Module):
         draft.trains |= self.training
         inputs = [draft.linear(self.qkv, x), *([positions()] if hasattr(self, "rope") else [])]
         random = self._random_settings() if self.training else {}
-        x = draft.node("attention", *inputs, **self.settings, **random)
+        sizes = {"patch_size": self.patch_size, "scale": self.scale}
+        x = draft.node("attention", *inputs, **self.settings, **sizes, **random)
         return draft.drop("dropout", self.proj_drop, draft.linear(self.proj, x))
 
 

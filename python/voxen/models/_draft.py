@@ -7,7 +7,6 @@ from typing import Any, NamedTuple
 import torch.distributed as dist
 from torch import Tensor, nn
 
-from voxen import spconv
 from voxen._core.activations import Activation
 from voxen._core.functions import Reduction
 from voxen._core.graph import Graph, Node
@@ -59,6 +58,7 @@ class Draft:
         self.counters: list[Tensor] = []  # Of the batch norms that train.
         self.groups: dict[int, Any] = {}  # The processes of each synchronised norm.
         self.trains = False
+        self.is_for_one_pass = False
         self._names = {module: name for name, module in model.named_modules()}
 
     def node(self, op: str, *inputs: int, name: str = "", **attributes: Any) -> int:
@@ -70,31 +70,32 @@ class Draft:
         self.tensors += [each for each in tensors if each is not None]
         return self._names[module]
 
-    def _own_layer(self, layer: Any, *kinds: type) -> str:
-        """Likewise its weight and bias. A subclass may compute anything, so it is refused too."""
-        if type(layer) not in kinds:
-            raise TypeError(
-                f"{self._names[layer]} is a {type(layer).__name__}, but the model's graph can only "
-                f"read a {kinds[0].__name__} there; Pointcept's own class runs any layer"
-            )
-        return self._own(layer, layer.weight, layer.bias)
-
     def input(self, name: str, channels: int, dtype: Any = None) -> int:
         self.inputs.append(name)
         own = {} if dtype is None else {"dtype": DTYPES.index(dtype)}
         return self.node("input", name=name, channels=channels, **own)
 
     def linear(self, layer: Any, x: int) -> int:
-        name = self._own_layer(layer, nn.Linear)
+        name = self._own(layer, layer.weight, layer.bias)
         has_bias = layer.bias is not None
         return self.node("linear", x, name=name, out_channels=len(layer.weight), bias=has_bias)
 
     def conv(self, layer: Any, x: int, onto: int | None = None) -> int:
         """One of spconv's: submanifold, or strided by its size, or the inverse of that."""
-        name = self._own_layer(
-            layer, spconv.SubMConv3d, spconv.SparseConv3d, spconv.SparseInverseConv3d
-        )
+        name = self._own(layer, layer.weight, layer.bias)
         side = layer.kernel_size[0]
+        is_tiling = (
+            layer.subm or layer.inverse or ({*layer.stride}, {*layer.padding}) == ({side}, {0})
+        )
+        if (
+            {*layer.kernel_size} != {side}
+            or {*layer.dilation, layer.groups} != {1}
+            or not is_tiling
+            or layer.act_type
+        ):
+            raise ValueError(
+                f"{name} has a window, groups or an activation that the model's graph lacks"
+            )
         window = _cube(side, layer.subm) | ({} if layer.subm else {"stride": side})
         if onto is not None:
             window |= {"transposed": True, "onto": onto}
@@ -115,17 +116,21 @@ class Draft:
             return self.norm(module["norm"][conditions.index(condition)], x)
         if isinstance(module, nn.modules.batchnorm._BatchNorm):
             return self._batch_norm(module, x)
-        name = self._own_layer(module, nn.LayerNorm)
+        name = self._own(module, module.weight, module.bias)
         return self.node(
             "layer_norm", x, name=name, epsilon=module.eps, plain=module.weight is None
         )
 
     def _batch_norm(self, norm: Any, x: int) -> int:
-        if norm.momentum is None or not norm.track_running_stats:
-            raise ValueError(f"{self._names[norm]} needs a momentum and running statistics")
+        if not norm.track_running_stats:
+            raise ValueError(f"{self._names[norm]} needs running statistics")
+        momentum = norm.momentum
+        if momentum is None:  # The mean of all batches so far.
+            self.is_for_one_pass |= norm.training
+            momentum = 1 / (int(norm.num_batches_tracked) + 1)
         running = norm.running_mean, norm.running_var
         values = running_values(norm) or (*with_defaults(running[0][None], None, None), *running)
-        own = {"epsilon": norm.eps, "momentum": norm.momentum, "frozen": not norm.training}
+        own = {"epsilon": norm.eps, "momentum": momentum, "frozen": not norm.training}
         if norm.training:
             self.trains = True
             self.counters.append(norm.num_batches_tracked)

@@ -24,6 +24,7 @@ def _pooled(fine: dict[str, Any], inverse: Tensor, rows: int, stride: int) -> di
         coarse[name] = cells.new_empty((rows, *cells.shape[1:])).index_put_((inverse,), cells)
     if "grid_size" in fine:
         coarse["grid_size"] = fine["grid_size"] * stride
+    coarse["idx_ptr"] = torch.nn.functional.pad(inverse.bincount().cumsum(0), (1, 0))
     return coarse | {"offset": coarse["batch"].bincount().cumsum(0), "pooling_inverse": inverse}
 
 

@@ -2,7 +2,6 @@
 
 import contextlib
 import functools
-import operator
 from array import array
 from collections.abc import Mapping
 from typing import Any, NamedTuple
@@ -17,34 +16,7 @@ from voxen._core.symbols import THREAD, TraceError
 from voxen._graph.program import Program, Setting, map_at
 from voxen.models import _points
 from voxen.models._draft import Draft, Variant
-
-_HOOKS = "_forward_hooks", "_forward_pre_hooks", "_backward_hooks", "_backward_pre_hooks"
-_SETTINGS = "training", "p", "eps", "momentum", "process_group"
-
-
-class _Snapshot:
-    """Tells whether a model still has the same members and settings, in tens of microseconds."""
-
-    def __init__(self, model: nn.Module) -> None:
-        modules = list(model.modules())
-        places: list[tuple[Any, str]] = [
-            (table, name)
-            for module in modules
-            for table in (module._modules, module._parameters, module._buffers)
-            for name in table
-        ]
-        places += [
-            (vars(each), name) for each in modules for name in _SETTINGS if name in vars(each)
-        ]
-        self._tables, self._names = [table for table, _ in places], [name for _, name in places]
-        self._members = [table[name] for table, name in places]
-        self._hooks = [getattr(module, name) for module in modules[1:] for name in _HOOKS]
-
-    def holds(self) -> bool:
-        return all(map(operator.is_, map(dict.get, self._tables, self._names), self._members))
-
-    def has_hooks(self) -> bool:
-        return any(self._hooks)
+from voxen.models._edits import Snapshot, check_layers
 
 
 class _Key(NamedTuple):
@@ -54,7 +26,7 @@ class _Key(NamedTuple):
 
 
 class _Built(NamedTuple):
-    snapshot: _Snapshot
+    snapshot: Snapshot
     draft: Draft
     program: Program
     drawing: list[int]  # The nodes that need seeds.
@@ -81,6 +53,7 @@ class Model(nn.Module):
     def __init__(self) -> None:
         super().__init__()
         self._built: dict[_Key, _Built] = {}
+        self.layers_as_built: dict[str, type] = {}  # Set by build().
 
     def write(self, draft: Draft) -> list[int]:
         """Appends the model's nodes, and returns its outputs."""
@@ -103,13 +76,14 @@ class Model(nn.Module):
 
     def _build(self, key: _Key) -> _Built:
         built = self._built.get(key)
-        if built is None or not built.snapshot.holds():
+        if built is None or built.draft.is_for_one_pass or not built.snapshot.holds():
+            check_layers(self, self.layers_as_built)
             draft = Draft(self, key.variant)
             draft.graph.outputs = self.write(draft)
             nodes = enumerate(draft.graph.nodes if draft.trains else ())
             drawing = [i for i, node in nodes if node.op in ("attention", "dropout", "drop_path")]
             program = Program(draft.graph, draft.tensors, key.device)
-            built = _Built(_Snapshot(self), draft, program, drawing)
+            built = _Built(Snapshot(self), draft, program, drawing)
             kept = {
                 other: each for other, each in self._built.items() if other.device == key.device
             }
@@ -137,6 +111,8 @@ class Model(nn.Module):
                 "one of them with .to()"
             )
         features = features.to(autocast_dtype_of(features) or features.dtype)
+        if (features.dtype is torch.float64) != (draft.variant.dtype is torch.float64):
+            raise TypeError(f"feat is {features.dtype}, but the model is {draft.variant.dtype}")
         inputs = [self.input(name, data, features) for name in draft.inputs]
         first_seed = draw_seed(program.device) if drawing else 0
         seeds = array("q", [part for node in drawing for part in (node, first_seed ^ node << 32)])

@@ -1,5 +1,6 @@
 """Pointcept's dictionary of tensors, on the way in and out."""
 
+import sys
 from collections.abc import Mapping
 from typing import Any
 
@@ -24,8 +25,9 @@ class Point(dict[str, Any]):
 
 
 def point_like(given: Mapping[str, Any], members: Mapping[str, Any]) -> Any:
-    """Pointcept's code knows its own class of points, so a result keeps that."""
-    kind: Any = type(given) if hasattr(type(given), "__getattr__") else Point
+    """Pointcept's code tests for its own class of points, so a result has that if it is loaded."""
+    usual = getattr(sys.modules.get("pointcept.models.utils.structure"), "Point", Point)
+    kind: Any = type(given) if hasattr(type(given), "__getattr__") else usual
     return kind(members)
 
 
@@ -73,4 +75,7 @@ def insert(data: dict[str, Any]) -> tuple[Manager, Map]:
         raise ValueError(f"offset ends with {ends[-1:]}, but feat has {rows} rows")
     if ends != sorted(ends):
         raise ValueError("offset falls; it must hold the row at which each item ends")
-    return manager, manager.insert_within(coordinates_of(data), [_INT32_MAX] * 4)
+    try:
+        return manager, manager.insert_within(coordinates_of(data), [_INT32_MAX] * 4)
+    except ValueError as error:
+        raise ValueError(f"grid_coord or batch is negative or beyond int32 ({error})") from None

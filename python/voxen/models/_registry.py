@@ -7,6 +7,8 @@ from typing import Any
 from torch import nn
 
 from voxen.models import _options
+from voxen.models._edits import layers_of
+from voxen.models._model import Model
 from voxen.models._segmentor import Segmentor
 from voxen.models._spunet import SpUNet
 from voxen.models._transformer import PointTransformer
@@ -48,5 +50,6 @@ def build(config: Mapping[str, Any]) -> nn.Module:
             raise ValueError(f"Voxen's {name} lacks the option {option}; leave it out")
     if "backbone" in given:
         given["backbone"] = build(given["backbone"])
-    built: nn.Module = model(options(**given))
+    built: Model = model(options(**given))
+    built.layers_as_built = layers_of(built)
     return built

@@ -81,11 +81,15 @@ class SpUNet(Model):
         for up, stage, skip in list(zip(self.up, self.dec, skips, strict=False))[::-1]:
             x = draft.node("relu", _write_normed(draft, up, x, onto=skip))
             x = _write_stage(draft, stage, draft.node("concat", x, skip))
-        if self.options.num_classes > 0:
+        if hasattr(self, "final"):
             x = draft.conv(self.final, x)
         return [
             draft.node("global_pool", x, reduction=Reduction.MEAN) if self.options.enc_mode else x
         ]
 
     def finish(self, made: Pass) -> Any:
-        return made.outputs[0]
+        rows = made.outputs[0]
+        if not self.options.enc_mode or len(rows) == len(ends := made.data["offset"]):
+            return rows
+        has_rows = ends.diff(prepend=ends.new_zeros(1)).to(rows.device) > 0
+        return rows.new_zeros(len(ends), rows.shape[1]).index_put((has_rows,), rows)

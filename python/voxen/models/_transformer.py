@@ -147,6 +147,10 @@ class PointTransformer(Model):
 
     def input(self, name: str, data: Mapping[str, Any], features: Tensor) -> Tensor:
         if name == "coord":
+            if "coord" not in data:
+                raise KeyError("the model's input needs coord, for its rotary positions")
+            if data["coord"].requires_grad and torch.is_grad_enabled():
+                raise RuntimeError("rotary positions have no gradient; detach coord")
             return data["coord"].detach().to(torch.promote_types(features.dtype, torch.float32))
         if name == "feat":
             return features

@@ -1,5 +1,7 @@
 """Searches among points in space. Of equally distant points, the first wins."""
 
+import itertools
+
 import torch
 from torch import Tensor
 
@@ -17,13 +19,27 @@ def _check(points: Tensor, name: str) -> Tensor:
     return points.detach()
 
 
-def _in_float32(points: Tensor, *others: Tensor) -> list[Tensor]:
-    """Wider types are first moved near the origin, or map coordinates would lose their metres."""
-    sets = [points, *others]
-    if all(each.is_floating_point() and each.dtype is not torch.float64 for each in sets):
-        return [each.float() for each in sets]
-    middle = points.double().nanmedian(0).values.nan_to_num(0, 0, 0).round() if len(points) else 0
-    return [(each.double() - middle).float() for each in sets]
+def _items(rows: int, starts: Tensor | None, device: torch.device) -> Tensor:
+    """Of each row. The engine checks the starts later."""
+    numbers = torch.arange(rows, device=device)
+    if starts is None:
+        return torch.zeros_like(numbers)
+    return torch.bucketize(numbers, starts[1:-1].to(device, torch.int64), right=True)
+
+
+def _in_float32(*sets: tuple[Tensor, Tensor | None]) -> list[Tensor]:
+    """Takes points with their starts. Wider types are first moved, each item by the median of the
+    first set's, or map coordinates would lose their metres."""
+    if all(each.is_floating_point() and each.dtype is not torch.float64 for each, _ in sets):
+        return [each.float() for each, _ in sets]
+    points, starts = sets[0]
+    items = max(1 if own is None else len(own) for _, own in sets)
+    middles = points.new_zeros((items, 3), dtype=torch.float64)
+    bounds = [0, len(points)] if starts is None else starts.tolist()
+    for item, (first, end) in enumerate(itertools.pairwise(bounds)):
+        if len(own := points[first:end]):
+            middles[item] = own.double().nanmedian(0).values.nan_to_num(0, 0, 0).round()
+    return [(each - middles[_items(len(each), own, each.device)]).float() for each, own in sets]
 
 
 def _starts(starts: Tensor | None, rows: int, device: torch.device, name: str) -> Tensor | None:
@@ -38,7 +54,9 @@ def _search(
     radius: float | None,
     takes_first: bool,
 ) -> tuple[Tensor, Tensor]:
-    points, queries = _in_float32(_check(points, "points"), _check(queries, "queries"))
+    points, queries = _in_float32(
+        (_check(points, "points"), starts[0]), (_check(queries, "queries"), starts[1])
+    )
     if radius is not None and not radius > 0:
         raise ValueError(f"radius is {radius}; it must be positive")
     device = points.device
@@ -95,7 +113,7 @@ def farthest_points(points: Tensor, count: int | Tensor, starts: Tensor | None =
 
     In a batch, `count` is that of every item, or a tensor with one for each.
     """
-    (points,) = _in_float32(_check(points, "points"))
+    (points,) = _in_float32((_check(points, "points"), starts))
     device = points.device
     items = 1 if starts is None else len(starts) - 1
     counts = torch.as_tensor(count, device=device).expand(items)
