@@ -10,4 +10,5 @@ example_programs = [
 ]
 if has_io
   example_programs += executable('label', 'deploy/label.c', dependencies: voxen_io_dep)
+  example_programs += executable('sensor', 'deploy/sensor.c', dependencies: voxen_io_dep)
 endif

@@ -59,6 +59,7 @@ test_sources = files(
   'net/graphs.c',
   'net/interpreter.c',
   'net/support.c',
+  'net/test_frames.c',
   'net/test_operators.c',
   'net/test_passes.c',
   'net/test_rows.c',

@@ -10,3 +10,6 @@ target_link_libraries(label-c PRIVATE Voxen::io)
 add_executable(label-cpp label.cpp)
 target_compile_features(label-cpp PRIVATE cxx_std_14)
 target_link_libraries(label-cpp PRIVATE Voxen::io)
+
+add_executable(sensor sensor.c)
+target_link_libraries(sensor PRIVATE Voxen::io)

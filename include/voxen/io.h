@@ -6,25 +6,13 @@
 #ifndef VOXEN_IO_H
 #define VOXEN_IO_H
 
+#include "voxen/frame.h"
 #include "voxen/train.h"
 
 /* Clouds */
 
 /** Positions in double precision, and any number of named values per point. All on the host. */
 typedef struct voxen_cloud voxen_cloud;
-
-typedef enum voxen_field_type {
-    VOXEN_FIELD_I8 = 0,
-    VOXEN_FIELD_U8 = 1,
-    VOXEN_FIELD_I16 = 2,
-    VOXEN_FIELD_U16 = 3,
-    VOXEN_FIELD_I32 = 4,
-    VOXEN_FIELD_U32 = 5,
-    VOXEN_FIELD_F32 = 6,
-    VOXEN_FIELD_F64 = 7,
-    VOXEN_FIELD_I64 = 8,
-    VOXEN_FIELD_U64 = 9,
-} voxen_field_type;
 
 /** One value per point, valid while its cloud lives. Only the library creates this struct, and it
  * may grow. Later releases may add types, which voxen_field_get() will know. */
@@ -135,27 +123,6 @@ VOXEN_API bool voxen_cloud_can_write(const char *path, const char *kept_path);
 
 /* Models. docs/model-format.md describes the file. */
 
-typedef enum voxen_feature_source {
-    VOXEN_FEATURE_FIELD = 0, /**< The value of a field. */
-    VOXEN_FEATURE_ONE = 1,   /**< The constant 1. */
-    VOXEN_FEATURE_Z = 2,
-    VOXEN_FEATURE_RANGE = 3, /**< The distance from the z axis. */
-    /** ln(1 + h / voxel_size), where h is the height above the lowest point in the 3 x 3 cells of a
-     * plan view around the point. */
-    VOXEN_FEATURE_HEIGHT = 4,
-    VOXEN_FEATURE_X = 5,
-    VOXEN_FEATURE_Y = 6,
-} voxen_feature_source;
-
-/** One input channel: (source - offset) * scale. */
-typedef struct voxen_feature {
-    voxen_feature_source source;
-    const char *field; /**< For VOXEN_FEATURE_FIELD; see voxen_cloud_find_field(). */
-    double offset;
-    double scale;
-    double cell_size; /**< For VOXEN_FEATURE_HEIGHT. */
-} voxen_feature;
-
 /** One output channel. */
 typedef struct voxen_class {
     const char *name;
@@ -217,6 +184,9 @@ VOXEN_API void voxen_model_destroy(voxen_model *model);
 /** Both belong to the model. Set `struct_size` anew in a copy of the information. */
 VOXEN_API voxen_net *voxen_model_get_net(voxen_model *model);
 VOXEN_API const voxen_model_info *voxen_model_get_info(const voxen_model *model);
+
+/** That part of the information, for a runner. Null if the model has none. */
+VOXEN_API const voxen_preprocessing *voxen_model_get_preprocessing(const voxen_model *model);
 
 /** Gives a checkpoint's optimiser state to a new optimiser of the model's network. Fails with
  * VOXEN_ERR_NOT_FOUND if the file was no checkpoint. */

@@ -2,6 +2,7 @@
 #ifndef VOXEN_RUNNER_H
 #define VOXEN_RUNNER_H
 
+#include "voxen/frame.h"
 #include "voxen/net.h"
 
 typedef struct voxen_runner voxen_runner;
@@ -11,6 +12,10 @@ typedef struct voxen_runner_options {
     int64_t max_points; /**< Of a frame. */
     int64_t max_rows;   /**< Of any level. Needed if layers generate sites; else `max_points`. */
     voxen_dtype dtype;  /**< Of the activations. Default: the type of the parameters. */
+
+    /** For voxen_runner_label(). Its features must outlive the runner. */
+    const voxen_preprocessing *preprocessing;
+    size_t max_point_step; /**< Default 64. */
 } voxen_runner_options;
 
 /** Freezes `net`, which has one input and must outlive the runner, runs it on the most demanding
@@ -37,6 +42,18 @@ VOXEN_API size_t voxen_runner_bytes(const voxen_runner *runner);
 VOXEN_API voxen_status voxen_runner_run(voxen_context *ctx, voxen_runner *runner,
                                         const voxen_matrix *scores, const voxen_matrix *coordinates,
                                         const voxen_matrix *features);
+
+/** As voxen_runner_run(), on a sensor's points. Their voxels and features are made on the device.
+ *
+ * `classes`, i32 [N, 1], receives the channel of each point's largest score, and `confidences`,
+ * [N, 1], its softmax. Each result may be null, or in host memory. A point whose position or
+ * features are not finite, or too large for the grid or the activations' type, takes no part. It
+ * gets the class -1 and zeros, as does a point whose scores give no softmax.
+ */
+VOXEN_API voxen_status voxen_runner_label(voxen_context *ctx, voxen_runner *runner,
+                                          const voxen_matrix *classes,
+                                          const voxen_matrix *confidences,
+                                          const voxen_matrix *scores, const voxen_frame *frame);
 
 /** A read-only output of the latest frame; null if there is none at `index`. The tensor and its map
  * are valid until the next frame, and must not be retained or built upon. */

@@ -8,6 +8,7 @@
 #include "voxen/context.h"
 #include "voxen/conv.h"
 #include "voxen/coords.h"
+#include "voxen/frame.h"
 #include "voxen/kernel_map.h"
 #include "voxen/net.h"
 #include "voxen/norm.h"

@@ -11,6 +11,7 @@
 #include "core/activation.h"
 #include "core/attention.h"
 #include "core/curves.h"
+#include "core/frames.h"
 #include "core/lists.h"
 #include "core/norms.h"
 #include "core/searches.h"
@@ -243,6 +244,11 @@ typedef struct voxen_primitives {
      * rows together fit int32. */
     voxen_status (*sort_along_curves)(voxen_context *ctx, const voxen_curve_job *jobs,
                                       int32_t count);
+
+    /* A sensor's points. */
+
+    voxen_status (*read_frame)(voxen_context *ctx, const voxen_frame_job *job);
+    voxen_status (*label_points)(voxen_context *ctx, const voxen_label_job *job);
 
     /* Searches among points. */
 

@@ -118,6 +118,9 @@ voxen_status voxen_cpu_sort_along_curves(voxen_context *ctx, const voxen_curve_j
 voxen_status voxen_cpu_find_neighbours(voxen_context *ctx, const voxen_search_job *job);
 voxen_status voxen_cpu_sample_farthest(voxen_context *ctx, const voxen_sampling_job *job);
 
+voxen_status voxen_cpu_read_frame(voxen_context *ctx, const voxen_frame_job *job);
+voxen_status voxen_cpu_label_points(voxen_context *ctx, const voxen_label_job *job);
+
 /* attention.c */
 voxen_status voxen_cpu_attend(voxen_context *ctx, const voxen_attention_job *job);
 

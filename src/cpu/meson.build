@@ -4,6 +4,7 @@ engine_sources += files(
   'cores.c',
   'cpu.c',
   'curves.c',
+  'frames.c',
   'depthwise.c',
   'gather_gemm.c',
   'index.c',

@@ -33,6 +33,9 @@ voxen_status voxen_cuda_sort_along_curves(voxen_context *ctx, const voxen_curve_
 voxen_status voxen_cuda_find_neighbours(voxen_context *ctx, const voxen_search_job *job);
 voxen_status voxen_cuda_sample_farthest(voxen_context *ctx, const voxen_sampling_job *job);
 
+voxen_status voxen_cuda_read_frame(voxen_context *ctx, const voxen_frame_job *job);
+voxen_status voxen_cuda_label_points(voxen_context *ctx, const voxen_label_job *job);
+
 /* attention.c */
 voxen_status voxen_cuda_attend(voxen_context *ctx, const voxen_attention_job *job);
 

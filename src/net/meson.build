@@ -15,6 +15,7 @@ engine_sources += files(
   'runner/arena.c',
   'runner/idle.c',
   'runner/runner.c',
+  'runner/sensor.c',
   'shorthands.c',
   'train/loss.c',
   'train/optimizer.c',

@@ -3,6 +3,7 @@ engine_sources += files(
   'attention.c',
   'coords.c',
   'curves.c',
+  'frames.c',
   'gemm.c',
   'norm.c',
   'ref.c',

@@ -143,3 +143,11 @@ def test_a_checkpoint_reaches_the_command(config, root, tmp_path):
         skip(f"{program} is missing: run the tests on a build folder's package")
     names = subprocess.check_output([program, "m", "scan.bin"], text=True, cwd=tmp_path).split()
     assert names == ["abcde"[each] for each in want]
+
+    scan = np.fromfile(tmp_path / "scan.bin", "f4")
+    np.concatenate([np.float32([0, np.nan, 0, 0]), scan]).tofile(tmp_path / "holed.bin")
+    command = [program.with_name("sensor"), "m", "holed.bin"]
+    assert subprocess.check_output(command, text=True, cwd=tmp_path).split()[::2] == [
+        "skipped",
+        *names,
+    ]

@@ -8,6 +8,7 @@ enum { MOMENTS_PER_WEIGHT = 2 };
 struct voxen_model {
     voxen_net *net;
     voxen_model_info info;
+    voxen_preprocessing preprocessing;
     voxen_optimizer_state checkpoint; /* Its moments are on the host, or absent. */
     io_arena arena;
     json_t *strings; /* A list of the JSON values that `info` points into. */
@@ -109,6 +110,11 @@ static voxen_status read_metadata(loader *load)
     if (json_array_append(model->strings, load->metadata) != 0)
         return io_no_memory(load->error);
     model->info.training = text_of(load, MODEL_KEY_TRAINING);
+
+    const voxen_model_info *info = &model->info;
+    model->preprocessing = (voxen_preprocessing){sizeof model->preprocessing, info->voxel_size,
+                                                 info->feature_count,         info->features,
+                                                 info->from_lowest,           info->unit};
 
     voxen_model_info checked;
     bool valid = voxen_io_check_info(&checked, &model->info, model->net, load->error) == VOXEN_OK;
@@ -245,6 +251,11 @@ voxen_net *voxen_model_get_net(voxen_model *model)
 const voxen_model_info *voxen_model_get_info(const voxen_model *model)
 {
     return model ? &model->info : NULL;
+}
+
+const voxen_preprocessing *voxen_model_get_preprocessing(const voxen_model *model)
+{
+    return model && model->info.feature_count ? &model->preprocessing : NULL;
 }
 
 voxen_status voxen_model_resume(voxen_context *ctx, const voxen_model *model,

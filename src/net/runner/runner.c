@@ -1,12 +1,14 @@
 /* A runner works through a context of its own, whose allocator is an arena. */
 #include "voxen/runner.h"
 
+#include "coords/point_map.h"
 #include "core/check.h"
 #include "core/dtype.h"
 #include "core/matrix.h"
 #include "net/graph.h"
 #include "net/runner/arena.h"
 #include "net/runner/idle.h"
+#include "net/runner/sensor.h"
 #include "voxen/quantize.h"
 
 #include <inttypes.h>
@@ -24,6 +26,7 @@ struct voxen_runner {
     voxen_runner_options limits;
     voxen_context *inner;
     voxen_arena arena;
+    voxen_sensor sensor;
 
     /* The latest frame. */
     voxen_manager *manager;
@@ -63,23 +66,47 @@ static voxen_status keep_copy(voxen_context *ctx, voxen_matrix *copy, const voxe
     return voxen_matrix_copy(ctx, copy, from);
 }
 
-static voxen_status quantize(voxen_runner *runner, const voxen_matrix *coordinates,
-                             const voxen_matrix *features)
+/* Makes the input's map, and reduces the points into scratch. */
+static voxen_status reduce_points(voxen_runner *runner, voxen_matrix *voxels,
+                                  const voxen_matrix *sites, const voxen_matrix *points,
+                                  voxen_reduction reduction)
 {
     voxen_context *ctx = runner->inner;
-    const voxen_dtype wide = voxen_wide_dtype(runner->limits.dtype);
-    voxen_matrix sites, points, means;
     int64_t rows;
-    VOXEN_TRY(copy_to_scratch(ctx, &sites, coordinates, VOXEN_I32));
-    VOXEN_TRY(copy_to_scratch(ctx, &points, features, wide));
-    VOXEN_TRY(voxen_map_insert(ctx, runner->manager, &runner->input.map, &runner->point_map, &sites,
+    VOXEN_TRY(voxen_map_insert(ctx, runner->manager, &runner->input.map, &runner->point_map, sites,
                                NULL));
     const voxen_pyramid *pyramid = &input_of(runner->net)->pyramid;
     VOXEN_TRY(voxen_map_stride_ahead(ctx, runner->input.map, pyramid->strides, pyramid->levels));
     VOXEN_TRY(voxen_map_rows(ctx, runner->input.map, &rows));
-    VOXEN_TRY(voxen_scratch_matrix(ctx, &means, rows, points.cols, wide, "a frame"));
-    VOXEN_TRY(voxen_quantize(ctx, runner->point_map, &means, &points, VOXEN_REDUCE_MEAN));
+    VOXEN_TRY(voxen_scratch_matrix(ctx, voxels, rows, points->cols, points->dtype, "a frame"));
+    return voxen_quantize(ctx, runner->point_map, voxels, points, reduction);
+}
+
+static voxen_status quantize(voxen_runner *runner, const voxen_matrix *coordinates,
+                             const voxen_matrix *features)
+{
+    voxen_context *ctx = runner->inner;
+    voxen_matrix sites, points, means;
+    VOXEN_TRY(copy_to_scratch(ctx, &sites, coordinates, VOXEN_I32));
+    VOXEN_TRY(copy_to_scratch(ctx, &points, features, voxen_wide_dtype(runner->limits.dtype)));
+    VOXEN_TRY(reduce_points(runner, &means, &sites, &points, VOXEN_REDUCE_MEAN));
     return keep_copy(ctx, &runner->input.features, &means, runner->limits.dtype);
+}
+
+/* See voxen_frame_job. */
+static voxen_status average_terms(voxen_runner *runner, const voxen_matrix *sites,
+                                  const voxen_matrix *terms)
+{
+    voxen_context *ctx = runner->inner;
+    voxen_matrix both;
+    VOXEN_TRY(reduce_points(runner, &both, sites, terms, VOXEN_REDUCE_SUM));
+    const int64_t channels = both.cols / 2;
+    const voxen_matrix sums = voxen_columns(&both, 0, channels),
+                       counts = voxen_columns(&both, channels, channels);
+    if (both.rows > 0)
+        VOXEN_TRY(ctx->primitives->combine(
+            ctx, &(voxen_combine_job){&sums, &sums, &counts, .arithmetic = VOXEN_DIVIDE}));
+    return keep_copy(ctx, &runner->input.features, &sums, runner->limits.dtype);
 }
 
 static voxen_status make_field(voxen_runner *runner, const voxen_matrix *coordinates,
@@ -96,14 +123,20 @@ static bool scores_points(const voxen_runner *runner)
     return voxen_run_output(runner->run, 0)->map == runner->input.map;
 }
 
+static voxen_status check_scores(const voxen_runner *runner)
+{
+    if (scores_points(runner))
+        return VOXEN_OK;
+    return voxen_fail(runner->inner, VOXEN_ERR_ARGUMENT,
+                      "the first output is not on the input's %s; use voxen_runner_output()",
+                      runner->input.field ? "field" : "voxels");
+}
+
 static voxen_status write_scores(voxen_runner *runner, const voxen_matrix *scores, int64_t points)
 {
     voxen_context *ctx = runner->inner;
     const voxen_tensor *output = voxen_run_output(runner->run, 0);
-    if (!scores_points(runner))
-        return voxen_fail(ctx, VOXEN_ERR_ARGUMENT,
-                          "the first output is not on the input's %s; use voxen_runner_output()",
-                          runner->input.field ? "field" : "voxels");
+    VOXEN_TRY(check_scores(runner));
     if (output->field)
         return voxen_matrix_copy(ctx, scores, &output->features);
     voxen_matrix sliced;
@@ -113,14 +146,22 @@ static voxen_status write_scores(voxen_runner *runner, const voxen_matrix *score
     return voxen_matrix_copy(ctx, scores, &sliced);
 }
 
-static voxen_status run_frame(voxen_runner *runner, const voxen_matrix *coordinates,
-                              const voxen_matrix *features, const voxen_matrix *stand_ins)
+typedef voxen_status input_maker(voxen_runner *runner, const voxen_matrix *coordinates,
+                                 const voxen_matrix *features);
+
+static input_maker *maker_for_matrices(const voxen_runner *runner)
+{
+    return input_of(runner->net)->layer.takes_field ? make_field : quantize;
+}
+
+static voxen_status run_frame(voxen_runner *runner, input_maker *make_input,
+                              const voxen_matrix *coordinates, const voxen_matrix *features,
+                              const voxen_matrix *stand_ins)
 {
     voxen_context *ctx = runner->inner;
     voxen_net *net = runner->net;
     VOXEN_TRY(voxen_manager_create(ctx, &runner->manager, net->dims));
-    VOXEN_TRY(VOXEN_CALL(ctx, (input_of(net)->layer.takes_field ? make_field : quantize)(
-                                  runner, coordinates, features)));
+    VOXEN_TRY(VOXEN_CALL(ctx, make_input(runner, coordinates, features)));
     net->row_limit = stand_ins ? 0 : runner->limits.max_rows;
     net->stand_ins = stand_ins;
     const voxen_status status =
@@ -174,7 +215,7 @@ static voxen_status run_probe(voxen_runner *runner, const voxen_matrix *sites, v
     VOXEN_TRY(copy_to_scratch(ctx, &stand_ins, sites, sites->dtype));
     const voxen_matrix features =
         voxen_host_matrix(values, points, input_of(net)->layer.result.channels, VOXEN_F64);
-    VOXEN_TRY(run_frame(runner, &coordinates, &features, &stand_ins));
+    VOXEN_TRY(run_frame(runner, maker_for_matrices(runner), &coordinates, &features, &stand_ins));
     const voxen_tensor *output = voxen_run_output(runner->run, 0);
     const voxen_matrix scores = voxen_host_matrix(values, points, output->features.cols, VOXEN_F64);
     return scores_points(runner) ? write_scores(runner, &scores, points) : VOXEN_OK;
@@ -204,8 +245,10 @@ static voxen_status reserve(voxen_context *ctx, voxen_runner *runner)
     free(values);
     VOXEN_TRY(status);
     const size_t emptiest = peaks[SCATTERED] > peaks[APART] ? peaks[SCATTERED] : peaks[APART];
-    return voxen_arena_reserve(&runner->arena, emptiest + peaks[SOLID] +
-                                                   runner->arena.part_capacity * VOXEN_ALIGNMENT);
+    return voxen_arena_reserve(
+        &runner->arena, emptiest + peaks[SOLID] +
+                            voxen_sensor_bytes(&runner->sensor, net, runner->limits.max_points) +
+                            runner->arena.part_capacity * VOXEN_ALIGNMENT);
 }
 
 static voxen_status read_limits(voxen_context *ctx, voxen_runner_options *limits,
@@ -236,6 +279,9 @@ static voxen_status set_up(voxen_context *ctx, voxen_runner *runner,
                            const voxen_runner_options *options)
 {
     VOXEN_TRY(read_limits(ctx, &runner->limits, runner->net, options));
+    runner->sensor = (voxen_sensor){.max_point_step = runner->limits.max_point_step,
+                                    .dtype = runner->limits.dtype};
+    VOXEN_TRY(voxen_sensor_open(ctx, &runner->sensor, runner->net, runner->limits.preprocessing));
     VOXEN_TRY(voxen_net_freeze(ctx, runner->net, runner->limits.dtype));
     VOXEN_TRY(voxen_arena_open(&runner->arena,
                                SPARE_PARTS + PARTS_PER_NODE * (size_t)runner->net->vertex_count));
@@ -298,18 +344,35 @@ size_t voxen_runner_bytes(const voxen_runner *runner)
 static voxen_status run(voxen_runner *runner, const voxen_matrix *scores,
                         const voxen_matrix *coordinates, const voxen_matrix *features)
 {
-    VOXEN_TRY(run_frame(runner, coordinates, features, NULL));
+    VOXEN_TRY(run_frame(runner, maker_for_matrices(runner), coordinates, features, NULL));
     return scores ? write_scores(runner, scores, coordinates->rows) : VOXEN_OK;
+}
+
+static voxen_status begin_frame(voxen_context *ctx, voxen_runner *runner)
+{
+    VOXEN_CHECK_NOT_NULL(ctx, runner);
+    voxen_context *inner = runner->inner;
+    VOXEN_TRY(voxen_check_owner(ctx, "runner", inner));
+    drop_frame(runner);
+    if (inner->stream != ctx->stream &&
+        !ctx->primitives->runtime->order_streams(ctx, ctx->stream, inner->stream))
+        return voxen_fail(ctx, VOXEN_ERR_DEVICE, "the stream cannot wait for the previous frame");
+    inner->stream = ctx->stream;
+    return VOXEN_OK;
+}
+
+static voxen_status end_frame(voxen_context *ctx, voxen_runner *runner, voxen_status status)
+{
+    if (status != VOXEN_OK)
+        drop_frame(runner);
+    return pass_on(ctx, runner, status);
 }
 
 static voxen_status check_and_run(voxen_context *ctx, voxen_runner *runner,
                                   const voxen_matrix *scores, const voxen_matrix *coordinates,
                                   const voxen_matrix *features)
 {
-    VOXEN_CHECK_NOT_NULL(ctx, runner);
-    voxen_context *inner = runner->inner;
-    VOXEN_TRY(voxen_check_owner(ctx, "runner", inner));
-    drop_frame(runner);
+    VOXEN_TRY(begin_frame(ctx, runner));
     VOXEN_TRY(voxen_check_view(ctx, "coordinates", coordinates));
     VOXEN_TRY(voxen_check_view(ctx, "features", features));
     if (coordinates->rows > runner->limits.max_points || features->rows != coordinates->rows)
@@ -318,20 +381,50 @@ static voxen_status check_and_run(voxen_context *ctx, voxen_runner *runner,
             "the frame has %" PRId64 " coordinates and %" PRId64
             " rows of features; max_points is %" PRId64,
             coordinates->rows, features->rows, runner->limits.max_points);
-    if (inner->stream != ctx->stream &&
-        !ctx->primitives->runtime->order_streams(ctx, ctx->stream, inner->stream))
-        return voxen_fail(ctx, VOXEN_ERR_DEVICE, "the stream cannot wait for the previous frame");
-    inner->stream = ctx->stream;
-    const voxen_status status = VOXEN_CALL(inner, run(runner, scores, coordinates, features));
-    if (status != VOXEN_OK)
-        drop_frame(runner);
-    return pass_on(ctx, runner, status);
+    return end_frame(ctx, runner,
+                     VOXEN_CALL(runner->inner, run(runner, scores, coordinates, features)));
 }
 
 voxen_status voxen_runner_run(voxen_context *ctx, voxen_runner *runner, const voxen_matrix *scores,
                               const voxen_matrix *coordinates, const voxen_matrix *features)
 {
     return VOXEN_CALL(ctx, check_and_run(ctx, runner, scores, coordinates, features));
+}
+
+static voxen_status label(voxen_runner *runner, voxen_sensor_results results,
+                          const voxen_frame *frame)
+{
+    voxen_matrix sites, terms;
+    VOXEN_TRY(voxen_sensor_read(runner->inner, &runner->sensor, &sites, &terms, frame));
+    VOXEN_TRY(run_frame(runner, average_terms, &sites, &terms, NULL));
+    if (!results.classes && !results.confidences && !results.scores)
+        return VOXEN_OK;
+    VOXEN_TRY(check_scores(runner));
+    const voxen_label_job job = {frame->points, runner->point_map->links.entry_voxels,
+                                 voxen_columns(&terms, terms.cols - 1, 1),
+                                 .voxel_scores = voxen_run_output(runner->run, 0)->features};
+    return voxen_sensor_write(runner->inner, results, job);
+}
+
+static voxen_status check_and_label(voxen_context *ctx, voxen_runner *runner,
+                                    voxen_sensor_results results, const voxen_frame *given)
+{
+    voxen_frame frame;
+    VOXEN_TRY(begin_frame(ctx, runner));
+    VOXEN_TRY(voxen_read_options(ctx, "frame", &frame, sizeof frame, given));
+    if (frame.points < 0 || frame.points > runner->limits.max_points)
+        return voxen_fail(ctx, VOXEN_ERR_RANGE,
+                          "the frame has %" PRId64 " points; max_points is %" PRId64, frame.points,
+                          runner->limits.max_points);
+    return end_frame(ctx, runner, VOXEN_CALL(runner->inner, label(runner, results, &frame)));
+}
+
+voxen_status voxen_runner_label(voxen_context *ctx, voxen_runner *runner,
+                                const voxen_matrix *classes, const voxen_matrix *confidences,
+                                const voxen_matrix *scores, const voxen_frame *frame)
+{
+    const voxen_sensor_results results = {classes, confidences, scores};
+    return VOXEN_CALL(ctx, check_and_label(ctx, runner, results, frame));
 }
 
 const voxen_tensor *voxen_runner_output(const voxen_runner *runner, int32_t index)
