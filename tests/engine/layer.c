@@ -347,9 +347,10 @@ bool layer_route_serves(const voxen_context *ctx, voxen_route route, const layer
 
 static bool is_tiled(voxen_route route)
 {
-    return route == VOXEN_ROUTE_GATHER_WGMMA || route == VOXEN_ROUTE_GATHER_MMA ||
-           route == VOXEN_ROUTE_GATHER_SCALAR || route == VOXEN_ROUTE_PAIR_WGMMA ||
-           route == VOXEN_ROUTE_PAIR_MMA || route == VOXEN_ROUTE_PAIR_SCALAR;
+    return route == VOXEN_ROUTE_GATHER_WGMMA || route == VOXEN_ROUTE_GATHER_RESIDENT ||
+           route == VOXEN_ROUTE_GATHER_MMA || route == VOXEN_ROUTE_GATHER_SCALAR ||
+           route == VOXEN_ROUTE_PAIR_WGMMA || route == VOXEN_ROUTE_PAIR_MMA ||
+           route == VOXEN_ROUTE_PAIR_SCALAR;
 }
 
 void layer_check_pass(voxen_context *ctx, const layer *conv, const layer_operands *operands,

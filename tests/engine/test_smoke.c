@@ -106,6 +106,21 @@ static void check_gather_tiles(voxen_context *ctx, voxen_dtype dtype)
                         dtype, VOXEN_PASS_FORWARD);
     /* Two blocks on the multiprocessor, which claim tiles from a counter. */
     check_tiles(ctx, (layer_spec){SHAPE(600, 2, 32, 64)}, dtype, VOXEN_PASS_FORWARD);
+    /* The widest tile. */
+    check_tiles(ctx, (layer_spec){SHAPE(600, 2, 64, 252), .bias = true}, dtype, VOXEN_PASS_FORWARD);
+    check_tiles(ctx, (layer_spec){SHAPE(300, 1, 576, 480)}, dtype, VOXEN_PASS_FORWARD);
+}
+
+/* Each depth of resident weights, in one slab and in several, with several strips for a warpgroup.
+ */
+CUDA_TEST(smoke_resident_weights)
+{
+    static const int32_t depths[] = {36, 32, 96, 128, 130, 192, 200, 252, 300, 512};
+    for (int i = 0; i < 2 * COUNT_OF(depths); i++)
+        check_tiles(ctx,
+                    (layer_spec){SHAPE(400, 1, depths[i / 2], i % 2 ? 584 : 36), .bias = i % 3 == 0,
+                                 .layout = (test_layout)(i % TEST_LAYOUT_COUNT)},
+                    i % 4 < 2 ? VOXEN_F16 : VOXEN_BF16, VOXEN_PASS_FORWARD);
 }
 
 CUDA_TEST(smoke_gather_tiles_in_f16)

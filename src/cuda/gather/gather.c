@@ -111,13 +111,17 @@ static int32_t widest_tile(int32_t outputs)
                                                                           : MAX_TILE_COLUMNS;
 }
 
-/* The first tile that can take a layer gives its weights their panels. */
+/* The first tile that can take a layer gives its weights their panels. One that is wider than
+ * MAX_TILE_COLUMNS spans several of those. */
 static bool can_take(const voxen_gather_tiles *tiles, int32_t index, int32_t offset_depth,
                      int32_t outputs)
 {
     const int32_t narrowest = tiles->at[tiles->count - 1].columns;
-    return offset_depth % tiles->at[index].depth == 0 &&
-           widest_tile(outputs > narrowest ? outputs : narrowest) % tiles->at[index].columns == 0;
+    const int32_t columns = tiles->at[index].columns;
+    const int32_t span = columns > MAX_TILE_COLUMNS
+                             ? (int32_t)voxen_round_up(outputs, MAX_TILE_COLUMNS)
+                             : widest_tile(outputs > narrowest ? outputs : narrowest);
+    return offset_depth % tiles->at[index].depth == 0 && span % columns == 0;
 }
 
 voxen_weight_layout voxen_weight_layout_of(const voxen_packed *packed)

@@ -1,6 +1,6 @@
 /* Gather-GEMM on Hopper: persistent blocks whose warps each have one role.
  *
- *                                 +-> 4 warps that gather rows -+
+ *                                 +-> warps that gather rows ---+
  *   scheduler --(ring of entries)-+                             +-(ring of stages)--> multipliers
  *                                 +-> 1 that fetches weights  --+
  *
@@ -83,7 +83,10 @@ struct Tile {
     static constexpr int WEIGHT_BYTES = COLUMNS * Panel<WEIGHT_WIDTH>::ROW_BYTES;
     /* Only whole warpgroups can give up registers, so two more warps then come along. */
     static constexpr bool LENDS_REGISTERS = IS_SPLIT;
-    static constexpr int THREADS = (STRIPS + 1) * WARPGROUP + (LENDS_REGISTERS ? 4 : 2) * WARP;
+    /* The widest sums fit the registers only in a block of three warpgroups. */
+    static constexpr int GATHERERS = COLUMNS > 128 ? WARPGROUP / 2 : WARPGROUP;
+    static constexpr int THREADS =
+        STRIPS * WARPGROUP + GATHERERS + (LENDS_REGISTERS ? 4 : 2) * WARP;
     /* How many the registers of a multiprocessor are to hold. */
     static constexpr int MAX_BLOCKS =
         FORM == VOXEN_WEIGHTS_TILED && STRIPS == 2 && COLUMNS == 64 ? 2 : 1;
@@ -194,9 +197,9 @@ template <class Shape>
 __device__ void gather_rows(const voxen_gather_job &job, const Schedule &schedule, Rings &rings)
 {
     using Layout = typename Shape::Layout;
-    constexpr int PASS_ROWS = WARPGROUP / Layout::CHUNKS, STRIP_PASSES = STRIP / PASS_ROWS;
+    constexpr int PASS_ROWS = Shape::GATHERERS / Layout::CHUNKS, STRIP_PASSES = STRIP / PASS_ROWS;
     constexpr int PASSES = Shape::STRIPS * STRIP_PASSES;
-    const int first_row = threadIdx.x % WARPGROUP / Layout::CHUNKS;
+    const int first_row = threadIdx.x % Shape::GATHERERS / Layout::CHUNKS;
     const int chunk = threadIdx.x % Layout::CHUNKS;
     const uint32_t first_stage = aligned_shared_memory() + Layout::offset(first_row, chunk);
     const int32_t pitch = (int32_t)job.in_stride * UNIT_BYTES;
@@ -297,9 +300,9 @@ __global__ void __launch_bounds__(Shape::THREADS, IN_SM90A_CODE ? Shape::MAX_BLO
         __shared__ Rings rings;
         if (threadIdx.x < ENTRIES) {
             rings.entry_full[threadIdx.x].initialize(2 * WARP);
-            rings.entry_empty[threadIdx.x].initialize(WARPGROUP + 1);
+            rings.entry_empty[threadIdx.x].initialize(Shape::GATHERERS + 1);
         } else if (const unsigned stage = threadIdx.x - WARP; stage < MAX_STAGES) {
-            rings.stage_full[stage].initialize(WARPGROUP + 1);
+            rings.stage_full[stage].initialize(Shape::GATHERERS + 1);
             rings.stage_empty[stage].initialize(Shape::STRIPS * WARPGROUP);
             fence_async_proxy();
         }
@@ -314,11 +317,12 @@ __global__ void __launch_bounds__(Shape::THREADS, IN_SM90A_CODE ? Shape::MAX_BLO
         }
         if constexpr (Shape::LENDS_REGISTERS)
             give_up_registers<LOADER_REGISTERS>();
-        if (warpgroup == Shape::STRIPS)
+        constexpr int SCHEDULER = Shape::STRIPS * GROUP_WARPS + Shape::GATHERERS / WARP;
+        if (warp < SCHEDULER)
             gather_rows<Shape>(job, schedule, rings);
-        else if (warp % GROUP_WARPS == 0)
+        else if (warp == SCHEDULER)
             Scheduler<Shape>(job.table, rings).run(schedule);
-        else if (threadIdx.x % WARPGROUP == WARP)
+        else if (threadIdx.x == (SCHEDULER + 1) * WARP)
             fetch_weights<Shape>(job, schedule, rings);
     }
 }
