@@ -65,6 +65,17 @@ static inline voxen_matrix voxen_row_view(const voxen_matrix *matrix, voxen_span
     return view;
 }
 
+static inline double voxen_value_at(const voxen_matrix *matrix, int64_t row, int64_t col)
+{
+    return voxen_load(matrix->data, matrix->dtype, row * matrix->stride + col);
+}
+
+static inline void voxen_set_value(const voxen_matrix *matrix, int64_t row, int64_t col,
+                                   double value)
+{
+    voxen_store(matrix->data, matrix->dtype, row * matrix->stride + col, value);
+}
+
 /* Row-wise work is cut into at most this many chunks. */
 enum { VOXEN_CPU_MAX_CHUNKS = 256 };
 
@@ -118,6 +129,7 @@ voxen_status voxen_cpu_sort_along_curves(voxen_context *ctx, const voxen_curve_j
 voxen_status voxen_cpu_find_neighbours(voxen_context *ctx, const voxen_search_job *job);
 voxen_status voxen_cpu_sample_farthest(voxen_context *ctx, const voxen_sampling_job *job);
 
+/* frames.c */
 voxen_status voxen_cpu_read_frame(voxen_context *ctx, const voxen_frame_job *job);
 voxen_status voxen_cpu_label_points(voxen_context *ctx, const voxen_label_job *job);
 

@@ -1,5 +1,4 @@
 /* A sensor's points, on the way into a network and out of it. */
-#include "core/dtype.h"
 #include "cpu/cpu.h"
 
 typedef struct frame_task {
@@ -32,11 +31,6 @@ voxen_status voxen_cpu_read_frame(voxen_context *ctx, const voxen_frame_job *job
     return VOXEN_OK;
 }
 
-static double element(const voxen_matrix *matrix, int64_t row, int32_t col)
-{
-    return voxen_load(matrix->data, matrix->dtype, row * matrix->stride + col);
-}
-
 static void label_chunk(const void *argument, voxen_span points, int64_t chunk)
 {
     (void)chunk;
@@ -45,17 +39,17 @@ static void label_chunk(const void *argument, voxen_span points, int64_t chunk)
     for (int64_t point = points.begin; point < points.end; point++) {
         const int32_t voxel = job->voxels[point];
         int32_t best = 0;
-        float sum = 0;
         for (int32_t col = 1; col < in->cols; col++)
-            best = element(in, voxel, col) > element(in, voxel, best) ? col : best;
+            best = voxen_value_at(in, voxel, col) > voxen_value_at(in, voxel, best) ? col : best;
+        const double highest = voxen_value_at(in, voxel, best);
+        float sum = 0;
         for (int32_t col = 0; col < in->cols; col++)
-            sum += expf((float)(element(in, voxel, col) - element(in, voxel, best)));
-        const bool is_labelled = element(&job->is_usable, point, 0) != 0 && !isnan(sum);
+            sum += expf((float)(voxen_value_at(in, voxel, col) - highest));
+        const bool is_labelled = voxen_value_at(&job->is_usable, point, 0) != 0 && !isnan(sum);
         job->classes[point] = is_labelled ? best : -1;
         job->confidences[point] = is_labelled ? 1 / sum : 0;
         for (int32_t col = 0; col < out->cols; col++)
-            voxen_store(out->data, out->dtype, point * out->stride + col,
-                        is_labelled ? element(in, voxel, col) : 0);
+            voxen_set_value(out, point, col, is_labelled ? voxen_value_at(in, voxel, col) : 0);
     }
 }
 

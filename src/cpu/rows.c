@@ -67,17 +67,7 @@ voxen_status voxen_cpu_affine(voxen_context *ctx, const voxen_matrix *out, const
 
 /* clang-format off */
 VOXEN_DEFINE_ACTIVATION(voxen_cpu_evaluate, double)
-
-static double element(const voxen_matrix *matrix, int64_t row, int64_t col)
 /* clang-format on */
-{
-    return voxen_load(matrix->data, matrix->dtype, row * matrix->stride + col);
-}
-
-static void set_element(const voxen_matrix *matrix, int64_t row, int64_t col, double value)
-{
-    voxen_store(matrix->data, matrix->dtype, row * matrix->stride + col, value);
-}
 
 typedef struct slope_task {
     const voxen_cpu_kernels *kernels;
@@ -97,8 +87,9 @@ static void slope_chunk(const void *argument, voxen_span rows, int64_t chunk)
     for (int64_t row = rows.begin; row < rows.end; row++) {
         for (int64_t col = 0; col < job->in->cols; col++) {
             const double slope =
-                voxen_cpu_evaluate(f.function, element(job->in, row, col), f.a, f.b, true);
-            set_element(job->grad_in, row, col, slope * element(job->grad_out, row, col));
+                voxen_cpu_evaluate(f.function, voxen_value_at(job->in, row, col), f.a, f.b, true);
+            voxen_set_value(job->grad_in, row, col,
+                            slope * voxen_value_at(job->grad_out, row, col));
         }
     }
 }
@@ -119,9 +110,10 @@ static void drop_chunk(const void *argument, voxen_span rows, int64_t chunk)
         for (int64_t col = 0; col < cols; col++) {
             const uint64_t draw = (uint64_t)(job->whole_rows ? row : row * cols + col);
             const bool kept = voxen_random_at(job->seed, draw) >> 32 >= job->threshold;
-            const double value = element(job->in, row, col) * (kept ? job->scale : 0);
-            set_element(job->out, row, col,
-                        job->residual ? value + element(job->residual, row, col) : value);
+            const double value = voxen_value_at(job->in, row, col) * (kept ? job->scale : 0);
+            voxen_set_value(job->out, row, col,
+                            job->residual ? value + voxen_value_at(job->residual, row, col)
+                                          : value);
         }
     }
 }
@@ -157,10 +149,10 @@ static void maxima_chunk(const void *argument, voxen_span rows, int64_t chunk)
     const voxen_matrix *out = argument, *in = out + 1;
     for (int64_t row = rows.begin; row < rows.end; row++) {
         int32_t *best = (int32_t *)out->data + row * out->stride;
-        double largest = element(in, row, 0);
+        double largest = voxen_value_at(in, row, 0);
         *best = 0;
         for (int32_t col = 1; col < in->cols && !isnan(largest); col++) {
-            const double value = element(in, row, col);
+            const double value = voxen_value_at(in, row, col);
             if (value > largest || isnan(value))
                 largest = value, *best = col;
         }

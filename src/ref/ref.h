@@ -69,6 +69,7 @@ voxen_status voxen_ref_sort_along_curves(voxen_context *ctx, const voxen_curve_j
 voxen_status voxen_ref_find_neighbours(voxen_context *ctx, const voxen_search_job *job);
 voxen_status voxen_ref_sample_farthest(voxen_context *ctx, const voxen_sampling_job *job);
 
+/* frames.c */
 voxen_status voxen_ref_read_frame(voxen_context *ctx, const voxen_frame_job *job);
 voxen_status voxen_ref_label_points(voxen_context *ctx, const voxen_label_job *job);
 

@@ -11,7 +11,7 @@ from voxen._core.graph import Graph, Node
 from voxen._core.operator import draw_seed
 from voxen._core.runtime import autocast_dtype_of, eager
 from voxen._core.symbols import THREAD
-from voxen._graph.program import Program, Setting, map_at
+from voxen._graph.program import Program, Setting, drawing_nodes, map_at
 from voxen.minkowski.field import TensorField
 from voxen.minkowski.sparse_tensor import SparseTensor, check_sparse
 
@@ -95,9 +95,8 @@ class Network(nn.Module):
             self._features(*pair, program) for pair in zip(inputs, self._inputs, strict=True)
         ]
         seeds = array("q")
-        for value, node in enumerate(self._graph.nodes if self.training else ()):
-            if "probability" in node.attributes or node.op == "attention":
-                seeds.extend((value, draw_seed(program.device)))
+        for node in drawing_nodes(self._graph) if self.training else ():
+            seeds.extend((node, draw_seed(program.device)))
         run, outputs = program(maps, features, Setting(self.training, seeds.tobytes()))
         results = tuple(
             inputs[self._fields[node]]._with(output)

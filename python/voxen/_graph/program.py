@@ -42,6 +42,12 @@ def map_at(core: Manager, run: object, node: int) -> Map:
     return core.adopt(_engine.run_map(core.context, run, node))
 
 
+def drawing_nodes(graph: Graph) -> list[int]:
+    """Those that need a seed in training."""
+    nodes = enumerate(graph.nodes)
+    return [i for i, node in nodes if "probability" in node.attributes or node.op == "attention"]
+
+
 class Program:
     """`tensors` are the graph's parameters and statistics, in its order."""
 

@@ -71,6 +71,5 @@ def flash_attn_qkvpacked_func(qkv: Tensor, *options: Any, **named: Any) -> Tenso
 
 
 def _register() -> None:
-    sys.modules["flash_attn"] = sys.modules["flash_attn.flash_attn_interface"] = sys.modules[
-        __name__
-    ]
+    for name in ("flash_attn", "flash_attn.flash_attn_interface"):
+        sys.modules[name] = flash_attn_interface

@@ -18,7 +18,7 @@ def _frequencies(base: float, head_width: int) -> Tensor:
     return base ** -(torch.arange(pairs) / pairs)
 
 
-def _check_frequencies(base: float, rope: Any, state: Any, prefix: str, *_: Any) -> None:
+def _check_frequencies(base: float, rope: Any, state: Any, prefix: str) -> None:
     """The engine computes them from the base, so a checkpoint's must be the same."""
     stored = state.get(prefix + "inv_freq")
     if stored is None or stored.shape != rope.inv_freq.shape:

@@ -13,7 +13,7 @@ from voxen._core.maps import Manager, Map
 from voxen._core.operator import draw_seed
 from voxen._core.runtime import autocast_dtype_of, check_floating, eager, evaluating, is_transformed
 from voxen._core.symbols import THREAD, TraceError
-from voxen._graph.program import Program, Setting, map_at
+from voxen._graph.program import Program, Setting, drawing_nodes, map_at
 from voxen.models import _points
 from voxen.models._draft import Draft, Variant
 from voxen.models._edits import Snapshot, check_layers
@@ -80,8 +80,7 @@ class Model(nn.Module):
             check_layers(self, self.layers_as_built)
             draft = Draft(self, key.variant)
             draft.graph.outputs = self.write(draft)
-            nodes = enumerate(draft.graph.nodes if draft.trains else ())
-            drawing = [i for i, node in nodes if node.op in ("attention", "dropout", "drop_path")]
+            drawing = drawing_nodes(draft.graph) if draft.trains else []
             program = Program(draft.graph, draft.tensors, key.device)
             built = _Built(Snapshot(self), draft, program, drawing)
             kept = {
