@@ -54,7 +54,11 @@ jansson_dep = dependency('jansson', required: get_option('io'))
 lzf_dep = dependency('liblzf', required: get_option('io'), include_type: 'system')
 png_dep = dependency('libpng', required: get_option('io'))
 stb_dep = dependency('stb', required: get_option('io'), include_type: 'system')
-has_io = jansson_dep.found() and lzf_dep.found() and png_dep.found() and stb_dep.found()
+missing_packages = []
+foreach package, found : {'libjansson-dev': jansson_dep, 'liblzf-dev': lzf_dep, 'libpng-dev': png_dep, 'libstb-dev': stb_dep}
+  missing_packages += found.found() ? [] : [package]
+endforeach
+has_io = missing_packages.length() == 0
 if has_io
   subdir('src/io')
   subdir('tools')
@@ -75,7 +79,13 @@ if has_io
     kwargs: command_placement,
   )
 elif not get_option('io').disabled()
-  warning('the voxen command needs pkg-config, libjansson-dev, liblzf-dev, libpng-dev and libstb-dev')
+  left_out = 'Voxen is being built without the voxen command and without model and cloud files (@0@). For those, install pkg-config @1@ (Debian\'s names) and build again.'.format(
+    is_wheel ? 'voxen.segment, voxen.export and voxen.load' : 'libvoxen-io', ' '.join(missing_packages))
+  warning(left_out)
+  if is_wheel
+    # pip hides the output of a build that succeeds.
+    run_command('sh', '-c', 'printf "\\nWARNING: %s\\n" "$0" >/dev/tty', left_out, check: false)
+  endif
 endif
 
 if has_python

@@ -95,13 +95,11 @@ install_subdir('voxen', install_dir: python.get_install_dir(), exclude_directori
 ])
 install_data('voxen-aliases.pth', install_dir: python.get_install_dir())
 
-# The command's libraries travel with it, as do their licences. Every system has zlib.
-foreach name, found : has_io ? {'jansson': jansson_dep, 'lzf': lzf_dep, 'png': png_dep} : {}
-  facts = run_command(
-    find_program('find-library'), found.get_variable('libdir') / 'lib' + name + '.so', check: true,
-  ).stdout().strip().split('\n')
-  install_data(facts[0], rename: facts[1], install_dir: package_dir)
-  if facts.length() > 2
-    install_data(facts[2], rename: 'licences' / name + '.txt', install_dir: package_dir)
-  endif
-endforeach
+# LASzip is opened by name when a LAZ file is met, so no tool sees that a wheel needs it.
+laszip = meson.project_source_root() / get_option('wheel_laszip')
+if has_io and fs.exists(laszip)
+  install_data(laszip, install_dir: package_dir)
+endif
+if get_option('wheel_licences') != ''
+  install_subdir(get_option('wheel_licences'), install_dir: package_dir / 'licences', strip_directory: true)
+endif

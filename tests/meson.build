@@ -102,11 +102,15 @@ endif
 test('vendor-search', find_program('package/vendor-search'), args: [find_vendor, vendor_standin])
 
 if get_option('python') != ''
+  has_xdist = run_command(interpreter, '-c', 'import xdist', check: false).returncode() == 0
+  # Processes take turns on a GPU, so many workers gain nothing there.
+  workers = has_xdist ? ['-n', 'auto', '--maxprocesses', '4', '--dist', 'worksteal'] : []
   test(
     'python',
     interpreter,
-    args: ['-m', 'pytest', '-q', meson.current_source_dir() / 'python'],
-    env: {'PYTHONPATH': python_site.full_path()},
+    args: ['-m', 'pytest', '-q', workers, meson.current_source_dir() / 'python'],
+    # Many tests start a new Python, which should not compile the package again, nor spin beside the other workers.
+    env: {'PYTHONPATH': python_site.full_path(), 'PYTHONDONTWRITEBYTECODE': '', 'OMP_WAIT_POLICY': 'passive'},
     depends: [python_site, example_programs],
     is_parallel: false,
     timeout: 1800,

@@ -79,6 +79,22 @@ if gpu_archs.length() == 0
   foreach arch : wanted_archs
     gpu_archs += arch.strip('a') in known_archs ? [arch] : []
   endforeach
+  if not get_option('every_card')
+    cards = run_command('sh', '-c', 'nvidia-smi --query-gpu=compute_cap --format=csv,noheader', check: false)
+    own_archs = []
+    foreach capability : cards.returncode() == 0 ? cards.stdout().split() : []
+      best = []
+      foreach arch : gpu_archs
+        version = '@0@.@1@'.format(arch.strip('a').to_int() / 10, arch.strip('a').to_int() % 10)
+        serves_later_cards = arch not in ['87', '101', '110'] and version.split('.')[0] == capability.split('.')[0]
+        if capability.version_compare((serves_later_cards ? '>=' : '==') + version)
+          best = [arch]
+        endif
+      endforeach
+      own_archs += best.length() == 0 or best[0] in own_archs ? [] : best
+    endforeach
+    gpu_archs = own_archs
+  endif
   gpu_archs += 'ptx80'
 endif
 foreach arch : gpu_archs
@@ -118,7 +134,8 @@ foreach arch : gpu_archs
     nvcc_args += '-gencode=arch=compute_@0@,code=compute_@0@'.format(arch.substring(3))
   else
     source_arch = same_instructions.get(arch, arch)
-    nvcc_args += '-gencode=arch=compute_@0@,code=sm_@1@'.format(source_arch in gpu_archs ? source_arch : arch, arch)
+    is_shared = source_arch in gpu_archs or 'ptx' + source_arch in gpu_archs
+    nvcc_args += '-gencode=arch=compute_@0@,code=sm_@1@'.format(is_shared ? source_arch : arch, arch)
   endif
 endforeach
 
