@@ -20,6 +20,18 @@ def pytest_itemcollected(item):
         item.extra_keyword_matches.add("cuda")
 
 
+@pytest.hookimpl(wrapper=True)
+def pytest_runtest_call():
+    """Skips a test at the point where an old PyTorch refuses float16 on the CPU."""
+    try:
+        return (yield)
+    except RuntimeError as error:
+        refusals = "not implemented for 'Half'", "AutocastCPU only support"
+        if torch.__version__ < "2.3" and any(words in str(error) for words in refusals):
+            pytest.skip(f"this PyTorch has no float16 on the CPU: {error}")
+        raise
+
+
 @pytest.fixture
 def gpu():
     if not ME.is_cuda_available():

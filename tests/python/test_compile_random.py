@@ -18,6 +18,8 @@ from torch import nn
 
 import voxen
 
+FUSED = {"fused": True} if torch.__version__ >= "2.4" else {}  # Older ones fuse only on a GPU.
+
 WIDTH = 4
 SETTINGS = {"gain": 1.0}
 
@@ -110,7 +112,7 @@ def change(model, dice):
         lambda: block.parts.requires_grad_(dice.random() < 0.5),
         lambda: model.load_state_dict({name: 0.9 * t for name, t in model.state_dict().items()}),
         lambda: torch.optim.SGD(model.parameters(), 1e-3, foreach=dice.random() < 0.5).step(),
-        lambda: torch.optim.SGD(model.parameters(), 1e-3, fused=True).step(),
+        lambda: torch.optim.SGD(model.parameters(), 1e-3, **FUSED).step(),
     ]
     dice.choice(changes)()
 

@@ -36,9 +36,13 @@ class ThroughData(torch.optim.SGD):
             parameter.data -= 0.1 * parameter.grad
 
 
-@pytest.mark.parametrize(
-    "optimizer", [lambda parameters: torch.optim.AdamW(parameters, 0.1, fused=True), ThroughData]
-)
+def fused(parameters):
+    if torch.__version__ < "2.4":
+        pytest.skip("this PyTorch fuses optimisers only on a GPU")
+    return torch.optim.AdamW(parameters, 0.1, fused=True)
+
+
+@pytest.mark.parametrize("optimizer", [fused, lambda parameters: ThroughData(parameters, 0.1)])
 def test_frozen_weights_follow_steps_that_raise_no_version(optimizer):
     model, x = nn.Sequential(conv(), conv()), cloud("cpu")
     compiled = voxen.compile(model, freeze=True, strict=True)

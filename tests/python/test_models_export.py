@@ -109,6 +109,7 @@ def test_the_commands_networks_are_pointcepts(network, backbone, width, tmp_path
         {"type": "DefaultSegmentor", "backbone": SPUNET | {"num_classes": 5}},
     ],
 )
+@pytest.mark.skipif(torch.__version__ < "2.6", reason="the script needs safe_globals with names")
 def test_a_checkpoint_reaches_the_command(config, root, tmp_path):
     model = with_fixed_weights(voxen.models.build(config)).eval()
     weights = {f"module.{name}": value for name, value in model.state_dict().items()}
