@@ -4,6 +4,7 @@
 #   make demo    sets up what is missing, builds, and runs `voxen demo`
 #   make test    sets up what is missing, builds, and runs every test
 #   make docs    builds the manual and the reference as a site, in build/manual/
+#   make results rewrites the manual's tables and plot from docs/results.toml
 #   make lint    checks the sources with clang-format, clang-tidy, ruff and mypy
 #   make format  rewrites the sources with clang-format and ruff
 #   make clean   removes build/
@@ -30,7 +31,7 @@ elif ! grep -qsxFe "$(1) $(OPTIONS)" $(BUILD)/options; then \
 fi && echo "$(1) $(OPTIONS)" >$(BUILD)/options
 endef
 
-.PHONY: all demo test docs lint format clean
+.PHONY: all demo test docs results lint format clean
 .NOTPARALLEL:
 
 all:
@@ -55,9 +56,14 @@ docs:
 	@tools/setup-python
 	$(call configure,$(CHECKS))
 	@$(ENV) ninja -C $(BUILD) python/site
-	@$(ENV) PYTHONPATH=$(abspath $(BUILD))/python/site $(PYTHON) -m sphinx -q -W --keep-going \
+	@$(ENV) PYTHONPATH=$(abspath $(BUILD))/python/site $(PYTHON) -m sphinx -q -W -E \
 	    -c docs/site -d $(BUILD)/manual-cache . $(BUILD)/manual
 	@echo "The manual is at $(BUILD)/manual/index.html"
+
+results:
+	python3 tools/dev/results.py
+	@tools/setup plot
+	@$(ENV) tools/dev/plot-performance
 
 lint:
 	@tools/setup test lint

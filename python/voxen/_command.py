@@ -8,8 +8,9 @@ def find_command(failure: type[BaseException]) -> Path:
     program = Path(__file__).with_name("voxen")
     if not program.exists():
         raise failure(
-            "voxen: this installation was built without the command. Install pkg-config, "
-            "libjansson-dev, liblzf-dev, libpng-dev and libstb-dev (those are Debian's names), "
-            "and then Voxen again, with pip's --force-reinstall --no-deps --no-cache-dir."
+            "voxen: this installation was built without the command, voxen.segment, voxen.export "
+            "and voxen.load. Install pkg-config, libjansson-dev, liblzf-dev, libpng-dev and "
+            "libstb-dev (those are Debian's names), and then Voxen again, with pip's "
+            "--force-reinstall --no-deps --no-cache-dir."
         )
     return program
