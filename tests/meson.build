@@ -2,6 +2,7 @@ subdir('parsers')
 subdir('standins')
 
 test_sources = files(
+  '../tools/command/driver.c',
   'engine/layer.c',
   'engine/model.c',
   'engine/test_advice.c',
@@ -36,9 +37,11 @@ test_sources = files(
   'harness/compare.c',
   'harness/files.c',
   'harness/harness.c',
+  'harness/heap.c',
   'harness/matrix.c',
   'harness/routes.c',
   'harness/self_test.c',
+  'harness/streams.c',
   'io/clouds.c',
   'io/command.c',
   'io/las.c',
@@ -62,6 +65,7 @@ test_sources = files(
   'net/test_frames.c',
   'net/test_operators.c',
   'net/test_passes.c',
+  'net/test_queue.c',
   'net/test_rows.c',
   'net/test_runner.c',
   'net/test_runs.c',

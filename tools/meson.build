@@ -1,4 +1,5 @@
 command_sources = files(
+  'bench/frames.c',
   'bench/layers.c',
   'bench/maps.c',
   'bench/network.c',
@@ -11,6 +12,7 @@ command_sources = files(
   'command/demo.c',
   'command/doctor.c',
   'command/doctor/self_test.c',
+  'command/driver.c',
   'command/eval.c',
   'command/fuzz.c',
   'command/info.c',
@@ -50,6 +52,7 @@ command_sources = files(
   'fuzz/case.c',
   'fuzz/clouds.c',
   'fuzz/device.c',
+  'fuzz/frames.c',
   'fuzz/judge.c',
   'fuzz/links.c',
   'fuzz/networks.c',

@@ -56,6 +56,19 @@ typedef struct voxen_feature {
     double cell_size; /**< For VOXEN_FEATURE_HEIGHT. */
 } voxen_feature;
 
+/** A detector's voxels, as spconv's PointToVoxel and a mean make them. The arrays are for x, y and
+ * z.
+ *
+ * In f32, a point's voxel is floor((position - low) / size), and an axis has round((high - low) /
+ * size) of them. Points outside are skipped.
+ */
+typedef struct voxen_voxel_grid {
+    double size[3], low[3], high[3];
+    int32_t axes[3];    /**< The network's, with 0 for x: {2, 1, 0} is the usual z, y, x. */
+    int32_t max_points; /**< Only a voxel's first so many are averaged. 0: all. */
+    int32_t max_voxels; /**< The points of voxels that appear after so many are skipped. 0: none. */
+} voxen_voxel_grid;
+
 /** See voxen_model_info, whose members these are. */
 typedef struct voxen_preprocessing {
     size_t struct_size;
@@ -64,6 +77,7 @@ typedef struct voxen_preprocessing {
     const voxen_feature *features;
     bool from_lowest;
     double unit; /**< In metres. Default 1. */
+    const voxen_voxel_grid *grid;
 } voxen_preprocessing;
 
 #endif

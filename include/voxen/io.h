@@ -135,7 +135,7 @@ typedef struct voxen_range {
     double low, high;
 } voxen_range;
 
-/** What a model holds besides its network. Each of the four parts may be left at zero. */
+/** What a model holds besides its network. Each part may be left at zero. */
 typedef struct voxen_model_info {
     size_t struct_size;
 
@@ -156,6 +156,10 @@ typedef struct voxen_model_info {
     const voxen_range *ranges; /**< Null, or per feature the usual values of its field. */
 
     bool from_lowest; /**< Preprocessing: voxels count from a cloud's lowest, as in Pointcept. */
+    const voxen_voxel_grid *grid; /**< Preprocessing: in place of `voxel_size`, for a runner. */
+
+    int32_t input_count, output_count; /**< The network's, or zeros. */
+    const voxen_port *inputs, *outputs;
 } voxen_model_info;
 
 /** A loaded model file. */
@@ -187,6 +191,9 @@ VOXEN_API const voxen_model_info *voxen_model_get_info(const voxen_model *model)
 
 /** That part of the information, for a runner. Null if the model has none. */
 VOXEN_API const voxen_preprocessing *voxen_model_get_preprocessing(const voxen_model *model);
+
+/** Null if the model names no such output. */
+VOXEN_API const voxen_port *voxen_model_find_output(const voxen_model *model, const char *name);
 
 /** Gives a checkpoint's optimiser state to a new optimiser of the model's network. Fails with
  * VOXEN_ERR_NOT_FOUND if the file was no checkpoint. */

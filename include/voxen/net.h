@@ -103,6 +103,23 @@ VOXEN_API int32_t voxen_net_channels(const voxen_net *net, voxen_value value);
 VOXEN_API int32_t voxen_net_output_count(const voxen_net *net);
 VOXEN_API voxen_value voxen_net_output(const voxen_net *net, int32_t index);
 
+typedef enum voxen_layout {
+    VOXEN_LAYOUT_SPARSE = 0,
+    VOXEN_LAYOUT_CHANNELS_FIRST = 1, /**< Dense, with zeros where there is no site. */
+    VOXEN_LAYOUT_CHANNELS_LAST = 2,
+} voxen_layout;
+
+/** An input or an output, as the model that was exported had it. The network's own is sparse. */
+typedef struct voxen_port {
+    const char *name;
+    int32_t index;                         /**< Among the network's inputs or outputs. */
+    double stride[VOXEN_MAX_DIMS];         /**< The first input's voxels from site to site. */
+    int32_t spatial_shape[VOXEN_MAX_DIMS]; /**< Zeros if it has none. */
+    voxen_layout layout;
+    int32_t rank; /**< If it is dense: the shape of one batch item, after any reshaping. */
+    int32_t shape[1 + VOXEN_MAX_DIMS];
+} voxen_port;
+
 /** A parameter or a running statistic. Only the library creates this struct, and it may grow. */
 typedef struct voxen_parameter {
     const char *name;

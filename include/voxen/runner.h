@@ -13,7 +13,7 @@ typedef struct voxen_runner_options {
     int64_t max_rows;   /**< Of any level. Needed if layers generate sites; else `max_points`. */
     voxen_dtype dtype;  /**< Of the activations. Default: the type of the parameters. */
 
-    /** For voxen_runner_label(). Its features must outlive the runner. */
+    /** For a sensor's frames. Its features must outlive the runner. */
     const voxen_preprocessing *preprocessing;
     size_t max_point_step; /**< Default 64. */
 } voxen_runner_options;
@@ -54,6 +54,37 @@ VOXEN_API voxen_status voxen_runner_label(voxen_context *ctx, voxen_runner *runn
                                           const voxen_matrix *classes,
                                           const voxen_matrix *confidences,
                                           const voxen_matrix *scores, const voxen_frame *frame);
+
+/** As voxen_runner_label(), but it neither waits nor allocates, so a CUDA graph can capture it.
+ *
+ * Host memory must be pinned, and results are there once the stream has come that far. If `count`
+ * is not null, the frame has only the first `*count` of its points, and the others get the class
+ * -1. It is read in the stream's order from the device's memory or pinned memory, so each replay
+ * may have another. Every point of a frame that proves to be beyond a limit gets the class -1, and
+ * its outputs mean nothing.
+ *
+ * On a GPU, outputs are padded to a fixed number of rows by rows with the batch index -1. A network
+ * with layers other than convolutions, local pools and those on single rows is
+ * VOXEN_ERR_UNSUPPORTED.
+ */
+VOXEN_API voxen_status voxen_runner_queue(voxen_context *ctx, voxen_runner *runner,
+                                          const voxen_matrix *classes,
+                                          const voxen_matrix *confidences,
+                                          const voxen_matrix *scores, const voxen_frame *frame,
+                                          const int32_t *count);
+
+/** Waits for the context's stream. Fails with VOXEN_ERR_RANGE if a frame that was queued or
+ * replayed since the last check was beyond a limit. Otherwise later calls choose the kernels that
+ * suit the latest frame's size. */
+VOXEN_API voxen_status voxen_runner_check(voxen_context *ctx, voxen_runner *runner);
+
+/** Writes an output of the latest frame in the dense layout of `port`.
+ *
+ * `dense` is in the device's memory. It has any floating-point type, a row for each batch item, and
+ * a column for each channel of each cell. After a queued frame, this call is queued likewise.
+ */
+VOXEN_API voxen_status voxen_runner_dense(voxen_context *ctx, voxen_runner *runner,
+                                          const voxen_matrix *dense, const voxen_port *port);
 
 /** A read-only output of the latest frame; null if there is none at `index`. The tensor and its map
  * are valid until the next frame, and must not be retained or built upon. */

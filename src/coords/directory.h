@@ -20,7 +20,8 @@ void voxen_list_add(voxen_list_node **list, voxen_list_node *node);
 /* Does nothing if the node is in no list. */
 void voxen_list_remove(voxen_list_node *node);
 
-enum { VOXEN_FIRST_BUCKETS = 16 };
+/* Enough for the maps of a network's pass, which then takes no memory for more. */
+enum { VOXEN_FIRST_BUCKETS = 64 };
 
 /* All zeros is an empty directory. It must not be moved. */
 typedef struct voxen_directory {

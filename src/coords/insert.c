@@ -139,7 +139,8 @@ static voxen_status insert_linked(voxen_context *ctx, voxen_map **map, voxen_poi
 {
     voxen_links *links = &point_map->links;
     const int32_t width = job.corners ? 1 << point_map->manager->dims : 1;
-    *links = (voxen_links){job.count, 0, job.count * width, width, .complete = true};
+    *links = (voxen_links){job.count, 0, job.count * width, width,
+                           .complete = job.voxelizer.most_rows == 0};
     VOXEN_TRY(voxen_links_allocate(ctx, links,
                                    job.corners ? voxen_wide_dtype(job.points->dtype) : VOXEN_I32));
     VOXEN_TRY(voxen_buffer_allocate(ctx, &point_map->unique, (size_t)links->size * sizeof(int32_t),
@@ -153,6 +154,18 @@ static voxen_status insert_linked(voxen_context *ctx, voxen_map **map, voxen_poi
         job.voxelizer.snap = false;
     }
     return publish_points(ctx, point_map->manager, map, point_map, &job, id);
+}
+
+voxen_status voxen_insert_frame(voxen_context *ctx, voxen_manager *manager, voxen_map **map,
+                                voxen_point_map **point_map, const voxen_matrix *sites,
+                                int32_t most_rows)
+{
+    VOXEN_TRY(voxen_manager_enter(ctx, manager, "manager"));
+    const voxen_site_job job = {sites, .count = sites->rows, .voxelizer.most_rows = most_rows,
+                                .tensor_stride = {1, 1, 1}};
+    voxen_point_map *made;
+    VOXEN_TRY(voxen_point_map_create(ctx, &made, manager));
+    return voxen_point_map_deliver(ctx, point_map, made, insert_linked(ctx, map, made, job, ""));
 }
 
 static voxen_status insert(voxen_context *ctx, voxen_manager *manager, voxen_map **map,

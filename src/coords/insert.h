@@ -19,4 +19,9 @@ voxen_status voxen_insert_sites(voxen_context *ctx, voxen_manager *manager, voxe
                                 const int32_t *sites, int64_t count, const int32_t *tensor_stride,
                                 const char *id);
 
+/* Inserts the sites of a voxen_frame_job. See voxen_voxelizer for `most_rows`. */
+voxen_status voxen_insert_frame(voxen_context *ctx, voxen_manager *manager, voxen_map **map,
+                                voxen_point_map **point_map, const voxen_matrix *sites,
+                                int32_t most_rows);
+
 #endif

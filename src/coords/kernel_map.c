@@ -6,7 +6,6 @@
 #include "voxen/binding.h"
 
 #include <inttypes.h>
-#include <stdlib.h>
 #include <string.h>
 
 /* Whether x - offset can stand in for the inverse of x * scale + offset. */
@@ -55,7 +54,7 @@ static voxen_status relate(voxen_context *ctx, voxen_kernel_map **kernel_map, vo
     voxen_relation *relation = voxen_manager_look_up_relation(query, target, stencil);
     if (!relation) {
         const size_t bytes = 2 * sizeof(int32_t) * (size_t)stencil->volume * (size_t)manager->dims;
-        relation = voxen_host_allocate(ctx, 1, sizeof *relation + bytes, "a kernel map");
+        relation = voxen_transient_allocate(ctx, 1, sizeof *relation + bytes, "a kernel map");
         if (relation) {
             relation->query = query;
             relation->target = target;
@@ -181,10 +180,11 @@ static voxen_status expand_forward(voxen_context *ctx, voxen_map **out, voxen_ma
                                    const int32_t *coarser, voxen_stencil stencil)
 {
     static const int32_t no_offset[VOXEN_MAX_DIMS] = {0};
+    static const int32_t ones[VOXEN_MAX_DIMS] = {1, 1, 1, 1, 1, 1, 1};
     memcpy(stencil.scale, coarser, (size_t)in->set.dims * sizeof *coarser);
     voxen_map *units;
     stencil.inverse = true;
-    VOXEN_TRY(generate(ctx, &units, in, &stencil, &(voxen_bounds){0}, stencil.scale, NULL));
+    VOXEN_TRY(generate(ctx, &units, in, &stencil, &(voxen_bounds){0}, ones, NULL));
     stencil.inverse = false;
     stencil.volume = 1;
     stencil.offsets = no_offset;
@@ -243,12 +243,12 @@ static voxen_status from_window(voxen_context *ctx, voxen_kernel_map **kernel_ma
     VOXEN_TRY(check_maps(ctx, kernel_map, in, out));
     voxen_window window;
     VOXEN_TRY(voxen_read_window(ctx, &window, given, in->set.dims));
-    int32_t *offsets = voxen_host_allocate(ctx, (size_t)window.offset_count,
-                                           (size_t)in->set.dims * sizeof *offsets, "offsets");
+    int32_t *offsets = voxen_transient_allocate(ctx, (size_t)window.offset_count,
+                                                (size_t)in->set.dims * sizeof *offsets, "offsets");
     if (!offsets)
         return VOXEN_ERR_MEMORY;
     const voxen_status status = relate_by_window(ctx, kernel_map, in, out, &window, offsets);
-    free(offsets);
+    voxen_transient_free(ctx, offsets);
     return status;
 }
 

@@ -14,7 +14,7 @@ static voxen_status create_manager(voxen_context *ctx, voxen_manager **manager, 
     if (dims < 1 || dims > VOXEN_MAX_DIMS)
         return voxen_fail(ctx, VOXEN_ERR_ARGUMENT, "dims is %d; use 1 to %d spatial axes", dims,
                           VOXEN_MAX_DIMS);
-    voxen_manager *created = voxen_host_allocate(ctx, 1, sizeof *created, "a manager");
+    voxen_manager *created = voxen_transient_allocate(ctx, 1, sizeof *created, "a manager");
     if (!created)
         return VOXEN_ERR_MEMORY;
     pthread_mutex_init(&created->lock, NULL);
@@ -39,7 +39,7 @@ void voxen_map_discard(voxen_map *map)
     voxen_manager_free_buffer(map->manager, &map->set.index);
     voxen_manager_free_buffer(map->manager, &map->set.storage);
     free(map->origin_rows);
-    free(map);
+    voxen_transient_free(map->manager->ctx, map);
 }
 
 /* What has been taken off the manager's lists, to be freed once the lock is open. */
@@ -59,7 +59,7 @@ static void free_remains(voxen_manager *manager, const remains *dead)
         voxen_manager_free_buffer(manager, &relation->query_windows);
         voxen_manager_free_buffer(manager, &relation->target_windows);
         voxen_links_free(manager, &relation->cells);
-        free(relation);
+        voxen_transient_free(manager->ctx, relation);
     }
     for (voxen_list_node *node = dead->maps; node;) {
         voxen_map *map = VOXEN_OWNER(node, voxen_map, in_maps);
@@ -144,10 +144,11 @@ void voxen_manager_release(voxen_manager *manager)
     voxen_directory_free(&manager->keys);
     voxen_directory_free(&manager->origins);
     voxen_directory_free(&manager->relations);
-    voxen_context_destroy(manager->ctx);
     pthread_mutex_destroy(&manager->lock);
-    free(manager->streams);
-    free(manager);
+    voxen_context *ctx = manager->ctx;
+    voxen_transient_free(ctx, manager->streams);
+    voxen_transient_free(ctx, manager);
+    voxen_context_destroy(ctx);
 }
 
 int64_t voxen_manager_visits(voxen_manager *manager)
@@ -368,7 +369,8 @@ static voxen_map **retain_unfetched(voxen_context *ctx, voxen_manager *manager, 
         else
             capacity++;
     }
-    voxen_map **maps = voxen_host_allocate(ctx, capacity, sizeof(voxen_map *), "a list of maps");
+    voxen_map **maps =
+        voxen_transient_allocate(ctx, capacity, sizeof(voxen_map *), "a list of maps");
     *count = 0;
     for (voxen_list_node *node = manager->unfetched; node && maps; node = node->next)
         maps[(*count)++] = retain_locked(VOXEN_OWNER(node, voxen_map, in_unfetched));
@@ -384,8 +386,8 @@ voxen_status voxen_map_fetch(voxen_context *ctx, voxen_map *map)
     voxen_map **pending = retain_unfetched(ctx, map->manager, &count);
     if (!pending)
         return VOXEN_ERR_MEMORY;
-    voxen_coord_set **sets =
-        voxen_host_allocate(ctx, (size_t)count + 1, sizeof(voxen_coord_set *), "a list of maps");
+    voxen_coord_set **sets = voxen_transient_allocate(ctx, (size_t)count + 1,
+                                                      sizeof(voxen_coord_set *), "a list of maps");
     voxen_status status = VOXEN_ERR_MEMORY;
     if (sets) {
         int32_t set_count = 0;
@@ -399,7 +401,7 @@ voxen_status voxen_map_fetch(voxen_context *ctx, voxen_map *map)
     }
     for (int32_t i = 0; i < count; i++)
         voxen_map_release(pending[i]);
-    free(sets);
-    free(pending);
+    voxen_transient_free(ctx, sets);
+    voxen_transient_free(ctx, pending);
     return status;
 }

@@ -6,7 +6,6 @@
 
 #include <inttypes.h>
 #include <stdio.h>
-#include <stdlib.h>
 #include <string.h>
 
 /* On a GPU, moving a small map takes longer than making it. */
@@ -36,7 +35,8 @@ voxen_status voxen_map_draft(voxen_context *ctx, voxen_manager *manager, voxen_m
         id = generated;
     }
     const size_t id_bytes = strlen(id) + 1;
-    voxen_map *draft = voxen_host_allocate(ctx, 1, sizeof *draft + id_bytes, "a coordinate map");
+    voxen_map *draft =
+        voxen_transient_allocate(ctx, 1, sizeof *draft + id_bytes, "a coordinate map");
     if (!draft)
         return VOXEN_ERR_MEMORY;
     memcpy(draft->id, id, id_bytes);
@@ -54,7 +54,7 @@ voxen_status voxen_map_draft(voxen_context *ctx, voxen_manager *manager, voxen_m
         const voxen_status status =
             voxen_buffer_allocate(ctx, &storage, storage_bytes(set, capacity), "coordinates");
         if (status != VOXEN_OK) {
-            free(draft);
+            voxen_transient_free(ctx, draft);
             return status;
         }
         adopt_storage(set, storage, capacity);
@@ -66,7 +66,7 @@ voxen_status voxen_map_draft(voxen_context *ctx, voxen_manager *manager, voxen_m
 voxen_status voxen_map_trim(voxen_context *ctx, voxen_map *map)
 {
     voxen_coord_set *set = &map->set;
-    if (2 * (int64_t)set->host.rows >= set->capacity ||
+    if (set->is_padded || 2 * (int64_t)set->host.rows >= set->capacity ||
         (ctx->device.type != VOXEN_DEVICE_CPU && set->storage.bytes <= LEAST_TRIMMED_BYTES))
         return VOXEN_OK;
     voxen_buffer storage, old = set->storage;

@@ -5,12 +5,10 @@
 #include "core/dtype.h"
 #include "core/matrix.h"
 
-#include <stdlib.h>
-
 voxen_status voxen_point_map_create(voxen_context *ctx, voxen_point_map **point_map,
                                     voxen_manager *manager)
 {
-    *point_map = voxen_host_allocate(ctx, 1, sizeof **point_map, "a point map");
+    *point_map = voxen_transient_allocate(ctx, 1, sizeof **point_map, "a point map");
     if (!*point_map)
         return VOXEN_ERR_MEMORY;
     (*point_map)->manager = voxen_manager_retain(manager);
@@ -37,8 +35,9 @@ void voxen_point_map_release(voxen_point_map *point_map)
     voxen_links_free(point_map->manager, &point_map->links);
     voxen_manager_free_buffer(point_map->manager, &point_map->unique);
     voxen_map_release(point_map->map);
-    voxen_manager_release(point_map->manager);
-    free(point_map);
+    voxen_manager *manager = point_map->manager;
+    voxen_transient_free(manager->ctx, point_map);
+    voxen_manager_release(manager);
 }
 
 voxen_status voxen_point_map_open(voxen_context *ctx, voxen_point_map *point_map)

@@ -4,8 +4,6 @@
 
 #include "core/check.h"
 
-#include <stdlib.h>
-
 static voxen_stream_record *find_record(voxen_manager *manager, const void *stream)
 {
     for (int32_t i = 0; i < manager->stream_count; i++)
@@ -14,14 +12,17 @@ static voxen_stream_record *find_record(voxen_manager *manager, const void *stre
     return NULL;
 }
 
-static voxen_stream_record *add_record(voxen_manager *manager, void *stream)
+static voxen_stream_record *add_record(voxen_context *ctx, voxen_manager *manager)
 {
-    voxen_stream_record *records =
-        realloc(manager->streams, ((size_t)manager->stream_count + 1) * sizeof *records);
+    voxen_stream_record *records = voxen_transient_allocate(ctx, (size_t)manager->stream_count + 1,
+                                                            sizeof *records, "a list of streams");
     if (!records)
         return NULL;
+    for (int32_t i = 0; i < manager->stream_count; i++)
+        records[i] = manager->streams[i];
+    voxen_transient_free(manager->ctx, manager->streams);
     manager->streams = records;
-    records[manager->stream_count] = (voxen_stream_record){.stream = stream};
+    records[manager->stream_count] = (voxen_stream_record){.stream = ctx->stream};
     return &records[manager->stream_count++];
 }
 
@@ -29,9 +30,9 @@ static voxen_status catch_up(voxen_context *ctx, voxen_manager *manager)
 {
     voxen_stream_record *own = find_record(manager, ctx->stream);
     if (!own)
-        own = add_record(manager, ctx->stream);
+        own = add_record(ctx, manager);
     if (!own)
-        return voxen_fail(ctx, VOXEN_ERR_MEMORY, "out of host memory");
+        return VOXEN_ERR_MEMORY;
     for (int32_t i = 0; i < manager->stream_count; i++) {
         const voxen_stream_record *other = &manager->streams[i];
         if (other != own && other->built > own->seen &&

@@ -5,7 +5,6 @@
 #include "core/check.h"
 #include "core/matrix.h"
 
-#include <stdlib.h>
 #include <string.h>
 
 voxen_status voxen_kernel_map_open(voxen_context *ctx, voxen_kernel_map *kernel_map,
@@ -155,7 +154,7 @@ static voxen_status prepare(voxen_context *ctx, voxen_kernel_map *const *kernel_
     }
     /* A kernel map has two tables, and pair lists for one of them. */
     voxen_table **slots =
-        voxen_host_allocate(ctx, 3 * (size_t)count, sizeof(voxen_table *), "a list of tables");
+        voxen_transient_allocate(ctx, 3 * (size_t)count, sizeof(voxen_table *), "a list of tables");
     if (!slots)
         return VOXEN_ERR_MEMORY;
     table_list pairs = {slots, 0}, neighbours = {slots + count, 0};
@@ -165,7 +164,7 @@ static voxen_status prepare(voxen_context *ctx, voxen_kernel_map *const *kernel_
                 list_missing(&neighbours, &pairs, table_for(kernel_maps[i], pass), pass);
     const voxen_status status =
         build(ctx, kernel_maps[0]->relation->query->manager, neighbours, pairs);
-    free(slots);
+    voxen_transient_free(ctx, slots);
     return status;
 }
 

@@ -157,7 +157,7 @@ typedef struct voxen_adamw {
 typedef enum voxen_copy_kind {
     VOXEN_COPY_ON_DEVICE,
     VOXEN_COPY_TO_DEVICE,
-    VOXEN_COPY_TO_HOST, /* Waits for the stream. */
+    VOXEN_COPY_TO_HOST, /* Waits for the stream, unless the context has a ledger. */
 } voxen_copy_kind;
 
 /* `rows` runs of `row_bytes` bytes. */
@@ -190,7 +190,8 @@ typedef struct voxen_runtime {
     bool (*order_streams)(voxen_context *ctx, void *waiter, void *other);
     /* Whether kernels can reach this address. */
     bool (*is_reachable)(voxen_context *ctx, const void *data);
-    /* Copies each set's summary to its `host` field, with one wait for all of them. */
+    /* Copies each set's summary to its `host` field, with one wait for all of them. With a ledger
+     * it pads them instead. */
     voxen_status (*fetch_summaries)(voxen_context *ctx, voxen_coord_set *const *sets,
                                     int32_t count);
     voxen_status (*timer_start)(voxen_context *ctx, double head_start);
@@ -248,7 +249,9 @@ typedef struct voxen_primitives {
     /* A sensor's points. */
 
     voxen_status (*read_frame)(voxen_context *ctx, const voxen_frame_job *job);
+    voxen_status (*average_points)(voxen_context *ctx, const voxen_average_job *job);
     voxen_status (*label_points)(voxen_context *ctx, const voxen_label_job *job);
+    voxen_status (*write_dense)(voxen_context *ctx, const voxen_dense_job *job);
 
     /* Searches among points. */
 

@@ -16,6 +16,13 @@ typedef struct voxen_scratch_mark {
     size_t block_count;
 } voxen_scratch_mark;
 
+/* A block for voxen_transient_allocate(). Its owner empties it. */
+typedef struct voxen_transients {
+    char *memory;
+    size_t bytes;
+    size_t asked; /* It may be more than `bytes`. */
+} voxen_transients;
+
 struct voxen_context {
     const voxen_primitives *primitives;
     void *state; /* The back end's own. */
@@ -34,6 +41,10 @@ struct voxen_context {
     voxen_scratch_mark scratch;
     voxen_scratch_mark marks[VOXEN_MAX_CALL_DEPTH];
     int32_t depth;
+    voxen_transients *transients; /* May be null. */
+
+    voxen_ledger *ledger; /* Null, unless nothing may wait. */
+    voxen_report *report; /* Host memory that kernels can write. Null on the host. */
 
     bool has_fast_bf16;
     bool allows_tf32;

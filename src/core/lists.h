@@ -2,7 +2,7 @@
 #ifndef VOXEN_CORE_LISTS_H
 #define VOXEN_CORE_LISTS_H
 
-#include "core/maps.h"
+#include "core/ledger.h"
 #include "voxen/quantize.h"
 #include "voxen/structure.h"
 
@@ -74,6 +74,9 @@ typedef struct voxen_voxelizer {
     bool snap;                         /* To the tensor stride. Leaving int32 is a bad row. */
     bool bounded;                      /* Whether a coordinate must lie in [0, extent). */
     int32_t extent[1 + VOXEN_MAX_DIMS];
+    /* If positive, an insertion keeps only that many rows, and passes over the points whose batch
+     * index is VOXEN_PADDING_BATCH. Those left without a row have the `inverse` VOXEN_NO_ROW. */
+    int32_t most_rows;
 } voxen_voxelizer;
 
 /* The coordinates of `count` points: one each, or with `corners` as voxen_placement describes them.

@@ -27,6 +27,8 @@ typedef struct voxen_coord_set {
     voxen_set_summary *summary; /* Kernels read the row count here. */
     voxen_set_summary host;     /* The host's copy of it, once `fetched`. */
     bool fetched;
+    bool is_padded;           /* See voxen_ledger. Then `host.rows` is an upper bound, */
+    int32_t expected_rows;    /* and this is a guess. */
     voxen_buffer storage;     /* Holds `coords` and `summary`. */
     voxen_buffer index;       /* The back end's own: its general look-up structure, */
     voxen_buffer block_index; /* and that of its fast path, each built on first use. */

@@ -2,6 +2,7 @@
 #include "core/context.h"
 
 #include <stdlib.h>
+#include <string.h>
 
 /* Larger requests are refused before size arithmetic can wrap. */
 #define MAX_BYTES ((size_t)1 << (sizeof(size_t) * 8 - 2))
@@ -75,6 +76,25 @@ void *voxen_host_allocate(voxen_context *ctx, size_t count, size_t size, const c
         voxen_set_message(ctx, "out of host memory: %zu times %zu bytes for %s", count, size,
                           purpose);
     return memory;
+}
+
+void *voxen_transient_allocate(voxen_context *ctx, size_t count, size_t size, const char *purpose)
+{
+    voxen_transients *block = ctx->transients;
+    if (block) {
+        const size_t start = block->asked, bytes = count * size;
+        block->asked += (size_t)voxen_round_up((int64_t)bytes + 1, _Alignof(max_align_t));
+        if (block->asked <= block->bytes)
+            return memset(block->memory + start, 0, bytes);
+    }
+    return voxen_host_allocate(ctx, count, size, purpose);
+}
+
+void voxen_transient_free(const voxen_context *ctx, void *memory)
+{
+    const voxen_transients *block = ctx->transients;
+    if (!block || (uintptr_t)memory - (uintptr_t)block->memory >= block->bytes)
+        free(memory);
 }
 
 static bool reserve_block(voxen_context *ctx)

@@ -59,6 +59,11 @@ voxen_status voxen_scratch_matrix(voxen_context *ctx, voxen_matrix *matrix, int6
 /* Zeroed host memory for free(). Null on failure, with the message set. */
 void *voxen_host_allocate(voxen_context *ctx, size_t count, size_t size, const char *purpose);
 
+/* Likewise for what lives no longer than one pass of a network. It comes from the context's
+ * transients while those last, and is freed through that context. */
+void *voxen_transient_allocate(voxen_context *ctx, size_t count, size_t size, const char *purpose);
+void voxen_transient_free(const voxen_context *ctx, void *memory);
+
 #ifdef __cplusplus
 }
 #endif

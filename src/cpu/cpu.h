@@ -131,7 +131,9 @@ voxen_status voxen_cpu_sample_farthest(voxen_context *ctx, const voxen_sampling_
 
 /* frames.c */
 voxen_status voxen_cpu_read_frame(voxen_context *ctx, const voxen_frame_job *job);
+voxen_status voxen_cpu_average_points(voxen_context *ctx, const voxen_average_job *job);
 voxen_status voxen_cpu_label_points(voxen_context *ctx, const voxen_label_job *job);
+voxen_status voxen_cpu_write_dense(voxen_context *ctx, const voxen_dense_job *job);
 
 /* attention.c */
 voxen_status voxen_cpu_attend(voxen_context *ctx, const voxen_attention_job *job);

@@ -16,7 +16,7 @@ static void reject(voxen_coord_set *set, int64_t bad_row)
 }
 
 static void keep_first_occurrences(voxen_coord_set *set, int32_t *unique, int32_t *inverse,
-                                   int64_t candidates, void *slot_memory)
+                                   int64_t candidates, int32_t most_rows, void *slot_memory)
 {
     const int32_t width = 1 + set->dims;
     const voxen_slots slots = {slot_memory, voxen_slot_bits(candidates), set->coords, width};
@@ -25,7 +25,8 @@ static void keep_first_occurrences(voxen_coord_set *set, int32_t *unique, int32_
     for (int64_t i = 0; i < candidates; i++) {
         const int32_t *coord = set->coords + i * width;
         int32_t *slot = voxen_probe(&slots, coord, voxen_hash(voxen_key(coord, width)));
-        if (*slot == VOXEN_NO_ROW) {
+        if (*slot == VOXEN_NO_ROW &&
+            (!most_rows || (rows < most_rows && coord[0] != VOXEN_PADDING_BATCH))) {
             for (int32_t col = 0; col < width; col++)
                 set->coords[(int64_t)rows * width + col] = coord[col];
             if (unique)
@@ -54,7 +55,7 @@ voxen_status voxen_cpu_insert_points(voxen_context *ctx, voxen_coord_set *set, i
         reject(set, bad_row);
         return VOXEN_OK;
     }
-    keep_first_occurrences(set, unique, inverse, points->rows, slots);
+    keep_first_occurrences(set, unique, inverse, points->rows, voxelizer->most_rows, slots);
     return VOXEN_OK;
 }
 
@@ -77,7 +78,8 @@ static void build_level(const void *argument, int64_t task, int32_t worker)
             return;
         }
     }
-    keep_first_occurrences(level, NULL, NULL, rows, job->slots + worker * voxen_slot_bytes(rows));
+    keep_first_occurrences(level, NULL, NULL, rows, 0,
+                           job->slots + worker * voxen_slot_bytes(rows));
 }
 
 voxen_status voxen_cpu_insert_strided(voxen_context *ctx, voxen_coord_set *const *levels,
@@ -122,6 +124,6 @@ voxen_status voxen_cpu_insert_generated(voxen_context *ctx, voxen_coord_set *set
     void *slots = allocate_slots(ctx, candidates, 1);
     if (!slots)
         return VOXEN_ERR_MEMORY;
-    keep_first_occurrences(set, NULL, NULL, candidates, slots);
+    keep_first_occurrences(set, NULL, NULL, candidates, 0, slots);
     return VOXEN_OK;
 }

@@ -33,8 +33,11 @@ voxen_status voxen_cuda_sort_along_curves(voxen_context *ctx, const voxen_curve_
 voxen_status voxen_cuda_find_neighbours(voxen_context *ctx, const voxen_search_job *job);
 voxen_status voxen_cuda_sample_farthest(voxen_context *ctx, const voxen_sampling_job *job);
 
+voxen_status voxen_cuda_pad_sets(voxen_context *ctx, voxen_coord_set *const *sets, int32_t count);
 voxen_status voxen_cuda_read_frame(voxen_context *ctx, const voxen_frame_job *job);
+voxen_status voxen_cuda_average_points(voxen_context *ctx, const voxen_average_job *job);
 voxen_status voxen_cuda_label_points(voxen_context *ctx, const voxen_label_job *job);
+voxen_status voxen_cuda_write_dense(voxen_context *ctx, const voxen_dense_job *job);
 
 /* attention.c */
 voxen_status voxen_cuda_attend(voxen_context *ctx, const voxen_attention_job *job);

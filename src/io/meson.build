@@ -28,6 +28,7 @@ io_sources = files(
   'model/common.c',
   'model/graph.c',
   'model/info.c',
+  'model/ports.c',
   'model/read.c',
   'model/safetensors.c',
   'model/write.c',

@@ -110,6 +110,8 @@ voxen_status voxen_run_step(voxen_context *ctx, voxen_run *run, const voxen_step
     voxen_prepare_call(ctx, &own, run, step);
     if (step->norm && !run->training)
         VOXEN_TRY(voxen_read_folded_norm(ctx, &own.call.epilogue, run->net, step, &run->memory));
+    if (ctx->ledger)
+        ctx->ledger->results = &result->on.map->set;
     VOXEN_TRY(own.call.layer->op->forward(ctx, &own.call));
 
     for (int32_t i = 0; i < step->input_count; i++)

@@ -95,6 +95,7 @@ struct voxen_net {
     /* Set by a runner for one pass. See voxen_map_store for `stand_ins`. */
     int64_t row_limit;
     const voxen_matrix *stand_ins;
+    bool trusts_shape; /* The runner sees to it that the input lies within its own. */
 
     bool frozen;
     voxen_dtype frozen_dtype;

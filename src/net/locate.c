@@ -5,7 +5,6 @@
 #include "voxen/binding.h"
 
 #include <inttypes.h>
-#include <stdlib.h>
 #include <string.h>
 
 static voxen_status check_row_limit(voxen_context *ctx, const voxen_run *run, voxen_map *map)
@@ -129,7 +128,7 @@ static voxen_status count_input_rows(voxen_context *ctx, voxen_run *run, const v
 {
     const voxen_slot *slot = &run->slots[vertex->value];
     VOXEN_TRY(count_rows(ctx, run, vertex));
-    if (vertex->layer.shape && !run->store.stand_ins)
+    if (vertex->layer.shape && !run->net->trusts_shape)
         VOXEN_TRY(check_shape(ctx, slot->on.map, vertex->layer.shape));
     if (slot->value.matrix.rows == slot->rows)
         return VOXEN_OK;
@@ -142,7 +141,7 @@ static voxen_status count_input_rows(voxen_context *ctx, voxen_run *run, const v
 static voxen_status prepare_kernel_maps(voxen_context *ctx, const voxen_run *run, int32_t first)
 {
     const voxen_map_store *store = &run->store;
-    voxen_kernel_map **list = voxen_host_allocate(
+    voxen_kernel_map **list = voxen_transient_allocate(
         ctx, (size_t)(store->count - first), sizeof(voxen_kernel_map *), "a list of kernel maps");
     if (!list)
         return VOXEN_ERR_MEMORY;
@@ -152,15 +151,15 @@ static voxen_status prepare_kernel_maps(voxen_context *ctx, const voxen_run *run
             list[count++] = store->entries[i].maps.kernel_map;
     const voxen_status status = voxen_kernel_map_prepare(
         ctx, list, count, run->can_go_backward ? VOXEN_PASS_ALL : VOXEN_PASS_FORWARD);
-    free(list);
+    voxen_transient_free(ctx, list);
     return status;
 }
 
 /* Likewise for the nodes from `first` on that have been located. */
 static voxen_status build_orders(voxen_context *ctx, const voxen_run *run, int32_t first)
 {
-    voxen_order **list = voxen_host_allocate(ctx, (size_t)(run->located - first),
-                                             sizeof(voxen_order *), "a list of orders");
+    voxen_order **list = voxen_transient_allocate(ctx, (size_t)(run->located - first),
+                                                  sizeof(voxen_order *), "a list of orders");
     if (!list)
         return VOXEN_ERR_MEMORY;
     int32_t count = 0;
@@ -168,7 +167,7 @@ static voxen_status build_orders(voxen_context *ctx, const voxen_run *run, int32
         if (run->slots[value].maps.order)
             list[count++] = run->slots[value].maps.order;
     const voxen_status status = voxen_orders_build(ctx, list, count);
-    free(list);
+    voxen_transient_free(ctx, list);
     return status;
 }
 

@@ -2,8 +2,6 @@
 
 #include "core/matrix.h"
 
-#include <stdlib.h>
-
 /* Unlinks the smallest idle block that is large enough. */
 static voxen_block *take_idle(voxen_recycler *recycler, size_t bytes)
 {
@@ -29,12 +27,12 @@ static voxen_status take_block(voxen_context *ctx, voxen_recycler *recycler, vox
 
     /* The idle blocks are all too small, and would only add to the peak. */
     voxen_recycler_trim(recycler);
-    voxen_block *fresh = voxen_host_allocate(ctx, 1, sizeof *fresh, "a block of activations");
+    voxen_block *fresh = voxen_transient_allocate(ctx, 1, sizeof *fresh, "a block of activations");
     if (!fresh)
         return VOXEN_ERR_MEMORY;
     const voxen_status status = voxen_buffer_allocate(ctx, &fresh->buffer, bytes, "activations");
     if (status != VOXEN_OK) {
-        free(fresh);
+        voxen_transient_free(ctx, fresh);
         return status;
     }
     *block = fresh;
@@ -72,8 +70,9 @@ void voxen_recycler_trim(voxen_recycler *recycler)
         recycler->idle = block->next;
         if (recycler->net)
             voxen_net_settle(recycler->net, block->buffer.stream);
-        voxen_buffer_free(&block->buffer);
-        free(block);
+        voxen_buffer buffer = block->buffer;
+        voxen_transient_free(buffer.ctx, block);
+        voxen_buffer_free(&buffer);
     }
 }
 

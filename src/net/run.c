@@ -16,7 +16,7 @@ voxen_status voxen_run_create(voxen_context *ctx, voxen_run **made, voxen_net *n
         sizeof(voxen_run) + (size_t)net->output_count * sizeof(voxen_tensor) +
         (size_t)net->most_inputs * sizeof(voxen_matrix) +
         count * (sizeof(voxen_slot) + VOXEN_STORED_PER_LAYER * sizeof(voxen_stored_maps));
-    voxen_run *run = *made = voxen_host_allocate(ctx, 1, bytes, "a run");
+    voxen_run *run = *made = voxen_transient_allocate(ctx, 1, bytes, "a run");
     if (!run)
         return VOXEN_ERR_MEMORY;
     run->outputs = (voxen_tensor *)(run + 1);
@@ -24,6 +24,7 @@ voxen_status voxen_run_create(voxen_context *ctx, voxen_run **made, voxen_net *n
     run->slots = (voxen_slot *)(run->operands + net->most_inputs);
     run->store.entries = (voxen_stored_maps *)(run->slots + count);
 
+    run->ctx = voxen_context_retain(ctx);
     run->net = net;
     run->plan = mode == VOXEN_RUN_INFERENCE ? &net->inference : &net->training;
     run->training = mode & VOXEN_RUN_BATCH_STATISTICS;
@@ -50,11 +51,13 @@ void voxen_run_destroy(voxen_run *run)
     voxen_recycler_trim(&run->recycler);
     voxen_net_free_buffer(net, &run->saved);
     voxen_net_free_buffer(net, &run->widened);
-    free(run->parameters);
+    voxen_transient_free(run->ctx, run->parameters);
     voxen_store_release(&run->store);
     for (int32_t i = 0; i < net->entry_count; i++)
         voxen_map_release(run->slots[net->entries[i]].on.map);
-    free(run);
+    voxen_context *ctx = run->ctx;
+    voxen_transient_free(ctx, run);
+    voxen_context_destroy(ctx);
 }
 
 void voxen_finish_read(voxen_run *run, voxen_slot *slot)

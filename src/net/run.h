@@ -23,6 +23,7 @@ typedef struct voxen_slot {
 } voxen_slot;
 
 struct voxen_run {
+    voxen_context *ctx; /* A reference to the one that made it. */
     voxen_net *net;
     const voxen_plan *plan;
     bool training;

@@ -23,8 +23,8 @@ voxen_status voxen_widen_parameters(voxen_context *ctx, voxen_run *run)
         bytes += widened_bytes(net, net->parameters[i]);
     if (bytes == 0)
         return VOXEN_OK;
-    run->parameters = voxen_host_allocate(ctx, (size_t)net->parameter_count,
-                                          sizeof *run->parameters, "a list of parameters");
+    run->parameters = voxen_transient_allocate(ctx, (size_t)net->parameter_count,
+                                               sizeof *run->parameters, "a list of parameters");
     if (!run->parameters)
         return VOXEN_ERR_MEMORY;
     VOXEN_TRY(voxen_buffer_allocate(ctx, &run->widened, bytes, "converted parameters"));

@@ -52,7 +52,7 @@ static void sort_rows(entry *entries, const voxen_coord_set *set, int64_t count)
 
 /* Reduces the first `count` rows of the set to their first occurrences, and writes its summary. */
 static voxen_status keep_distinct(voxen_context *ctx, voxen_coord_set *set, int32_t *unique,
-                                  int32_t *inverse, int64_t count)
+                                  int32_t *inverse, int64_t count, int32_t most_rows)
 {
     entry *entries = voxen_scratch(ctx, (size_t)count * sizeof *entries, "sorting coordinates");
     int32_t *first = voxen_scratch(ctx, (size_t)count * sizeof *first, "sorting coordinates");
@@ -67,9 +67,11 @@ static voxen_status keep_distinct(voxen_context *ctx, voxen_coord_set *set, int3
     int32_t rows = 0;
     for (int32_t i = 0; i < count; i++) {
         const bool is_new = first[i] == i;
+        const bool is_left_out =
+            most_rows > 0 && (rows == most_rows || *coord_of(set, i) == VOXEN_PADDING_BATCH);
         if (inverse)
-            inverse[i] = is_new ? rows : inverse[first[i]];
-        if (!is_new)
+            inverse[i] = !is_new ? inverse[first[i]] : is_left_out ? VOXEN_NO_ROW : rows;
+        if (!is_new || is_left_out)
             continue;
         if (unique)
             unique[rows] = i;
@@ -133,7 +135,7 @@ voxen_status voxen_ref_insert_points(voxen_context *ctx, voxen_coord_set *set, i
         if (voxelizer->snap && !snap(coord, set))
             return report_bad_row(set, row);
     }
-    return keep_distinct(ctx, set, unique, inverse, points->rows);
+    return keep_distinct(ctx, set, unique, inverse, points->rows, voxelizer->most_rows);
 }
 
 static voxen_status insert_level(voxen_context *ctx, voxen_coord_set *level,
@@ -146,7 +148,7 @@ static voxen_status insert_level(voxen_context *ctx, voxen_coord_set *level,
         if (!snap(coord, level))
             return report_bad_row(level, row);
     }
-    return keep_distinct(ctx, level, NULL, NULL, rows);
+    return keep_distinct(ctx, level, NULL, NULL, rows, 0);
 }
 
 voxen_status voxen_ref_insert_strided(voxen_context *ctx, voxen_coord_set *const *levels,
@@ -197,7 +199,7 @@ voxen_status voxen_ref_insert_generated(voxen_context *ctx, voxen_coord_set *set
                 memcpy(coord_of(set, count++), site, (1 + (size_t)set->dims) * sizeof *site);
         }
     }
-    return keep_distinct(ctx, set, NULL, NULL, count);
+    return keep_distinct(ctx, set, NULL, NULL, count, 0);
 }
 
 static voxen_status require_index(voxen_context *ctx, voxen_coord_set *set)

@@ -71,7 +71,9 @@ voxen_status voxen_ref_sample_farthest(voxen_context *ctx, const voxen_sampling_
 
 /* frames.c */
 voxen_status voxen_ref_read_frame(voxen_context *ctx, const voxen_frame_job *job);
+voxen_status voxen_ref_average_points(voxen_context *ctx, const voxen_average_job *job);
 voxen_status voxen_ref_label_points(voxen_context *ctx, const voxen_label_job *job);
+voxen_status voxen_ref_write_dense(voxen_context *ctx, const voxen_dense_job *job);
 
 /* attention.c */
 voxen_status voxen_ref_attend(voxen_context *ctx, const voxen_attention_job *job);

@@ -1,72 +1,10 @@
-/* Streams and CUDA graphs. The driver is opened at run time, so no CUDA is needed to build this. */
+/* Streams and CUDA graphs. */
 #include "engine/layer.h"
 #include "harness/allocator.h"
-
-#include <dlfcn.h>
-
-enum { STREAM_NON_BLOCKING = 1, CAPTURE_MODE_GLOBAL = 0 };
+#include "harness/streams.h"
 
 /* Long enough that the host queues all the work that follows before the stream moves on. */
 static const double stall_seconds = 0.1;
-
-static struct {
-    int (*retain_context)(void **context, int device);
-    int (*set_context)(void *context);
-    int (*create_stream)(void **stream, unsigned flags);
-    int (*destroy_stream)(void *stream);
-    int (*begin_capture)(void *stream, int mode);
-    int (*end_capture)(void *stream, void **graph);
-    int (*instantiate_graph)(void **executable, void *graph, unsigned long long flags);
-    int (*launch_graph)(void *executable, void *stream);
-    int (*destroy_executable)(void *executable);
-    int (*destroy_graph)(void *graph);
-} driver;
-
-#define REQUIRE_DRIVER(call)                                                                       \
-    do {                                                                                           \
-        const int code = (call);                                                                   \
-        REQUIRE(code == 0, "%s gave CUDA error %d", #call, code);                                  \
-    } while (0)
-
-static void *symbol(void *library, const char *name)
-{
-    void *address = dlsym(library, name);
-    REQUIRE(address, "the driver lacks %s", name);
-    return address;
-}
-
-static void open_driver(void)
-{
-    void *library = dlopen("libcuda.so.1", RTLD_NOW);
-    REQUIRE(library, "%s", dlerror());
-    driver.retain_context = symbol(library, "cuDevicePrimaryCtxRetain");
-    driver.set_context = symbol(library, "cuCtxSetCurrent");
-    driver.create_stream = symbol(library, "cuStreamCreate");
-    driver.destroy_stream = symbol(library, "cuStreamDestroy_v2");
-    driver.begin_capture = symbol(library, "cuStreamBeginCapture_v2");
-    driver.end_capture = symbol(library, "cuStreamEndCapture");
-    driver.instantiate_graph = symbol(library, "cuGraphInstantiateWithFlags");
-    driver.launch_graph = symbol(library, "cuGraphLaunch");
-    driver.destroy_executable = symbol(library, "cuGraphExecDestroy");
-    driver.destroy_graph = symbol(library, "cuGraphDestroy");
-    void *context = NULL;
-    REQUIRE_DRIVER(driver.retain_context(&context, 0));
-    REQUIRE_DRIVER(driver.set_context(context));
-}
-
-static void destroy_stream(void *stream)
-{
-    REQUIRE_DRIVER(driver.destroy_stream(stream));
-}
-
-/* It does not wait for the default stream, nor the default stream for it. */
-static void *side_stream(void)
-{
-    void *stream = NULL;
-    REQUIRE_DRIVER(driver.create_stream(&stream, STREAM_NON_BLOCKING));
-    test_defer(destroy_stream, stream);
-    return stream;
-}
 
 static voxen_context *context_on(void *stream)
 {
@@ -137,9 +75,8 @@ static void check_changing_streams(voxen_context *ctx, void *first, void *second
 
 CUDA_TEST(streams_order_all_work)
 {
-    open_driver();
-    void *first = side_stream();
-    void *second = side_stream();
+    void *first = test_stream();
+    void *second = test_stream();
     check_work_follows_the_stream(context_on(first), VOXEN_F16);
     check_work_follows_the_stream(context_on(second), VOXEN_F32);
     check_maps_cross_streams(context_on(first), context_on(second));
@@ -159,17 +96,14 @@ static void check_captured_layer(voxen_context *ctx, void *stream, voxen_dtype d
                                          VOXEN_PASS_ALL));
     test_lend_workspace(ctx, ctx, bytes);
 
-    void *graph = NULL;
-    void *executable = NULL;
-    REQUIRE_DRIVER(driver.begin_capture(stream, CAPTURE_MODE_GLOBAL));
+    test_begin_capture(stream);
     EXPECT_OK(ctx, voxen_conv_forward(ctx, conv.kernel_map, &results.grad_out, &given.in,
                                       &given.weights, &given.bias));
     EXPECT_OK(ctx, voxen_conv_input_gradient(ctx, conv.kernel_map, &results.in, &given.grad_out,
                                              &given.weights));
     EXPECT_OK(ctx, voxen_conv_weight_gradient(ctx, conv.kernel_map, &results.weights, &results.bias,
                                               &given.in, &given.grad_out));
-    REQUIRE_DRIVER(driver.end_capture(stream, &graph));
-    REQUIRE_DRIVER(driver.instantiate_graph(&executable, graph, 0));
+    void *graph = test_end_capture(stream);
 
     /* New data each time, so that a counter left over from the first replay would show. */
     test_random random = {19};
@@ -178,7 +112,7 @@ static void check_captured_layer(voxen_context *ctx, void *stream, voxen_dtype d
         layer_solve(&conv);
         const voxen_matrix fresh = test_upload(ctx, conv.inputs.in, dtype, TEST_DENSE);
         REQUIRE_OK(ctx, voxen_matrix_copy(ctx, &given.in, &fresh));
-        REQUIRE_DRIVER(driver.launch_graph(executable, stream));
+        test_replay(graph, stream);
         const voxen_matrix grad_weights =
             voxen_device_matrix(ctx, results.weights.data, conv.inputs.weights.rows,
                                 conv.inputs.weights.cols, results.weights.dtype);
@@ -187,14 +121,11 @@ static void check_captured_layer(voxen_context *ctx, void *stream, voxen_dtype d
             test_download(ctx, &grad_weights), test_download(ctx, &results.bias)};
         layer_expect(&conv, &got, dtype);
     }
-    REQUIRE_DRIVER(driver.destroy_executable(executable));
-    REQUIRE_DRIVER(driver.destroy_graph(graph));
 }
 
 CUDA_TEST(streams_can_be_captured)
 {
-    open_driver();
-    void *stream = side_stream();
+    void *stream = test_stream();
     REQUIRE_OK(ctx, voxen_context_set_stream(ctx, stream));
     const test_scope scope = test_scope_open();
     check_captured_layer(ctx, stream, VOXEN_F16);

@@ -25,7 +25,7 @@ static void destroy_runner(void *runner)
 /* The model's unit is half a metre, and its voxels are 1.5 m. */
 static voxen_runner *make_runner(voxen_context *ctx, voxen_dtype dtype, bool from_lowest)
 {
-    const voxen_preprocessing how = {sizeof how, 3, CHANNELS, features, from_lowest, 0.5};
+    const voxen_preprocessing how = {sizeof how, 3, CHANNELS, features, from_lowest, .unit = 0.5};
     const voxen_runner_options options = {sizeof options, POINTS, .dtype = dtype,
                                           .preprocessing = &how};
     voxen_net *net = net_randomize(ctx, net_tiny_minkunet(ctx, CHANNELS, CLASSES), VOXEN_F32);
@@ -119,7 +119,7 @@ static void check_frame(voxen_context *ctx, voxen_runner *runner, voxen_frame fr
         test_output(ctx, frame.points, CLASSES, VOXEN_F32, TEST_MISALIGNED)};
     REQUIRE_OK(ctx, voxen_runner_label(ctx, runner, &got[0], &got[1], &got[2], &frame));
     EXPECT_EQUAL("classes", test_download(ctx, &got[0]), classes);
-    /* A sum that is then divided may differ from a mean in its last bit. */
+    /* A sum in double may differ from one in f32 in its last bit. */
     EXPECT_WITHIN("confidences", test_download(ctx, &got[1]), shares, 1e-5);
     EXPECT_WITHIN("scores", test_download(ctx, &got[2]), scores, 1e-5);
 }
@@ -173,4 +173,66 @@ FAST_BACKEND_TEST(frame_faults_are_named_and_the_next_one_runs)
         EXPECT_OK(robot, voxen_runner_label(robot, runner, &classes, NULL, NULL, &good));
     }
     EXPECT_INT(allocator->calls, calls);
+}
+
+/* Each point's scores are its voxel's features. */
+static voxen_runner *make_mirror(voxen_context *ctx, const voxen_preprocessing *how)
+{
+    voxen_net *net = net_empty(ctx, 3);
+    const voxen_value input = voxen_net_input(net, "", how->feature_count);
+    REQUIRE_OK(ctx, voxen_net_finish(ctx, net, &input, 1));
+    REQUIRE_OK(ctx, voxen_net_initialize(ctx, net, VOXEN_F32, 0));
+    const voxen_runner_options options = {sizeof options, POINTS, .preprocessing = how};
+    voxen_runner *runner = NULL;
+    REQUIRE_OK(ctx, voxen_runner_create(ctx, &runner, net, &options));
+    test_defer(destroy_runner, runner);
+    return runner;
+}
+
+static test_values mirror_features(voxen_context *ctx, voxen_runner *runner, test_values points)
+{
+    const voxen_frame frame = pack(points, 0);
+    const voxen_matrix scores = test_output(ctx, points.rows, 1, VOXEN_F32, TEST_DENSE);
+    REQUIRE_OK(ctx, voxen_runner_label(ctx, runner, NULL, NULL, &scores, &frame));
+    return test_download(ctx, &scores);
+}
+
+static const voxen_feature intensity = {VOXEN_FEATURE_FIELD, "intensity", .scale = 1};
+
+BACKEND_TEST(frame_in_a_grid_keeps_the_first_points_of_the_first_voxels)
+{
+    const voxen_voxel_grid grid = {{0.5, 2, 1}, {-1, 0, -2}, {1, 6, 0}, {2, 1, 0}, 2, 3};
+    const voxen_preprocessing how = {sizeof how, 0, 1, &intensity, .grid = &grid};
+    voxen_runner *runner = make_mirror(ctx, &how);
+    double points[][4] = {{1, 0, -1, 100},   {0.9, 5, -0.1, 1}, {-1, 0, -2, 7},    {0.5, 4, -1, 2},
+                          {0.7, 4, -1, 900}, {0, -1, -1, 100},  {0, 3, -1.5, NAN}, {0, 3, -1.5, 5},
+                          {0, 0, -1, 100},   {-0.6, 1, -2, 8}};
+    double means[] = {0, 1.5, 7.5, 1.5, 1.5, 0, 0, 5, 0, 7.5};
+    double sites[][4] = {{0, 1, 2, 3}, {0, 0, 0, 0}, {0, 0, 1, 2}};
+    EXPECT_EQUAL("features", mirror_features(ctx, runner, (test_values){*points, 10, 4}),
+                 ((test_values){means, 10, 1}));
+    EXPECT_EQUAL("sites", test_coordinates(ctx, voxen_runner_output(runner, 0)->map),
+                 ((test_values){*sites, 3, 4}));
+}
+
+BACKEND_TEST(frame_measures_heights_from_the_usable_points_nearby)
+{
+    const voxen_feature height = {VOXEN_FEATURE_HEIGHT, .offset = 1, .scale = 2, .cell_size = 4};
+    const voxen_preprocessing how = {sizeof how, 0.5, 1, .features = &height};
+    double points[][4] = {{1, 1, 3}, {-3, 7, -1}, {8, 1, -9}, {NAN, 1, -50}, {5, 0, 0.5}};
+    double want[] = {2 * log(9) - 2, -2, -2, 0, 2 * log(20) - 2};
+    EXPECT_WITHIN("heights",
+                  mirror_features(ctx, make_mirror(ctx, &how), (test_values){*points, 5, 4}),
+                  ((test_values){want, 5, 1}), 1e-6);
+}
+
+BACKEND_TEST(frame_averages_a_crowded_voxel)
+{
+    const voxen_preprocessing how = {sizeof how, 1, 1, .features = &intensity};
+    const test_values points = test_zeros(POINTS, 4), want = test_zeros(POINTS, 1);
+    for (int64_t i = 0; i < POINTS; i++) {
+        test_row(points, i)[0] = (double)(i % 2), test_row(points, i)[3] = (double)i;
+        want.data[i] = POINTS / 2.0 - 1 + (double)(i % 2);
+    }
+    EXPECT_EQUAL("means", mirror_features(ctx, make_mirror(ctx, &how), points), want);
 }

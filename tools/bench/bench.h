@@ -7,13 +7,16 @@
 #include "voxen/testing.h"
 
 enum { SPACE_DIMS = 3, COORDINATE_WIDTH = 1 + SPACE_DIMS, CUBE_VOLUME = 27 };
+enum { SENSOR_FIELDS = SPACE_DIMS + 1 };
+#define BENCH_STREET_VOXEL 0.05
 enum { MAX_WORKLOADS = 4, MAX_STREAM_SCANS = 16, MAX_OWNED = 64 };
 
 /* Distinct voxels in order of first appearance, in host memory. */
 typedef struct workload {
     const char *name;
     voxen_matrix voxels;
-    voxen_matrix points; /* The voxel of each point that they came from. */
+    voxen_matrix points;  /* The voxel of each point that they came from. */
+    voxen_matrix records; /* Those points' x, y, z and intensity in f32, without turned copies. */
 } workload;
 
 typedef struct bench {
@@ -92,6 +95,7 @@ cli_status bench_operators(bench *run, const workload *load);
 cli_status bench_network(bench *run, const workload *load);
 cli_status bench_transformers(bench *run, const workload *load);
 cli_status bench_stream(bench *run);
+cli_status bench_frames(bench *run, const char *model); /* Null for MinkUNet34C. */
 
 /* A 3x3x3 kernel map on one context, with what keeps it alive. Starts zeroed. */
 typedef struct cube_map {

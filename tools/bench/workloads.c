@@ -13,8 +13,6 @@
 enum { SIMULATED_SCANS = 5, SIMULATED_COLUMNS = 2048 };
 enum { USUAL_WORKLOADS = 3 }; /* The others are timed only when they are named. */
 
-static const double street_voxel = 0.05;
-
 typedef struct scan_file {
     const char *workload, *name, *columns;
     double voxel_size;
@@ -48,9 +46,27 @@ static cli_status keep_voxels(voxen_context *host, workload *load, voxen_map *ma
     return cli_check(host, voxen_matrix_copy(host, &load->voxels, &voxels));
 }
 
+static cli_status keep_records(voxen_context *host, workload *load, const voxen_cloud *cloud)
+{
+    const int64_t count = voxen_cloud_points(cloud);
+    const voxen_field *intensity = NULL;
+    if (voxen_cloud_find_field(cloud, &intensity, "intensity", NULL) != VOXEN_OK)
+        intensity = NULL;
+    CLI_TRY_ENGINE(host,
+                   voxen_matrix_allocate(host, &load->records, count, SENSOR_FIELDS, VOXEN_F32));
+    float(*records)[SENSOR_FIELDS] = load->records.data;
+    for (int64_t i = 0; i < count; i++) {
+        for (int axis = 0; axis < SPACE_DIMS; axis++)
+            records[i][axis] = (float)voxen_cloud_positions(cloud)[SPACE_DIMS * i + axis];
+        records[i][SPACE_DIMS] = intensity ? (float)voxen_field_get(intensity, i) : 1;
+    }
+    return CLI_OK;
+}
+
 static cli_status voxelize(voxen_context *host, workload *load, const voxen_cloud *cloud,
                            double voxel_size, int copies)
 {
+    CLI_TRY(keep_records(host, load, cloud));
     int64_t count = voxen_cloud_points(cloud);
     float(*points)[COORDINATE_WIDTH] = cli_array(count * copies, sizeof *points);
     if (!points)
@@ -108,7 +124,7 @@ static cli_status load_file(bench *run, const char *folder, const scan_file *sca
 static cli_status add_scan(bench *run, workload *load, const char *name, voxen_cloud *cloud)
 {
     load->name = name;
-    cli_status status = voxelize(run->host, load, cloud, street_voxel, 1);
+    cli_status status = voxelize(run->host, load, cloud, BENCH_STREET_VOXEL, 1);
     voxen_cloud_destroy(cloud);
     return status;
 }
@@ -165,6 +181,7 @@ static void unload(voxen_context *host, workload *loads, int count)
     for (int i = 0; i < count; i++) {
         voxen_matrix_free(host, &loads[i].voxels);
         voxen_matrix_free(host, &loads[i].points);
+        voxen_matrix_free(host, &loads[i].records);
     }
 }
 

@@ -10,7 +10,7 @@
 static const double gpu_flop_rate = 790e12, gpu_byte_rate = 3.0e12;
 
 typedef struct bench_request {
-    const char *folder, *part, *workload, *dtype, *routes;
+    const char *folder, *part, *workload, *dtype, *routes, *model;
     double teraflops, terabytes;
     cli_device device;
     bool json;
@@ -25,7 +25,7 @@ static const struct {
     {"maps", .run = bench_maps},       {"operators", .run = bench_operators},
     {"network", .run = bench_network}, {"transformers", bench_transformers, .only_by_name = true}};
 
-#define PART_NAMES "layers, groups, maps, operators, network, stream or transformers"
+#define PART_NAMES "layers, groups, maps, operators, network, stream, frames or transformers"
 
 static bool is_chosen(const char *choice, const char *name)
 {
@@ -40,6 +40,7 @@ static cli_status parse(bench_request *request, bench *run, int argc, char **arg
         {"--only", "PART", PART_NAMES, .text = &request->part},
         {"--workload", "NAME", "kitti, street, room4 or kitti10, with --data",
          .text = &request->workload},
+        {"--model", "FILE", "time only the frames of this model", .text = &request->model},
         {"--dtype", "TYPE", "f16, bf16, f32 or tf32 (default: f16 on a GPU, else f32)",
          .text = &request->dtype},
         {"--routes", "LIST", "force kernel routes, such as gather-mma,pair-mma",
@@ -56,7 +57,10 @@ static cli_status parse(bench_request *request, bench *run, int argc, char **arg
         options, COUNT_OF(options), &request->json, &request->device};
     CLI_TRY(cli_parse(&syntax, argc, argv));
 
-    bool known = is_chosen(request->part, "stream");
+    if (request->model && !is_chosen(request->part, "frames"))
+        return cli_misuse("--model goes only with the part 'frames'");
+    request->part = request->model ? "frames" : request->part;
+    bool known = is_chosen(request->part, "stream") || is_chosen(request->part, "frames");
     for (int i = 0; i < COUNT_OF(parts); i++)
         known |= is_chosen(request->part, parts[i].name);
     if (!known)
@@ -141,6 +145,8 @@ static cli_status run_parts(bench *run, const bench_request *request)
                 CLI_TRY(parts[part].run(run, &run->workloads[i]));
     if (is_chosen(request->part, "stream"))
         CLI_TRY(bench_stream(run));
+    if (request->part && is_chosen(request->part, "frames"))
+        CLI_TRY(bench_frames(run, request->model));
     if (!request->json)
         return CLI_OK;
     return cli_print_json(json_pack("{ss ss sf sf sO}", "device",

@@ -21,7 +21,7 @@ const char *const fuzz_op_names[OP_COUNT] = {
     "none",          "conv",     "channelwise", "pool",        "global-pool", "broadcast",
     "instance-norm", "quantize", "splat",       "interpolate", "spmm",        "prune",
     "union",         "dense",    "batch-norm",  "conv-norm",   "activation",  "graph",
-    "rows",          "order",    "attention",   "search",
+    "rows",          "order",    "attention",   "search",      "frame",
 };
 
 typedef struct field {

@@ -29,6 +29,7 @@ typedef enum fuzz_op {
     OP_ORDER,
     OP_ATTENTION,
     OP_SEARCH,
+    OP_FRAME,
     OP_COUNT,
 } fuzz_op;
 

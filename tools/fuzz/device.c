@@ -1,9 +1,10 @@
 #include "device.h"
 
-#include <dlfcn.h>
 #include <stdlib.h>
 
-enum { GUARD_ELEMENTS = 32, POISON_ELEMENTS = 1 << 20, NON_BLOCKING_STREAM = 1 };
+#include "command/driver.h"
+
+enum { GUARD_ELEMENTS = 32, POISON_ELEMENTS = 1 << 20 };
 
 static voxen_matrix elements_at(const fuzz_device *device, void *data, int64_t first, int64_t count)
 {
@@ -71,17 +72,12 @@ static cli_status create_poison(fuzz_device *device)
     return cli_check(source, status);
 }
 
-/* Through the driver, so that the command builds without CUDA. They last until the process ends. */
+/* They last until the process ends. */
 static cli_status create_streams(fuzz_device *device, int index, int first)
 {
-    void *driver = dlopen("libcuda.so.1", RTLD_NOW), *context;
-    int (*retain)(void **, int) = driver ? dlsym(driver, "cuDevicePrimaryCtxRetain") : NULL;
-    int (*make_current)(void *) = driver ? dlsym(driver, "cuCtxSetCurrent") : NULL;
-    int (*create)(void **, unsigned) = driver ? dlsym(driver, "cuStreamCreate") : NULL;
-    bool created =
-        retain && make_current && create && !retain(&context, index) && !make_current(context);
+    bool created = driver_select(index);
     for (int i = first; created && i < DEVICE_STREAMS; i++)
-        created = !create(&device->streams[i], NON_BLOCKING_STREAM);
+        created = (device->streams[i] = driver_create_stream()) != NULL;
     return created ? CLI_OK : cli_fail("cannot create a CUDA stream");
 }
 

@@ -29,6 +29,7 @@ static fuzz_operator *const operators[OP_COUNT] = {
     [OP_ORDER] = fuzz_order,
     [OP_ATTENTION] = fuzz_attention,
     [OP_SEARCH] = fuzz_search,
+    [OP_FRAME] = fuzz_frame,
 };
 
 static void run_trial(trial *t, void *const *streams)

@@ -141,6 +141,15 @@ static voxen_status load_parameters(trial *t, const network *made)
     return status;
 }
 
+voxen_net *draw_network(trial *t, int64_t rows)
+{
+    network made = {0};
+    sketch_graph(&made.graph, &t->random, t->item, rows);
+    build(t, &made);
+    CALL(t, load_parameters(t, &made));
+    return made.net;
+}
+
 static void infer(trial *t, network *made)
 {
     CALL(t, load_parameters(t, made));

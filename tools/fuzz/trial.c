@@ -195,7 +195,7 @@ tensor trial_features(trial *t, int64_t rows, int64_t cols)
     return trial_input(t, rows, cols, t->item->dtype, INPUT_TERM);
 }
 
-static values download(trial *t, const voxen_matrix *matrix)
+values trial_download(trial *t, const voxen_matrix *matrix)
 {
     const int64_t count = matrix->rows * matrix->cols;
     const values host = trial_values(t, matrix->rows, matrix->cols);
@@ -242,7 +242,7 @@ static values keep(trial *t, const char *name, const voxen_matrix *matrix, voxen
 {
     if (t->status != VOXEN_OK)
         return trial_values(t, 0, 0);
-    const values host = download(t, matrix);
+    const values host = trial_download(t, matrix);
     trial_record_values(t, name, host, dtype, bound);
     return host;
 }

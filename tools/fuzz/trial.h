@@ -127,6 +127,8 @@ values trial_draw(trial *t, int64_t rows, int64_t cols, input_kind kind);
 tensor trial_input(trial *t, int64_t rows, int64_t cols, voxen_dtype dtype, input_kind kind);
 tensor trial_features(trial *t, int64_t rows, int64_t cols);
 
+values trial_download(trial *t, const voxen_matrix *matrix);
+
 /* Downloads a result, checks its padding, and keeps it to be compared. */
 void trial_record(trial *t, const char *name, tensor *result, tolerance bound);
 
@@ -149,6 +151,10 @@ void trial_free(trial *t);
 values draw_coordinates(trial *t, int64_t rows);
 tensor draw_points_near(trial *t, values coordinates, int64_t count, const int32_t *tensor_stride,
                         double voxel_size);
+
+/* networks.c: a random graph for a map of that many rows, with its parameters. The caller destroys
+ * it. */
+voxen_net *draw_network(trial *t, int64_t rows);
 
 /* norms.c: a batch norm on its running values, with or without a residual and a ReLU. */
 typedef struct norm_layer {
@@ -182,7 +188,7 @@ void check_on_grid(trial *t, const windowed *layer, values out, values in, const
 typedef voxen_map *fuzz_operator(trial *t, voxen_map *map);
 fuzz_operator fuzz_conv, fuzz_conv_norm, fuzz_channelwise, fuzz_pool;
 fuzz_operator fuzz_batch_norm, fuzz_activation, fuzz_graph, fuzz_rows;
-fuzz_operator fuzz_order, fuzz_attention, fuzz_search;
+fuzz_operator fuzz_order, fuzz_attention, fuzz_search, fuzz_frame;
 fuzz_operator fuzz_global_pool, fuzz_broadcast, fuzz_instance_norm, fuzz_quantize, fuzz_splat,
     fuzz_interpolate, fuzz_spmm, fuzz_prune, fuzz_union, fuzz_dense;
 

@@ -163,7 +163,7 @@ class Map:
             self.duplicates, self._rows = inserted, inserted.points
             self.handles = self.handle, inserted.handle
 
-    def carry(self, features: Tensor) -> Tensor:
+    def carry(self, features: Tensor, spatial_shape: Any = None) -> Tensor:
         """Says that the features are on this map, which only a trace needs to be told."""
         return features
 

@@ -2,45 +2,84 @@
 
 from __future__ import annotations
 
-from typing import Any
+import inspect
+import warnings
+from collections.abc import Iterator
+from typing import Any, NamedTuple
 
 import torch
-from torch import nn
+from torch import Tensor, nn
 
 from voxen._core.runtime import evaluating
 from voxen._core.symbols import TraceError
+from voxen._deploy.dense import Dense, find_dense
+from voxen._deploy.ports import Port, strides_of
 from voxen._graph.arguments import Arguments
 from voxen._graph.pieces import Piece
 from voxen._graph.program import Program
-from voxen._graph.recording import Recording
 from voxen._graph.script import Step, ancestors
 from voxen._graph.structures import adapter_for
-from voxen._graph.tensors import Traced, is_traced
+from voxen._graph.tensors import is_traced
 from voxen._graph.trace import TRACING, Recorded
+from voxen._graph.traced_maps import TracedMap
 from voxen._graph.watch import Unguardable, Watch
 
+Path = tuple[Any, ...]  # The keys and positions that lead to a tensor.
 
-def _features_in(value: Any, passed_over: set[int]) -> list[Traced]:
+
+class Exported(NamedTuple):
+    program: Program
+    inputs: tuple[Port, ...] = ()  # Both are empty if positions say all.
+    outputs: tuple[Port, ...] = ()
+
+
+class _Found(NamedTuple):
+    path: Path
+    features: Any
+    on: Any = None  # A sparse tensor's map.
+
+
+def _tensors_in(value: Any, path: Path, passed_over: set[int]) -> Iterator[_Found]:
     """In order, with repeats."""
     adapter = adapter_for(type(value))
     if adapter is None:
-        return [value] if is_traced(value) else []
-    if rows := adapter.rows(value):
-        return [rows[0]]
-    parts = () if id(value) in passed_over else adapter.take_apart(value).values()
-    return [each for part in parts for each in _features_in(part, passed_over)]
+        if isinstance(value, Tensor):
+            yield _Found(path, value)
+    elif rows := adapter.rows(value):
+        yield _Found(path, *rows)
+    elif id(value) not in passed_over:
+        for key, part in adapter.take_apart(value).items():
+            yield from _tensors_in(part, (*path, key), passed_over)
 
 
-def _results(recorded: Recorded) -> list[Traced]:
+def _name_of(path: Path) -> str:
+    """A dictionary's subclass has pairs for keys, of which the second is the key itself."""
+    return ".".join(str(key[-1] if type(key) is tuple else key) for key in path) or "output"
+
+
+def _results(recorded: Recorded) -> list[_Found]:
     """What the model returned, and then what else it put into the containers that it was given."""
     given = {id(made) for made, _ in recorded.stand_ins.structures}
-    results = _features_in(recorded.result, given)
+    results = [each for each in _tensors_in(recorded.result, (), given) if is_traced(each.features)]
+    left_out = []
     for target, before, now in recorded.changes:
         if adapter_for(type(target)).rows(target) and now.keys() == before.keys():
             raise TraceError("it changes a sparse tensor that it was given")
         for key, part in now.items():
-            added = _features_in(part, given) if part is not before.get(key) else []
-            results += [a for a in added if a.node is not None and all(a is not b for b in results)]
+            for added in _tensors_in(part, (key,), given) if part is not before.get(key) else ():
+                tensor = added.features
+                is_new = is_traced(tensor) and all(tensor is not b.features for b in results)
+                if is_new and (tensor.node is not None or find_dense(recorded.recording, tensor)):
+                    results.append(added)
+                elif is_new and not tensor.step.is_plain:
+                    left_out.append(_name_of(added.path))
+    if any(each.on not in (None, each.features.map) for each in results):
+        raise TraceError("it returns features on coordinates that it has computed itself")
+    if left_out:
+        warnings.warn(
+            f"the model file will lack {', '.join(left_out)}, which the engine does not compute",
+            stacklevel=1,
+        )
     return results
 
 
@@ -55,61 +94,93 @@ def _refuse_calls(recorded: Recorded, roots: list[Step]) -> None:
         raise TraceError("it uses coordinates, dense tensors or numbers of rows")
 
 
-def _shapes_in(value: Any) -> list[tuple[Any, list[int]]]:
-    """The map and the spatial shape of each of spconv's tensors."""
-    adapter = adapter_for(type(value))
-    if adapter is None:
-        return []
-    if rows := adapter.rows(value):
-        return [(rows[1], list(value.spatial_shape))] if hasattr(value, "spatial_shape") else []
-    return [pair for part in adapter.take_apart(value).values() for pair in _shapes_in(part)]
-
-
-def _bound_inputs(recording: Recording, piece: Piece, args: tuple[Any, ...]) -> None:
-    shapes = _shapes_in(args)
-    inputs = (node for node in piece.graph.nodes if node.op == "input")
-    for node, (rows, _) in zip(inputs, piece.inputs, strict=True):
-        for sites, shape in shapes:
-            if sites is recording.evaluate(rows):
-                node.attributes["shape"] = shape
-
-
-def _program(recorded: Recorded, args: tuple[Any, ...]) -> Program:
-    recording, results = recorded.recording, _results(recorded)
-    recording.close_piece()
+def _sole_piece(recorded: Recorded, sources: list[Any]) -> Piece:
+    recording = recorded.recording
     pieces = recording.pieces
     calls = [step for step in recording.steps if step.is_needed and step in recording.notes]
-    calls += [each.step for each in results if each.node is None and each.step is not None]
+    calls += [each.step for each in sources if each.node is None and each.step is not None]
     inputs = [step for piece in pieces for step in piece.step.args]
     _refuse_calls(recorded, [*calls, *inputs, *(guard.step for guard in recording.guards)])
     if len(pieces) > 1:
         raise TraceError(
             "its inputs have different coordinate managers, or it switches gradients on"
         )
-    if not pieces or not results:
+    if not pieces or not sources:
         raise TraceError("it returns nothing that the engine computes")
-    (piece,) = pieces
-    if piece.trains:
+    if pieces[0].trains:
         raise TraceError("a batch norm has no running statistics, or a layer ignores eval()")
+    return pieces[0]
+
+
+def _spatial_shape(recorded: Recorded, on: TracedMap | None) -> tuple[int, ...] | None:
+    recording, sizes = recorded.recording, on and on.spatial_shape
+    if not sizes:
+        return None
+    steps = [recording.step_of(size) for size in sizes]
+    return tuple(map(recording.evaluate, steps)) if all(each.is_early for each in steps) else None
+
+
+def _input_paths(recorded: Recorded, piece: Piece, args: tuple[Any, ...]) -> list[Path]:
+    """A dictionary's keys need no parameter's name before them."""
+    recording, paths = recorded.recording, {}
+    parameters = list(inspect.signature(recording.model.forward).parameters)
+    for position, argument in enumerate(args):
+        name = parameters[position] if len(parameters) >= len(args) else position
+        for found in _tensors_in(argument, () if isinstance(argument, dict) else (name,), set()):
+            paths[id(found.features)] = found.path
+    given = {step: paths.get(id(recording.evaluate(step))) for step in recording.arguments}
+    return [
+        next(
+            filter(None, (given[a] for a in given if a in ancestors([features or rows]))), (index,)
+        )
+        for index, (rows, features) in enumerate(piece.inputs)
+    ]
+
+
+def _export(recorded: Recorded, args: tuple[Any, ...]) -> Exported:
+    recording, results = recorded.recording, _results(recorded)
+    recording.close_piece()
+    dense: list[Dense | None] = [find_dense(recording, each.features) for each in results]
+    sources = [(d.source if d else r.features) for r, d in zip(results, dense, strict=True)]
+    piece = _sole_piece(recorded, sources)
     graph = piece.graph
-    for each in results:
+    for each in sources:
         if each.node is None and (each.step, each.map) not in piece.known:
             raise TraceError("it returns coordinates, or a converted argument")
         graph.outputs.append(piece.known[each.step, each.map] if each.node is None else each.node)
     for value, step in piece.uppers.items():
         graph.nodes[value].attributes["upper"] = list(recording.evaluate(step))
-    if any("upper" in node.attributes for node in graph.nodes):
-        _bound_inputs(recording, piece, args)
     for node in graph.nodes:  # The mode says it all, and a file may be trained on.
         node.attributes.pop("frozen", None)
-    return Program(graph, piece.tensors, piece.manager.device)
+
+    strides = strides_of(graph)
+    maps = {node: on for on, node in piece.known.items() if isinstance(on, TracedMap)}
+    entries = [value for value, node in enumerate(graph.nodes) if node.op == "input"]
+    inputs = tuple(
+        Port(_name_of(path), strides[value], _spatial_shape(recorded, maps.get(value)))
+        for value, path in zip(entries, _input_paths(recorded, piece, args), strict=True)
+    )
+    outputs = tuple(
+        Port(_name_of(result.path), strides[value], _spatial_shape(recorded, source.map))._replace(
+            **({"layout": form.layout, "shape": form.shape} if form else {})
+        )
+        for result, source, form, value in zip(results, sources, dense, graph.outputs, strict=True)
+    )
+    if any(dense) or any("upper" in node.attributes for node in graph.nodes):
+        for value, port in zip(entries, inputs, strict=True):
+            if port.spatial_shape:
+                graph.nodes[value].attributes["shape"] = list(port.spatial_shape)
+    program = Program(graph, piece.tensors, piece.manager.device)
+    has_names = any(type(key) is not int for each in results for key in each.path)
+    is_described = has_names or any(port.spatial_shape for port in inputs)
+    return Exported(program, inputs, outputs) if is_described else Exported(program)
 
 
 def _forward(model: nn.Module, *args: Any) -> Any:
     return model.forward(*args)
 
 
-def trace_for_file(model: nn.Module, args: tuple[Any, ...]) -> Program:
+def trace_for_file(model: nn.Module, args: tuple[Any, ...]) -> Exported:
     try:
         with (
             TRACING,
@@ -118,7 +189,7 @@ def trace_for_file(model: nn.Module, args: tuple[Any, ...]) -> Program:
             torch.autocast("cuda" if torch.is_autocast_enabled() else "cpu", enabled=False),
         ):
             arguments = Arguments(args, {})
-            return _program(
+            return _export(
                 Recorded(
                     model,
                     _forward,

@@ -10,10 +10,10 @@ from torch import nn
 from voxen._core.graph import Graph, Node
 from voxen._core.runtime import CPU, context_for
 from voxen._deploy import info
-from voxen._deploy.exported import trace_for_file
+from voxen._deploy.exported import Exported, trace_for_file
 from voxen._deploy.network import Network
+from voxen._deploy.ports import Port
 from voxen._graph import twins
-from voxen._graph.program import Program
 from voxen.minkowski.convolution import MinkowskiConvolutionBase
 from voxen.minkowski.manager import CoordinateManager
 from voxen.minkowski.sparse_tensor import SparseTensor
@@ -43,7 +43,10 @@ def _guess_example(model: nn.Module) -> SparseTensor:
     )
 
 
-def _trace(model: nn.Module, example: Any) -> Program:
+def _trace(model: nn.Module, example: Any) -> Exported:
+    if own := getattr(model, "program_for_file", None):  # Of the modules that are graphs already.
+        ports = (model.inputs, model.outputs) if isinstance(model, Network) else ()
+        return Exported(own(example), *ports)
     example = _guess_example(model) if example is None else example
     return trace_for_file(model, example if type(example) is tuple else (example,))
 
@@ -61,6 +64,7 @@ def export(
     training: str | None = None,
     data: Mapping[str, Any] | None = None,
     from_lowest: bool | None = None,
+    grid: Mapping[str, Any] | None = None,
 ) -> None:
     """Writes the model, as it is in eval mode, to a model file, or raises TraceError.
 
@@ -72,12 +76,15 @@ def export(
     if from_lowest is None:
         from_lowest = getattr(model, "counts_from_lowest_voxel", False)
     packed = info.pack(
-        from_lowest, voxel_size, features, classes, ignored_codes, label_field, training, data
+        from_lowest, voxel_size, features, classes, ignored_codes, label_field, training, data, grid
     )
-    model = twins.original(model)
-    own = getattr(model, "program_for_file", None)  # Of the modules that are graphs already.
-    program = _trace(model, example) if own is None else own(example)
-    _file_functions().model_write(program.context, program.net, os.fsencode(path), packed)
+    program, inputs, outputs = _trace(twins.original(model), example)
+    if grid is not None and inputs:
+        info.check_grid(grid, inputs[0].spatial_shape)
+    ports = ([port.packed() for port in each] for each in (inputs, outputs))
+    _file_functions().model_write(
+        program.context, program.net, os.fsencode(path), (*packed, *ports)
+    )
 
 
 def load(path: Path, device: Any = CPU) -> Network:
@@ -90,4 +97,5 @@ def load(path: Path, device: Any = CPU) -> Network:
         for (name, shape, trainable, _), value in zip(parameters, values, strict=True)
     }
     graph = Graph(dims, [Node.unpacked(*node) for node in nodes], outputs)
-    return Network(graph, tensors, info.unpack(packed)).to(device).eval()
+    ports = (tuple(Port.unpacked(*port) for port in each) for each in packed[-2:])
+    return Network(graph, tensors, info.unpack(packed[:-2]), *ports).to(device).eval()

@@ -1,11 +1,13 @@
 """A model's preprocessing and classes: between plain Python values and the extension's tuples."""
 
 import colorsys
+import math
 from array import array
 from collections.abc import Mapping, Sequence
 from typing import Any
 
 _SOURCES = ("field", "one", "z", "range", "height", "x", "y")  # As voxen_feature_source has them.
+_AXES = "xyz"
 _GOLDEN_TURN = 0.381966  # Hues this far apart stay distinct for any number of classes.
 
 
@@ -44,6 +46,28 @@ def _pack_data(given: Mapping[str, Any]) -> tuple[Any, ...]:
     return unit, tuple(density), array("d", ends).tobytes()
 
 
+def _pack_grid(given: Mapping[str, Any]) -> tuple[Any, ...]:
+    defaults = {"size": (), "range": (), "axes": "zyx", "max_points": 0, "max_voxels": 0}
+    size, limits, axes, *most = _entry(given, "size", defaults).values()
+    if len(size) != 3 or len(limits) != 6 or sorted(axes) != list(_AXES):
+        raise ValueError(
+            "a grid needs a size for x, y and z, a range with their three lower and then their "
+            "three upper limits, and axes such as 'zyx'"
+        )
+    return tuple(size), tuple(limits[:3]), tuple(limits[3:]), tuple(map(_AXES.index, axes)), *most
+
+
+def check_grid(given: Mapping[str, Any], spatial_shape: Sequence[int] | None) -> None:
+    """A wrong order of axes usually shows here."""
+    size, low, high, axes, *_ = _pack_grid(given)
+    voxels = [round((high[axis] - low[axis]) / (size[axis] or math.inf)) for axis in axes]
+    if spatial_shape and any(a > b for a, b in zip(voxels, spatial_shape, strict=False)):
+        raise ValueError(
+            f"the grid has {voxels} voxels along its axes, but the model's spatial shape is "
+            f"{list(spatial_shape)}"
+        )
+
+
 def pack(
     from_lowest: bool,
     voxel_size: float | None,
@@ -53,9 +77,10 @@ def pack(
     label_field: str | None,
     training: str | None,
     data: Mapping[str, Any] | None,
+    grid: Mapping[str, Any] | None,
 ) -> tuple[Any, ...]:
-    if (voxel_size is None) != (not features):
-        raise ValueError("voxel_size and features go together; give both or neither")
+    if (voxel_size is None and grid is None) != (not features):
+        raise ValueError("voxel_size, or a grid, and features go together; give both or neither")
     return (
         from_lowest,
         voxel_size or 0,
@@ -65,6 +90,7 @@ def pack(
         training,
         label_field,
         *_pack_data(data or {}),
+        None if grid is None else _pack_grid(grid),
     )
 
 
@@ -81,8 +107,18 @@ def _unpack_data(unit: float, density: tuple[float, float], ranges: bytes) -> di
     return {"data": data} if unit or any(density) or pairs else {}
 
 
-def unpack(packed: tuple[Any, ...]) -> dict[str, Any]:
-    from_lowest, voxel_size, features, classes, ignored, training, label_field, *data = packed
+def _unpack_grid(size: Any, low: Any, high: Any, axes: Any, points: int, voxels: int) -> Any:
+    return {
+        "size": list(size),
+        "range": [*low, *high],
+        "axes": "".join(_AXES[axis] for axis in axes),
+        "max_points": points,
+        "max_voxels": voxels,
+    }
+
+
+def unpack(packed: Sequence[Any]) -> dict[str, Any]:
+    from_lowest, voxel_size, features, classes, ignored, training, label_field, *data, grid = packed
     return {
         "voxel_size": voxel_size or None,
         "features": [_unpack_feature(*feature) for feature in features],
@@ -95,4 +131,5 @@ def unpack(packed: tuple[Any, ...]) -> dict[str, Any]:
         "training": training,
         **({"from_lowest": True} if from_lowest else {}),
         **_unpack_data(*data),
+        **({"grid": _unpack_grid(*grid)} if grid else {}),
     }

@@ -11,6 +11,7 @@ from voxen._core.graph import Graph, Node
 from voxen._core.operator import draw_seed
 from voxen._core.runtime import autocast_dtype_of, eager
 from voxen._core.symbols import THREAD
+from voxen._deploy.ports import Port
 from voxen._graph.program import Program, Setting, drawing_nodes, map_at
 from voxen.minkowski.field import TensorField
 from voxen.minkowski.sparse_tensor import SparseTensor, check_sparse
@@ -22,14 +23,34 @@ def _check_field(tensor: Any) -> Any:
     return tensor._key._target
 
 
+def _count_items(inputs: tuple[Any, ...], batch_size: int | None) -> int:
+    found = max((int(each.C[:, 0].max()) + 1 for each in inputs if len(each)), default=0)
+    if batch_size is not None and batch_size < found:
+        raise ValueError(f"batch_size is {batch_size}, but there is a batch index {found - 1}")
+    return found if batch_size is None else batch_size
+
+
 class Network(nn.Module):
     """Takes a SparseTensor or a TensorField for each input, and returns one, or a tuple of them.
 
-    `info` holds the file's preprocessing and classes, as the keywords of voxen.export().
+    `info` holds the file's preprocessing and classes, as the keywords of voxen.export(). `inputs`
+    and `outputs` hold names, strides and shapes, if the file has them. A dense output is a plain
+    tensor with `batch_size` items; by default the largest batch index says how many.
     """
 
-    def __init__(self, graph: Graph, values: Mapping[str, Tensor], info: Mapping[str, Any]) -> None:
+    inputs: tuple[Port, ...] = ()  # For older pickles.
+    outputs: tuple[Port, ...] = ()
+
+    def __init__(
+        self,
+        graph: Graph,
+        values: Mapping[str, Tensor],
+        info: Mapping[str, Any],
+        inputs: tuple[Port, ...] = (),
+        outputs: tuple[Port, ...] = (),
+    ) -> None:
         super().__init__()
+        self.inputs, self.outputs = inputs, outputs
         self.info = dict(info)
         self._graph = graph
         self._inputs = [node for node in graph.nodes if node.op == "input"]
@@ -81,7 +102,7 @@ class Network(nn.Module):
         return features if dtype is None else features.to(dtype)
 
     @eager
-    def forward(self, *inputs: Any) -> Any:
+    def forward(self, *inputs: Any, batch_size: int | None = None) -> Any:
         if recording := THREAD.recording:
             raise recording.refusal("a loaded model is a graph of its own")
         if len(inputs) != len(self._inputs):
@@ -98,13 +119,17 @@ class Network(nn.Module):
         for node in drawing_nodes(self._graph) if self.training else ():
             seeds.extend((node, draw_seed(program.device)))
         run, outputs = program(maps, features, Setting(self.training, seeds.tobytes()))
-        results = tuple(
+        results = [
             inputs[self._fields[node]]._with(output)
             if node in self._fields
             else SparseTensor._on(output, manager, map_at(manager._core, run, node))
             for output, node in zip(outputs, self._graph.outputs, strict=True)
-        )
-        return results[0] if len(results) == 1 else results
+        ]
+        for index, port in enumerate(self.outputs):
+            if port.layout != "sparse":
+                items = _count_items(inputs, batch_size)
+                results[index] = port.densify(results[index].F, results[index].C, items)
+        return results[0] if len(results) == 1 else tuple(results)
 
     def __getstate__(self) -> dict[str, Any]:
         return {**vars(self), "_program": None}

@@ -10,7 +10,7 @@ import contextlib
 import functools
 import operator
 from collections.abc import Callable, Iterator, Sequence
-from typing import Any, NoReturn
+from typing import Any, NamedTuple, NoReturn
 
 import numpy as np
 import torch
@@ -38,6 +38,17 @@ class Refusal(BaseException):
     """Ends a trace. It is no Exception, so that the model does not catch it."""
 
 
+class DenseCall(NamedTuple):
+    """A dense(), with where its features were at the time."""
+
+    node: int | None
+    step: Step | None
+    map: Any
+    sizes: Sequence[Any]
+    dtype: torch.dtype
+    channels_first: bool
+
+
 def _expect(expected: Any, mistake: str, value: Any) -> None:
     if value != expected:
         raise RuntimeError(f"voxen.compile took {mistake}\nrun this module without voxen.compile")
@@ -58,6 +69,7 @@ class Recording:
         self.after_piece: list[Step] = []
         self.externals: dict[int, Tensor] = {}  # Real tensors whose facts the model has seen.
         self.notes: dict[Step, str] = {}  # Why each of PyTorch's calls is one.
+        self.dense_calls: dict[Step, DenseCall] = {}
         # Lines of the traced function: where it last needed its arguments' data before any layer,
         self.last_data_guard = 0
         self.first_layer = 0  # and where it ran that.
@@ -232,6 +244,17 @@ class Recording:
         made = Traced.make(self, shapes, dtype, device)
         made.step, made.sizes = step, list(shape)
         return made
+
+    def dense(
+        self, step: Step, features: Traced, on: TracedMap, extent: Sequence[Any], first: bool
+    ) -> Traced:
+        """For a step that lays features out in grids, with the channels first or last."""
+        (batches, *shape), channels = extent, features.shape[1]
+        sizes = (batches, channels, *shape) if first else (batches, *shape, channels)
+        if is_traced(features) and features.map is on:
+            source = features.node, features.step, features.map
+            self.dense_calls[step] = DenseCall(*source, sizes, features.dtype, first)
+        return self.tensor(step, sizes, features.dtype, features.device)
 
     def size_of(self, tensor: Traced, axis: int) -> Any:
         if tensor.sizes[axis] is None:

@@ -59,6 +59,7 @@ class TracedMap(Map):
         self.piece: Any = None  # With `node`, where it is made.
         self.node: int | None = None
         self.probes: Any = PROBE_SIZES
+        self.spatial_shape: Any = None  # If a front end has one.
         self._count: Any = None
 
     def __getattr__(self, name: str) -> Any:
@@ -78,7 +79,8 @@ class TracedMap(Map):
             self._count = make_number(recording, step, self.probes)
         return self._count
 
-    def carry(self, features: Any) -> Any:
+    def carry(self, features: Any, spatial_shape: Any = None) -> Any:
+        self.spatial_shape = self.spatial_shape or spatial_shape
         return self.manager.recording.carry(features, self)
 
     def coordinates(self) -> Any:

@@ -60,10 +60,7 @@ def _refuse(features: Tensor, layout: Layout) -> NoReturn:
 
 
 def _like_dense(recording: Any, step: Any, features: Tensor, layout: Layout, first: bool) -> Any:
-    batches, *shape = layout.extent
-    channels = features.shape[1]
-    sizes = (batches, channels, *shape) if first else (batches, *shape, channels)
-    return recording.tensor(step, sizes, features.dtype, features.device)
+    return recording.dense(step, features, layout.map, layout.extent, first)
 
 
 @deferred(_like_dense)
@@ -141,7 +138,7 @@ class SparseConvTensor(Container, features="features"):
         layout = self._sites.layout((self.batch_size, *self.spatial_shape))
         features = self.features
         if THREAD.recording is not None:
-            layout.map.carry(features)
+            layout.map.carry(features, layout.extent[1:])
         elif not (
             isinstance(features, Tensor)
             and features.ndim == 2

@@ -113,7 +113,7 @@ class SparseTensor(Container, features="_feats"):
         """The features in the order of a level that has as many rows."""
         features = self._feats if self._order is level else reordered(self.feats, level, True)
         if THREAD.recording is not None:
-            return level.map.carry(features)
+            return level.map.carry(features, self.spatial_range and self.spatial_range[1:])
         if type(features) is not Tensor or features.shape[:-1] != (level.map.rows,):
             check_rows(features, level)
             if features.ndim != 2:

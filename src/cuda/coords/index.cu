@@ -6,11 +6,12 @@ namespace voxen {
 namespace {
 
 /* The rows are distinct, so any empty slot on the way will do. */
-__global__ void index_rows(uint32_t *index, const int32_t *coords, int32_t rows, int dims)
+__global__ void index_rows(uint32_t *index, const int32_t *coords, int32_t rows, int dims,
+                           const voxen_set_summary *summary)
 {
     await_earlier_kernels();
     const int64_t row = thread_index();
-    if (row >= rows)
+    if (row >= summary->rows)
         return;
     const uint32_t slots = voxen_index_slots(rows);
     const uint64_t hash = hash_of(Coord<ANY_WIDTH>::load(coords, row, dims));
@@ -45,7 +46,8 @@ voxen_status voxen_cuda_require_index(voxen_context *ctx, voxen_coord_set *set)
     voxen_status status = voxen_cuda_runtime.fill(ctx, set->index.data, 0xff, bytes, bytes, 1);
     if (status == VOXEN_OK)
         status = launch(ctx, "index coordinates", index_rows, threads_for(rows),
-                        static_cast<uint32_t *>(set->index.data), set->coords, rows, set->dims);
+                        static_cast<uint32_t *>(set->index.data), set->coords, rows, set->dims,
+                        set->summary);
     if (status != VOXEN_OK)
         voxen_buffer_free(&set->index);
     return status;

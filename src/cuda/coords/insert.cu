@@ -24,8 +24,9 @@ struct Insertion {
     int32_t dims;
     int32_t capacity;
     uint32_t table_slots; /* Per level. */
-    uint32_t *table;
-    int32_t *slots; /* Of each candidate and one more. Those without a coordinate have slot 0. */
+    int32_t most_rows;
+    uint32_t *table; /* With one more slot, which stays empty. */
+    int32_t *slots; /* Of each candidate and one more. Those without a coordinate have that slot. */
     int32_t *ranks;
     int32_t *unique; /* These two may be null, and go with a single level. */
     int32_t *inverse;
@@ -102,6 +103,11 @@ __device__ bool fits_blocks(const Coord<WIDTH> &coord, const Level &level)
     return fits;
 }
 
+__device__ int32_t spare_slot(const Insertion &job)
+{
+    return gridDim.y * job.table_slots;
+}
+
 __global__ void clear_table(const __grid_constant__ Insertion job)
 {
     await_earlier_kernels();
@@ -110,8 +116,10 @@ __global__ void clear_table(const __grid_constant__ Insertion job)
         job.table[blockIdx.y * job.table_slots + slot] = EMPTY_SLOT;
     if (slot == 0)
         *job.levels[blockIdx.y].summary = {0, UINT32_MAX, 0};
-    if (slot == 0 && blockIdx.y == 0)
-        job.slots[gridDim.y * job.capacity] = 0;
+    if (slot == 0 && blockIdx.y == 0) {
+        job.table[spare_slot(job)] = EMPTY_SLOT;
+        job.slots[gridDim.y * job.capacity] = spare_slot(job);
+    }
 }
 
 template <int WIDTH, class Source>
@@ -129,7 +137,7 @@ __global__ void claim_slots(const __grid_constant__ Insertion job,
     if (site != Site::FOUND) {
         if (site == Site::BEYOND_INT32)
             atomicMin(&level.summary->first_bad_row, candidate / source.per_row);
-        job.slots[number] = 0;
+        job.slots[number] = spare_slot(job);
         return;
     }
 
@@ -160,13 +168,16 @@ __global__ void write_winners(const __grid_constant__ Insertion job,
     const int32_t candidate = (int32_t)thread_index();
     const int32_t *ranks = job.ranks + blockIdx.y * job.capacity;
     if (candidate == 0)
-        level.summary->rows = ranks[job.capacity] - ranks[0];
-    if (job.inverse && job.table[job.slots[candidate]] != EMPTY_SLOT)
-        job.inverse[candidate] = ranks[job.table[job.slots[candidate]]];
-    if (ranks[candidate + 1] == ranks[candidate])
+        level.summary->rows = min(ranks[job.capacity] - ranks[0], job.most_rows);
+    if (job.inverse) {
+        const uint32_t winner = job.table[job.slots[candidate]];
+        const int32_t rank = winner == EMPTY_SLOT ? job.most_rows : ranks[winner];
+        job.inverse[candidate] = rank < job.most_rows ? rank : VOXEN_NO_ROW;
+    }
+    const int32_t row = ranks[candidate] - ranks[0];
+    if (ranks[candidate + 1] == ranks[candidate] || row >= job.most_rows)
         return;
 
-    const int32_t row = ranks[candidate] - ranks[0];
     Coord<WIDTH> coord;
     source.get(coord, level.tensor_stride, job.dims, candidate);
     coord.store(level.coords, row, job.dims);
@@ -191,7 +202,8 @@ voxen_status run_insertion(voxen_context *ctx, const Insertion &job, int levels,
 /* The sets have one capacity, and no more than VOXEN_MAX_ROWS between them. */
 template <class Source>
 voxen_status insert(voxen_context *ctx, voxen_coord_set *const *sets, int levels,
-                    const Source &source, int32_t *unique = nullptr, int32_t *inverse = nullptr)
+                    const Source &source, int32_t *unique = nullptr, int32_t *inverse = nullptr,
+                    int32_t most_rows = 0)
 {
     Insertion job{};
     for (int i = 0; i < levels; i++) {
@@ -201,11 +213,12 @@ voxen_status insert(voxen_context *ctx, voxen_coord_set *const *sets, int levels
     job.dims = sets[0]->dims;
     job.capacity = (int32_t)sets[0]->capacity;
     job.table_slots = voxen_hash_slots(job.capacity);
+    job.most_rows = most_rows > 0 ? most_rows : job.capacity;
     job.unique = unique;
     job.inverse = inverse;
     const int64_t candidates = (int64_t)levels * job.capacity;
     const int64_t slots = (int64_t)levels * job.table_slots;
-    job.slots = scratch<int32_t>(ctx, 2 * (candidates + 1) + slots, "inserting coordinates");
+    job.slots = scratch<int32_t>(ctx, 2 * (candidates + 1) + slots + 1, "inserting coordinates");
     if (!job.slots)
         return VOXEN_ERR_MEMORY;
     job.ranks = job.slots + candidates + 1;
@@ -223,7 +236,8 @@ voxen_status voxen_cuda_insert_points(voxen_context *ctx, voxen_coord_set *set, 
                                       int32_t *inverse, const voxen_matrix *points,
                                       const voxen_voxelizer *voxelizer)
 {
-    return insert(ctx, &set, 1, Points{points, points->dtype, *voxelizer}, unique, inverse);
+    return insert(ctx, &set, 1, Points{points, points->dtype, *voxelizer}, unique, inverse,
+                  voxelizer->most_rows);
 }
 
 voxen_status voxen_cuda_insert_strided(voxen_context *ctx, voxen_coord_set *const *levels,

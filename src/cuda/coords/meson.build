@@ -1,2 +1,2 @@
-kernel_sources += files('curves.cu', 'frames.cu', 'index.cu', 'insert.cu', 'searches.cu', 'sites.cu', 'thrust.cu')
+kernel_sources += files('curves.cu', 'frames.cu', 'index.cu', 'insert.cu', 'padding.cu', 'searches.cu', 'sites.cu', 'thrust.cu')
 other_cub_source = files('other_cub.cu') # Built by tests/standins.

@@ -79,6 +79,8 @@ struct Points {
         }
         if (!fits)
             return Site::BEYOND_INT32;
+        if (voxelizer.most_rows && coord.at[0] == VOXEN_PADDING_BATCH)
+            return Site::ABSENT;
         return voxelizer.snap ? snap(coord, tensor_stride) : Site::FOUND;
     }
 };

@@ -55,7 +55,8 @@ __global__ void __launch_bounds__(BLOCK)
     const int col = (int)sweep_column<V>();
     if (col >= job.bundles)
         return;
-    for (int32_t row = blockIdx.y * blockDim.y + threadIdx.y; row < job.table.rows;
+    const int32_t rows = true_rows(job.table);
+    for (int32_t row = blockIdx.y * blockDim.y + threadIdx.y; row < rows;
          row += gridDim.y * blockDim.y) {
         V sums = sum_neighbours<V>(job, row, col);
         const V scale = V::per_column(job.scale, col, 1), shift = V::per_column(job.shift, col, 0);

@@ -177,7 +177,7 @@ static voxen_status launch_tile(voxen_context *ctx, const voxen_gather_tiles *ti
         return tiles->at->launch(ctx, job);
     for (int32_t i = 0; i < tiles->count; i++) {
         const voxen_gather_tile *tile = &tiles->at[i];
-        const int64_t count = (int64_t)job->table.strips / tile->strips * job->bundles *
+        const int64_t count = (int64_t)job->table.expected_strips / tile->strips * job->bundles *
                               voxen_ceil_div(job->out_columns, tile->columns);
         if (can_take(tiles, i, job->layout.offset_depth, job->out_columns) &&
             tile->panel_width == job->layout.panel_width &&
@@ -196,7 +196,7 @@ static bool takes_cublas(voxen_context *ctx, const gather_kernel *kernel,
 {
     const voxen_route route = kernel->rule.route;
     return route == VOXEN_ROUTE_GATHER_CUBLAS ||
-           (route == VOXEN_ROUTE_GATHER_PLAIN && !ctx->forced[route] &&
+           (route == VOXEN_ROUTE_GATHER_PLAIN && !ctx->forced[route] && !ctx->ledger &&
             voxen_cublas_is_faster(ctx, shape));
 }
 
@@ -225,7 +225,7 @@ voxen_status voxen_cuda_gather_gemm(voxen_context *ctx, const voxen_matrix *out,
         VOXEN_TRY(voxen_cuda_pad(ctx, &rows, in, bundles));
     const voxen_matrix *residual = epilogue->residual;
     voxen_gather_job job = {
-        .table = voxen_identity_table(out->rows),
+        .table = voxen_identity_table(out->rows, ctx->ledger ? ctx->ledger->results : NULL),
         .dtype = out->dtype,
         .bundles = bundles,
         .group_inputs = packed->in_channels,

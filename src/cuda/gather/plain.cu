@@ -50,6 +50,8 @@ __global__ void __launch_bounds__(BLOCK)
 {
     await_earlier_kernels<Successor::HELD>();
     const voxen_tile tile = tile_at<1>(job.table, order.rank(blockIdx.x));
+    if (is_padding<1>(job.table, order.rank(blockIdx.x)))
+        return;
     const TileStart start = order.start<PLAIN_SIDE>(blockIdx.x);
     PlainSums<Wide<T>> sums;
     for (OffsetWalk<1> offsets(job.table, tile); offsets.exists(); offsets.prepare()) {

@@ -148,6 +148,8 @@ __global__ void __launch_bounds__(THREADS, BLOCKS_PER_MULTIPROCESSOR)
     if constexpr (Ampere<T>::IN_CODE) {
         const voxen_table_view &table = job.table;
         const voxen_tile tile = tile_at<1>(table, order.rank(blockIdx.x));
+        if (is_padding<1>(table, order.rank(blockIdx.x)))
+            return;
         const TileStart start = order.start<GROUP>(blockIdx.x);
         const int strip = tile.first_strip, place = threadIdx.x / QUAD * LANE_ROWS;
         RegisterTile<T, FOLD> work(job, start);

@@ -147,6 +147,9 @@ __global__ void __launch_bounds__(WARPGROUPS<PANELS> *WARPGROUP, 1)
     await_earlier_kernels<Successor::HELD>();
     if constexpr (IN_SM90A_CODE) {
         __shared__ SlabState state;
+        const int strips = true_strips(job.table);
+        if ((int)blockIdx.x / slabs.count >= strips)
+            return;
         const int first_pass = blockIdx.x % slabs.count * slabs.passes;
         const Slab<PANELS> slab = {
             state, first_pass * PASS_COLUMNS,
@@ -157,7 +160,7 @@ __global__ void __launch_bounds__(WARPGROUPS<PANELS> *WARPGROUP, 1)
                   place = warp % (WARPGROUP / WARP) * MMA_ROWS;
         const int peers = gridDim.x / slabs.count;
         for (int strip = warp / (WARPGROUP / WARP) * peers + blockIdx.x / slabs.count;
-             strip < job.table.strips; strip += WARPGROUPS<PANELS> * peers)
+             strip < strips; strip += WARPGROUPS<PANELS> * peers)
             StripWork<T, PANELS>{
                 job, slab, fragment_rows(job.table, strip, place), {job, strip, place}}
                 .run();
@@ -166,18 +169,18 @@ __global__ void __launch_bounds__(WARPGROUPS<PANELS> *WARPGROUP, 1)
 }
 
 /* Few rows get narrower slabs, so that every multiprocessor has work. A block's first warpgroup
- * always has a strip, so no block ends before its weights have arrived. */
+ * has a strip if it fetches weights, so no block ends before its weights have arrived. */
 template <class T, int PANELS>
 voxen_status launch_panels(voxen_context *ctx, const voxen_gather_job &job)
 {
     constexpr int PASS_BYTES = Slab<PANELS>::PASS_BYTES;
     const int multiprocessors = voxen_cuda(ctx)->card.multiprocessors;
-    const int passes = job.layout.columns / PASS_COLUMNS, strips = job.table.strips;
+    const int passes = job.layout.columns / PASS_COLUMNS, strips = job.table.expected_strips;
     const int wanted = std::max(ceil_div(passes, std::min(MOST_PASSES, SLAB_BYTES / PASS_BYTES)),
                                 std::min(passes, multiprocessors / strips));
     const int slab_passes = ceil_div(passes, wanted);
     const Slabs slabs = {ceil_div(passes, slab_passes), slab_passes};
-    const int peers = std::clamp(multiprocessors / slabs.count, 1, strips);
+    const int peers = std::clamp(multiprocessors / slabs.count, 1, job.table.strips);
     const voxen_cuda_grid grid = {(unsigned)(peers * slabs.count), WARPGROUPS<PANELS> * WARPGROUP,
                                   (size_t)slabs.passes * PASS_BYTES + PANEL_ALIGNMENT};
     return launch(ctx, "multiply rows", gather_resident<T, PANELS>, grid, job, slabs);

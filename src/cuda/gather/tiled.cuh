@@ -159,6 +159,8 @@ __global__ void __launch_bounds__(Shape::THREADS, Multiplier::IN_CODE ? Shape::B
     await_earlier_kernels<Successor::HELD>();
     if constexpr (Multiplier::IN_CODE) {
         const voxen_tile tile = tile_at<Shape::STRIPS>(job.table, order.rank(blockIdx.x));
+        if (is_padding<Shape::STRIPS>(job.table, order.rank(blockIdx.x)))
+            return;
         const TileStart start = order.start<Shape::COLUMNS>(blockIdx.x);
         StepLoader<Multiplier> loader(job, tile, start);
         Pipeline<Shape, decltype(loader)> pipeline(loader, shared_memory());

@@ -37,7 +37,6 @@ struct alignas(16) Note {
 static_assert(VOXEN_MAX_VOLUME <= UINT16_MAX);
 
 struct Schedule {
-    uint32_t items; /* Tiles. */
     TileOrder order;
     uint32_t *counter; /* Null if a fixed order will do. */
     int32_t stages;
@@ -107,12 +106,13 @@ public:
 
     __device__ void run(const Schedule &schedule)
     {
-        for (uint32_t item = blockIdx.x; item < schedule.items;) {
+        const uint32_t items = true_strips(table_) / Shape::STRIPS * schedule.order.across;
+        for (uint32_t item = blockIdx.x; item < items;) {
             post_tile(tile_at<Shape::STRIPS>(table_, schedule.order.rank(item)),
                       schedule.order.start<Shape::COLUMNS>(item));
             /* Every item is followed by one claim, so the last claim wraps the counter to zero. */
             if (schedule.counter && lane_index() == 0)
-                item = atomicInc(schedule.counter, schedule.items - 1);
+                item = atomicInc(schedule.counter, items - 1);
             item = gridDim.x + uniform(item);
         }
         post({ENDS_WORK, 0, 0, {0, 0}}, nullptr);
@@ -338,12 +338,12 @@ voxen_status launch_ring(voxen_context *ctx, const voxen_gather_job *job)
 
     Schedule schedule{};
     schedule.order = TileOrder(*job, Shape::COLUMNS);
-    schedule.items = job->table.strips / Shape::STRIPS * schedule.order.across;
+    const uint32_t items = job->table.strips / Shape::STRIPS * schedule.order.across;
     schedule.stages = std::clamp(room / Shape::STAGE_BYTES, 2, MAX_STAGES);
     schedule.offset_panels =
         job->layout.offset_depth / (Shape::WEIGHT_PANELS * Shape::WEIGHT_WIDTH);
-    const uint32_t blocks = std::min<uint32_t>(schedule.items, card.multiprocessors * BLOCKS);
-    if (job->table.sources && blocks < schedule.items)
+    const uint32_t blocks = std::min<uint32_t>(items, card.multiprocessors * BLOCKS);
+    if (job->table.sources && blocks < items)
         VOXEN_TRY(voxen_cuda_work_counter(ctx, &schedule.counter));
     const voxen_cuda_grid grid = {blocks, Shape::THREADS,
                                   (size_t)schedule.stages * Shape::STAGE_BYTES + PANEL_ALIGNMENT};

@@ -93,7 +93,8 @@ static uint32_t *stream_counter(voxen_context *ctx)
 
 voxen_status voxen_cuda_work_counter(voxen_context *ctx, uint32_t **counter)
 {
-    *counter = stream_counter(ctx);
+    /* Passes with a ledger share their memory, so they follow each other even when replayed. */
+    *counter = ctx->ledger ? voxen_cuda(ctx)->counters : stream_counter(ctx);
     if (*counter)
         return VOXEN_OK;
     *counter = voxen_scratch(ctx, sizeof **counter, "a work counter");

@@ -25,6 +25,7 @@ typedef struct voxen_cuda_mailbox {
     voxen_cuda_code code;
     voxen_set_summary summaries[VOXEN_CUDA_MAILBOX_SETS];
     voxen_extent extents[VOXEN_CUDA_MAILBOX_SETS];
+    voxen_report report;
 } voxen_cuda_mailbox;
 
 typedef struct voxen_cuda_device {

@@ -85,7 +85,9 @@ static const voxen_primitives primitives = {
     .find_neighbours = voxen_cuda_find_neighbours,
     .sample_farthest = voxen_cuda_sample_farthest,
     .read_frame = voxen_cuda_read_frame,
+    .average_points = voxen_cuda_average_points,
     .label_points = voxen_cuda_label_points,
+    .write_dense = voxen_cuda_write_dense,
     .plan_packed = voxen_cuda_plan_packed,
     .pack = voxen_cuda_pack,
     .pack_all = voxen_cuda_pack_all,
@@ -211,6 +213,8 @@ static voxen_status probe(voxen_context *ctx, voxen_cuda_device *device,
                           "; %s",
                           ctx->error.message, properties->name, card,
                           voxen_advise_on_card(card, known, sizeof known / sizeof *known).text);
+    ctx->report = &device->mailbox->report;
+    *ctx->report = (voxen_report){0};
     device->real.code = device->mailbox->code;
     return VOXEN_OK;
 }

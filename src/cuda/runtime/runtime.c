@@ -71,8 +71,15 @@ static bool is_pageable(const void *data)
 static voxen_status copy_rows(voxen_context *ctx, const voxen_copy *copy)
 {
     cudaStream_t stream = voxen_cuda_stream(ctx);
+    if (ctx->ledger && copy->kind != VOXEN_COPY_ON_DEVICE &&
+        is_pageable(copy->kind == VOXEN_COPY_TO_HOST ? copy->to : copy->from))
+        return voxen_fail(ctx, VOXEN_ERR_UNSUPPORTED,
+                          "a copy to or from pageable host memory would wait; use the device's "
+                          "memory, or pinned memory from cudaMallocHost()");
     ctx->counters.launches++;
     VOXEN_CUDA_TRY(ctx, queue_copy(copy, stream), "copy memory");
+    if (ctx->ledger)
+        return VOXEN_OK;
     if (copy->kind == VOXEN_COPY_TO_HOST)
         ctx->counters.read_backs++;
     const bool waits = copy->kind == VOXEN_COPY_TO_HOST ||
@@ -167,6 +174,8 @@ voxen_status voxen_cuda_await_mailbox(voxen_context *ctx)
 
 static voxen_status fetch_summaries(voxen_context *ctx, voxen_coord_set *const *sets, int32_t count)
 {
+    if (ctx->ledger)
+        return voxen_cuda_pad_sets(ctx, sets, count);
     for (int32_t first = 0; first < count; first += VOXEN_CUDA_MAILBOX_SETS) {
         const int32_t left = count - first;
         const int32_t batch = left < VOXEN_CUDA_MAILBOX_SETS ? left : VOXEN_CUDA_MAILBOX_SETS;

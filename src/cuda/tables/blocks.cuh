@@ -3,6 +3,7 @@
 
 #include "cuda/coords/coords.cuh"
 #include "cuda/tables/build.h"
+#include "cuda/tables/table.cuh"
 
 namespace voxen {
 
@@ -73,7 +74,7 @@ __device__ inline void make_room(const voxen_index_job &job, int32_t row)
     __shared__ int32_t start;
     uint32_t slot = 0;
     int wanted = 0;
-    if (row < job.rows) {
+    if (row < true_rows(job)) {
         slot = job.row_slots[row];
         const uint64_t cells = job.index.slots[slot].cells;
         wanted = cells_below(cells, cell_of(job, row).bit) == 0 ? __popcll(cells) : 0;

@@ -58,7 +58,7 @@ __global__ void occupy_cells(const __grid_constant__ Batch batch)
 {
     await_earlier_kernels();
     const voxen_index_job &job = batch.indexes[blockIdx.y];
-    if (thread_index() < job.rows)
+    if (thread_index() < true_rows(job))
         occupy_cell(job, (int32_t)thread_index());
 }
 
@@ -139,21 +139,22 @@ __global__ void __launch_bounds__(BLOCK) mark_rows(const __grid_constant__ Batch
     const int32_t row = (int32_t)thread_index();
     if (blockIdx.y >= batch.table_count) {
         const voxen_index_job &job = batch.indexes[blockIdx.y - batch.table_count];
-        if (row - (int)threadIdx.x < job.rows)
+        if (row - (int)threadIdx.x < true_rows(job))
             make_room(job, row);
         return;
     }
     const voxen_table_job &job = batch.tables[blockIdx.y];
-    if (row - (int)threadIdx.x >= job.view.rows)
+    const int32_t rows = true_rows(job.view);
+    if (row - (int)threadIdx.x >= rows)
         return;
     ranker.clear();
     uint32_t key = EMPTY_SLOT;
-    if (row < job.view.rows)
+    if (row < rows)
         key = ANY_HASH && job.hash
                   ? mark_neighbours(job.view, row, HashNeighbours(job, row))
                   : mark_neighbours(job.view, row, BlockNeighbours<false>(batch, job, nearby, row));
     const int32_t rank = ranker.rank(job.histogram, key);
-    if (row < job.view.rows) {
+    if (row < rows) {
         job.keys[row] = (uint16_t)key;
         job.view.places[row] = rank;
     }
@@ -183,22 +184,22 @@ __global__ void place_rows(const __grid_constant__ Batch batch)
     const int32_t row = (int32_t)thread_index();
     if (blockIdx.y >= batch.table_count) {
         const voxen_index_job &job = batch.indexes[blockIdx.y - batch.table_count];
-        if (row < job.rows)
+        if (row < true_rows(job))
             list_row(job, row);
         return;
     }
     const voxen_table_job &job = batch.tables[blockIdx.y];
     const voxen_table_view &view = job.view;
-    const int32_t places = view.strips * VOXEN_STRIP_ROWS;
+    const int32_t rows = true_rows(view), places = true_strips(view) * VOXEN_STRIP_ROWS;
     if (row - (int)threadIdx.x >= places)
         return;
     const bool has_chunk = threadIdx.x * VOXEN_SCAN_CHUNK < job.bins;
     const int32_t chunk_total = has_chunk ? job.histogram[job.bins + threadIdx.x] : 0;
-    const int key = row < view.rows ? job.keys[row] : 0;
-    const int32_t within_chunk = row < view.rows ? job.histogram[key] + view.places[row] : 0;
+    const int key = row < rows ? job.keys[row] : 0;
+    const int32_t within_chunk = row < rows ? job.histogram[key] + view.places[row] : 0;
     chunk_starts[threadIdx.x] = block_prefix(chunk_total).before;
     __syncthreads();
-    if (row < view.rows) {
+    if (row < rows) {
         const int32_t place = chunk_starts[key / VOXEN_SCAN_CHUNK] + within_chunk;
         view.places[row] = place;
         view.sorted_rows[place] = row;
@@ -259,9 +260,9 @@ __global__ void __launch_bounds__(BLOCK) write_sources(const __grid_constant__ B
     const voxen_table_job &job = batch.tables[blockIdx.y];
     const voxen_table_view &view = job.view;
     const int32_t place = (int32_t)thread_index();
-    if (place - (int)threadIdx.x >= view.strips * VOXEN_STRIP_ROWS)
+    if (place - (int)threadIdx.x >= true_strips(view) * VOXEN_STRIP_ROWS)
         return;
-    const int32_t row = place < view.rows ? view.sorted_rows[place] : VOXEN_NO_ROW;
+    const int32_t row = place < true_rows(view) ? view.sorted_rows[place] : VOXEN_NO_ROW;
     if (ANY_HASH && job.hash)
         write_strip(view, place, row, HashNeighbours(job, max(row, 0)));
     else
@@ -295,14 +296,15 @@ __global__ void __launch_bounds__(TILE_SORT_THREADS)
     const voxen_table_view &view = batch.tables[blockIdx.y].view;
     const int height = blockIdx.x + 1;
     const int first = threadIdx.x * height, step = TILE_SORT_THREADS * height;
+    const int strips = true_strips(view);
     bins[threadIdx.x] = 0;
     __syncthreads();
-    for (int strip = first; strip < view.strips; strip += step)
+    for (int strip = first; strip < strips; strip += step)
         atomicAdd(&bins[weigh_tile(view, strip, height).bin], 1);
     __syncthreads();
     bins[threadIdx.x] = block_prefix(bins[threadIdx.x]).before;
     __syncthreads();
-    for (int strip = first; strip < view.strips; strip += step) {
+    for (int strip = first; strip < strips; strip += step) {
         const WeighedTile weighed = weigh_tile(view, strip, height);
         view.tiles[blockIdx.x][atomicAdd(&bins[weighed.bin], 1)] = weighed.tile;
     }

@@ -33,6 +33,7 @@ typedef struct voxen_index_job {
     voxen_block_index index;
     const int32_t *coords;
     int32_t rows;
+    const int32_t *true_rows; /* As in voxen_table_view. */
     uint8_t cell_shift[VOXEN_BLOCK_DIMS];
     uint32_t *row_slots; /* [rows] */
     int32_t *listed;     /* Starts at zero, and counts the rows that have been given room. */

@@ -1,18 +1,21 @@
 /* Where the arrays of a table and of its pair lists lie in their buffers. */
 #include "cuda/tables/table.h"
 
-voxen_table_view voxen_identity_table(int64_t rows)
+voxen_table_view voxen_identity_table(int64_t rows, const voxen_coord_set *set)
 {
-    const int64_t strips = voxen_ceil_div(rows, VOXEN_STRIP_ROWS);
+    const bool is_padded = set && set->is_padded;
     return (voxen_table_view){.rows = (int32_t)rows,
                               .volume = 1,
                               .words = 1,
-                              .strips = (int32_t)voxen_round_up(strips, VOXEN_MAX_TILE_STRIPS)};
+                              .strips = voxen_strips_for((int32_t)rows),
+                              .true_rows = is_padded ? &set->summary->rows : NULL,
+                              .expected_strips =
+                                  voxen_strips_for(is_padded ? set->expected_rows : (int32_t)rows)};
 }
 
 size_t voxen_view_table(voxen_table_view *view, const voxen_table *table)
 {
-    *view = voxen_identity_table(table->query->host.rows);
+    *view = voxen_identity_table(table->query->host.rows, table->query);
     view->volume = table->stencil.volume;
     view->words = (int32_t)voxen_ceil_div(view->volume, VOXEN_MASK_BITS);
     const size_t row_bytes = (size_t)view->rows * sizeof(int32_t);

@@ -2,7 +2,6 @@
 #include "cuda/primitives.h"
 #include "cuda/tables/build.h"
 
-#include <stdlib.h>
 #include <string.h>
 
 typedef struct planner {
@@ -76,7 +75,8 @@ static voxen_status add_index_job(planner *plan, voxen_coord_set *set)
         slots * sizeof(voxen_block_slot) + (slots + rows) * sizeof(int32_t), "a block hash"));
     plan->unbuilt[plan->batch.index_count] = set;
     voxen_index_job *job = &plan->batch.indexes[plan->batch.index_count++];
-    *job = (voxen_index_job){block_index_of(set), set->coords, .rows = set->host.rows};
+    *job = (voxen_index_job){block_index_of(set), set->coords, .rows = set->host.rows,
+                             .true_rows = set->is_padded ? &set->summary->rows : NULL};
     for (int axis = 0; axis < VOXEN_BLOCK_DIMS; axis++)
         job->cell_shift[axis] = (uint8_t)__builtin_ctz((unsigned)set->tensor_stride[axis]);
     return VOXEN_OK;
@@ -106,13 +106,13 @@ static voxen_status plan_block_search(planner *plan, voxen_block_search *search,
 static voxen_status upload_key_bits(voxen_context *ctx, const void **copy, const voxen_table *table)
 {
     const size_t volume = (size_t)table->stencil.volume;
-    uint32_t *key_bits = voxen_host_allocate(ctx, volume, sizeof *key_bits, "sort keys");
+    uint32_t *key_bits = voxen_transient_allocate(ctx, volume, sizeof *key_bits, "sort keys");
     if (!key_bits)
         return VOXEN_ERR_MEMORY;
     voxen_choose_sort_keys(key_bits, &table->stencil, table->target->dims);
     const voxen_status status =
         voxen_cuda_upload(ctx, copy, key_bits, volume * sizeof *key_bits, "sort keys");
-    free(key_bits);
+    voxen_transient_free(ctx, key_bits);
     return status;
 }
 

@@ -8,6 +8,24 @@ namespace voxen {
 
 constexpr int STRIP = VOXEN_STRIP_ROWS;
 
+/* Of a table or an index. */
+template <class Rows>
+__device__ int32_t true_rows(const Rows &of)
+{
+    return of.true_rows ? *of.true_rows : of.rows;
+}
+
+__device__ inline int32_t true_strips(const voxen_table_view &table)
+{
+    return table.true_rows ? voxen_strips_for(*table.true_rows) : table.strips;
+}
+
+template <int HEIGHT>
+__device__ bool is_padding(const voxen_table_view &table, int rank)
+{
+    return table.true_rows && rank * HEIGHT >= true_strips(table);
+}
+
 /* The tile with the `rank`th most offsets. */
 template <int HEIGHT>
 __device__ voxen_tile tile_at(const voxen_table_view &table, int rank)
@@ -95,7 +113,8 @@ private:
 __device__ inline bool has_neighbour(const voxen_table_view &table, int32_t row, int offset)
 {
     const int64_t word = offset / VOXEN_MASK_BITS;
-    return table.row_masks[word * table.rows + row] >> offset % VOXEN_MASK_BITS & 1;
+    return row < true_rows(table) &&
+           table.row_masks[word * table.rows + row] >> offset % VOXEN_MASK_BITS & 1;
 }
 
 __device__ inline int32_t neighbour_of(const voxen_table_view &table, int32_t row, int offset)

@@ -21,7 +21,11 @@ typedef struct voxen_table_view {
     int32_t rows;
     int32_t volume;
     int32_t words;
-    int32_t strips;        /* Rounded up to whole tiles of either height. */
+    int32_t strips; /* Rounded up to whole tiles of either height. */
+    /* Null, unless the rows are padded: see voxen_ledger. Then the two counts above give only the
+     * layout, and nothing exists for the padding. */
+    const int32_t *true_rows;
+    int32_t expected_strips;
     uint32_t *row_masks;   /* [words][rows], in the caller's order, as is `places`. */
     int32_t *places;       /* [rows]: where each row was sorted to. */
     int32_t *sorted_rows;  /* [strips * 64]: the row in each place, or VOXEN_NO_ROW. */
@@ -57,7 +61,8 @@ extern "C" {
 size_t voxen_view_table(voxen_table_view *view, const voxen_table *table);
 size_t voxen_view_pairs(voxen_pairs_view *view, const voxen_table *table);
 
-voxen_table_view voxen_identity_table(int64_t rows);
+/* `set` is the one that the rows are on, or null. */
+voxen_table_view voxen_identity_table(int64_t rows, const voxen_coord_set *set);
 
 /* A number of blocks, at least one per offset. It falls as `budget` rises. */
 int32_t voxen_pair_budget(const voxen_context *ctx, int budget, int32_t volume);
@@ -65,6 +70,12 @@ int32_t voxen_pair_budget(const voxen_context *ctx, int budget, int32_t volume);
 #ifdef __cplusplus
 }
 #endif
+
+VOXEN_BOTH_SIDES static inline int32_t voxen_strips_for(int32_t rows)
+{
+    const int32_t tile_rows = VOXEN_MAX_TILE_STRIPS * VOXEN_STRIP_ROWS;
+    return (rows + tile_rows - 1) / tile_rows * VOXEN_MAX_TILE_STRIPS;
+}
 
 /* Hands out the next part of a buffer, whose address may be null while its size is being found. */
 static inline void *voxen_carve(void *buffer, size_t *used, size_t bytes)

@@ -1,6 +1,7 @@
 /* What the reader and the writer of model files share. */
 #include "model.h"
 
+#include <math.h>
 #include <stdarg.h>
 #include <stdlib.h>
 #include <string.h>
@@ -36,6 +37,17 @@ json_t *voxen_io_json_append(json_t *array, json_t *item)
         return array;
     json_decref(array);
     return NULL;
+}
+
+json_t *voxen_io_json_from_numbers(const double *values, int32_t count)
+{
+    json_t *array = json_array();
+    for (const double *value = values; value < values + count; value++) {
+        const bool is_whole = fabs(*value) <= INT32_MAX && *value == floor(*value);
+        array = voxen_io_json_append(array, is_whole ? json_integer((json_int_t)*value)
+                                                     : json_real(*value));
+    }
+    return array;
 }
 
 json_t *voxen_io_json_from_integers(const int32_t *values, int32_t count)
@@ -79,8 +91,9 @@ voxen_status voxen_io_json_unpack(voxen_error *error, json_t *value, const char 
 void voxen_io_checksum(char text[MODEL_CHECKSUM_SIZE], const json_t *metadata,
                        const io_tensor *tensors, int32_t count)
 {
-    static const char *const keys[] = {MODEL_KEY_GRAPH, MODEL_KEY_PREPROCESSING, MODEL_KEY_CLASSES,
-                                       MODEL_KEY_OPTIMIZER, MODEL_KEY_DATA};
+    static const char *const keys[] = {MODEL_KEY_GRAPH,   MODEL_KEY_PREPROCESSING,
+                                       MODEL_KEY_CLASSES, MODEL_KEY_OPTIMIZER,
+                                       MODEL_KEY_DATA,    MODEL_KEY_PORTS};
     uLong sum = 0;
     for (int i = 0; i < COUNT_OF(keys); i++) {
         const char *value = json_string_value(json_object_get(metadata, keys[i]));

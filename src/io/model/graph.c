@@ -1,22 +1,12 @@
 /* A network's graph as JSON. Operators and attributes pass through by name, unexamined. */
 #include "model.h"
 
-#include <math.h>
-
-static json_t *number_to_json(double value)
-{
-    bool whole = fabs(value) <= INT32_MAX && value == floor(value);
-    return whole ? json_integer((json_int_t)value) : json_real(value);
-}
-
 static json_t *attributes_to_json(const voxen_node *node)
 {
     json_t *attributes = json_object();
     for (int32_t i = 0; i < node->attribute_count; i++) {
         const voxen_attribute *attribute = &node->attributes[i];
-        json_t *values = json_array();
-        for (int32_t j = 0; j < attribute->count; j++)
-            values = voxen_io_json_append(values, number_to_json(attribute->values[j]));
+        json_t *values = voxen_io_json_from_numbers(attribute->values, attribute->count);
         if (json_object_set_new(attributes, attribute->name, values) != 0) {
             json_decref(attributes);
             return NULL;

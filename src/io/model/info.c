@@ -16,11 +16,31 @@ static const char *const source_names[] = {
     [VOXEN_FEATURE_Y] = "y",
 };
 
+static voxen_status check_grid(const voxen_model_info *info, voxen_error *error)
+{
+    const voxen_voxel_grid *grid = info->grid;
+    if (info->voxel_size != 0 || info->from_lowest)
+        return invalid(error, "a grid has its own voxel sizes and origin");
+    unsigned seen = 0;
+    for (int axis = 0; axis < IO_AXES; axis++) {
+        if (!(grid->size[axis] > 0 && grid->low[axis] < grid->high[axis] &&
+              isfinite(grid->size[axis] * (grid->high[axis] - grid->low[axis]))))
+            return invalid(error, "the grid needs a positive size and a finite range along %c",
+                           'x' + axis);
+        seen |= (unsigned)grid->axes[axis] < IO_AXES ? 1U << grid->axes[axis] : 0;
+    }
+    if (seen != (1U << IO_AXES) - 1 || grid->max_points < 0 || grid->max_voxels < 0)
+        return invalid(error, "the grid needs each axis once, and no negative limit");
+    return VOXEN_OK;
+}
+
 static voxen_status check_preprocessing(const voxen_model_info *info, voxen_error *error)
 {
-    if (info->feature_count == 0 && info->voxel_size == 0)
+    if (info->grid)
+        IO_TRY(check_grid(info, error));
+    else if (info->feature_count == 0 && info->voxel_size == 0)
         return VOXEN_OK;
-    if (!(info->voxel_size > 0 && isfinite(info->voxel_size)))
+    else if (!(info->voxel_size > 0 && isfinite(info->voxel_size)))
         return invalid(error, "the voxel size must be positive, not %g", info->voxel_size);
     if (info->feature_count < 1 || !info->features)
         return invalid(error, "preprocessing needs at least one feature");
@@ -33,6 +53,8 @@ static voxen_status check_preprocessing(const voxen_model_info *info, voxen_erro
         if (feature->source == VOXEN_FEATURE_HEIGHT &&
             !(feature->cell_size > 0 && isfinite(feature->cell_size)))
             return invalid(error, "feature %d needs a positive cell size", i);
+        if (feature->source == VOXEN_FEATURE_HEIGHT && info->grid)
+            return invalid(error, "feature %d is a height, which does not go with a grid", i);
         if (!isfinite(feature->offset) || !isfinite(feature->scale))
             return invalid(error, "the offset and scale of feature %d must be finite", i);
     }
@@ -91,7 +113,7 @@ static voxen_status check_fit(const voxen_model_info *info, const voxen_net *net
     if (info->class_count && info->class_count != scores)
         return invalid(error, "there are %d classes, but the network gives %d channels",
                        info->class_count, scores);
-    return VOXEN_OK;
+    return voxen_io_check_ports(info, net, inputs, error);
 }
 
 voxen_status voxen_io_check_info(voxen_model_info *info, const voxen_model_info *given,
@@ -103,6 +125,15 @@ voxen_status voxen_io_check_info(voxen_model_info *info, const voxen_model_info 
     IO_TRY(check_classes(info, error));
     IO_TRY(check_data(info, error));
     return net ? check_fit(info, net, error) : VOXEN_OK;
+}
+
+static json_t *grid_to_json(const voxen_voxel_grid *grid)
+{
+    return json_pack("{so so so so si si}", "size", voxen_io_json_from_numbers(grid->size, IO_AXES),
+                     "low", voxen_io_json_from_numbers(grid->low, IO_AXES), "high",
+                     voxen_io_json_from_numbers(grid->high, IO_AXES), "axes",
+                     voxen_io_json_from_integers(grid->axes, IO_AXES), "max_points",
+                     grid->max_points, "max_voxels", grid->max_voxels);
 }
 
 json_t *voxen_io_preprocessing_to_json(const voxen_model_info *info)
@@ -118,6 +149,8 @@ json_t *voxen_io_preprocessing_to_json(const voxen_model_info *info)
                                 "offset", feature->offset, "scale", feature->scale, "field", field,
                                 "cell_size", cell_size));
     }
+    if (info->grid)
+        return json_pack("{so so}", "grid", grid_to_json(info->grid), "features", features);
     return json_pack("{sf so so*}", "voxel_size", info->voxel_size, "features", features,
                      "from_lowest", info->from_lowest ? json_true() : NULL);
 }
@@ -185,13 +218,32 @@ static voxen_status feature_from_json(voxen_feature *feature, json_t *json, voxe
                    voxen_version(), source);
 }
 
+static voxen_status grid_from_json(io_arena *arena, voxen_model_info *info, json_t *json,
+                                   voxen_error *error)
+{
+    voxen_voxel_grid *grid = voxen_io_arena_array(arena, 1, sizeof *grid);
+    if (!grid)
+        return io_no_memory(error);
+    info->grid = grid;
+    double *size = grid->size, *low = grid->low, *high = grid->high;
+    return voxen_io_json_unpack(error, json, "{s[FFF!] s[FFF!] s[FFF!] s[iii!] si si !}", "size",
+                                size, size + 1, size + 2, "low", low, low + 1, low + 2, "high",
+                                high, high + 1, high + 2, "axes", grid->axes, grid->axes + 1,
+                                grid->axes + 2, "max_points", &grid->max_points, "max_voxels",
+                                &grid->max_voxels);
+}
+
 voxen_status voxen_io_preprocessing_from_json(io_arena *arena, voxen_model_info *info, json_t *json,
                                               voxen_error *error)
 {
-    json_t *list;
+    json_t *list, *grid = NULL;
     int from_lowest = false;
-    IO_TRY(voxen_io_json_unpack(error, json, "{sF so s?b !}", "voxel_size", &info->voxel_size,
-                                "features", &list, "from_lowest", &from_lowest));
+    IO_TRY(voxen_io_json_unpack(error, json, "{s?F s?o so s?b !}", "voxel_size", &info->voxel_size,
+                                "grid", &grid, "features", &list, "from_lowest", &from_lowest));
+    if (grid)
+        IO_TRY(grid_from_json(arena, info, grid, error));
+    else if (info->voxel_size == 0)
+        return io_damaged(error, "there is no voxel size");
     info->from_lowest = from_lowest;
     voxen_feature *features = voxen_io_arena_array(arena, json_array_size(list), sizeof *features);
     if (!features)

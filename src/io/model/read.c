@@ -32,12 +32,13 @@ static voxen_status check_version(const loader *load)
     const char *version = text_of(load, MODEL_KEY_FORMAT);
     if (!version)
         return io_damaged(load->error, "not a Voxen model: its metadata has no " MODEL_KEY_FORMAT);
-    if (strcmp(version, MODEL_FIRST_VERSION) != 0 && strcmp(version, MODEL_DATA_VERSION) != 0 &&
-        strcmp(version, MODEL_GRID_VERSION) != 0)
-        return io_fail(load->error, VOXEN_ERR_UNSUPPORTED,
-                       "the model has format version %s, but Voxen %s reads up to "
-                       "version " MODEL_GRID_VERSION "; use a newer release",
-                       version, voxen_version());
+    if (version[0] < '0' + MODEL_FIRST_VERSION || version[0] > '0' + MODEL_LATEST_VERSION ||
+        version[1])
+        return io_fail(
+            load->error, VOXEN_ERR_UNSUPPORTED,
+            "the model has format version %s, but Voxen %s reads up to version %d; use a "
+            "newer release",
+            version, voxen_version(), MODEL_LATEST_VERSION);
     return VOXEN_OK;
 }
 
@@ -50,7 +51,7 @@ static voxen_status read_preprocessing(loader *load, json_t *json)
 {
     voxen_model_info *info = &load->model->info;
     IO_TRY(voxen_io_preprocessing_from_json(&load->model->arena, info, json, load->error));
-    if (info->from_lowest)
+    if (info->from_lowest || info->grid)
         info->struct_size = sizeof *info;
     return VOXEN_OK;
 }
@@ -64,6 +65,14 @@ static voxen_status read_data(loader *load, json_t *json)
 {
     load->model->info.struct_size = sizeof load->model->info;
     return voxen_io_data_from_json(&load->model->arena, &load->model->info, json, load->error);
+}
+
+static voxen_status read_ports(loader *load, json_t *json)
+{
+    voxen_model *model = load->model;
+    model->info.struct_size = sizeof model->info;
+    return voxen_io_ports_from_json(&model->arena, &model->info, json, voxen_net_dims(model->net),
+                                    load->error);
 }
 
 static voxen_status read_counters(loader *load, json_t *json)
@@ -106,15 +115,16 @@ static voxen_status read_metadata(loader *load)
     IO_TRY(read_part(load, MODEL_KEY_PREPROCESSING, read_preprocessing));
     IO_TRY(read_part(load, MODEL_KEY_CLASSES, read_classes));
     IO_TRY(read_part(load, MODEL_KEY_DATA, read_data));
+    IO_TRY(read_part(load, MODEL_KEY_PORTS, read_ports));
     IO_TRY(read_part(load, MODEL_KEY_OPTIMIZER, read_counters));
     if (json_array_append(model->strings, load->metadata) != 0)
         return io_no_memory(load->error);
     model->info.training = text_of(load, MODEL_KEY_TRAINING);
 
     const voxen_model_info *info = &model->info;
-    model->preprocessing = (voxen_preprocessing){sizeof model->preprocessing, info->voxel_size,
-                                                 info->feature_count,         info->features,
-                                                 info->from_lowest,           info->unit};
+    model->preprocessing = (voxen_preprocessing){
+        sizeof model->preprocessing, info->voxel_size, info->feature_count, info->features,
+        info->from_lowest,           info->unit,       info->grid};
 
     voxen_model_info checked;
     bool valid = voxen_io_check_info(&checked, &model->info, model->net, load->error) == VOXEN_OK;
@@ -256,6 +266,14 @@ const voxen_model_info *voxen_model_get_info(const voxen_model *model)
 const voxen_preprocessing *voxen_model_get_preprocessing(const voxen_model *model)
 {
     return model && model->info.feature_count ? &model->preprocessing : NULL;
+}
+
+const voxen_port *voxen_model_find_output(const voxen_model *model, const char *name)
+{
+    for (int32_t i = 0; model && name && i < model->info.output_count; i++)
+        if (strcmp(model->info.outputs[i].name, name) == 0)
+            return &model->info.outputs[i];
+    return NULL;
 }
 
 voxen_status voxen_model_resume(voxen_context *ctx, const voxen_model *model,

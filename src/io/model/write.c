@@ -5,7 +5,7 @@
 /* Metadata values are strings, so JSON goes in as text. Releases `value`. */
 static voxen_status put_json(json_t *metadata, const char *key, json_t *value, voxen_error *error)
 {
-    char *text = value ? json_dumps(value, JSON_COMPACT) : NULL;
+    char *text = value ? json_dumps(value, JSON_COMPACT | JSON_ENCODE_ANY) : NULL;
     bool stored = text && json_object_set_new(metadata, key, json_string(text)) == 0;
     free(text);
     json_decref(value);
@@ -27,10 +27,11 @@ static voxen_status describe(json_t *metadata, const voxen_net *net, const voxen
                              const voxen_optimizer_state *state, voxen_error *error)
 {
     const bool has_data = info->unit > 0 || info->density.high > 0 || info->ranges;
-    const char *version = has_data ? MODEL_DATA_VERSION : MODEL_FIRST_VERSION;
-    if (info->feature_count && info->from_lowest)
-        version = MODEL_GRID_VERSION;
-    IO_TRY(put_text(metadata, MODEL_KEY_FORMAT, version, error));
+    const int version = info->grid || info->output_count           ? MODEL_DETECTOR_VERSION
+                        : info->feature_count && info->from_lowest ? MODEL_LOWEST_VERSION
+                        : has_data                                 ? MODEL_DATA_VERSION
+                                                                   : MODEL_FIRST_VERSION;
+    IO_TRY(put_json(metadata, MODEL_KEY_FORMAT, json_integer(version), error));
     IO_TRY(put_json(metadata, MODEL_KEY_GRAPH, voxen_io_graph_to_json(net), error));
     if (info->feature_count)
         IO_TRY(put_json(metadata, MODEL_KEY_PREPROCESSING, voxen_io_preprocessing_to_json(info),
@@ -39,6 +40,9 @@ static voxen_status describe(json_t *metadata, const voxen_net *net, const voxen
         IO_TRY(put_json(metadata, MODEL_KEY_CLASSES, voxen_io_classes_to_json(info), error));
     if (has_data)
         IO_TRY(put_json(metadata, MODEL_KEY_DATA, voxen_io_data_to_json(info), error));
+    if (info->output_count)
+        IO_TRY(put_json(metadata, MODEL_KEY_PORTS,
+                        voxen_io_ports_to_json(info, voxen_net_dims(net)), error));
     if (info->training)
         IO_TRY(put_text(metadata, MODEL_KEY_TRAINING, info->training, error));
     if (!state)

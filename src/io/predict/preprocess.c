@@ -39,6 +39,9 @@ voxen_status voxen_io_preprocessor_open(io_preprocessor *self, const voxen_cloud
     IO_TRY(voxen_io_check_info(&self->model, info, net, error));
     if (!self->model.feature_count)
         return io_fail(error, VOXEN_ERR_ARGUMENT, "the model describes no preprocessing");
+    if (self->model.grid)
+        return io_fail(error, VOXEN_ERR_UNSUPPORTED,
+                       "the model has a detector's grid of voxels, which only a runner applies");
     IO_TRY(voxen_cloud_unit_factors(cloud, self->factors, &self->model, error));
     if (net || self->model.from_lowest || voxen_io_measures_heights(&self->model)) {
         self->verdicts = voxen_io_array(cloud->points, sizeof *self->verdicts);

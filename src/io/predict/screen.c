@@ -65,7 +65,7 @@ voxen_status voxen_io_screen(const io_preprocessor *source, uint8_t *verdicts, v
                               ? VOXEN_POINT_USED
                               : VOXEN_POINT_NO_POSITION;
     }
-    return !source->model.feature_count || voxen_io_mark_outliers(source, verdicts)
+    return source->model.voxel_size == 0 || voxen_io_mark_outliers(source, verdicts)
                ? VOXEN_OK
                : io_no_memory(error);
 }

@@ -56,8 +56,44 @@ static json_int_t count_weights(const voxen_net *net)
     return count;
 }
 
+static json_t *numbers_to_json(const double *values, int32_t count)
+{
+    json_t *list = json_array();
+    for (int32_t i = 0; i < count; i++)
+        json_array_append_new(list, json_real(values[i]));
+    return list;
+}
+
+static json_t *grid_to_json(const voxen_voxel_grid *grid)
+{
+    if (!grid)
+        return NULL;
+    const int32_t *axes = grid->axes;
+    return json_pack("{so so so so si si}", "size", numbers_to_json(grid->size, 3), "low",
+                     numbers_to_json(grid->low, 3), "high", numbers_to_json(grid->high, 3), "axes",
+                     json_sprintf("%c%c%c", 'x' + axes[0], 'x' + axes[1], 'x' + axes[2]),
+                     "max_points", grid->max_points, "max_voxels", grid->max_voxels);
+}
+
+static json_t *port_to_json(const voxen_port *port, int32_t dims)
+{
+    return json_pack("{ss so so* so*}", "name", port->name, "stride",
+                     numbers_to_json(port->stride, dims), "spatial_shape",
+                     port->spatial_shape[0] ? codes_to_json(port->spatial_shape, dims) : NULL,
+                     "dense", port->rank ? codes_to_json(port->shape, port->rank) : NULL);
+}
+
+static json_t *ports_to_json(const voxen_port *ports, int32_t count, int32_t dims)
+{
+    json_t *list = count ? json_array() : NULL;
+    for (int32_t i = 0; i < count; i++)
+        json_array_append_new(list, port_to_json(&ports[i], dims));
+    return list;
+}
+
 static json_t *to_json(voxen_model *model)
 {
+    const int32_t dims = voxen_net_dims(voxen_model_get_net(model));
     const voxen_model_info *info = voxen_model_get_info(model);
     json_t *features = json_array(), *classes = json_array(), *record = tuning_read_record(model);
     for (int32_t i = 0; i < info->feature_count; i++) {
@@ -74,15 +110,17 @@ static json_t *to_json(voxen_model *model)
         json_array_append_new(classes, json_pack("{ss so}", "name", class->name, "codes",
                                                  codes_to_json(class->codes, class->code_count)));
     json_object_del(record, "history");
-    return json_pack("{ss sI so sb ss? so so so so ss? so?}", "format", "Voxen model", "parameters",
-                     count_weights(voxen_model_get_net(model)), "voxel_size",
-                     info->voxel_size > 0 ? json_real(info->voxel_size) : json_null(),
-                     "from_lowest", info->from_lowest, "units",
-                     info->unit > 0 ? unit_text(info->unit) : NULL, "density",
-                     range_to_json(info->density.high > 0 ? &info->density : NULL), "features",
-                     features, "classes", classes, "ignored_codes",
-                     codes_to_json(info->ignored_codes, info->ignored_count), "label_field",
-                     info->label_field, "training", record ? record : json_string(info->training));
+    return json_pack(
+        "{ss sI so sb ss? so so so so ss? so? so* so* so*}", "format", "Voxen model", "parameters",
+        count_weights(voxen_model_get_net(model)), "voxel_size",
+        info->voxel_size > 0 ? json_real(info->voxel_size) : json_null(), "from_lowest",
+        info->from_lowest, "units", info->unit > 0 ? unit_text(info->unit) : NULL, "density",
+        range_to_json(info->density.high > 0 ? &info->density : NULL), "features", features,
+        "classes", classes, "ignored_codes",
+        codes_to_json(info->ignored_codes, info->ignored_count), "label_field", info->label_field,
+        "training", record ? record : json_string(info->training), "grid", grid_to_json(info->grid),
+        "inputs", ports_to_json(info->inputs, info->input_count, dims), "outputs",
+        ports_to_json(info->outputs, info->output_count, dims));
 }
 
 static void print_codes(const int32_t *codes, int32_t count)
@@ -103,8 +141,19 @@ static void print_feature(const voxen_feature *feature, const voxen_range *range
     putchar('\n');
 }
 
+/* Releases `value`. */
+static void print_line(const char *title, json_t *value)
+{
+    char *text = json_dumps(value, CLI_JSON_NUMBERS);
+    if (text)
+        cli_print(stdout, "%-8s %s\n", title, text);
+    free(text);
+    json_decref(value);
+}
+
 static void print_text(voxen_model *model)
 {
+    const int32_t dims = voxen_net_dims(voxen_model_get_net(model));
     const voxen_model_info *info = voxen_model_get_info(model);
     const char *unit = info->unit > 0 ? unit_text(info->unit) : NULL;
     printf("format   Voxen model, %lld parameters\n", count_weights(voxen_model_get_net(model)));
@@ -112,6 +161,11 @@ static void print_text(voxen_model *model)
     if (info->voxel_size > 0)
         printf("voxels   %g%s\n", info->voxel_size,
                info->from_lowest ? ", counted from the lowest" : "");
+    print_line("grid", grid_to_json(info->grid));
+    for (int32_t i = 0; i < info->input_count; i++)
+        print_line("input", port_to_json(&info->inputs[i], dims));
+    for (int32_t i = 0; i < info->output_count; i++)
+        print_line("output", port_to_json(&info->outputs[i], dims));
     if (info->density.high > 0)
         printf("density  %.3g to %.3g points per square %s\n", info->density.low,
                info->density.high, unit ? unit : "unit");
@@ -131,11 +185,10 @@ static void print_text(voxen_model *model)
         cli_print(stdout, "labels   %s\n", info->label_field);
     json_t *record = tuning_read_record(model);
     json_object_del(record, "history");
-    char *text = json_dumps(record, CLI_JSON_NUMBERS);
-    if (info->training)
-        cli_print(stdout, "training %s\n", text ? text : info->training);
-    free(text);
-    json_decref(record);
+    if (record)
+        print_line("training", record);
+    else if (info->training)
+        cli_print(stdout, "training %s\n", info->training);
 }
 
 cli_status info_describe_model(const char *path, bool json)
