@@ -133,6 +133,33 @@ def test_the_backward_pass_needs_nothing_of_the_index(device, function):
     assert torch.equal(torch.autograd.grad(out.sum(), features)[0], want)
 
 
+@pytest.mark.parametrize("reduce", ["sum", "mean", "max"])
+@pytest.mark.parametrize("dtype", [torch.float64, torch.float32, torch.float16])
+@pytest.mark.parametrize("channels", [1, 11, 36, 72])
+def test_groups_of_uneven_size(device, reduce, dtype, channels):
+    sizes = torch.cat([torch.arange(20).repeat(5), torch.tensor([255, 256, 257, 1100])])
+    sizes = sizes[torch.randperm(len(sizes))]
+    index = torch.repeat_interleave(sizes).to(device)
+    offsets = nn.functional.pad(sizes.cumsum(0), (1, 0)).to(device)
+    features = torch.randint(-9, 9, (len(index), channels)).to(device, dtype)  # With ties.
+    check(lambda x: ops.segment_reduce(x, offsets, reduce), features, index, reduce, len(sizes))
+    index = index[torch.randperm(len(index))]
+    check(lambda x: ops.scatter_reduce(x, index, reduce, 104), features, index, reduce, 104)
+
+
+@pytest.mark.parametrize(
+    ("rows", "groups"),
+    [(1, 1), (2048, 511), (2049, 512), (70001, 2**18), (2**19, 700), (2**19 + 1, 700)],
+)
+def test_each_group_lists_its_rows_in_order(device, rows, groups):
+    owners = (torch.rand(rows) ** 4 * (groups + 1)).int() - 1  # Many have no group.
+    lists = _groups.Groups(groups, rows, owners.to(device)).point_map(False)
+    ordered, members = owners.sort(stable=True)
+    starts = torch.searchsorted(ordered[ordered >= 0], torch.arange(groups + 1))
+    assert torch.equal(lists.indices("starts").cpu(), starts)
+    assert torch.equal(lists.indices("members").cpu(), members[ordered >= 0])
+
+
 def test_the_host_does_not_wait(gpu):
     features = torch.randn(9, 4, device=gpu, requires_grad=True)
     index = torch.tensor([0, 0, 1, 2, 2, 2, 5, 8, 9], device=gpu)

@@ -6,7 +6,8 @@
 
 #include "voxen/voxen.h"
 
-enum { POINTS = 100000, VOXELS = 1000 };
+/* So many that Thrust sorts them. */
+enum { POINTS = 600000, VOXELS = 1000 };
 
 #define CALL(name, ...) ((__typeof__(name) *)dlsym(RTLD_DEFAULT, #name))(__VA_ARGS__)
 

@@ -96,7 +96,7 @@ def apply(
     layers_run[0] += op.is_layer
     seed = draw_seed(tensors[0].device) if op.draws else 0
     counted = is_observed() and _meet_observers(op, tensors, maps)
-    if not _is_grad_enabled():
+    if not _is_grad_enabled() or not (tensors[0].requires_grad or len(tensors) > 1):
         return _engine.apply(context, op.net, handles, op.mode, seed, collective, rows, tensors)
     # Function.apply spends as long on checks for torch.func as a kernel launch takes.
     out = _record(_Apply, (op, context, handles, seed, collective, rows), *tensors)

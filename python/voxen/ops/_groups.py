@@ -51,6 +51,15 @@ def _numbers(count: int, device: torch.device) -> Tensor:
     return torch.arange(count, dtype=torch.int32, device=device)
 
 
+def _narrowed(values: Tensor, limit: int) -> Tensor:
+    """A flat copy in int32 of values on a GPU, which asserts that they lie in [0, limit).
+
+    That takes one launch and no wait.
+    """
+    values = values if values.ndim == 1 else values.flatten()
+    return _numbers(limit, values.device).gather(0, values.long())
+
+
 def check_index(index: Tensor, beside: Tensor, name: str) -> None:
     if is_observed():
         refuse_observers((beside,))
@@ -71,8 +80,7 @@ def _checked_index(index: Tensor, count: int | None) -> tuple[Tensor, int]:
     if index.shape[0] == 0:
         return index.new_empty(0, dtype=torch.int32), count or 0
     if index.is_cuda and count:
-        # Without a wait: gather() narrows the type, and asserts the range as scatter_add() would.
-        return _numbers(count, index.device).gather(0, index.long()), count
+        return _narrowed(index, count), count
     lowest, highest = torch.stack(index.aminmax()).tolist()
     limit = 2**31 - 1 if count is None else count
     if lowest < 0 or highest >= limit:
@@ -83,16 +91,19 @@ def _checked_index(index: Tensor, count: int | None) -> tuple[Tensor, int]:
 
 
 def _checked_offsets(offsets: Tensor, rows: int) -> Tensor:
-    """A copy in int32. A check would make the host wait for a GPU, so there they are clamped."""
+    """A copy in int32. To check their order would make the host wait for a GPU."""
     if offsets.shape[-1] == 0:
         return offsets.new_zeros((*offsets.shape[:-1], 1), dtype=torch.int32)
-    if not offsets.is_cuda and ((offsets < 0) | (offsets > rows)).any():
+    if offsets.is_cuda:
+        starts = _narrowed(offsets, rows + 1)
+        return starts if offsets.ndim == 1 else starts.view(offsets.shape)
+    if ((offsets < 0) | (offsets > rows)).any():
         raise IndexError(
             f"the offsets range from {offsets.min()} to {offsets.max()}, but there are {rows} rows"
         )
-    if not offsets.is_cuda and (offsets.diff() < 0).any():
+    if (offsets.diff() < 0).any():
         raise ValueError("the offsets must not decrease")
-    return offsets.clamp(0, rows).int().contiguous()
+    return offsets.to(torch.int32, copy=True).contiguous()
 
 
 def _owners_within(starts: Tensor, rows: int) -> Tensor:

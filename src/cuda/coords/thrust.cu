@@ -10,7 +10,7 @@
 #include <thrust/sort.h>
 #include <thrust/system_error.h>
 
-#include "cuda/toolkit/launch.cuh"
+#include "cuda/rows/lists.cuh"
 
 namespace cub = voxen_cccl::cub;
 namespace thrust = voxen_cccl::thrust;
@@ -103,11 +103,15 @@ voxen_status voxen_cuda_build_segments(voxen_context *ctx, const voxen_segments 
     int32_t *owners = scratch<int32_t>(ctx, size, "sorting segments");
     if (!owners)
         return VOXEN_ERR_MEMORY;
-    VOXEN_TRY(
-        launch(ctx, action, list_rows, threads_for(size), owners, segments->members, *segments));
-    VOXEN_TRY(with_thrust(ctx, action, [&](auto policy) {
-        thrust::stable_sort_by_key(policy, owners, owners + size, segments->members);
-    }));
+    if (size <= MAX_FEW_ROWS) {
+        VOXEN_TRY(sort_few_rows(ctx, owners, *segments));
+    } else {
+        VOXEN_TRY(launch(ctx, action, list_rows, threads_for(size), owners, segments->members,
+                         *segments));
+        VOXEN_TRY(with_thrust(ctx, action, [&](auto policy) {
+            thrust::stable_sort_by_key(policy, owners, owners + size, segments->members);
+        }));
+    }
     return launch(ctx, action, find_starts, threads_for(segments->count + 1), segments->starts,
                   owners, segments->count, size);
 }

@@ -2,6 +2,9 @@
  *
  * Few long lists would leave the GPU idle, so those are cut into parts, whose results a second
  * kernel joins in a fixed order. The number of parts depends only on the lists' shape.
+ *
+ * Among many lists of uneven length, the longest would decide when the kernel ends. So those are
+ * cut into pieces, which the threads of a block share out and join.
  */
 #include "cuda/rows/lists.cuh"
 #include "cuda/rows/sweep.cuh"
@@ -87,7 +90,9 @@ struct Reduction {
         }
     }
 
-    __device__ void take(const V &term, int32_t tag)
+    /* `tag_of(i)` names the entry that element i comes from. */
+    template <class Tags>
+    __device__ void take(const V &term, Tags tag_of)
     {
 #pragma unroll
         for (int i = 0; i < V::COUNT; i++) {
@@ -95,7 +100,7 @@ struct Reduction {
                 values.at[i] += term.at[i];
             } else if (terms == 0 || exceeds(term.at[i], values.at[i])) {
                 values.at[i] = term.at[i];
-                winners[i] = tag;
+                winners[i] = tag_of(i);
             }
         }
         terms++;
@@ -140,21 +145,7 @@ take_places(Reduction<V, KIND> &result, const ListJob &job, const List &list, in
         }
         if constexpr (KIND == Kind::SUM)
             result.adjust(term, job, index, entries[k], tag, col);
-        result.take(term, tag);
-    }
-}
-
-/* The longest list decides when the kernel ends, and its rows would arrive only a few at a time. */
-template <class V>
-__device__ void prefetch_places(const ListJob &job, const List &list, int32_t begin, int32_t end,
-                                int64_t col)
-{
-#pragma unroll 8
-    for (int32_t place = begin; place < end; place++) {
-        const int32_t row = list.at(place, end).row;
-        if (row >= 0)
-            asm volatile(
-                "prefetch.global.L1 [%0];" ::"l"(job.in.at<typename V::Element>(row, col)));
+        result.take(term, [=](int) { return tag; });
     }
 }
 
@@ -166,9 +157,6 @@ __device__ __forceinline__ void reduce_places(Reduction<V, KIND> &result, const 
 {
     constexpr int32_t SPAN = AT_ONCE == 1 ? 1 : MASK_PLACES;
     for (int32_t first = begin; first < end && !result.is_complete(job); first += SPAN) {
-        if (AT_ONCE > 1 && KIND != Kind::SUM && job.lists.form == VOXEN_LISTS_SORTED &&
-            job.parts == 1 && end > 2 * AT_ONCE)
-            prefetch_places<V>(job, list, first, min(first + SPAN, end), col);
         for (uint32_t left = AT_ONCE == 1 ? 1 : list.filled_places(first, end); left != 0;) {
             int32_t places[AT_ONCE];
 #pragma unroll
@@ -189,11 +177,30 @@ __device__ W finished(const ListJob &job, W value, int32_t terms)
     return job.reduction == VOXEN_REDUCE_MEAN && terms > 1 ? value / W(terms) : value;
 }
 
+/* A task is a list, or with partials a part of one. */
+template <class V, Kind KIND>
+__device__ __forceinline__ void deliver(const ListJob &job, Reduction<V, KIND> &result,
+                                        int64_t task, int64_t col)
+{
+    using W = Wide<typename V::Element>;
+    int32_t *winners = job.partials ? job.partial_winners : job.winners;
+#pragma unroll
+    for (int i = 0; i < V::COUNT; i++) {
+        if (KIND == Kind::MAX && winners)
+            winners[task * job.cols + col + i] = result.winners[i];
+        if (job.partials)
+            static_cast<W *>(job.partials)[task * job.cols + col + i] = result.values.at[i];
+        else
+            result.values.at[i] = finished(job, result.values.at[i], result.terms);
+    }
+    if (!job.partials)
+        job.out.store(task, col, result.values);
+}
+
 template <class V, Kind KIND, int AT_ONCE>
 __global__ void __launch_bounds__(BLOCK) reduce_lists(const __grid_constant__ ListJob job)
 {
     await_earlier_kernels<Successor::HELD>();
-    using W = Wide<typename V::Element>;
     const int64_t col = sweep_column<V>(), tasks = job.lists.count * job.parts;
     if (col >= job.cols)
         return;
@@ -206,20 +213,90 @@ __global__ void __launch_bounds__(BLOCK) reduce_lists(const __grid_constant__ Li
         Reduction<V, KIND> result;
         reduce_places<V, KIND, AT_ONCE>(result, job, list, index, begin,
                                         min(begin + share, list.length), col);
-
-        int32_t *winners = job.partials ? job.partial_winners : job.winners;
-#pragma unroll
-        for (int i = 0; i < V::COUNT; i++) {
-            if (KIND == Kind::MAX && winners)
-                winners[task * job.cols + col + i] = result.winners[i];
-            if (job.partials)
-                static_cast<W *>(job.partials)[task * job.cols + col + i] = result.values.at[i];
-            else
-                result.values.at[i] = finished(job, result.values.at[i], result.terms);
-        }
-        if (!job.partials)
-            job.out.store(index, col, result.values);
+        deliver(job, result, task, col);
     }
+}
+
+constexpr int PIECE = 4, PIECE_COLUMNS = BLOCK / WARP;
+
+/* What a piece of a list came to. */
+template <class V, Kind KIND>
+struct Piece {
+    V values;
+    int32_t winners[KIND == Kind::MAX ? V::COUNT : 1];
+
+    __device__ void hold(const Reduction<V, KIND> &result)
+    {
+        values = result.values;
+        if constexpr (KIND == Kind::MAX)
+            memcpy(winners, result.winners, sizeof winners);
+    }
+};
+
+/* The first lane whose `through` is above `piece`, if any is. They ascend along the warp. */
+__device__ int lane_of_piece(int32_t through, int32_t piece)
+{
+    int lane = 0;
+#pragma unroll
+    for (int step = WARP / 2; step > 0; step /= 2)
+        lane += __shfl_sync(ALL_LANES, through, lane + step - 1) <= piece ? step : 0;
+    return lane;
+}
+
+/* A block has WARP sorted lists and as many rows of threads. In each round, every row reduces one
+ * piece of any list, and then joins the pieces of its own. A block's lists lie far apart, since
+ * long ones tend to be neighbours. */
+template <class V, Kind KIND>
+__global__ void __launch_bounds__(BLOCK, 4)
+    reduce_pieces(const __grid_constant__ ListJob job, uint32_t blocks_across)
+{
+    await_earlier_kernels<Successor::HELD>();
+    __shared__ Piece<V, KIND> pieces[WARP][PIECE_COLUMNS];
+    const int64_t col = (int64_t)(blockIdx.x % blocks_across * blockDim.x + threadIdx.x) * V::COUNT;
+    const uint32_t first_list = blockIdx.x / blocks_across, spacing = gridDim.x / blocks_across;
+    const auto list_of = [&](int lane) { return first_list + lane * spacing; };
+
+    /* Each warp numbers the block's pieces, with a lane for each list. */
+    const int lane = (threadIdx.y * blockDim.x + threadIdx.x) % WARP;
+    const int32_t length =
+        list_of(lane) < job.lists.count ? max(List(job.lists, list_of(lane)).length, 0) : 0;
+    int32_t through = ceil_div(length, PIECE);
+#pragma unroll
+    for (int distance = 1; distance < WARP; distance *= 2) {
+        const int32_t earlier = __shfl_up_sync(ALL_LANES, through, distance);
+        through += lane >= distance ? earlier : 0;
+    }
+    const int32_t before = through - ceil_div(length, PIECE);
+    const int32_t total = __shfl_sync(ALL_LANES, through, WARP - 1);
+    const int32_t own_length = __shfl_sync(ALL_LANES, length, threadIdx.y);
+    const int32_t own_end = __shfl_sync(ALL_LANES, through, threadIdx.y);
+
+    Reduction<V, KIND> result;
+    for (int32_t first = 0, joined = own_end - ceil_div(own_length, PIECE); first < total;
+         first += WARP) {
+        const int32_t piece = first + threadIdx.y;
+        const int source = lane_of_piece(through, piece);
+        const int32_t begin = (piece - __shfl_sync(ALL_LANES, before, source)) * PIECE;
+        if (piece < total && col < job.cols) {
+            const List list(job.lists, list_of(source));
+            int32_t places[PIECE];
+#pragma unroll
+            for (int k = 0; k < PIECE; k++)
+                places[k] = begin + k;
+            Reduction<V, KIND> part;
+            take_places(part, job, list, list_of(source), places, list.length, col);
+            pieces[threadIdx.y][threadIdx.x].hold(part);
+        }
+        __syncthreads();
+        for (; col < job.cols && joined < min(own_end, first + WARP); joined++) {
+            const Piece<V, KIND> &made = pieces[joined - first][threadIdx.x];
+            result.take(made.values, [&](int i) { return made.winners[i]; });
+        }
+        __syncthreads();
+    }
+    result.terms = own_length;
+    if (list_of(threadIdx.y) < job.lists.count && col < job.cols)
+        deliver(job, result, list_of(threadIdx.y), col);
 }
 
 template <class W>
@@ -284,14 +361,30 @@ int32_t count_parts(const voxen_list_job &job)
     return (int32_t)std::min<int64_t>(length / ENTRIES_PER_PART, MAX_PARTS);
 }
 
-template <class V, int AT_ONCE>
-auto kernel_for(const voxen_list_job &job)
+Kind kind_of(const voxen_list_job &job)
 {
     const bool plain = job.reduction != VOXEN_REDUCE_FIRST && !job.lists->weights && !job.factors &&
                        !job.divisors && !job.chosen && !job.peaks;
-    return job.reduction == VOXEN_REDUCE_MAX ? reduce_lists<V, Kind::MAX, AT_ONCE>
-           : plain                           ? reduce_lists<V, Kind::PLAIN_SUM, AT_ONCE>
-                                             : reduce_lists<V, Kind::SUM, AT_ONCE>;
+    return job.reduction == VOXEN_REDUCE_MAX ? Kind::MAX : plain ? Kind::PLAIN_SUM : Kind::SUM;
+}
+
+template <class V, int AT_ONCE>
+auto kernel_for(Kind kind)
+{
+    return kind == Kind::MAX         ? reduce_lists<V, Kind::MAX, AT_ONCE>
+           : kind == Kind::PLAIN_SUM ? reduce_lists<V, Kind::PLAIN_SUM, AT_ONCE>
+                                     : reduce_lists<V, Kind::SUM, AT_ONCE>;
+}
+
+template <class V>
+voxen_status run_in_pieces(voxen_context *ctx, const ListJob &job, Kind kind)
+{
+    const int64_t vectors = job.cols / V::COUNT, across = voxen_ceil_div(vectors, PIECE_COLUMNS);
+    const dim3 blocks((unsigned)(across * voxen_ceil_div(job.lists.count, WARP)));
+    const dim3 threads((unsigned)voxen_ceil_div(vectors, across), WARP);
+    const auto kernel =
+        kind == Kind::MAX ? reduce_pieces<V, Kind::MAX> : reduce_pieces<V, Kind::PLAIN_SUM>;
+    return launch(ctx, "reduce rows", kernel, {blocks, threads, 0}, job, (uint32_t)across);
 }
 
 template <class V>
@@ -308,10 +401,14 @@ voxen_status run(voxen_context *ctx, ListJob job, const voxen_list_job &given)
             return VOXEN_ERR_MEMORY;
     }
     /* Short lists gain more from many resident threads than from several loads in each. */
-    auto kernel = kernel_for<V, 1>(given);
+    const bool are_short = job.lists.size <= 3 * job.lists.count;
+    const Kind kind = kind_of(given);
+    if (!are_short && job.lists.form == VOXEN_LISTS_SORTED && kind != Kind::SUM && !job.partials)
+        return run_in_pieces<V>(ctx, job, kind);
+    auto kernel = kernel_for<V, 1>(kind);
     if constexpr (V::COUNT > 1)
-        if (job.lists.size > 3 * job.lists.count)
-            kernel = kernel_for<V, 4>(given);
+        if (!are_short)
+            kernel = kernel_for<V, 4>(kind);
     VOXEN_TRY(launch(ctx, action, kernel, sweep_grid(ctx, tasks, job.cols / V::COUNT, 1), job));
     if (!job.partials)
         return VOXEN_OK;

@@ -1,4 +1,4 @@
-/* Walking one of a voxen_lists. */
+/* Walking one of a voxen_lists, and sorting rows into them. */
 #pragma once
 
 #include "cuda/toolkit/numbers.cuh"
@@ -63,5 +63,11 @@ private:
     const voxen_lists &lists_;
     int64_t first_;
 };
+
+/* The work of sort_few_rows() grows with the square of the rows. */
+constexpr int64_t MAX_FEW_ROWS = 1 << 19;
+
+/* Writes the members of at least one segment, and to `owners` the segment of each, or `count`. */
+voxen_status sort_few_rows(voxen_context *ctx, int32_t *owners, const voxen_segments &segments);
 
 } // namespace voxen

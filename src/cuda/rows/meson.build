@@ -5,6 +5,7 @@ kernel_sources += files(
   'layer_norm.cu',
   'list_facts.cu',
   'list_reduce.cu',
+  'list_sort.cu',
   'loss.cu',
   'optimizer.cu',
   'pad.cu',
