@@ -1,5 +1,7 @@
 """The flex_gemm front end, against PyTorch's dense operators."""
 
+import copy
+import io
 import math
 
 import pytest
@@ -74,6 +76,37 @@ def test_regular(device, size, steps):
         assert torch.equal(out_coords, want)
         cells = F.conv3d(dense(feats, coords), weight.movedim(-1, 1), None, *steps)
         check(got, at(cells, want), feats, weight)
+
+
+def test_neighbours_read_the_first_of_equal_coordinates(device):
+    feats = torch.tensor([[1.0], [10.0], [100.0]], device=device, requires_grad=True)
+    coords = torch.tensor([[0, 0, 0, 0], [0, 1, 0, 0], [0, 0, 0, 0]], device=device)
+    weight = torch.tensor([1.0, 2.0, 3.0], device=device).view(1, 3, 1, 1, 1)
+    out = sparse_submanifold_conv3d(feats, coords, SHAPE, weight)[0]
+    assert out[:, 0].tolist() == [32, 21, 230]
+    out = sparse_conv3d(feats, coords, SHAPE, weight)[0]
+    assert out[:, 0].tolist() == [21, 10]
+    assert torch.autograd.grad(out.sum(), feats)[0][:, 0].tolist() == [1, 3, 0]
+
+
+def test_a_cache_is_not_reached_by_edits_of_coordinates(device):
+    (feats, coords), weight = volume(device), leaf(2, 3, 3, 3, 3, device=device)
+    want, sites, cache = sparse_conv3d(feats, coords, SHAPE, weight)
+    before = sites.clone()
+    sites[:, 1:] *= 2
+    again = sparse_conv3d(feats, coords, SHAPE, weight, None, cache)
+    torch.testing.assert_close(again[:2], (want, before))
+
+
+@pytest.mark.parametrize("convolve", [sparse_submanifold_conv3d, sparse_conv3d])
+def test_a_cache_is_copied_and_saved(device, convolve):
+    """TRELLIS.2 keeps it in its tensors."""
+    (feats, coords), weight = volume(device), leaf(2, 3, 3, 3, 3, device=device)
+    coords[1] = coords[0]
+    (*want, cache), file = convolve(feats, coords, SHAPE, weight), io.BytesIO()
+    torch.save(cache, file)
+    for twin in copy.deepcopy(cache), torch.load(io.BytesIO(file.getvalue()), weights_only=True):
+        torch.testing.assert_close(convolve(feats, coords, SHAPE, weight, None, twin)[:-1], want)
 
 
 def test_trilinear_samples(device):

@@ -4,6 +4,8 @@ from collections.abc import Sequence
 
 from torch import Tensor
 
+from voxen._core.functions import Reduction, quantize
+from voxen._core.maps import Map
 from voxen._core.symbols import deferred, whole
 from voxen.spconv.sites import Extent, Layout, lay_out
 
@@ -34,3 +36,10 @@ def check_feats(feats: Tensor, rows: int) -> None:
     if feats.ndim != 2:
         raise ValueError(f"feats has the shape {list(feats.shape)}, not [rows, channels]")
     _check_rows(feats.shape[0], rows)
+
+
+def one_row_per_site(feats: Tensor, volume: Map) -> Tensor:
+    """Of the rows with equal coordinates, the first."""
+    check_feats(feats, volume.rows)
+    duplicates = volume.duplicates
+    return feats if duplicates is None else quantize(feats, duplicates, Reduction.FIRST)

@@ -6,11 +6,11 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from voxen._core.functions import Reduction, interpolate, quantize, slice_rows
+from voxen._core.functions import interpolate, slice_rows
 from voxen._core.maps import Map, Placement, PointMap
 from voxen._core.runtime import eager
 from voxen._core.symbols import deferred
-from voxen.flex_gemm.volumes import check_feats, extent_of, layout_of
+from voxen.flex_gemm.volumes import extent_of, layout_of, one_row_per_site
 from voxen.ops._groups import borrowing_map
 from voxen.spconv.sites import Extent
 
@@ -43,9 +43,7 @@ def _like_samples(recording: Any, step: Any, feats: Tensor, *rest: Any) -> Any:
 @deferred(_like_samples)
 def _sample(feats: Tensor, coords: Tensor, extent: Extent, grid: Tensor, mode: str) -> Tensor:
     volume = layout_of(coords, extent).map
-    check_feats(feats, volume.rows)
-    if volume.duplicates is not None:
-        feats = quantize(feats, volume.duplicates, Reduction.FIRST)
+    feats = one_row_per_site(feats, volume)
     points = grid.detach().to(torch.promote_types(grid.dtype, torch.float32))
     points = points.nan_to_num(_OUTSIDE).clamp_(_OUTSIDE, max(extent[1:]) - _OUTSIDE)
     if mode == "nearest":  # Towards zero, so the first cell reaches down to -1.

@@ -9,11 +9,12 @@ from typing import Any, NamedTuple
 import torch
 from torch import Tensor
 
+from voxen._core.containers import allow_loading
 from voxen._core.functions import multiply
-from voxen._core.maps import KernelMap, as_int32
+from voxen._core.maps import as_int32
 from voxen._core.runtime import autocast_dtype_of, eager
 from voxen._core.symbols import deferred
-from voxen.flex_gemm.volumes import check_feats, extent_of, layout_of
+from voxen.flex_gemm.volumes import check_feats, extent_of, layout_of, one_row_per_site
 from voxen.spconv.pairing import build_pairs
 from voxen.spconv.shapes import Kind, Shape
 from voxen.spconv.sites import Extent, Layout
@@ -58,11 +59,38 @@ class SubMConv3dNeighborCache(NamedTuple):
 
     layout: Layout
 
+    def __reduce__(self) -> tuple[Any, ...]:
+        return _cache_for, (self.layout.map.coordinates(), self.layout.extent)
+
+
+def _cache_for(coords: Tensor, extent: Extent) -> SubMConv3dNeighborCache:
+    return SubMConv3dNeighborCache(layout_of(coords, extent))
+
 
 class SparseConv3dNeighborCache:
-    def __init__(self, window: Shape, rows: int, kernel_map: KernelMap, out_coords: Tensor) -> None:
-        self.window, self.rows, self.kernel_map = window, rows, kernel_map
-        self.out_coords = out_coords
+    """It shares no tensor with the program, which may edit its coordinates in place."""
+
+    def __init__(
+        self, coords: Tensor, extent: Extent, window: Shape, out_coords: Tensor | None
+    ) -> None:
+        self.window, self.given = window, layout_of(coords, extent)
+        source, duplicates = self.given, self.given.map.duplicates
+        if duplicates is not None:  # The engine's layer would add up the rows of one site.
+            source = layout_of(coords[duplicates.indices("unique")], extent)
+        if out_coords is None:
+            out_coords = _reached_coords(source, window)
+        self.target, inserted = source.core.insert(as_int32(out_coords, "out_coords"), (1, 1, 1))
+        self.target.keep_duplicates(inserted)
+        # Onto given sites, a layer has the reversed pairs of its transposed twin.
+        twin = window._replace(kind=Kind.TRANSPOSED)
+        self.kernel_map = build_pairs(source, twin, source._replace(map=self.target))[0]
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        coords, out_coords = self.given.map.coordinates(), self.target.coordinates()
+        return type(self), (coords, self.given.extent, self.window, out_coords)
+
+
+allow_loading(_cache_for, SparseConv3dNeighborCache)
 
 
 def _kernel_size(weight: Tensor) -> tuple[int, ...]:
@@ -93,7 +121,7 @@ def sparse_submanifold_conv3d(
         raise ValueError(f"the kernel's size is {list(size)}; a submanifold needs odd sizes")
     window = Shape.submanifold(size, _axes(dilation, "dilation", 1))
     if neighbor_cache is None:
-        neighbor_cache = SubMConv3dNeighborCache(layout_of(coords, extent_of(shape)))
+        neighbor_cache = _cache_for(coords, extent_of(shape))
     layout = neighbor_cache.layout
     check_feats(feats, layout.map.rows)
     kernel_map = layout.map.kernel_maps.get(window)
@@ -115,20 +143,6 @@ def _reached_coords(source: Layout, window: Shape) -> Tensor:
     return coords
 
 
-def _relate(
-    coords: Tensor, extent: Extent, window: Shape, out_coords: Tensor | None
-) -> SparseConv3dNeighborCache:
-    source = layout_of(coords, extent)
-    if out_coords is None:
-        out_coords = _reached_coords(source, window)
-    target, inserted = source.core.insert(as_int32(out_coords, "out_coords"), (1, 1, 1))
-    target.keep_duplicates(inserted)
-    # Onto given sites, a layer has the reversed pairs of its transposed twin.
-    twin = window._replace(kind=Kind.TRANSPOSED)
-    kernel_map = build_pairs(source, twin, source._replace(map=target))[0]
-    return SparseConv3dNeighborCache(window, source.map.rows, kernel_map, out_coords)
-
-
 def _like_convolved(recording: Any, step: Any, feats: Tensor, weight: Tensor, *_: Any) -> Any:
     dtype = autocast_dtype_of(feats) or feats.dtype
     out = recording.tensor(recording.item(step, 0), (None, weight.shape[0]), dtype, feats.device)
@@ -147,15 +161,15 @@ def _convolve(
     extent: Extent,
     out_coords: Tensor | None,
 ) -> tuple[Tensor, Tensor, SparseConv3dNeighborCache]:
-    cache = cache or _relate(coords, extent, window, out_coords)
+    cache = cache or SparseConv3dNeighborCache(coords, extent, window, out_coords)
     if cache.window != window:
         raise ValueError(f"neighbor_cache belongs to {cache.window}, not to {window}")
-    out_coords = cache.out_coords if out_coords is None else out_coords
-    if out_coords.shape != cache.out_coords.shape:
+    out_coords = cache.target.coordinates() if out_coords is None else out_coords
+    if out_coords.shape != (cache.target.rows, 4):
         raise ValueError(
-            f"neighbor_cache is for {len(cache.out_coords)} out_coords, not for {len(out_coords)}"
+            f"neighbor_cache is for {cache.target.rows} out_coords, not for {len(out_coords)}"
         )
-    check_feats(feats, cache.rows)
+    feats = one_row_per_site(feats, cache.given.map)
     return multiply("out_major", feats, weight, bias, cache.kernel_map), out_coords.int(), cache
 
 
