@@ -123,6 +123,11 @@ VOXEN_API voxen_status voxen_map_insert_within(voxen_context *ctx, voxen_manager
                                                voxen_map **map, voxen_point_map **point_map,
                                                const voxen_matrix *points, const int32_t *extent);
 
+/** Writes the least and the greatest value of each of the four columns of a map with three axes to
+ * the host, or zeros without rows. The first call for a map waits for the stream. */
+VOXEN_API voxen_status voxen_map_span(voxen_context *ctx, voxen_map *map, int32_t *lowest,
+                                      int32_t *highest);
+
 /** The arrays of a point map that the caller has made. All are dense. */
 typedef struct voxen_lent_links {
     int64_t voxel_count, point_count;

@@ -66,6 +66,16 @@ FUNCTION(map_rows)
     return PyLong_FromLongLong(rows);
 }
 
+/* Of the three axes. */
+FUNCTION(map_span)
+{
+    call c;
+    int32_t lowest[4], highest[4];
+    if (!parse(&c, given, "M") || !RUN(&c, voxen_map_span(c.ctx, c.at[0].handle, lowest, highest)))
+        return NULL;
+    return Py_BuildValue("NN", pack_axes(lowest + 1, 3), pack_axes(highest + 1, 3));
+}
+
 FUNCTION(map_coordinates)
 {
     call c;
@@ -407,6 +417,7 @@ PyMethodDef map_functions[] = {
     ENTRY(manager_find),
     ENTRY(map_key),
     ENTRY(map_rows),
+    ENTRY(map_span),
     ENTRY(map_coordinates),
     ENTRY(map_insert),
     ENTRY(map_insert_within),

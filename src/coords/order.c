@@ -4,8 +4,10 @@
 #include "core/check.h"
 #include "core/indices.h"
 #include "core/matrix.h"
+#include "voxen/binding.h"
 
 #include <stdlib.h>
+#include <string.h>
 
 /* Each item takes memory, even if it is empty. */
 enum { FEW_ITEMS = 1 << 20, MAX_CODE_BITS = 63 };
@@ -18,6 +20,22 @@ static voxen_status measure(voxen_context *ctx, voxen_map *map)
     VOXEN_TRY(VOXEN_CALL(ctx, ctx->primitives->measure_extent(ctx, &map->extent, &map->set)));
     map->is_measured = true;
     return VOXEN_OK;
+}
+
+static voxen_status find_span(voxen_context *ctx, voxen_map *map, int32_t *lowest, int32_t *highest)
+{
+    if (!map || !lowest || !highest || map->set.dims != VOXEN_CURVE_AXES)
+        return voxen_fail(ctx, VOXEN_ERR_ARGUMENT, "give a map with three axes, and two arrays");
+    VOXEN_TRY(voxen_manager_enter(ctx, map->manager, "map"));
+    VOXEN_TRY(measure(ctx, map));
+    memcpy(lowest, map->extent.lowest, sizeof map->extent.lowest);
+    memcpy(highest, map->extent.highest, sizeof map->extent.highest);
+    return VOXEN_OK;
+}
+
+voxen_status voxen_map_span(voxen_context *ctx, voxen_map *map, int32_t *lowest, int32_t *highest)
+{
+    return VOXEN_CALL(ctx, find_span(ctx, map, lowest, highest));
 }
 
 /* Sets the origin, and returns the depth of a map with that extent and tensor stride. */

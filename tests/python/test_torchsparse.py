@@ -276,6 +276,21 @@ def test_autocast_and_repeated_inputs(legacy, device, dtype):
         torch.testing.assert_close(got.float(), want, atol=0.15, rtol=0)
 
 
+@pytest.mark.parametrize("halved", ["model", "input"])
+def test_half_wins_over_another_type(legacy, device, halved):
+    layers = spnn.Conv3d(4, 8, 3, bias=True), spnn.BatchNorm(8), spnn.Conv3d(8, 8, 2, 2)
+    model, x = nn.Sequential(*layers).to(device).eval(), cloud(device)
+    want = model(x).F.half()
+    (model if halved == "model" else x).half()
+    for each in model, voxen.compile(model):
+        torch.testing.assert_close(each(x).F, want, rtol=0.01, atol=0.01)
+
+
+def test_a_range_may_end_in_the_channels(legacy):
+    x = cloud(spatial_range=(*RANGE, 4))
+    assert spnn.Conv3d(4, 5, 2, 2)(x).spatial_range == (2, 6, 6, 6)
+
+
 def test_empty_input(legacy, device):
     assert UNet().to(device).eval()(cloud(device, 0, spatial_range=None))[0].shape == (0, 3)
 

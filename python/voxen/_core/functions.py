@@ -34,8 +34,11 @@ class Combination(enum.IntEnum):
     CONCATENATE = 4
 
 
-def cast_for(features: Tensor, kernel: Tensor, channels: int) -> Tensor:
-    """The features in the type that a layer computes in. The engine rounds the kernel itself."""
+def cast_for(features: Tensor, kernel: Tensor, channels: int, half_wins: bool = False) -> Tensor:
+    """The features in the type that a layer computes in. The engine rounds the kernel itself.
+
+    With `half_wins`, float16 is that type if only one of the two has it.
+    """
     if features.shape[1] != channels:
         raise ValueError(
             f"the input has {features.shape[1]} channels, but the layer's in_channels is {channels}"
@@ -46,6 +49,8 @@ def cast_for(features: Tensor, kernel: Tensor, channels: int) -> Tensor:
             "move the model with .to(), or pass device= to the tensor"
         )
     dtype = autocast_dtype_of(features)
+    if dtype is None and half_wins and torch.float16 in (features.dtype, kernel.dtype):
+        dtype = torch.float16
     if dtype is not None and features.is_floating_point():
         return features if features.dtype is dtype else features.to(dtype)
     if features.dtype is not kernel.dtype:
@@ -79,6 +84,7 @@ def multiply(
     kernel_map: KernelMap | None,
     groups: int = 1,
     epilogue: Epilogue | None = None,
+    half_wins: bool = False,
 ) -> Tensor:
     """A product along the kernel map, or row by row without one. `op` names the weights' layout:
 
@@ -91,7 +97,7 @@ def multiply(
     product = _product(op, weights.shape, groups, bias is not None)
     channels = product.input_channels[0]
     if features.dtype is not weights.dtype or type(features) is not Tensor or is_autocasting():
-        features = cast_for(features, weights, channels)
+        features = cast_for(features, weights, channels, half_wins)
     parameters = (weights,) if bias is None else (weights, bias)
     rows = -1 if kernel_map is None else kernel_map.out_rows
     try:
@@ -100,7 +106,8 @@ def multiply(
         return epilogue.follow(product, features, parameters, kernel_map, rows)
     except ValueError as error:
         failure = error
-    cast_for(features, weights, channels)  # The engine makes the same checks, in its own terms.
+    # The engine makes the same checks, in its own terms.
+    cast_for(features, weights, channels, half_wins)
     raise failure
 
 

@@ -181,6 +181,10 @@ class Map:
         sites = _engine.map_coordinates(self.context, self.handle)
         return sites if self.duplicates is None else sites[self.duplicates.indices("inverse")]
 
+    def span(self) -> tuple[tuple[int, ...], tuple[int, ...]]:
+        """The least and the greatest coordinate on each of three axes. Waits for the device."""
+        return _engine.map_span(self.context, self.handle)
+
     def locate(self, points: Tensor, placement: Placement) -> PointMap:
         handle = _engine.point_map_locate(self.context, self.handle, points, placement)
         return PointMap(self.context, handle, self.rows, len(points))

@@ -18,6 +18,8 @@ ZEROS = (0, 0, 0)
 
 
 def make_ntuple(x: Any, ndim: int) -> Axes:
+    if type(x) is int:
+        return (x,) * ndim
     given = x.reshape(-1).tolist() if getattr(x, "ndim", 0) else x
     values = tuple(given) if isinstance(given, (list, tuple)) else (given,) * ndim
     if len(values) != ndim or not all(hasattr(each, "__index__") for each in values):
@@ -41,6 +43,7 @@ def make_divisible(x: int, divisor: int) -> int:
     return -(-x // divisor) * divisor
 
 
+@functools.lru_cache(maxsize=1024)
 def centring(size: Axes) -> Axes:
     """The padding that centres a kernel. An even one reaches further up than down."""
     return tuple((k - 1) // 2 for k in size)

@@ -76,7 +76,7 @@ def _convolve(
         else:
             pair = pair_back if options.transposed and not options.generative else pair_onwards
             kernel_map, features, out = pair(x, shape, make_ntuple(options.dilation, 3))
-    out._feats = multiply("conv", features, weight, bias, kernel_map, 1, epilogue)
+    out._feats = multiply("conv", features, weight, bias, kernel_map, 1, epilogue, True)
     out._caches.note(out.stride, out._sites, out.spatial_range)
     return out
 
@@ -166,7 +166,7 @@ class Conv3d(nn.Module):
         if stride == ONES and not self.transposed:
             kernel_map = paired_before(x, size)
             if kernel_map is not None:  # Most layers are such, and their time is mostly Python's.
-                rows = multiply("conv", x._feats, weight, bias, kernel_map, 1, epilogue)
+                rows = multiply("conv", x._feats, weight, bias, kernel_map, 1, epilogue, True)
                 return x._with(rows, x._order)
         return _convolve(x, weight, bias, size, stride, self, self._config, epilogue)
 

@@ -40,13 +40,6 @@ def output_extent(shape: Shape, extent: Extent) -> Extent:
     return extent[0], *sizes
 
 
-def _span(source: Map) -> list[list[int]]:
-    """The least and the greatest coordinate on each axis. Waits for the device."""
-    if source.rows == 0:
-        return [[0] * 3] * 2
-    return [each[1:] for each in torch.stack(source.coordinates().aminmax(dim=0)).tolist()]
-
-
 def _like_upper(recording: Any, step: Any, *_: Any) -> Axes:
     return tuple(recording.integer(recording.item(step, axis)) for axis in range(3))
 
@@ -55,10 +48,10 @@ def _like_upper(recording: Any, step: Any, *_: Any) -> Axes:
 def _upper_from_input(source: Map, shape: Shape) -> Axes:
     if source.rows == 0:
         return ZEROS
-    lowest, highest = _span(source)
+    lowest, highest = source.span()
     upper = shape.last_outputs(highest)
     if min(upper) < 0:
-        raise _no_room(shape, f"an input whose coordinates end at {highest}")
+        raise _no_room(shape, f"an input whose coordinates end at {list(highest)}")
     if min(lowest) < 0:
         warnings.warn(
             "as in TorchSparse 2.1, a strided layer drops the sites with negative coordinates; "
@@ -78,7 +71,7 @@ def _warn_of_export(remedy: str = "") -> None:
 
 def bounded_reach(source: Layout, shape: Shape, extent: Extent) -> Geometry | None:
     """The geometry that generates the sites, if there is one. `extent` is the output's."""
-    _, reach, edge = plan(shape)
+    *_, reach, edge = plan(shape)
     if edge is Edge.OPEN or (edge is Edge.CLAMPED and not extent):
         return reach
     upper = tuple(size - 1 for size in extent[1:])
@@ -108,10 +101,10 @@ def _like_map(recording: Any, step: Any, core: Any, *_: Any) -> Map:
 @deferred(_like_map)
 def cut_sites(core: Manager, source: Map, shape: Shape, extent: Extent) -> Map:
     """For the edges that no geometry has."""
-    _, reach, edge = plan(shape)
+    *_, reach, edge = plan(shape)
     if edge is Edge.CLAMPED:
         return core.insert(_clamped(source, shape, extent), ONES)[0]
-    lowest, highest = _span(source)
+    lowest, highest = source.span()
     reached = core.relate(source, None, reach)[1]
     sites = reached.coordinates()[:, 1:]
     if edge is Edge.ABOVE_INPUT:

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import math
+import operator
 from typing import Any, NamedTuple
 
 import torch
@@ -15,7 +16,7 @@ from voxen._core.symbols import THREAD
 from voxen.spconv.itinerary import Itinerary
 from voxen.spconv.sites import Layout
 from voxen.torchsparse import dialect, edges
-from voxen.torchsparse.axes import ONES, Axes
+from voxen.torchsparse.axes import ONES, Axes, centring
 from voxen.torchsparse.caches import TensorCache
 from voxen.torchsparse.shapes import Rule, Shape, plan
 from voxen.torchsparse.sites import Level, Sites, sorting_order
@@ -60,11 +61,11 @@ def _pairing(
 
 
 def _times(first: Axes, second: Axes) -> Axes:
-    return tuple(a * b for a, b in zip(first, second, strict=True))
+    return tuple(map(operator.mul, first, second))
 
 
 def _over(first: Axes, second: Axes) -> Axes:
-    return tuple(a // b for a, b in zip(first, second, strict=True))
+    return tuple(map(operator.floordiv, first, second))
 
 
 def _layout(level: Level, spatial_range: Any) -> Layout:
@@ -79,10 +80,9 @@ def _build(
     A trace needs the features.
     """
     shape, reverses, sorts = request
-    core, pairs = source.core, plan(shape).pairs
+    core, (pairs, backwards, *_) = source.core, plan(shape)
     if onto is not None:
-        pairs = pairs._replace(transposed=True) if reverses else pairs
-        return core.relate(source.map, onto.map, pairs)[0], onto
+        return core.relate(source.map, onto.map, backwards if reverses else pairs)[0], onto
     extent = source.extent and edges.output_extent(shape, source.extent)
     reach = edges.bounded_reach(source, shape, extent)
     if reach is None:
@@ -118,14 +118,16 @@ def _relate(
 
 def paired_before(x: Any, size: Axes) -> KernelMap | None:
     """The kernel map of an odd size, if pair_in_place() would have nothing to make or refuse."""
-    if type(x) is not SparseTensor or type(x._feats) is not Tensor:
+    if type(x) is not SparseTensor:
         return None
-    level = x._sites.current()
+    level, features = x._sites.current(), x._feats
     if (
         level is None
         or x._order is not (level if level.is_unsorted else None)
         or (dialect.is_legacy and level.unit != x.stride)
-        or x._feats.shape[:-1] != (level.map._rows,)
+        or type(features) is not Tensor
+        or features.ndim != 2
+        or features.shape[0] != level.map._rows
         or x.stride not in x._caches.visits()
     ):
         return None
@@ -146,9 +148,7 @@ def pair_in_place(x: SparseTensor, shape: Shape, reverses: bool) -> Paired:
     out = x._with(features, level)
     if reverses:
         out.spatial_range = x._caches.range_at(x.stride, x._sites, extent)
-    elif extent is not None and any(
-        k != 2 * p + 1 for k, p in zip(shape.size, shape.padding, strict=True)
-    ):
+    elif extent is not None and not (is_odd and shape.padding == centring(shape.size)):
         # The range changes only once for each size, since TorchSparse keeps it with the pairs.
         changed = edges.output_extent(shape, tuple(extent))
         out.spatial_range = x._caches.kmaps.setdefault((x.stride, shape.size, ONES), changed)

@@ -84,7 +84,9 @@ class BatchNorm(_Follower, nn.BatchNorm1d):
 
 class ReLU(_Follower, nn.ReLU):
     def forward(self, input: Any) -> Any:
-        return fapply(input, torch.relu_ if self.inplace else torch.relu)
+        check_sparse(input)
+        order, features = input._as_held()
+        return input._with(torch.relu_(features) if self.inplace else torch.relu(features), order)
 
 
 class LeakyReLU(nn.LeakyReLU):

@@ -52,6 +52,7 @@ class Shape(NamedTuple):
 
 class Plan(NamedTuple):
     pairs: Geometry
+    backwards: Geometry  # The same pairs, for a transposed layer.
     reach: Geometry  # Generates the sites. It is `pairs` itself wherever that gives the same.
     edge: Edge
 
@@ -86,4 +87,5 @@ def plan(shape: Shape) -> Plan:
     else:
         reach, edge = padded, Edge.DENSE
     geometry = _geometry(shape, pairs)
-    return Plan(geometry, geometry if set(reach) == set(pairs) else _geometry(shape, reach), edge)
+    reaching = geometry if set(reach) == set(pairs) else _geometry(shape, reach)
+    return Plan(geometry, geometry._replace(transposed=True), reaching, edge)

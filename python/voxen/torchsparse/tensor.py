@@ -40,6 +40,16 @@ def _writable(feats: Any) -> Any:
     return feats.clone() if is_needed else feats
 
 
+def _checked_range(spatial_range: Any) -> Axes:
+    """TorchSparse's layers drop any further entries, such as the channels."""
+    sizes = tuple(map(whole, spatial_range))
+    if len(sizes) < 4:
+        raise ValueError(
+            f"spatial_range is {spatial_range}; give the batch size and the three axes' sizes"
+        )
+    return sizes[:4]
+
+
 def _legacy_cache(name: str) -> property:
     """In 1.4, the members of `_caches` are the tensor's own."""
 
@@ -65,11 +75,7 @@ class SparseTensor(Container, features="_feats"):
         self._order: Level | None = None  # The unsorted level in whose order `_feats` is, if any.
         self._sites = Sites.of(coords)
         self.stride = make_ntuple(stride, 3)
-        self.spatial_range = None if spatial_range is None else tuple(map(whole, spatial_range))
-        if spatial_range is not None and len(spatial_range) != 4:
-            raise ValueError(
-                f"spatial_range is {spatial_range}; give the batch size and the three axes' sizes"
-            )
+        self.spatial_range = None if spatial_range is None else _checked_range(spatial_range)
         self._caches = cache_for_new_tensor(THREAD.recording)
         if THREAD.recording is not None and self._sites.is_on_grid():
             level = self._level()
@@ -142,14 +148,9 @@ class SparseTensor(Container, features="_feats"):
     def _with(self, feats: Any, order: Level | None = None) -> SparseTensor:
         """Other features at the same sites, in that level's order or else as programs see them."""
         other = object.__new__(SparseTensor)
-        other.__dict__ = {
-            "_feats": feats,
-            "_order": order if order is not None and order.is_unsorted else None,
-            "_sites": self._sites,
-            "stride": self.stride,
-            "spatial_range": self.spatial_range,
-            "_caches": self._caches,
-        }
+        other._feats, other._sites, other._caches = feats, self._sites, self._caches
+        other._order = order if order is not None and order.is_unsorted else None
+        other.stride, other.spatial_range = self.stride, self.spatial_range
         return other
 
     def _moved(self, sites: Sites, level: Level, stride: Axes, spatial_range: Any) -> SparseTensor:
