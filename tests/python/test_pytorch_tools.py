@@ -68,31 +68,44 @@ class OnPlainTensors(nn.Module):
 
 
 def check_wrappers(name, rank):
+    """Steps on clouds of changing size, with duplicates, must equal those of one process."""
     from torch.distributed.device_mesh import init_device_mesh
-    from torch.distributed.fsdp import fully_shard
+    from torch.distributed.fsdp import FullyShardedDataParallel, fully_shard
 
     def by_block(model):
         fully_shard(model[1], mesh=mesh)
         return fully_shard(model, mesh=mesh)
 
+    def flat(model, **options):
+        return FullyShardedDataParallel(model, device_id=torch.device("cpu"), **options)
+
+    def cloud(count):
+        torch.manual_seed(count)
+        indices = sites(40, side=4)[torch.randint(40, (count,))]
+        return make(torch.randn(count, 3).requires_grad_(), indices)
+
+    def trained(model, ranks):
+        optimizer = torch.optim.SGD(model.parameters(), 0.1 / len(ranks))
+        for counts in (40, 25), (30, 0), (20, 50):
+            optimizer.zero_grad()
+            sum(rows(model(cloud(counts[each]))).square().sum() / 40 for each in ranks).backward()
+            optimizer.step()
+        return rows(model(cloud(35)))
+
     mesh, parallel = init_device_mesh("cpu", (2,)), nn.parallel.DistributedDataParallel
-    plain, _, rows = setting(name)
-    clouds = [setting(name, seed=seed)[1] for seed in (1, 2)]
-    (sum(rows(plain(x)).square().mean() for x in clouds) / 2).backward()
+    make, _, _, rows = FRONT_ENDS[name]
+    want = trained(setting(name)[0], (0, 1))
     for wrap in (
         lambda model: parallel(model, find_unused_parameters=True),
         lambda model: parallel(
             voxen.compile(model), static_graph=True, gradient_as_bucket_view=True
         ),
         by_block,
+        lambda model: voxen.compile(by_block(model)),
+        flat,
+        lambda model: flat(voxen.compile(model), use_orig_params=True),
     ):
-        model = setting(name)[0]
-        wrapped = wrap(model)
-        for _ in range(3):
-            wrapped.zero_grad()
-            rows(wrapped(clouds[rank])).square().mean().backward()
-        for got, want in zip(model.parameters(), plain.parameters(), strict=True):
-            assert_close(getattr(got.grad, "full_tensor", got.grad.clone)(), want.grad)
+        assert_close(trained(wrap(setting(name)[0]), [rank]), want)
 
 
 def run_rank(rank, folder):
