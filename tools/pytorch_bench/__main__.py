@@ -21,6 +21,7 @@ import detector
 import peers
 import voxen
 import workloads
+from front_ends import report_front_ends
 from scatter import report_gpu_times, report_wall_times, scatter_cases
 from threads import report_threads
 from timing import Work, check_agreement, gpu_us, peak_mib, wall_ms
@@ -210,7 +211,7 @@ def report_table(title: str, coordinates: Tensor) -> None:
 
 
 def main() -> None:
-    parts = ["network", "stream", "beyond", "layers", "scatter", "threads"]
+    parts = ["network", "stream", "beyond", "layers", "front-ends", "scatter", "threads"]
     parser = argparse.ArgumentParser(description="Times Voxen in PyTorch, beside other engines.")
     parser.add_argument("data", type=Path)
     parser.add_argument("--only", nargs="*", choices=parts, default=parts)
@@ -241,6 +242,8 @@ def main() -> None:
         sweeps = workloads.sweeps(options.data).cuda()
         cases += network_cases(f"4-D network, {len(sweeps)} voxels,", MOS4D, sweeps, "f16", [])
         cases += six_dimensional_cases(workloads.matches(options.data).cuda())
+    if "front-ends" in options.only:
+        report_front_ends(workloads.kitti(options.data).cuda())
     reductions = scatter_cases(options.data, "cuda") if "scatter" in options.only else {}
     report_wall_times(reductions)  # Before anything starts the profiler.
     report_cases(cases, options.profile)

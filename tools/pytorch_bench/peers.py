@@ -42,11 +42,15 @@ def flex_gemm_layer(conv: Any, coordinates: Tensor) -> Layer:
     return lambda x: convolve(x, coordinates, shape, weight, bias, cache)[0], weight
 
 
+def cat(first: Any, second: Any) -> Any:
+    return first.replace_feature(torch.cat([first.features, second.features], dim=1))
+
+
 class Spconv:
     """spconv, or another package with its interface."""
 
     def __init__(self, name: str, coordinates: Tensor) -> None:
-        self.api: Any = importlib.import_module(f"{name}.pytorch")
+        self.api: Any = importlib.import_module(name if "." in name else f"{name}.pytorch")
         self.coordinates = coordinates
         self.extent = extent(coordinates)
         self.level = 0
@@ -106,9 +110,6 @@ class Spconv:
         return model
 
     def run(self, network: nn.Module, features: Tensor) -> Tensor:
-        def cat(first: Any, second: Any) -> Any:
-            return first.replace_feature(torch.cat([first.features, second.features], dim=1))
-
         return network(self.tensor(features.to(next(network.parameters()).dtype)), cat).features
 
 

@@ -2,15 +2,13 @@
 
 import functools
 import itertools
-import statistics
-import time
 from collections.abc import Callable
 from pathlib import Path
 
 import torch
 from torch import Tensor
 
-from timing import ROUNDS, WARM_UP, Work, check_agreement, gpu_us
+from timing import Work, check_agreement, gpu_us, in_turns, print_times
 from voxen.torch_scatter import scatter_mean, segment_csr
 from workloads import read_points
 
@@ -80,23 +78,11 @@ def scatter_cases(folder: Path, device: str) -> Cases:
     return cases
 
 
-def print_times(title: str, unit: str, times: dict[str, float]) -> None:
-    print(f"{title}, {unit}: " + ", ".join(f"{name} {us:.0f}" for name, us in times.items()))
-
-
 def report_wall_times(cases: Cases) -> None:
-    """The contenders take turns, so that a drift of the clocks meets them all."""
     for title, works in cases.items():
-        times: dict[str, list[float]] = {name: [] for name in works}
         for name, work in works.items():
             check_agreement(name, work(), works["voxen repeated"]())
-        for _, (name, work) in itertools.product(range(WARM_UP + ROUNDS), works.items()):
-            start = time.perf_counter()
-            work()
-            torch.cuda.synchronize()
-            times[name].append(1e6 * (time.perf_counter() - start))
-        medians = {name: statistics.median(each[WARM_UP:]) for name, each in times.items()}
-        print_times(title, "us", medians)
+        print_times(title, "us", in_turns(works))
 
 
 def report_gpu_times(cases: Cases) -> None:

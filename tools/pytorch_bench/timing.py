@@ -22,14 +22,24 @@ def check_agreement(name: str, got: Tensor, want: Tensor) -> None:
         raise SystemExit(f"{name} differs from Voxen by {error:.2g} of the norm")
 
 
-def wall_ms(work: Work) -> float:
-    times = []
+def in_turns(works: dict[str, Work]) -> dict[str, float]:
+    """Median wall times in us. The works take turns, so that a drift of the clocks meets all."""
+    times: dict[str, list[float]] = {name: [] for name in works}
     for _ in range(WARM_UP + ROUNDS):
-        start = time.perf_counter()
-        work()
-        torch.cuda.synchronize()
-        times.append(1e3 * (time.perf_counter() - start))
-    return statistics.median(times[WARM_UP:])
+        for name, work in works.items():
+            start = time.perf_counter()
+            work()
+            torch.cuda.synchronize()
+            times[name].append(1e6 * (time.perf_counter() - start))
+    return {name: statistics.median(each[WARM_UP:]) for name, each in times.items()}
+
+
+def wall_ms(work: Work) -> float:
+    return in_turns({"": work})[""] / 1e3
+
+
+def print_times(title: str, unit: str, times: dict[str, float]) -> None:
+    print(f"{title}, {unit}: " + ", ".join(f"{name} {us:.0f}" for name, us in times.items()))
 
 
 def peak_mib(work: Work, model: torch.nn.Module) -> float:
