@@ -20,7 +20,12 @@ html_show_sourcelink = False
 
 myst_heading_anchors = 3
 default_role = "literal"
-autodoc_default_options = {"members": True, "undoc-members": True}
+autodoc_default_options = {
+    "members": True,
+    "undoc-members": True,
+    "inherited-members": "Module,Sequential,_NormBase,BaseException,int,str,dict,tuple",
+    "exclude-members": "extra_repr,forward",
+}
 autodoc_inherit_docstrings = False
 breathe_default_project = "voxen"
 breathe_domain_by_extension = {"h": "c"}

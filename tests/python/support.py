@@ -2,10 +2,16 @@ import subprocess
 import sys
 
 import MinkowskiEngine as ME
+import pytest
 import torch
 from MinkowskiEngine.modules.resnet_block import BasicBlock
 from MinkowskiEngine.modules.senet_block import SELayer
 from torch import nn
+
+
+def need_pytorch(version, purpose):
+    if torch.__version__ < version:
+        pytest.skip(f"{purpose} needs PyTorch {version}")
 
 
 def sites(rows, dims=3, side=8, batches=2):

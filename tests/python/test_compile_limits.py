@@ -72,6 +72,8 @@ def changing_mask(m, x):
 
 
 PRUNE = ME.MinkowskiPruning()
+# Before 2.2, checkpoint() looks at a source file first, which is refused as well.
+CHECKPOINTED = "checkpointing" if torch.__version__ >= "2.2" else "may change unseen"
 # Each with the graphs that it needs, or with the reason why it stays eager.
 CASES = {
     "a branch on values": (lambda m, x: m.a(x) if x.F.sum() > 0 else m.b(x), 1),
@@ -98,7 +100,7 @@ CASES = {
     "a counter": (counting, "changes an attribute"),
     "a stored tensor": (storing, "changes an attribute"),
     "a custom gradient": (lambda m, x: Reverse.apply(m.a(x).F) * 2, "autograd function"),
-    "checkpointing": (lambda m, x: checkpoint(m.a, x, use_reentrant=False), "checkpointing"),
+    "checkpointing": (lambda m, x: checkpoint(m.a, x, use_reentrant=False), CHECKPOINTED),
     "generated keys": (comparing_keys, "key of a generated map"),
     "a counter in an array": (counting_in_array, "changes an attribute"),
 }

@@ -13,7 +13,7 @@ import pytest
 import spconv.pytorch as spconv
 import torch
 from networks import Custom, block, conv
-from support import cloud
+from support import cloud, need_pytorch
 from torch import nn
 
 import voxen
@@ -37,8 +37,7 @@ class ThroughData(torch.optim.SGD):
 
 
 def fused(parameters):
-    if torch.__version__ < "2.4":
-        pytest.skip("this PyTorch fuses optimisers only on a GPU")
+    need_pytorch("2.4", "a fused optimiser on the CPU")
     return torch.optim.AdamW(parameters, 0.1, fused=True)
 
 

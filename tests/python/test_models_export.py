@@ -9,7 +9,7 @@ import pytest
 import torch
 from conftest import skip
 from pointcept_cases import LITEPT, M1, M2, ORDERS, SPUNET, USUAL, scene, with_fixed_weights
-from support import python
+from support import need_pytorch, python
 
 import voxen
 
@@ -109,8 +109,8 @@ def test_the_commands_networks_are_pointcepts(network, backbone, width, tmp_path
         {"type": "DefaultSegmentor", "backbone": SPUNET | {"num_classes": 5}},
     ],
 )
-@pytest.mark.skipif(torch.__version__ < "2.6", reason="the script needs safe_globals with names")
 def test_a_checkpoint_reaches_the_command(config, root, tmp_path):
+    need_pytorch("2.6", "the script")
     model = with_fixed_weights(voxen.models.build(config)).eval()
     weights = {f"module.{name}": value for name, value in model.state_dict().items()}
     torch.save({"state_dict": weights, "best_metric_value": np.float64(0.5)}, tmp_path / "best.pth")

@@ -13,7 +13,7 @@ import torch
 import torch.distributed as dist
 import torch.distributed.nn
 import torchsparse
-from support import sites
+from support import need_pytorch, sites
 from torch import nn
 from torch.autograd import forward_ad
 from torch.testing import assert_close
@@ -117,6 +117,7 @@ def run_rank(rank, folder):
 
 
 def test_ddp_and_fsdp_average_the_gradients(tmp_path, monkeypatch):
+    need_pytorch("2.6", "fully_shard")
     monkeypatch.setenv("GLOO_SOCKET_IFNAME", "lo")
     torch.multiprocessing.spawn(run_rank, (tmp_path,), 2)
 
@@ -170,6 +171,7 @@ def test_a_batch_is_pinned_and_moved(name, gpu):
 
 @each_front_end
 def test_it_loads_with_weights_only(name, device):
+    need_pytorch("2.4", "allowing a class")
     model, x, rows = setting(name, device)
     hidden, file = model[0](x), io.BytesIO()
     torch.save({"batch": hidden.to(torch.float32)}, file)
@@ -206,13 +208,20 @@ def with_tangent(model, features, indices):
         return model(forward_ad.make_dual(features, features), indices)
 
 
+def with_export(model, *given):
+    need_pytorch("2.7", "telling an export from a compilation")
+    return torch.export.export(model, given)
+
+
+def with_onnx(model, *given):
+    by_tracing = {"dynamo": False} if torch.__version__ >= "2.5" else {}
+    return torch.onnx.export(model, given, io.BytesIO(), **by_tracing)
+
+
 REFUSED = {
     "jit.trace": (lambda model, *given: torch.jit.trace(model, given), "voxen.export"),
-    "export": (lambda model, *given: torch.export.export(model, given), "voxen.export"),
-    "onnx": (
-        lambda m, *given: torch.onnx.export(m, given, io.BytesIO(), dynamo=False),
-        "voxen.export",
-    ),
+    "export": (with_export, "voxen.export"),
+    "onnx": (with_onnx, "voxen.export"),
     "vmap": (lambda m, f, i: torch.vmap(m, (0, None))(f[None], i), "one batch"),
     "func.grad": (lambda m, f, i: torch.func.grad(lambda x: m(x, i).sum())(f), "autograd.grad"),
     "forward mode": (with_tangent, "functional.jvp"),
@@ -283,6 +292,7 @@ def test_strided_features_have_their_whole_gradient_whenever_they_are_read():
 
 
 def test_a_strided_tensor_loads_with_weights_only():
+    need_pytorch("2.4", "allowing a class")
     (coarse, up), file = strided_torchsparse(), io.BytesIO()
     torch.save(coarse, file)
     loaded = torch.load(io.BytesIO(file.getvalue()), weights_only=True)
