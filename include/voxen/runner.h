@@ -10,7 +10,7 @@ typedef struct voxen_runner voxen_runner;
 typedef struct voxen_runner_options {
     size_t struct_size;
     int64_t max_points; /**< Of a frame. */
-    int64_t max_rows;   /**< Of any level. Needed if layers generate sites; else `max_points`. */
+    int64_t max_rows;   /**< Of any level, if layers generate sites. At least the input's. */
     voxen_dtype dtype;  /**< Of the activations. Default: the type of the parameters. */
 
     /** For a sensor's frames. Its features must outlive the runner. */
@@ -81,7 +81,8 @@ VOXEN_API voxen_status voxen_runner_check(voxen_context *ctx, voxen_runner *runn
 /** Writes an output of the latest frame in the dense layout of `port`.
  *
  * `dense` is in the device's memory. It has any floating-point type, a row for each batch item, and
- * a column for each channel of each cell. After a queued frame, this call is queued likewise.
+ * a column for each channel of each cell. A value that is not finite is VOXEN_ERR_RANGE. After a
+ * queued frame, this call is queued and reported likewise.
  */
 VOXEN_API voxen_status voxen_runner_dense(voxen_context *ctx, voxen_runner *runner,
                                           const voxen_matrix *dense, const voxen_port *port);

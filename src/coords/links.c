@@ -134,7 +134,7 @@ voxen_status voxen_make_sites(voxen_context *ctx, voxen_site_job *job)
     VOXEN_TRY(voxen_bad_row_create(ctx, &job->first_bad_row));
     VOXEN_TRY(ctx->primitives->make_sites(ctx, job));
     uint32_t bad_row = UINT32_MAX;
-    if (can_leave_int32(job))
+    if (can_leave_int32(job) && !ctx->ledger) /* Its sets are checked as they are padded. */
         VOXEN_TRY(voxen_bad_row_read(ctx, &bad_row, job->first_bad_row));
     return bad_row == UINT32_MAX ? VOXEN_OK : voxen_report_bad_point(ctx, job->points, bad_row);
 }

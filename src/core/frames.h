@@ -75,12 +75,14 @@ typedef struct voxen_label_job {
 } voxen_label_job;
 
 /* Writes each row of features to its cell of `dense`, which has any floating-point type and a row
- * for each batch item. A row outside sets `*fault`, unless it is padding. */
+ * for each batch item. A row outside sets `*fault`, unless it is padding, as does a value that is
+ * NaN or larger in size than `largest`. */
 typedef struct voxen_dense_job {
     voxen_matrix dense, features;
     const int32_t *coords;
     int32_t dims, shape[VOXEN_MAX_DIMS];
     int64_t cell_stride, channel_stride;
+    double largest;
     bool is_padded;
     voxen_fault *fault;
 } voxen_dense_job;

@@ -20,6 +20,7 @@ typedef enum voxen_fault_kind {
     VOXEN_FAULT_FAR,   /* A coordinate is beyond the back end's fast tables. */
     VOXEN_FAULT_SHAPE, /* A row of the first set is outside the ledger's shape, */
     VOXEN_FAULT_DENSE, /* or one of an output is outside its dense array. */
+    VOXEN_FAULT_NOT_FINITE,
 } voxen_fault_kind;
 
 /* It is written as one word. */

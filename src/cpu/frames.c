@@ -113,9 +113,13 @@ static void dense_chunk(const void *argument, voxen_span rows, int64_t chunk)
         const int64_t place = voxen_dense_place(job, row);
         if (place < 0)
             __atomic_store_n(&job->fault->kind, VOXEN_FAULT_DENSE, __ATOMIC_RELAXED);
-        for (int64_t col = 0; place >= 0 && col < job->features.cols; col++)
+        for (int64_t col = 0; place >= 0 && col < job->features.cols; col++) {
+            const double value = voxen_value_at(&job->features, row, col);
+            if (!(fabs(value) <= job->largest))
+                __atomic_store_n(&job->fault->kind, VOXEN_FAULT_NOT_FINITE, __ATOMIC_RELAXED);
             voxen_store(job->dense.data, job->dense.dtype, place + col * job->channel_stride,
-                        voxen_value_at(&job->features, row, col));
+                        value);
+        }
     }
 }
 

@@ -183,9 +183,12 @@ voxen_status voxen_ref_write_dense(voxen_context *ctx, const voxen_dense_job *jo
         int64_t first = 0, step = job->cell_stride;
         for (int axis = job->dims - 1; axis >= 0; step *= job->shape[axis--])
             first += coord[1 + axis] * step;
-        for (int64_t col = 0; col < job->features.cols; col++)
-            voxen_ref_set(&job->dense, coord[0], first + col * job->channel_stride,
-                          voxen_ref_get(&job->features, row, col));
+        for (int64_t col = 0; col < job->features.cols; col++) {
+            const double value = voxen_ref_get(&job->features, row, col);
+            if (isnan(value) || fabs(value) > job->largest)
+                job->fault->kind = VOXEN_FAULT_NOT_FINITE;
+            voxen_ref_set(&job->dense, coord[0], first + col * job->channel_stride, value);
+        }
     }
     return VOXEN_OK;
 }

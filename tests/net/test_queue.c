@@ -19,6 +19,7 @@ static const voxen_feature features[] = {{VOXEN_FEATURE_FIELD, "intensity", .sca
 typedef struct rig {
     voxen_context *ctx;
     void *stream;
+    voxen_net *net;
     voxen_runner *runner;
     voxen_frame frame;
     float (*points)[FIELDS];
@@ -43,11 +44,11 @@ static rig make_rig(const voxen_context *like, graph_builder *builder, voxen_dty
 {
     rig made = {0};
     voxen_context *ctx = made.ctx = context_with_stream(&made.stream, like);
-    voxen_net *net = builder ? net_build(ctx, builder, NULL)
-                             : net_tiny_minkunet(ctx, COUNT_OF(features), CLASSES);
+    voxen_net *net = made.net = builder ? net_build(ctx, builder, NULL)
+                                        : net_tiny_minkunet(ctx, COUNT_OF(features), CLASSES);
     const voxen_preprocessing how = {sizeof how, grid ? 0 : 1, COUNT_OF(features), features,
                                      .grid = grid};
-    const voxen_runner_options options = {sizeof options, POINTS, POINTS, dtype,
+    const voxen_runner_options options = {sizeof options, POINTS, grid ? POINTS / 2 : POINTS, dtype,
                                           .preprocessing = &how};
     REQUIRE_OK(
         ctx, voxen_runner_create(ctx, &made.runner, net_randomize(ctx, net, VOXEN_F32), &options));
@@ -103,7 +104,12 @@ static int32_t assorted(voxen_net *net, voxen_value *outputs, const void *argume
     voxen_window up = down, dilated = cube;
     up.transposed = true, dilated.dilation[0] = 4;
     const voxen_value input = voxen_net_input(net, "", COUNT_OF(features));
-    const voxen_value fine = voxen_net_conv(net, "stem", input, WIDE, &cube, true);
+    voxen_value fine = voxen_net_conv(net, "stem", input, WIDE, &cube, true);
+    const voxen_value thirds = NODE(net, "pool", (fine), {"size", NUMBER(3)}, {"stride", NUMBER(3)},
+                                    {"by_cell", NUMBER(1)});
+    fine = voxen_net_add(net, fine,
+                         NODE(net, "pool", (thirds), {"size", NUMBER(3)}, {"stride", NUMBER(3)},
+                              {"by_cell", NUMBER(1)}, {"transposed", NUMBER(1)}));
     voxen_value x = NODE(net, "pool", (fine), {"size", NUMBER(2)}, {"stride", NUMBER(2)},
                          {"by_cell", NUMBER(1)});
     x = voxen_net_conv(net, "dilated", voxen_net_linear(net, "up", x, 2 * WIDE, true), WIDE,
@@ -214,9 +220,15 @@ static test_values dense_by_hand(const rig *r, const voxen_port *port)
     return dense;
 }
 
+static voxen_status write_and_check(const rig *r, const voxen_matrix *dense, const voxen_port *port)
+{
+    const voxen_status status = voxen_runner_dense(r->ctx, r->runner, dense, port);
+    return status != VOXEN_OK ? status : voxen_runner_check(r->ctx, r->runner);
+}
+
 BACKEND_TEST(queued_frame_gives_a_detector_its_dense_output)
 {
-    const voxen_voxel_grid grid = {{1, 0.5, 1}, {0, 2, 0}, {SIDE, 22, SIDE}, {2, 1, 0}, 2, 600};
+    const voxen_voxel_grid grid = {{1, 0.5, 1}, {0, 2, 0}, {SIDE, 22, SIDE}, {2, 1, 0}, 2, 250};
     const rig r = make_rig(ctx, detector, VOXEN_F16, &grid);
     voxen_port port = {"map", 1, .spatial_shape = {DENSE_SIDE, DENSE_SIDE, DENSE_SIDE}};
     for (int i = 0; i < COUNT_OF(scans); i++) {
@@ -228,18 +240,24 @@ BACKEND_TEST(queued_frame_gives_a_detector_its_dense_output)
             const voxen_matrix dense = test_output(r.ctx, 1, want.cols, VOXEN_F32, TEST_DENSE);
             if (is_queued)
                 REQUIRE_OK(r.ctx, queue_labels(&r));
-            REQUIRE_OK(r.ctx, voxen_runner_dense(r.ctx, r.runner, &dense, &port));
-            REQUIRE_OK(r.ctx, voxen_runner_check(r.ctx, r.runner));
+            REQUIRE_OK(r.ctx, write_and_check(&r, &dense, &port));
             EXPECT_EQUAL("dense", test_download(r.ctx, &dense), want);
         }
     }
+    const voxen_matrix dense = test_output(r.ctx, 1, 40000, VOXEN_F16, TEST_DENSE);
+    const voxen_matrix kernel = net_find(r.net, "down.kernel")->value;
+    net_write(r.ctx, &kernel, test_filled(kernel.rows, kernel.cols, 1e4));
+    REQUIRE_OK(r.ctx, voxen_net_freeze(r.ctx, r.net, VOXEN_F16));
+    REQUIRE_OK(r.ctx, queue_labels(&r));
+    EXPECT_ERROR(r.ctx, write_and_check(&r, &dense, &port), VOXEN_ERR_RANGE, "overflowed");
+    receive(&r, 1, 9);
+    r.points[0][1] = 9, r.points[0][2] = 20;
+    REQUIRE_OK(r.ctx, queue_labels(&r));
     const voxen_matrix small = test_output(r.ctx, 1, 8L * CLASSES, VOXEN_F32, TEST_DENSE);
     EXPECT_ERROR(r.ctx, voxen_runner_dense(r.ctx, r.runner, &small, &port), VOXEN_ERR_ARGUMENT,
                  "40000 columns");
     port = (voxen_port){"small", 1, .spatial_shape = {2, 2, 2}};
-    const voxen_status status = voxen_runner_dense(r.ctx, r.runner, &small, &port);
-    EXPECT_ERROR(r.ctx, status ? status : voxen_runner_check(r.ctx, r.runner), VOXEN_ERR_RANGE,
-                 "outside the dense");
+    EXPECT_ERROR(r.ctx, write_and_check(&r, &small, &port), VOXEN_ERR_RANGE, "outside the dense");
 }
 
 BACKEND_TEST(queued_frame_beyond_a_limit_is_reported_and_the_next_one_runs)

@@ -125,6 +125,8 @@ def test_a_loaded_model_gives_the_dense_map(finish, device, tmp_path):
         lambda x: x.dense().sum(2),
         lambda x: x.dense().mul_(2),
         lambda x: x.dense().view(-1, 12),
+        lambda x: x.dense()[:1],
+        lambda x: x.dense().transpose(0, 1).reshape(1, -1),
         lambda x: spconv.SparseConvTensor(x.features, x.indices // 2, SHAPE, 1).dense(),
         lambda x: spconv.SparseConvTensor(x.features, x.indices // 2, SHAPE, 1),
     ],
@@ -152,6 +154,7 @@ def test_a_tensor_that_the_model_builds_is_held_to_its_shape(exported):
     ("options", "message"),
     [
         ({"grid": {**GRID, "axes": "xyz"}}, r"\[24, 32, 8\] voxels"),
+        ({"grid": {**GRID, "range": [0, 0, 0, 6, 6, 4.25 + 1]}}, r"\[11, 30, 24\] voxels"),
         ({"grid": {**GRID, "axes": "zzx"}}, "axes such as"),
         ({"grid": {**GRID, "size": [0, 1, 1]}}, "positive size"),
         ({"grid": {**GRID, "max_point": 5}}, "max_point'"),

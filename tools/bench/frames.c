@@ -8,14 +8,9 @@
 #include "command/driver.h"
 #include "voxen/io.h"
 
-enum { GPU_FRAMES = 1000, CPU_FRAMES = 5, CLASSES = 20, MAX_DENSE_OUTPUTS = 8 };
+enum { GPU_FRAMES = 1000, CPU_FRAMES = 5, CLASSES = 20, MAX_DENSE_OUTPUTS = 8, MAX_FIELDS = 64 };
 
 typedef enum manner { WAITED_FOR, QUEUED, REPLAYED, MANNERS } manner;
-
-static const voxen_frame_field fields[SENSOR_FIELDS] = {{"x", 0, VOXEN_FIELD_F32},
-                                                        {"y", 4, VOXEN_FIELD_F32},
-                                                        {"z", 8, VOXEN_FIELD_F32},
-                                                        {"intensity", 12, VOXEN_FIELD_F32}};
 
 typedef struct frame_job {
     bench *run;
@@ -27,6 +22,8 @@ typedef struct frame_job {
     voxen_model *model; /* Or else a network of its own. */
     voxen_net *net;
     voxen_runner *runner;
+    voxen_frame_field fields[MAX_FIELDS];
+    int field_count;
     const voxen_port *ports[MAX_DENSE_OUTPUTS];
     voxen_matrix dense[MAX_DENSE_OUTPUTS];
     int dense_count;
@@ -54,8 +51,8 @@ static cli_status start_frame(const frame_job *job, manner how)
                                points_of(job),
                                .points = points,
                                .point_step = SENSOR_FIELDS * sizeof(float),
-                               .field_count = SENSOR_FIELDS,
-                               .fields = fields};
+                               .field_count = job->field_count,
+                               .fields = job->fields};
     const voxen_matrix column = voxen_host_matrix(classes_of(job), points, 1, VOXEN_I32);
     const voxen_matrix *classes = job->dense_count ? NULL : &column;
     CLI_TRY_ENGINE(ctx, how == WAITED_FOR
@@ -167,6 +164,16 @@ static cli_status read_model(frame_job *job, const char *path)
     return CLI_OK;
 }
 
+/* The intensity stands for any field that the model names. */
+static void name_fields(frame_job *job, const voxen_preprocessing *how)
+{
+    static const char *const axes[SPACE_DIMS] = {"x", "y", "z"};
+    for (int i = 0; how && i < SPACE_DIMS + how->feature_count && i < MAX_FIELDS; i++)
+        job->fields[job->field_count++] = (voxen_frame_field){
+            i < SPACE_DIMS ? axes[i] : how->features[i - SPACE_DIMS].field,
+            sizeof(float) * (size_t)(i < SPACE_DIMS ? i : SPACE_DIMS), VOXEN_FIELD_F32};
+}
+
 static cli_status create_runner(frame_job *job, const char *path)
 {
     static const voxen_feature features[SENSOR_FIELDS] = {
@@ -187,6 +194,7 @@ static cli_status create_runner(frame_job *job, const char *path)
     const voxen_runner_options options = {
         sizeof options, job->max_points, job->max_points, job->run->dtype,
         .preprocessing = path ? voxen_model_get_preprocessing(job->model) : &own};
+    name_fields(job, options.preprocessing);
     return cli_check(ctx, voxen_runner_create(ctx, &job->runner,
                                               path ? voxen_model_get_net(job->model) : job->net,
                                               &options));

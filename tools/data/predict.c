@@ -19,6 +19,9 @@ cli_status predict_read_model(voxen_context *ctx, voxen_model **model, const cha
     if (voxen_model_read(ctx, model, path, &error) != VOXEN_OK)
         return cli_fail("%s", error.message);
     const voxen_model_info *info = voxen_model_get_info(*model);
+    if (info->grid)
+        return cli_fail(
+            "%s: the model has a detector's grid of voxels, which only a runner applies", path);
     if (!info->feature_count || !info->class_count)
         return cli_fail("%s: the model has no %s, so it cannot label a cloud", path,
                         info->feature_count ? "classes" : "preprocessing");

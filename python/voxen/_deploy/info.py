@@ -1,10 +1,11 @@
 """A model's preprocessing and classes: between plain Python values and the extension's tuples."""
 
 import colorsys
-import math
 from array import array
 from collections.abc import Mapping, Sequence
 from typing import Any
+
+import numpy as np
 
 _SOURCES = ("field", "one", "z", "range", "height", "x", "y")  # As voxen_feature_source has them.
 _AXES = "xyz"
@@ -60,7 +61,11 @@ def _pack_grid(given: Mapping[str, Any]) -> tuple[Any, ...]:
 def check_grid(given: Mapping[str, Any], spatial_shape: Sequence[int] | None) -> None:
     """A wrong order of axes usually shows here."""
     size, low, high, axes, *_ = _pack_grid(given)
-    voxels = [round((high[axis] - low[axis]) / (size[axis] or math.inf)) for axis in axes]
+    edges, lows, highs = np.array([size, low, high], np.float32)[:, list(axes)]
+    with np.errstate(all="ignore"):  # The engine names a size or a range that gives no number.
+        voxels = (
+            np.nan_to_num(np.floor((highs - lows) / edges + 0.5), posinf=0).astype(int).tolist()
+        )
     if spatial_shape and any(a > b for a, b in zip(voxels, spatial_shape, strict=False)):
         raise ValueError(
             f"the grid has {voxels} voxels along its axes, but the model's spatial shape is "

@@ -128,12 +128,15 @@ __global__ void __launch_bounds__(BLOCK) write_dense(const __grid_constant__ vox
         if (job.is_padded && job.coords[row * (1 + job.dims)] == VOXEN_PADDING_BATCH)
             return;
         const int64_t place = voxen_dense_place(&job, row);
-        if (place < 0 && job.fault->kind == VOXEN_NO_FAULT)
-            *job.fault = {VOXEN_FAULT_DENSE, 0};
+        voxen_fault_kind fault = place < 0 ? VOXEN_FAULT_DENSE : VOXEN_NO_FAULT;
         const T *features = static_cast<const T *>(job.features.data) + row * job.features.stride;
-        for (int col = lane_index(); place >= 0 && col < job.features.cols; col += WARP)
-            store_as(job.dense.data, job.dense.dtype, place + col * job.channel_stride,
-                     Wide<T>(features[col]));
+        for (int col = lane_index(); place >= 0 && col < job.features.cols; col += WARP) {
+            const auto value = Wide<T>(features[col]);
+            fault = fabs(value) <= Wide<T>(job.largest) ? fault : VOXEN_FAULT_NOT_FINITE;
+            store_as(job.dense.data, job.dense.dtype, place + col * job.channel_stride, value);
+        }
+        if (fault != VOXEN_NO_FAULT && job.fault->kind == VOXEN_NO_FAULT)
+            *job.fault = {fault, 0};
     }
 }
 

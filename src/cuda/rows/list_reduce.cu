@@ -14,6 +14,7 @@ namespace voxen {
 namespace {
 
 constexpr int ENTRIES_PER_PART = 16, MAX_PARTS = 4096, MIN_CUT_LENGTH = 64;
+constexpr int PIECE = 4, PIECE_COLUMNS = BLOCK / WARP;
 
 enum class Kind { PLAIN_SUM, SUM, MAX };
 
@@ -169,6 +170,21 @@ __device__ __forceinline__ void reduce_places(Reduction<V, KIND> &result, const 
     }
 }
 
+/* The sum of reduce_pieces(), to the bit: padding a frame's lists may change which kernel runs. */
+template <class V>
+__device__ __forceinline__ void sum_by_piece(Reduction<V, Kind::PLAIN_SUM> &result,
+                                             const ListJob &job, const List &list, int64_t index,
+                                             int32_t begin, int32_t end, int64_t col)
+{
+    for (int32_t first = begin; first < end; first += PIECE) {
+        Reduction<V, Kind::PLAIN_SUM> part;
+        reduce_places<V, Kind::PLAIN_SUM, 1>(part, job, list, index, first, min(first + PIECE, end),
+                                             col);
+        result.take(part.values, [](int) { return -1; });
+        result.terms += part.terms - 1;
+    }
+}
+
 template <class W>
 __device__ W finished(const ListJob &job, W value, int32_t terms)
 {
@@ -197,7 +213,7 @@ __device__ __forceinline__ void deliver(const ListJob &job, Reduction<V, KIND> &
         job.out.store(task, col, result.values);
 }
 
-template <class V, Kind KIND, int AT_ONCE>
+template <class V, Kind KIND, int AT_ONCE, bool IN_PIECES = false>
 __global__ void __launch_bounds__(BLOCK) reduce_lists(const __grid_constant__ ListJob job)
 {
     await_earlier_kernels<Successor::HELD>();
@@ -210,14 +226,15 @@ __global__ void __launch_bounds__(BLOCK) reduce_lists(const __grid_constant__ Li
         const List list(job.lists, index);
         const int32_t share = job.parts == 1 ? list.length : ceil_div(list.length, job.parts);
         const int32_t begin = (int32_t)(task - index * job.parts) * share;
+        const int32_t end = min(begin + share, list.length);
         Reduction<V, KIND> result;
-        reduce_places<V, KIND, AT_ONCE>(result, job, list, index, begin,
-                                        min(begin + share, list.length), col);
+        if constexpr (IN_PIECES)
+            sum_by_piece(result, job, list, index, begin, end, col);
+        else
+            reduce_places<V, KIND, AT_ONCE>(result, job, list, index, begin, end, col);
         deliver(job, result, task, col);
     }
 }
-
-constexpr int PIECE = 4, PIECE_COLUMNS = BLOCK / WARP;
 
 /* What a piece of a list came to. */
 template <class V, Kind KIND>
@@ -403,9 +420,12 @@ voxen_status run(voxen_context *ctx, ListJob job, const voxen_list_job &given)
     /* Short lists gain more from many resident threads than from several loads in each. */
     const bool are_short = job.lists.size <= 3 * job.lists.count;
     const Kind kind = kind_of(given);
-    if (!are_short && job.lists.form == VOXEN_LISTS_SORTED && kind != Kind::SUM && !job.partials)
+    const bool has_pieces =
+        job.lists.form == VOXEN_LISTS_SORTED && kind != Kind::SUM && !job.partials;
+    if (has_pieces && !are_short)
         return run_in_pieces<V>(ctx, job, kind);
-    auto kernel = kernel_for<V, 1>(kind);
+    auto kernel = has_pieces && kind == Kind::PLAIN_SUM ? reduce_lists<V, Kind::PLAIN_SUM, 1, true>
+                                                        : kernel_for<V, 1>(kind);
     if constexpr (V::COUNT > 1)
         if (!are_short)
             kernel = kernel_for<V, 4>(kind);

@@ -81,7 +81,8 @@ voxen_status voxen_io_find_demands(io_demands *demands, const voxen_net *net, vo
 {
     const int32_t count = voxen_net_node_count(net);
     for (voxen_value value = 0; value < count; value++)
-        if (attribute_of(voxen_net_node(net, value), "upper"))
+        if (attribute_of(voxen_net_node(net, value), "upper") ||
+            attribute_of(voxen_net_node(net, value), "shape"))
             return io_fail(error, VOXEN_ERR_UNSUPPORTED,
                            "the network works within a fixed spatial shape, as spconv's do, so it "
                            "cannot label an arbitrary cloud; give its indices to a runner");

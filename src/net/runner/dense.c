@@ -4,6 +4,7 @@
 #include "core/matrix.h"
 #include "net/runner/runner.h"
 
+#include <float.h>
 #include <string.h>
 
 static voxen_status describe(voxen_context *ctx, voxen_dense_job *job, const voxen_tensor *output,
@@ -30,6 +31,7 @@ static voxen_status describe(voxen_context *ctx, voxen_dense_job *job, const vox
         return voxen_fail(ctx, VOXEN_ERR_ARGUMENT,
                           "dense must have a floating-point type and %.0f columns",
                           cells * (double)channels);
+    job->largest = job->dense.dtype == VOXEN_F16 ? VOXEN_LARGEST_F16 : FLT_MAX;
     const bool is_last = port->layout == VOXEN_LAYOUT_CHANNELS_LAST;
     job->cell_stride = is_last ? channels : 1;
     job->channel_stride = is_last ? 1 : (int64_t)cells;
@@ -43,8 +45,9 @@ static voxen_status write_dense(voxen_context *ctx, const voxen_dense_job *job)
     return job->features.rows > 0 ? ctx->primitives->write_dense(ctx, job) : VOXEN_OK;
 }
 
-static voxen_status write_and_check(voxen_context *ctx, voxen_dense_job job)
+static voxen_status write_and_check(const voxen_runner *runner, voxen_dense_job job)
 {
+    voxen_context *ctx = runner->inner;
     voxen_fault fault = {0};
     job.fault = voxen_scratch(ctx, sizeof fault, "a flag");
     if (!job.fault)
@@ -52,8 +55,7 @@ static voxen_status write_and_check(voxen_context *ctx, voxen_dense_job job)
     VOXEN_TRY(ctx->primitives->runtime->fill(ctx, job.fault, 0, sizeof fault, sizeof fault, 1));
     VOXEN_TRY(write_dense(ctx, &job));
     VOXEN_TRY(voxen_copy_bytes(ctx, VOXEN_COPY_TO_HOST, &fault, job.fault, sizeof fault));
-    return fault.kind == VOXEN_NO_FAULT ? VOXEN_OK
-                                        : voxen_fail(ctx, VOXEN_ERR_RANGE, VOXEN_OUTSIDE_DENSE);
+    return voxen_runner_explain(ctx, runner, fault);
 }
 
 static voxen_status densify(voxen_context *ctx, voxen_runner *runner, const voxen_matrix *dense,
@@ -67,7 +69,7 @@ static voxen_status densify(voxen_context *ctx, voxen_runner *runner, const voxe
     VOXEN_TRY(describe(ctx, &job, voxen_runner_output(runner, port->index), port));
     return voxen_runner_pass_on(
         ctx, runner,
-        VOXEN_CALL(inner, inner->ledger ? write_dense(inner, &job) : write_and_check(inner, job)));
+        VOXEN_CALL(inner, inner->ledger ? write_dense(inner, &job) : write_and_check(runner, job)));
 }
 
 voxen_status voxen_runner_dense(voxen_context *ctx, voxen_runner *runner, const voxen_matrix *dense,

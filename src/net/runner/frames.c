@@ -195,13 +195,11 @@ voxen_status voxen_runner_queue(voxen_context *ctx, voxen_runner *runner,
     return VOXEN_CALL(ctx, queue(ctx, runner, results, frame, count));
 }
 
-static voxen_status explain(voxen_context *ctx, const voxen_runner *runner, voxen_fault fault)
+voxen_status voxen_runner_explain(voxen_context *ctx, const voxen_runner *runner, voxen_fault fault)
 {
     switch ((voxen_fault_kind)fault.kind) {
     case VOXEN_NO_FAULT:
-        return runner->overrun.message[0]
-                   ? voxen_fail(ctx, VOXEN_ERR_RANGE, "%s", runner->overrun.message)
-                   : VOXEN_OK;
+        break;
     case VOXEN_FAULT_POINTS:
         return report_count(ctx, fault.value);
     case VOXEN_FAULT_ROWS:
@@ -216,9 +214,14 @@ static voxen_status explain(voxen_context *ctx, const voxen_runner *runner, voxe
             ctx, VOXEN_ERR_RANGE,
             "the cloud lies beyond the spatial shape that the model was exported with");
     case VOXEN_FAULT_DENSE:
-        break;
+        return voxen_fail(ctx, VOXEN_ERR_RANGE,
+                          "a site of the output is outside the dense array's shape or batch");
+    case VOXEN_FAULT_NOT_FINITE:
+        return voxen_fail(ctx, VOXEN_ERR_RANGE,
+                          "the dense output is not finite: the network has overflowed; look for "
+                          "wild features, or use a wider type");
     }
-    return voxen_fail(ctx, VOXEN_ERR_RANGE, VOXEN_OUTSIDE_DENSE);
+    return VOXEN_OK;
 }
 
 static voxen_status check(voxen_context *ctx, voxen_runner *runner)
@@ -226,7 +229,9 @@ static voxen_status check(voxen_context *ctx, voxen_runner *runner)
     VOXEN_TRY(voxen_runner_enter(ctx, runner));
     VOXEN_TRY(voxen_context_synchronize(ctx));
     voxen_report none = {0}, *report = runner->inner->report ? runner->inner->report : &none;
-    const voxen_status status = explain(ctx, runner, report->fault);
+    const voxen_status status =
+        runner->overrun.message[0] ? voxen_fail(ctx, VOXEN_ERR_RANGE, "%s", runner->overrun.message)
+                                   : voxen_runner_explain(ctx, runner, report->fault);
     report->fault = none.fault;
     runner->overrun.message[0] = '\0';
     if (status != VOXEN_OK)

@@ -44,7 +44,8 @@ static voxen_status run_probe(voxen_runner *runner, probe kind, const voxen_matr
 {
     voxen_context *ctx = runner->inner;
     const voxen_vertex *input = voxen_input_of(runner->net);
-    const int64_t points = runner->limits.max_points;
+    const int64_t points =
+        sites->rows < runner->limits.max_points ? sites->rows : runner->limits.max_points;
     lay_out_probe(sites, &input->pyramid, kind);
     voxen_matrix stand_ins, coordinates = *sites;
     coordinates.rows = points;

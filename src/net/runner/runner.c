@@ -43,7 +43,10 @@ voxen_status voxen_runner_count_voxels(voxen_runner *runner, int64_t *rows)
     const voxen_pyramid *pyramid = &voxen_input_of(runner->net)->pyramid;
     voxen_map *map = runner->input.map;
     VOXEN_TRY(voxen_map_stride_ahead(runner->inner, map, pyramid->strides, pyramid->levels));
-    return voxen_map_rows(runner->inner, map, rows);
+    VOXEN_TRY(voxen_map_rows(runner->inner, map, rows));
+    const voxen_fault excess = {VOXEN_FAULT_ROWS, (int32_t)*rows};
+    return *rows > runner->limits.max_rows ? voxen_runner_explain(runner->inner, runner, excess)
+                                           : VOXEN_OK;
 }
 
 static voxen_status quantize(voxen_runner *runner, const voxen_matrix *coordinates,
@@ -136,8 +139,6 @@ static voxen_status read_limits(voxen_context *ctx, voxen_runner_options *limits
             return voxen_blame(
                 ctx, net->vertices[value],
                 voxen_fail(ctx, VOXEN_ERR_ARGUMENT, "it generates sites; set max_rows"));
-    if (limits->max_rows < limits->max_points)
-        limits->max_rows = limits->max_points;
     if (net->dtype == VOXEN_F64 && limits->dtype == VOXEN_F32)
         limits->dtype = VOXEN_F64;
     return VOXEN_OK;
@@ -148,6 +149,11 @@ static voxen_status set_up(voxen_context *ctx, voxen_runner *runner,
 {
     VOXEN_TRY(read_limits(ctx, &runner->limits, runner->net, options));
     VOXEN_TRY(voxen_sensor_open(ctx, &runner->sensor, runner->net, &runner->limits));
+    voxen_runner_options *limits = &runner->limits;
+    const int64_t voxels = runner->sensor.most_voxels;
+    const int64_t input_rows =
+        limits->max_rows && voxels && voxels < limits->max_points ? voxels : limits->max_points;
+    limits->max_rows = limits->max_rows > input_rows ? limits->max_rows : input_rows;
     VOXEN_TRY(voxen_net_freeze(ctx, runner->net, runner->limits.dtype));
     VOXEN_TRY(voxen_arena_open(&runner->arena,
                                SPARE_PARTS + PARTS_PER_NODE * (size_t)runner->net->vertex_count));

@@ -6,8 +6,6 @@
 #include "net/runner/arena.h"
 #include "net/runner/sensor.h"
 
-#define VOXEN_OUTSIDE_DENSE "a site of the output is outside the dense array's shape or batch"
-
 struct voxen_runner {
     voxen_net *net;
     voxen_runner_options limits;
@@ -59,8 +57,13 @@ voxen_status voxen_runner_write_scores(voxen_runner *runner, const voxen_matrix 
 /* Drops a frame that has failed. */
 voxen_status voxen_runner_end_frame(voxen_context *ctx, voxen_runner *runner, voxen_status status);
 
-/* frames.c: runs a padded frame at the limits, if the runner can have any. */
+/* frames.c */
+
+/* Runs a padded frame at the limits, if the runner can have any. */
 voxen_status voxen_runner_probe_padded(voxen_runner *runner);
+/* Fails with the fault's message, if there is one. */
+voxen_status voxen_runner_explain(voxen_context *ctx, const voxen_runner *runner,
+                                  voxen_fault fault);
 
 /* reserve.c: fills the arena and the transients. */
 voxen_status voxen_runner_reserve(voxen_context *ctx, voxen_runner *runner);

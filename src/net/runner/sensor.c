@@ -9,12 +9,12 @@
 #include <math.h>
 #include <string.h>
 
-enum { USUAL_POINT_STEP = 64, LARGEST_F16 = 65504, LARGEST_HEIGHT = 25 };
+enum { USUAL_POINT_STEP = 64, LARGEST_HEIGHT = 25 };
 
 static double largest_feature(voxen_dtype dtype)
 {
     /* Beyond this, the first layer's sums in f32 would overflow. */
-    return dtype == VOXEN_F16 ? LARGEST_F16 : (double)FLT_MAX / VOXEN_MAX_ROWS;
+    return dtype == VOXEN_F16 ? VOXEN_LARGEST_F16 : (double)FLT_MAX / VOXEN_MAX_ROWS;
 }
 
 static voxen_status read_feature(voxen_context *ctx, voxen_frame_job *job,
@@ -114,10 +114,12 @@ static size_t ground_bytes(const voxen_frame_job *job)
 
 size_t voxen_sensor_bytes(const voxen_sensor *sensor, const voxen_net *net)
 {
-    /* The features, the site, the class and the confidence, and the scores twice. */
+    /* The features, the site with its hashing and sorting, the class and the confidence, and the
+     * scores twice. The probes have fewer points than a frame, if a grid limits the voxels. */
+    enum { POINT_VALUES = 20 };
     const voxen_frame_job *job = &sensor->largest;
     const size_t classes = (size_t)net->vertices[net->outputs[0]]->layer.result.channels;
-    const size_t values = (size_t)job->feature_count + 1 + VOXEN_FRAME_AXES + 2 * classes;
+    const size_t values = (size_t)job->feature_count + POINT_VALUES + 2 * classes;
     size_t bytes = (size_t)job->points * ((size_t)job->point_step + values * sizeof(double));
     for (int32_t i = 0; i < job->feature_count; i++)
         bytes += job->features[i].source == VOXEN_FEATURE_HEIGHT ? ground_bytes(job) : 0;

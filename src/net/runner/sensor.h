@@ -6,6 +6,8 @@
 #include "net/graph.h"
 #include "voxen/runner.h"
 
+enum { VOXEN_LARGEST_F16 = 65504 };
+
 /* All zeros if the runner has no preprocessing. */
 typedef struct voxen_sensor {
     voxen_frame_job largest; /* Of a frame at the limits, without its fields and its memory. */
