@@ -8,7 +8,7 @@
 extern "C" {
 #endif
 
-enum { VOXEN_MAX_CALL_DEPTH = 16 };
+enum { VOXEN_MAX_CALL_DEPTH = 16, VOXEN_MAX_DEFERRED = 2 };
 
 /* How much scratch was in use when a call began. */
 typedef struct voxen_scratch_mark {
@@ -45,6 +45,12 @@ struct voxen_context {
 
     voxen_ledger *ledger; /* Null, unless nothing may wait. */
     voxen_report *report; /* Host memory that kernels can write. Null on the host. */
+
+    /* While `may_defer` is set, pair_gemm() may run beside the stream's later work, and then counts
+     * itself in `deferrals`. Its operands must stay as they are, and its result is not ready, until
+     * VOXEN_MAX_DEFERRED later ones have begun or the runtime's finish_deferred() is called. */
+    bool may_defer;
+    int64_t deferrals;
 
     bool has_fast_bf16;
     bool allows_tf32;

@@ -2,6 +2,7 @@
 #include "core/check.h"
 #include "core/matrix.h"
 #include "net/run.h"
+#include "ops/parts/duplicates.h"
 
 #include <stdio.h>
 
@@ -131,6 +132,34 @@ static voxen_status lend_terms(voxen_context *ctx, voxen_run *run, const voxen_s
     return take_term(ctx, run, &terms->residual, &run->slots[step->residual]);
 }
 
+static void drop_deferred(voxen_run *run, voxen_held *operands)
+{
+    voxen_recycler_drop(&run->recycler, &operands[0]);
+    voxen_recycler_drop(&run->recycler, &operands[1]);
+}
+
+/* Nothing in a pass reads a weight's gradient, so a product may finish that late. Accumulated ones
+ * may share memory, and duplicates are merged into scratch. */
+static voxen_status call_backward(voxen_context *ctx, voxen_run *run, const voxen_step *step,
+                                  const voxen_gradients *grad)
+{
+    voxen_step_call own;
+    voxen_prepare_call(ctx, &own, run, step);
+    const voxen_operator *op = step->head->layer.op;
+    const int64_t earlier = ctx->deferrals;
+    ctx->may_defer = op->stage == VOXEN_STAGE_PRODUCT && step != run->plan->steps &&
+                     !run->accumulate && !voxen_has_duplicates(&own.call.maps);
+    const voxen_status status = op->backward(ctx, &own.call, grad);
+    ctx->may_defer = false;
+    if (ctx->deferrals > earlier) {
+        voxen_held *operands = run->deferred[earlier % VOXEN_MAX_DEFERRED];
+        drop_deferred(run, operands);
+        operands[0] = voxen_hold(&voxen_input_slot(run, step->head, 0)->value);
+        operands[1] = voxen_hold(&run->slots[step->result].gradient);
+    }
+    return status;
+}
+
 static voxen_status differentiate_into(voxen_context *ctx, voxen_run *run, const voxen_step *step,
                                        step_terms *terms)
 {
@@ -140,9 +169,7 @@ static voxen_status differentiate_into(voxen_context *ctx, voxen_run *run, const
     for (int32_t i = 0; i < head->layer.parameter_count; i++)
         grad.parameters[i] = parameter_gradient(run, head, i);
     VOXEN_TRY(lend_terms(ctx, run, step, terms, &grad));
-    voxen_step_call own;
-    voxen_prepare_call(ctx, &own, run, step);
-    VOXEN_TRY(head->layer.op->backward(ctx, &own.call, &grad));
+    VOXEN_TRY(call_backward(ctx, run, step, &grad));
     for (int32_t i = 0; i < VOXEN_MAX_OPERANDS; i++)
         if (terms->inputs[i].present)
             VOXEN_TRY(pass_gradient(ctx, run, voxen_input_slot(run, head, i),
@@ -213,8 +240,8 @@ static void mark_wanted(voxen_run *run, const voxen_matrix *grad_inputs)
     }
 }
 
-voxen_status voxen_reverse_plan(voxen_context *ctx, voxen_run *run, const voxen_matrix *grad_inputs,
-                                const voxen_matrix *grad_outputs)
+static voxen_status reverse_steps(voxen_context *ctx, voxen_run *run,
+                                  const voxen_matrix *grad_inputs, const voxen_matrix *grad_outputs)
 {
     const voxen_net *net = run->net;
     mark_wanted(run, grad_inputs);
@@ -237,6 +264,18 @@ voxen_status voxen_reverse_plan(voxen_context *ctx, voxen_run *run, const voxen_
         voxen_recycler_drop(&run->recycler, gradient);
     }
     return VOXEN_OK;
+}
+
+voxen_status voxen_reverse_plan(voxen_context *ctx, voxen_run *run, const voxen_matrix *grad_inputs,
+                                const voxen_matrix *grad_outputs)
+{
+    const int64_t earlier = ctx->deferrals;
+    const voxen_status status = reverse_steps(ctx, run, grad_inputs, grad_outputs);
+    const voxen_status finished =
+        ctx->deferrals > earlier ? ctx->primitives->runtime->finish_deferred(ctx) : VOXEN_OK;
+    for (int i = 0; i < VOXEN_MAX_DEFERRED; i++)
+        drop_deferred(run, run->deferred[i]);
+    return status != VOXEN_OK ? status : finished;
 }
 
 static voxen_status check_gradient(voxen_context *ctx, const voxen_run *run, const char *array,

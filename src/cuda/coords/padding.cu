@@ -114,7 +114,8 @@ voxen_status voxen_cuda_pad_sets(voxen_context *ctx, voxen_coord_set *const *set
         job.point_limit = ledger.point_limit;
         job.has_shape = ledger.shape != nullptr;
         std::copy_n(ledger.shape, job.has_shape ? job.dims : 0, job.shape);
-        VOXEN_TRY(launch(ctx, "pad coordinates", pad_sets, threads_for(rows, batch), job));
+        VOXEN_TRY(unsettle_operands(
+            ctx, launch(ctx, "pad coordinates", pad_sets, threads_for(rows, batch), job)));
     }
     return VOXEN_OK;
 }

@@ -55,6 +55,7 @@ typedef struct voxen_gather_job {
                         */
     const void *weights;
     voxen_weight_layout layout;
+    bool is_settled; /* The table and the weights may be read before await_earlier_kernels(). */
 
     int32_t out_columns; /* Of one bundle. */
     void *out;

@@ -173,8 +173,9 @@ voxen_status launch_panels(voxen_context *ctx, const voxen_packed *packed,
         return launch(ctx, ACTION, pack_panels<decltype(element), From, CAPACITY>,
                       {(unsigned)blocks, BLOCK, 0}, jobs);
     };
-    return packed->dtype == VOXEN_F32 ? launch_for(float())
-                                      : with_16_bit_type(packed->dtype, launch_for);
+    return unsettle_operands(ctx, packed->dtype == VOXEN_F32
+                                      ? launch_for(float())
+                                      : with_16_bit_type(packed->dtype, launch_for));
 }
 
 bool has_panels(const voxen_packed &packed)

@@ -144,10 +144,12 @@ template <class T, int FOLD>
 __global__ void __launch_bounds__(THREADS, BLOCKS_PER_MULTIPROCESSOR)
     gather_register(const __grid_constant__ voxen_gather_job job, TileOrder order)
 {
-    await_earlier_kernels<Successor::HELD>();
+    if (!job.is_settled)
+        await_earlier_kernels<Successor::HELD>();
     if constexpr (Ampere<T>::IN_CODE) {
         const voxen_table_view &table = job.table;
         const voxen_tile tile = tile_at<1>(table, order.rank(blockIdx.x));
+        await_earlier_kernels<Successor::HELD>();
         if (is_padding<1>(table, order.rank(blockIdx.x)))
             return;
         const TileStart start = order.start<GROUP>(blockIdx.x);

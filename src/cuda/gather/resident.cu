@@ -58,6 +58,7 @@ struct Slab {
                                  from + (int64_t)panel * job.layout.columns * Layout::ROW_BYTES,
                                  PANEL_BYTES);
         }
+        await_earlier_kernels<Successor::HELD>();
         const int col = first_column + 4 * (int)threadIdx.x;
         if ((job.in_vectors || job.in_halves) &&
             col < min(first_column + passes * PASS_COLUMNS, job.out_columns))
@@ -144,12 +145,13 @@ template <class T, int PANELS>
 __global__ void __launch_bounds__(WARPGROUPS<PANELS> *WARPGROUP, 1)
     gather_resident(const __grid_constant__ voxen_gather_job job, Slabs slabs)
 {
-    await_earlier_kernels<Successor::HELD>();
+    if (!job.is_settled)
+        await_earlier_kernels<Successor::HELD>();
     if constexpr (IN_SM90A_CODE) {
         __shared__ SlabState state;
         const int strips = true_strips(job.table);
         if ((int)blockIdx.x / slabs.count >= strips)
-            return;
+            return await_earlier_kernels();
         const int first_pass = blockIdx.x % slabs.count * slabs.passes;
         const Slab<PANELS> slab = {
             state, first_pass * PASS_COLUMNS,

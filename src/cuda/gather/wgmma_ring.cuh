@@ -110,13 +110,14 @@ public:
         for (uint32_t item = blockIdx.x; item < items;) {
             post_tile(tile_at<Shape::STRIPS>(table_, schedule.order.rank(item)),
                       schedule.order.start<Shape::COLUMNS>(item));
+            await_earlier_kernels<Successor::HELD>();
             /* Every item is followed by one claim, so the last claim wraps the counter to zero. */
             if (schedule.counter && lane_index() == 0)
                 item = atomicInc(schedule.counter, items - 1);
             item = gridDim.x + uniform(item);
         }
         post({ENDS_WORK, 0, 0, {0, 0}}, nullptr);
-        admit_next_kernel();
+        await_earlier_kernels();
         commit_copies();
         await_copies<0>();
     }
@@ -205,6 +206,7 @@ __device__ void gather_rows(const voxen_gather_job &job, const Schedule &schedul
     const int32_t pitch = (int32_t)job.in_stride * UNIT_BYTES;
     const int own_panels = ceil_div(job.in_columns - chunk * CHUNK, Shape::WIDTH);
 
+    await_earlier_kernels<Successor::HELD>();
     int32_t sources[PASSES];
     const char *column = nullptr;
     const auto take = [&](int entry, const Note &note) {
@@ -295,7 +297,8 @@ __global__ void __launch_bounds__(Shape::THREADS, IN_SM90A_CODE ? Shape::MAX_BLO
     gather_wgmma(const __grid_constant__ voxen_gather_job job,
                  const __grid_constant__ Schedule schedule)
 {
-    await_earlier_kernels<Successor::HELD>();
+    if (!job.is_settled)
+        await_earlier_kernels<Successor::HELD>();
     if constexpr (IN_SM90A_CODE) {
         __shared__ Rings rings;
         if (threadIdx.x < ENTRIES) {
@@ -312,6 +315,7 @@ __global__ void __launch_bounds__(Shape::THREADS, IN_SM90A_CODE ? Shape::MAX_BLO
         if (warpgroup < Shape::STRIPS) {
             if constexpr (Shape::LENDS_REGISTERS)
                 take_registers<MULTIPLIER_REGISTERS>();
+            await_earlier_kernels<Successor::HELD>();
             Multiplier(schedule, rings, warpgroup).run(job);
             return;
         }

@@ -3,6 +3,7 @@
 
 #include "core/dtype.h"
 #include "cuda/primitives.h"
+#include "cuda/runtime/aside.h"
 #include "cuda/vendor/vendor.h"
 
 /* How a kernel wants its rows. */
@@ -148,6 +149,54 @@ static voxen_status read_side(voxen_context *ctx, voxen_pair_side *side, const v
     return VOXEN_OK;
 }
 
+static voxen_status launch_plan(voxen_context *ctx, const pair_plan *plan,
+                                const voxen_filter *result, const voxen_matrix *target,
+                                const voxen_matrix *query, const voxen_table *table,
+                                bool accumulate)
+{
+    voxen_pair_job job = {
+        .dtype = query->dtype,
+        .in_vectors = voxen_cuda_in_vectors(target) && voxen_cuda_in_vectors(query),
+        .lists = {.volume = 1, .lists = 1, .capacity = (int32_t)query->rows},
+        .blocks = plan->blocks,
+        .tile_rows = plan->tile->rows,
+        .tile_columns = plan->tile->columns,
+        .bundles = plan->bundles,
+        .partial_rows = plan->rows,
+        .partial_columns = plan->partial_columns,
+        .partials = voxen_scratch(ctx, plan->partial_bytes, "partial weight gradients"),
+    };
+    if (!job.partials)
+        return VOXEN_ERR_MEMORY;
+    VOXEN_TRY(read_side(ctx, &job.target, target, plan));
+    VOXEN_TRY(read_side(ctx, &job.query, query, plan));
+    if (table) {
+        voxen_view_pairs(&job.lists, table);
+        job.first_blocks = job.lists.first_blocks + (int64_t)plan->budget * (result->volume + 1);
+    }
+    voxen_count_route(ctx, plan->kernel->rule.route);
+    VOXEN_TRY(plan->tile->launch(ctx, &job));
+
+    voxen_filter sums = *result;
+    if (plan->kernel->rule.route == VOXEN_ROUTE_PAIR_DEPTHWISE) {
+        sums.out_channels = result->groups;
+        sums.out_stride = result->group_stride;
+        sums.groups = 1;
+    }
+    return voxen_pair_sum(ctx, &sums, &job, accumulate);
+}
+
+/* Then it fills the gaps among the small kernels that follow. For a short one, the host would spend
+ * more on the second stream than the GPU gains. */
+static bool is_worth_deferring(const voxen_context *ctx, const voxen_gemm_shape *shape)
+{
+    const double least_products = 4e8;
+    return ctx->may_defer && !voxen_cuda_is_capturing(voxen_cuda_stream(ctx)) &&
+           (double)shape->query_rows * shape->target_channels * shape->query_channels *
+                   shape->groups >=
+               least_products;
+}
+
 voxen_status voxen_cuda_pair_gemm(voxen_context *ctx, const voxen_filter *result,
                                   const voxen_matrix *target, const voxen_matrix *query,
                                   const voxen_table *table, bool accumulate)
@@ -159,36 +208,11 @@ voxen_status voxen_cuda_pair_gemm(voxen_context *ctx, const voxen_filter *result
         if (ctx->forced[VOXEN_ROUTE_PAIR_CUBLAS] || !voxen_cublas_give_up(ctx, status))
             return status;
     }
-    voxen_pair_job job = {
-        .dtype = shape.dtype,
-        .in_vectors = voxen_cuda_in_vectors(target) && voxen_cuda_in_vectors(query),
-        .lists = {.volume = 1, .lists = 1, .capacity = (int32_t)query->rows},
-        .blocks = plan.blocks,
-        .tile_rows = plan.tile->rows,
-        .tile_columns = plan.tile->columns,
-        .bundles = plan.bundles,
-        .partial_rows = plan.rows,
-        .partial_columns = plan.partial_columns,
-        .partials = voxen_scratch(ctx, plan.partial_bytes, "partial weight gradients"),
-    };
-    if (!job.partials)
-        return VOXEN_ERR_MEMORY;
-    VOXEN_TRY(read_side(ctx, &job.target, target, &plan));
-    VOXEN_TRY(read_side(ctx, &job.query, query, &plan));
-    if (table) {
-        voxen_view_pairs(&job.lists, table);
-        job.first_blocks = job.lists.first_blocks + (int64_t)plan.budget * (shape.volume + 1);
-    }
-    voxen_count_route(ctx, plan.kernel->rule.route);
-    VOXEN_TRY(plan.tile->launch(ctx, &job));
-
-    voxen_filter sums = *result;
-    if (plan.kernel->rule.route == VOXEN_ROUTE_PAIR_DEPTHWISE) {
-        sums.out_channels = result->groups;
-        sums.out_stride = result->group_stride;
-        sums.groups = 1;
-    }
-    return voxen_pair_sum(ctx, &sums, &job, accumulate);
+    if (!is_worth_deferring(ctx, &shape))
+        return launch_plan(ctx, &plan, result, target, query, table, accumulate);
+    VOXEN_TRY(voxen_cuda_begin_aside(ctx));
+    return voxen_cuda_end_aside(ctx,
+                                launch_plan(ctx, &plan, result, target, query, table, accumulate));
 }
 
 size_t voxen_cuda_pair_gemm_scratch(voxen_context *ctx, const voxen_gemm_shape *shape)

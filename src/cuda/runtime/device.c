@@ -1,6 +1,8 @@
 /* Errors, launches and work counters. */
 #include "cuda/runtime/device.h"
 
+#include "cuda/runtime/aside.h"
+
 enum { DEFAULT_SHARED_BYTES = 48 * 1024 };
 
 /* After these, every CUDA call of the process fails. */
@@ -54,8 +56,9 @@ bool voxen_cuda_is_capturing(cudaStream_t stream)
 voxen_status voxen_cuda_launch(voxen_context *ctx, const char *action, const void *kernel,
                                const voxen_cuda_grid *grid, void **arguments)
 {
-    const voxen_cuda_device *device = voxen_cuda(ctx);
-    cudaStream_t stream = voxen_cuda_stream(ctx);
+    voxen_cuda_device *device = voxen_cuda(ctx);
+    cudaStream_t stream;
+    VOXEN_TRY(voxen_cuda_launch_stream(ctx, &stream));
     voxen_cuda_grid held = *grid;
     if (device->card.profile)
         VOXEN_TRY(voxen_cuda_confine(ctx, kernel, &held));
@@ -63,6 +66,7 @@ voxen_status voxen_cuda_launch(voxen_context *ctx, const char *action, const voi
     if (held.shared_bytes > DEFAULT_SHARED_BYTES / 2)
         VOXEN_TRY(voxen_cuda_allow_big_shared_memory(ctx, kernel));
     ctx->counters.launches++;
+    device->has_settled_operands = true;
     cudaLaunchAttribute early = {.id = cudaLaunchAttributeProgrammaticStreamSerialization,
                                  .val.programmaticStreamSerializationAllowed = 1};
     const bool is_early = device->launches_early &&

@@ -38,6 +38,9 @@ typedef struct voxen_cuda_device {
     voxen_cuda_card real;
     bool launches_early; /* See await_earlier_kernels(). */
     bool captures_early_launches;
+    /* Whether this call has launched a kernel, and the latest wrote no table and no packed weights.
+     * Those are then complete when the next kernel starts, even if it starts early. */
+    bool has_settled_operands;
     cudaMemPool_t pool; /* Null if the device has no stream-ordered pools. */
     voxen_cuda_mailbox *mailbox;
     cudaEvent_t timer_events[2];
@@ -49,7 +52,8 @@ typedef struct voxen_cuda_device {
     int32_t big_kernel_count;
     struct voxen_paddings *paddings; /* Under a profile; null until first used. */
 
-    struct voxen_cusparse *cusparse; /* Null until first used. */
+    struct voxen_aside *aside; /* These three are null until first used. */
+    struct voxen_cusparse *cusparse;
     struct voxen_cublas *cublas;
 } voxen_cuda_device;
 

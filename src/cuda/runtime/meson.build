@@ -1,2 +1,10 @@
-engine_sources += files('card.c', 'choice.c', 'confine.c', 'device.c', 'open.c', 'runtime.c')
+engine_sources += files(
+  'aside.c',
+  'card.c',
+  'choice.c',
+  'confine.c',
+  'device.c',
+  'open.c',
+  'runtime.c',
+)
 kernel_sources += files('probes.cu')

@@ -1,6 +1,7 @@
 /* Opening a GPU, or saying why that is impossible, and the table of primitives. */
 #include "cuda/primitives.h"
 #include "cuda/runtime/advice.h"
+#include "cuda/runtime/aside.h"
 #include "cuda/runtime/choice.h"
 #include "cuda/vendor/vendor.h"
 
@@ -16,6 +17,7 @@ static void destroy(voxen_context *ctx)
     voxen_cuda_device *device = voxen_cuda(ctx);
     if (device->primary_context) {
         voxen_cuda_runtime.enter(ctx);
+        voxen_cuda_close_aside(ctx);
         voxen_cusparse_close(ctx);
         voxen_cublas_close(ctx);
         cudaFree(device->counters); /* This waits for the kernels that use them. */

@@ -1,13 +1,20 @@
 /* Memory, streams and clocks on a GPU. */
 #include "cuda/primitives.h"
+#include "cuda/runtime/aside.h"
 
 /* The largest pitch that two-dimensional copies and fills take. */
 #define MAX_PITCH ((size_t)INT32_MAX)
 
-static void enter(voxen_context *ctx)
+static void make_current(const voxen_context *ctx)
 {
     const voxen_cuda_device *device = voxen_cuda(ctx);
     device->push_context(device->primary_context);
+}
+
+static void enter(voxen_context *ctx)
+{
+    make_current(ctx);
+    voxen_cuda(ctx)->has_settled_operands = false;
 }
 
 static void leave(voxen_context *ctx)
@@ -30,7 +37,7 @@ static void *allocate(voxen_context *ctx, size_t bytes, void *stream)
 
 static void release(voxen_context *ctx, void *block, void *stream)
 {
-    enter(ctx);
+    make_current(ctx);
     if ((voxen_cuda(ctx)->pool ? cudaFreeAsync(block, stream) : cudaFree(block)) != cudaSuccess)
         cudaGetLastError();
     leave(ctx);
@@ -137,7 +144,7 @@ static cudaError_t wait_through_event(cudaStream_t waiter, cudaStream_t other)
 
 static bool order_streams(voxen_context *ctx, void *waiter, void *other)
 {
-    enter(ctx);
+    make_current(ctx);
     const bool waiter_captures = voxen_cuda_is_capturing(waiter),
                other_captures = voxen_cuda_is_capturing(other);
     cudaError_t error = cudaSuccess;
@@ -225,6 +232,7 @@ const voxen_runtime voxen_cuda_runtime = {
     .fill = fill_rows,
     .synchronize = synchronize,
     .order_streams = order_streams,
+    .finish_deferred = voxen_cuda_finish_deferred,
     .is_reachable = is_reachable,
     .fetch_summaries = fetch_summaries,
     .timer_start = timer_start,

@@ -341,6 +341,7 @@ voxen_status voxen_cuda_run_table_batch(voxen_context *ctx, const voxen_table_ba
     VOXEN_TRY(launch(ctx, action, place_rows, all_rows, *batch));
     VOXEN_TRY(launch(ctx, action, any_hash ? write_sources<true> : write_sources<false>,
                      threads_for(places, tables), *batch));
-    return launch(ctx, action, order_tiles,
-                  {dim3(VOXEN_MAX_TILE_STRIPS, tables), TILE_SORT_THREADS, 0}, *batch);
+    return unsettle_operands(
+        ctx, launch(ctx, action, order_tiles,
+                    {dim3(VOXEN_MAX_TILE_STRIPS, tables), TILE_SORT_THREADS, 0}, *batch));
 }

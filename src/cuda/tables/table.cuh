@@ -17,7 +17,7 @@ __device__ int32_t true_rows(const Rows &of)
 
 __device__ inline int32_t true_strips(const voxen_table_view &table)
 {
-    return table.true_rows ? voxen_strips_for(*table.true_rows) : table.strips;
+    return table.true_rows ? voxen_strips_for(__ldcg(table.true_rows)) : table.strips;
 }
 
 template <int HEIGHT>
@@ -26,11 +26,15 @@ __device__ bool is_padding(const voxen_table_view &table, int rank)
     return table.true_rows && rank * HEIGHT >= true_strips(table);
 }
 
-/* The tile with the `rank`th most offsets. */
+/* The tile with the `rank`th most offsets. This, its masks and the count of strips may be read
+ * before the wait for earlier kernels, and so pass the L1 cache by. */
 template <int HEIGHT>
 __device__ voxen_tile tile_at(const voxen_table_view &table, int rank)
 {
-    return table.sources ? table.tiles[HEIGHT - 1][rank] : voxen_tile{rank * HEIGHT, {1, 1}};
+    if (!table.sources)
+        return {rank * HEIGHT, {1, 1}};
+    const uint4 words = __ldcg(reinterpret_cast<const uint4 *>(table.tiles[HEIGHT - 1] + rank));
+    return {(int32_t)words.x, {words.y, words.z}};
 }
 
 __device__ inline uint32_t mask_word(const voxen_table_view &table, const voxen_tile &tile,
@@ -38,7 +42,8 @@ __device__ inline uint32_t mask_word(const voxen_table_view &table, const voxen_
 {
     if (word == 0)
         return tile.masks[strip_in_tile];
-    return table.strip_masks[(int64_t)(tile.first_strip + strip_in_tile) * table.words + word];
+    return __ldcg(table.strip_masks + (int64_t)(tile.first_strip + strip_in_tile) * table.words +
+                  word);
 }
 
 __device__ inline const int32_t *strip_sources(const voxen_table_view &table, int strip, int offset)

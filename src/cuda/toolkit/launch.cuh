@@ -24,6 +24,13 @@ voxen_status launch(voxen_context *ctx, const char *action, void (*kernel)(Param
     return voxen_cuda_launch(ctx, action, (const void *)kernel, &grid, pointers);
 }
 
+/* For a kernel that writes tables or packed weights: see voxen_cuda_device. */
+inline voxen_status unsettle_operands(voxen_context *ctx, voxen_status launched)
+{
+    voxen_cuda(ctx)->has_settled_operands = false;
+    return launched;
+}
+
 /* Lets the next kernel's blocks be placed, once every block has called this or ended. */
 __device__ inline void admit_next_kernel()
 {
@@ -36,8 +43,9 @@ __device__ inline void admit_next_kernel()
 enum class Successor { ADMITTED, HELD };
 
 /* Every kernel must start with this. From sm_90 on, a kernel's blocks are placed while the one
- * before it still runs, which hides the launch. tests/package/kernels checks that no access to
- * memory comes before the wait, since the compiler may move read-only loads. */
+ * before it still runs, which hides the launch. Only settled operands (see voxen_cuda_device) may
+ * be read before the wait. tests/package/kernels checks that no other access to memory comes before
+ * it, since the compiler may move read-only loads. */
 template <Successor NEXT = Successor::ADMITTED>
 __device__ void await_earlier_kernels()
 {
