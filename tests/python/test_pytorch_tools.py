@@ -208,6 +208,12 @@ def with_tangent(model, features, indices):
         return model(forward_ad.make_dual(features, features), indices)
 
 
+def with_jit(model, *given):
+    if not hasattr(torch.jit, "trace"):
+        pytest.skip("this PyTorch has no torch.jit.trace")
+    return torch.jit.trace(model, given)
+
+
 def with_export(model, *given):
     need_pytorch("2.7", "telling an export from a compilation")
     return torch.export.export(model, given)
@@ -219,7 +225,7 @@ def with_onnx(model, *given):
 
 
 REFUSED = {
-    "jit.trace": (lambda model, *given: torch.jit.trace(model, given), "voxen.export"),
+    "jit.trace": (with_jit, "voxen.export"),
     "export": (with_export, "voxen.export"),
     "onnx": (with_onnx, "voxen.export"),
     "vmap": (lambda m, f, i: torch.vmap(m, (0, None))(f[None], i), "one batch"),
