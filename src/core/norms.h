@@ -83,6 +83,9 @@ typedef struct voxen_row_norm {
      * the weight's gradient. */
     const voxen_matrix *weight_terms;
     const voxen_matrix *residual; /* Added to `out`, which it may be. May be null. */
+    /* Null, or a forward job like this one without a residual, whose `in` is this one's `out`. Of
+     * the primitives, only layer_norm() runs it too. */
+    const struct voxen_row_norm *next;
 } voxen_row_norm;
 
 /* The gradients of such a job's weight and bias, as rows of any type. Either may be null. */

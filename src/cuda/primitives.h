@@ -13,6 +13,8 @@ extern "C" {
 /* Runs a kernel that reports the loaded code to the mailbox, and waits for it. */
 cudaError_t voxen_cuda_probe(voxen_cuda_mailbox *mailbox, cudaStream_t stream);
 voxen_status voxen_cuda_idle(voxen_context *ctx, double seconds);
+voxen_status voxen_cuda_fill_words(voxen_context *ctx, uint32_t *words, int64_t count,
+                                   uint8_t byte);
 /* A copy of host data in scratch. It travels as kernel arguments, so the data may be freed at once,
  * even during a capture. `bytes` is a multiple of 4. */
 voxen_status voxen_cuda_upload(voxen_context *ctx, const void **copy, const void *data,

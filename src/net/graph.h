@@ -44,6 +44,7 @@ typedef struct voxen_step {
     voxen_value residual;     /* Or VOXEN_NO_VALUE. */
     const voxen_activation *activation;
     voxen_value result; /* The values of the other nodes are never stored. */
+    bool starts_pair;   /* It can run with the next step: see forward_pair(). */
 } voxen_step;
 
 /* Where a value is stored, and for how long. */

@@ -115,6 +115,13 @@ static void house_parts(const voxen_net *net, const node_facts *facts, voxen_res
     }
 }
 
+static bool can_pair(const voxen_step *first, const voxen_step *second)
+{
+    const voxen_operator *op = first->head->layer.op;
+    return op->forward_pair && second->head->layer.op == op &&
+           second->head->node.inputs[0] == first->result && second->residual == VOXEN_NO_VALUE;
+}
+
 static voxen_status make_plan(voxen_context *ctx, const voxen_net *net, voxen_plan *plan,
                               node_facts *facts, bool is_inference)
 {
@@ -136,6 +143,8 @@ static voxen_status make_plan(voxen_context *ctx, const voxen_net *net, voxen_pl
         plan->steps[plan->step_count++] = *step;
         count_reads(plan->placements, step);
     }
+    for (int32_t i = 0; i + 1 < plan->step_count; i++)
+        plan->steps[i].starts_pair = can_pair(&plan->steps[i], &plan->steps[i + 1]);
     /* Backwards, so that a concatenation has its own home before it houses others. */
     for (int32_t value = net->vertex_count - 1; value >= 0; value--)
         if (net->vertices[value]->layer.op->joins_columns)

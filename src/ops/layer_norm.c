@@ -34,6 +34,12 @@ static voxen_status forward(voxen_context *ctx, const voxen_call *call)
     return voxen_row_norm_forward(ctx, call, job_of(call->layer));
 }
 
+static voxen_status forward_pair(voxen_context *ctx, const voxen_call *first,
+                                 const voxen_call *second)
+{
+    return voxen_row_norm_pair(ctx, first, job_of(first->layer), second, job_of(second->layer));
+}
+
 static voxen_status backward(voxen_context *ctx, const voxen_call *call,
                              const voxen_gradients *grad)
 {
@@ -48,5 +54,6 @@ const voxen_operator voxen_op_layer_norm = {
     .takes_residual = true,
     .configure = configure,
     .forward = forward,
+    .forward_pair = forward_pair,
     .backward = backward,
 };

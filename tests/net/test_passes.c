@@ -255,3 +255,33 @@ BACKEND_TEST(net_conv_takes_every_window)
         EXPECT_EQUAL("features", test_download(ctx, &got->features), test_download(ctx, &want));
     }
 }
+
+static int32_t wide_residual_blocks(voxen_net *net, voxen_value *outputs, const void *argument)
+{
+    (void)argument;
+    enum { CHANNELS = 256 };
+    const voxen_window cube = voxen_window_cube(3, 1);
+    voxen_value x = voxen_net_linear(net, "stem", voxen_net_input(net, "", 4), CHANNELS, false);
+    for (int i = 0; i < 5; i++) {
+        voxen_value y = voxen_net_conv(net, test_format("conv%d", i), x, CHANNELS, &cube, i == 1);
+        y = i % 2 ? y : voxen_net_batch_norm(net, test_format("norm%d", i), y);
+        x = voxen_net_relu(net, voxen_net_add(net, y, x));
+    }
+    outputs[0] = voxen_net_linear(net, "head", x, 4, false);
+    return 1;
+}
+
+/* These layers are large enough for the second stream, which accumulated gradients never take. */
+CUDA_TEST(deferred_weight_gradients_have_the_bits_of_prompt_ones)
+{
+    voxen_net *net = net_randomize(ctx, net_build(ctx, wide_residual_blocks, NULL), VOXEN_F16);
+    const net_inputs inputs = net_random_inputs(ctx, net, net_line(ctx, 20000), 1, VOXEN_F16);
+    const test_values grad_out = net_random_flat(2, inputs.flat.rows);
+    test_values gradients[2];
+    for (int i = 0; i < 2; i++) {
+        net_backward(ctx, net_forward(ctx, net, inputs, VOXEN_RUN_TRAINING), inputs, grad_out,
+                     i == 0);
+        gradients[i] = net_gradients(ctx, net);
+    }
+    net_expect_close("the gradients", gradients[1], gradients[0], 0);
+}

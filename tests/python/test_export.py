@@ -144,7 +144,9 @@ def test_stored_files_give_their_recorded_outputs(root, device):
         got = model(kind(features, coordinates, device=device))
         assert model.info == recorded["info"]
         want = [torch.tensor(each, device=device) for each in recorded["outputs"]]
-        torch.testing.assert_close([each.F for each in got], want, rtol=1e-4, atol=1e-5)
+        torch.testing.assert_close(
+            [getattr(each, "F", each) for each in got], want, rtol=1e-4, atol=1e-5
+        )
 
 
 def test_damaged_and_newer_files_are_refused(tmp_path):

@@ -25,15 +25,12 @@ __global__ void __launch_bounds__(BLOCK) copy_heads(const __grid_constant__ Head
     if (row >= job.rows)
         return;
     To *__restrict__ to = job.to.at<To>(row, channel);
-    if (channel >= job.from_width) {
-        for (int head = 0; head < job.heads; head++)
-            to[head * job.to_width] = To(W(0));
-        return;
-    }
-    const From *__restrict__ from = job.from.at<From>(row, channel);
+    /* Padding is stored along with the rest, so that whole sectors are written. */
+    const bool is_padding = channel >= job.from_width;
+    const From *__restrict__ from = job.from.at<From>(row, is_padding ? 0 : channel);
     W cosine = 1, sine = 0;
     int partner = 0;
-    if (job.pairs) {
+    if (job.pairs && !is_padding) {
         const int half = channel / job.pairs;
         const double turns =
             voxen_position(&job.rotation, row, half / 2) * job.turns[channel - half * job.pairs];
@@ -41,7 +38,7 @@ __global__ void __launch_bounds__(BLOCK) copy_heads(const __grid_constant__ Head
         partner = half % 2 ? -job.pairs : job.pairs;
         sine = half % 2 ? sine : -sine;
     }
-    constexpr int AT_ONCE = 8;
+    constexpr int AT_ONCE = 16;
     for (int first = 0; first < job.heads; first += AT_ONCE) {
         From own[AT_ONCE], other[AT_ONCE];
 #pragma unroll
@@ -50,10 +47,11 @@ __global__ void __launch_bounds__(BLOCK) copy_heads(const __grid_constant__ Head
             own[i] = at[0], other[i] = at[partner];
         }
 #pragma unroll
-        for (int i = 0; i < AT_ONCE; i++)
+        for (int i = 0; i < AT_ONCE; i++) {
+            const W value = job.pairs ? fma(W(own[i]), cosine, W(other[i]) * sine) : W(own[i]);
             if (first + i < job.heads)
-                to[(first + i) * job.to_width] =
-                    To(job.pairs ? fma(W(own[i]), cosine, W(other[i]) * sine) : W(own[i]));
+                to[(first + i) * job.to_width] = To(is_padding ? W(0) : value);
+        }
     }
 }
 

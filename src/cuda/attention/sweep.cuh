@@ -12,7 +12,8 @@
 namespace voxen {
 
 constexpr int SWEEP_WARPS = 4, SWEEP_THREADS = SWEEP_WARPS * WARP, STEP_PLACES = 64;
-constexpr int BLOCKS = 4; /* On a multiprocessor, where the registers allow. */
+constexpr int LAST_PLACES = 8 * STEP_PLACES; /* They last about as long as a kernel's start. */
+constexpr int BLOCKS = 4;                    /* On a multiprocessor, where the registers allow. */
 constexpr float LOG2_E = 1.44269504088896341F;
 
 using Sums = float[FRAGMENT_SUMS];
@@ -330,6 +331,8 @@ __device__ __forceinline__ void sweep(const voxen_head_job &job, const OwnRows<S
         __syncthreads();
         if (left > STEP_PLACES)
             copy_step(stage ^ Shape::STAGE_BYTES);
+        if (left <= LAST_PLACES)
+            admit_next_kernel();
         if (!is_idle)
             use(Step{rows + stage, rows + (stage + Shape::MATRIX_BYTES), notes + stage,
                      tile.other_end - left, left});

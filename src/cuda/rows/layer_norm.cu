@@ -5,14 +5,20 @@
 namespace voxen {
 namespace {
 
-constexpr int MAX_HELD = 4; /* Vectors of a row in one lane. */
+constexpr int MAX_HELD = 4;    /* Vectors of a row in one lane. */
+constexpr int LEAST_LANES = 4; /* Fewer would read too little of each line at once. */
 
-struct LayerNorm {
-    Rows out, in, grad_out, residual;
+struct Stage {
+    Rows out;
     const void *weight, *bias;
+    double epsilon;
+};
+
+struct LayerNorm : Stage {
+    Rows in, grad_out, residual;
     int64_t rows;
     int width, lanes;
-    double epsilon;
+    Stage next; /* Without `out` if there is none. */
 };
 
 /* A lane's vectors of one row. Those beyond the row are zeros. */
@@ -92,15 +98,17 @@ public:
     __device__ W mean(W sum) const
     {
 #pragma unroll
-        for (int distance = WARP / 2; distance > 0; distance /= 2)
+        for (int distance = WARP / 2; distance > 0; distance /= 2) {
+            const W other = __shfl_xor_sync(ALL_LANES, sum, distance);
             if (distance < job_.lanes)
-                sum += __shfl_xor_sync(ALL_LANES, sum, distance);
+                sum += other;
+        }
         return sum * share_;
     }
 
     /* Returns the factor that it scaled by. A wide type's mean is taken in two parts, so that a
      * large one cannot swamp a small variance. */
-    __device__ W standardize(Row &x) const
+    __device__ W standardize(Row &x, double epsilon) const
     {
 #pragma unroll
         for (int part = 0; part < (sizeof(typename V::Element) == 2 ? 1 : 2); part++) {
@@ -117,19 +125,19 @@ public:
 #pragma unroll
         for (int i = 0; i < COUNT; i++)
             squares = fma(x[i], x[i], squares);
-        const W scale = rsqrt(mean(squares) + W(job_.epsilon));
+        const W scale = rsqrt(mean(squares) + W(epsilon));
 #pragma unroll
         for (int i = 0; i < COUNT; i++)
             x[i] *= scale;
         return scale;
     }
 
-    __device__ void store(int64_t row, const Row &values) const
+    __device__ void store(const Rows &out, int64_t row, const Row &values) const
     {
 #pragma unroll
         for (int i = 0; i < HELD; i++)
             if (row < job_.rows && has(i))
-                job_.out.store(row, column(i), values.of[i]);
+                out.store(row, column(i), values.of[i]);
     }
 
 private:
@@ -138,8 +146,26 @@ private:
     const W share_;
 };
 
+/* Goes on from `x` as it was stored. The parameters stay in the cache, for want of registers. */
 template <class V, int HELD>
-__global__ void __launch_bounds__(BLOCK) normalize_held(const __grid_constant__ LayerNorm job)
+__device__ __forceinline__ void normalize_again(const Team<V, HELD> &team, const Stage &stage,
+                                                int64_t row, typename Team<V, HELD>::Row &x)
+{
+    using T = typename V::Element;
+#pragma unroll
+    for (int i = 0; i < team.COUNT; i++)
+        x[i] = team.has(i / V::COUNT) ? Wide<T>(T(x[i])) : 0;
+    team.standardize(x, stage.epsilon);
+    auto weight = team.per_column(stage.weight, 1), bias = team.per_column(stage.bias, 0);
+#pragma unroll
+    for (int i = 0; i < team.COUNT; i++)
+        x[i] = fma(x[i], weight[i], bias[i]);
+    team.store(stage.out, row, x);
+}
+
+template <class V, int HELD, bool HAS_NEXT>
+__global__ void __launch_bounds__(BLOCK, MAX_HELD / HELD)
+    normalize_held(const __grid_constant__ LayerNorm job)
 {
     await_earlier_kernels();
     const Team<V, HELD> team(job);
@@ -147,11 +173,13 @@ __global__ void __launch_bounds__(BLOCK) normalize_held(const __grid_constant__ 
     team.for_rows(
         [&](int64_t row, const auto &read) {
             auto x = read.row(0), residual = read.row(1);
-            team.standardize(x);
+            team.standardize(x, job.epsilon);
 #pragma unroll
             for (int i = 0; i < team.COUNT; i++)
                 x[i] = fma(x[i], weight[i], bias[i]) + residual[i];
-            team.store(row, x);
+            team.store(job.out, row, x);
+            if constexpr (HAS_NEXT)
+                normalize_again(team, job.next, row, x);
         },
         job.in, job.residual);
 }
@@ -191,7 +219,7 @@ __global__ void __launch_bounds__(BLOCK)
     team.for_rows(
         [&](int64_t row, const auto &read) {
             auto x = read.row(0), given = read.row(1), residual = read.row(2);
-            const W scale = team.standardize(x);
+            const W scale = team.standardize(x, job.epsilon);
             W sum = 0, product = 0;
 #pragma unroll
             for (int i = 0; i < team.COUNT; i++) {
@@ -206,7 +234,7 @@ __global__ void __launch_bounds__(BLOCK)
 #pragma unroll
             for (int i = 0; i < team.COUNT; i++)
                 x[i] = fma(scale, given[i] - fma(x[i], product, sum), residual[i]);
-            team.store(row, x);
+            team.store(job.out, row, x);
         },
         job.in, job.grad_out, job.residual);
 #pragma unroll
@@ -254,7 +282,10 @@ voxen_status run(voxen_context *ctx, const LayerNorm &job, const voxen_row_sums 
                                              resident * voxen_cuda(ctx)->card.multiprocessors);
     const voxen_cuda_grid grid = {(unsigned)blocks, BLOCK, 0};
     if (!job.grad_out.data)
-        return launch(ctx, action, normalize_held<V, HELD>, grid, job);
+        return launch(ctx, action,
+                      job.next.out.data ? normalize_held<V, HELD, true>
+                                        : normalize_held<V, HELD, false>,
+                      grid, job);
     Partials partials = {nullptr, job.rows, job.width, (int)blocks, 0, 0};
     if (!sums.weight && !sums.bias)
         return launch(ctx, action, differentiate_held<V, HELD>, grid, job, partials);
@@ -268,6 +299,12 @@ voxen_status run(voxen_context *ctx, const LayerNorm &job, const voxen_row_sums 
                                                         sums.accumulate});
 }
 
+Stage stage_of(const voxen_row_norm *job)
+{
+    return job ? Stage{job->out, job->weight, job->bias, job->epsilon}
+               : Stage{nullptr, nullptr, nullptr, 0};
+}
+
 } // namespace
 } // namespace voxen
 
@@ -277,28 +314,23 @@ voxen_status voxen_cuda_layer_norm(voxen_context *ctx, const voxen_row_norm *giv
                                    const voxen_row_sums *sums, bool *served)
 {
     const voxen_matrix *in = given->in;
-    const Access access = access_to({in, given->out, given->grad_out, given->residual});
+    const Access access = access_to({in, given->out, given->grad_out, given->residual,
+                                     given->next ? given->next->out : nullptr});
     return with_values(in->dtype, access, [&](auto values) {
         using V = decltype(values);
         *served = V::COUNT > 1 && in->cols <= MAX_HELD * WARP * V::COUNT;
         if constexpr (V::COUNT > 1) {
-            LayerNorm job = {given->out,
-                             in,
-                             given->grad_out,
-                             given->residual,
-                             given->weight,
-                             given->bias,
-                             in->rows,
-                             (int)in->cols,
-                             1,
-                             given->epsilon};
+            LayerNorm job = {stage_of(given), in, given->grad_out,      given->residual, in->rows,
+                             (int)in->cols,   1,  stage_of(given->next)};
             const int vectors = job.width / V::COUNT;
-            while (job.lanes < WARP && job.lanes < vectors)
+            /* A forward pass has the registers to share a row's shuffles among two vectors. */
+            const int wanted = given->grad_out || vectors <= LEAST_LANES ? 1 : 2;
+            while (job.lanes < WARP && job.lanes * wanted < vectors)
                 job.lanes *= 2;
             if (*served)
-                return vectors <= WARP       ? run<V, 1>(ctx, job, *sums)
-                       : vectors <= 2 * WARP ? run<V, 2>(ctx, job, *sums)
-                                             : run<V, MAX_HELD>(ctx, job, *sums);
+                return vectors <= job.lanes       ? run<V, 1>(ctx, job, *sums)
+                       : vectors <= 2 * job.lanes ? run<V, 2>(ctx, job, *sums)
+                                                  : run<V, MAX_HELD>(ctx, job, *sums);
         }
         return VOXEN_OK;
     });

@@ -14,7 +14,7 @@ namespace voxen {
 namespace {
 
 constexpr int ENTRIES_PER_PART = 16, MAX_PARTS = 4096, MIN_CUT_LENGTH = 64;
-constexpr int PIECE = 4, PIECE_COLUMNS = BLOCK / WARP;
+constexpr int PIECE = 4, PIECE_COLUMNS = BLOCK / WARP, NARROW_WIDTH = 8;
 
 enum class Kind { PLAIN_SUM, SUM, MAX };
 
@@ -236,6 +236,37 @@ __global__ void __launch_bounds__(BLOCK) reduce_lists(const __grid_constant__ Li
     }
 }
 
+/* For lists of at most WIDTH places each, such as a pool's of 2x2x2, where walking a list would
+ * take most of the time. It finds no winners. */
+template <class V, Kind KIND, int WIDTH>
+__global__ void __launch_bounds__(BLOCK) reduce_narrow_lists(const __grid_constant__ ListJob job)
+{
+    await_earlier_kernels();
+    const int64_t col = sweep_column<V>();
+    for (int64_t index = (int64_t)blockIdx.y * blockDim.y + threadIdx.y;
+         index < job.lists.count && col < job.cols; index += (int64_t)gridDim.y * blockDim.y) {
+        const int32_t *places = job.lists.rows + index * job.lists.width;
+        int32_t rows[WIDTH];
+        typename V::Stored terms[WIDTH];
+#pragma unroll
+        for (int k = 0; k < WIDTH; k++)
+            rows[k] = load_if(k < job.lists.width, places + k, VOXEN_NO_ROW);
+#pragma unroll
+        for (int k = 0; k < WIDTH; k++)
+            terms[k] = load_row_if<V>(rows[k] >= 0, job.in, rows[k], col);
+        Reduction<V, KIND> result;
+#pragma unroll
+        for (int k = 0; k < WIDTH; k++)
+            if (rows[k] >= 0)
+                result.take(V::load(terms[k].at), [](int) { return -1; });
+#pragma unroll
+        for (auto &value : result.values.at)
+            value =
+                KIND == Kind::MAX && result.terms > 0 ? value : finished(job, value, result.terms);
+        job.out.store(index, col, result.values);
+    }
+}
+
 /* What a piece of a list came to. */
 template <class V, Kind KIND>
 struct Piece {
@@ -426,9 +457,15 @@ voxen_status run(voxen_context *ctx, ListJob job, const voxen_list_job &given)
         return run_in_pieces<V>(ctx, job, kind);
     auto kernel = has_pieces && kind == Kind::PLAIN_SUM ? reduce_lists<V, Kind::PLAIN_SUM, 1, true>
                                                         : kernel_for<V, 1>(kind);
-    if constexpr (V::COUNT > 1)
-        if (!are_short)
+    if constexpr (V::COUNT > 1) {
+        if (kind != Kind::SUM && job.lists.form == VOXEN_LISTS_ROWS && job.lists.rows &&
+            job.lists.width <= NARROW_WIDTH && !job.winners)
+            kernel = kind == Kind::MAX      ? reduce_narrow_lists<V, Kind::MAX, NARROW_WIDTH>
+                     : job.lists.width == 1 ? reduce_narrow_lists<V, Kind::PLAIN_SUM, 1>
+                                            : reduce_narrow_lists<V, Kind::PLAIN_SUM, NARROW_WIDTH>;
+        else if (!are_short)
             kernel = kernel_for<V, 4>(kind);
+    }
     VOXEN_TRY(launch(ctx, action, kernel, sweep_grid(ctx, tasks, job.cols / V::COUNT, 1), job));
     if (!job.partials)
         return VOXEN_OK;

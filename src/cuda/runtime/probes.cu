@@ -1,4 +1,5 @@
-/* Kernels that serve the runtime: the probe, the idler, uploads and the post to the mailbox. */
+/* Kernels that serve the runtime: the probe, the idler, fills, uploads and the post to the mailbox.
+ */
 #include <algorithm>
 #include <cstring>
 
@@ -35,6 +36,13 @@ __global__ void idle(uint64_t duration)
     }
 }
 
+__global__ void fill_words(uint32_t *words, int64_t count, uint32_t value)
+{
+    await_earlier_kernels();
+    for (int64_t i = thread_index(); i < count; i += thread_count())
+        words[i] = value;
+}
+
 struct Parcel {
     uint32_t words[1000]; /* What the arguments of a kernel have room for. */
 };
@@ -67,6 +75,12 @@ cudaError_t voxen_cuda_probe(voxen_cuda_mailbox *mailbox, cudaStream_t stream)
     const cudaError_t error =
         cudaLaunchKernel((const void *)report_code, 1, 1, arguments, 0, stream);
     return error != cudaSuccess ? error : cudaStreamSynchronize(stream);
+}
+
+voxen_status voxen_cuda_fill_words(voxen_context *ctx, uint32_t *words, int64_t count, uint8_t byte)
+{
+    return unsettle_operands(ctx, launch(ctx, "fill memory", fill_words, striding_over(ctx, count),
+                                         words, count, byte * 0x01010101U));
 }
 
 voxen_status voxen_cuda_idle(voxen_context *ctx, double seconds)

@@ -98,6 +98,11 @@ static voxen_status copy_rows(voxen_context *ctx, const voxen_copy *copy)
 static voxen_status fill_rows(voxen_context *ctx, void *data, int byte, size_t pitch,
                               size_t row_bytes, size_t rows)
 {
+    /* Unlike a kernel, the driver's fill cannot start early, nor let the next kernel do so. */
+    enum { MOST_KERNEL_BYTES = 1 << 21, WORD = sizeof(uint32_t) };
+    if (rows == 1 && row_bytes > 0 && row_bytes <= MOST_KERNEL_BYTES &&
+        ((uintptr_t)data | row_bytes) % WORD == 0)
+        return voxen_cuda_fill_words(ctx, data, (int64_t)(row_bytes / WORD), (uint8_t)byte);
     cudaStream_t stream = voxen_cuda_stream(ctx);
     ctx->counters.launches++;
     if (rows > 1 && pitch <= MAX_PITCH)

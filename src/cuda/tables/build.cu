@@ -1,4 +1,4 @@
-/* Builds a batch of neighbour tables, and the block hashes that they lack, in seven launches.
+/* Builds a batch of neighbour tables, and the block hashes that they lack, in a few launches.
  *
  * Each layer of a grid works on one table or one index. Rows are ordered by a counting sort on a
  * 16-bit key that sums up their neighbours.
@@ -14,7 +14,8 @@ static_assert(sizeof(voxen_table_batch) <= 4096);
 
 using Batch = voxen_table_batch;
 
-/* The same interface as BlockNeighbours, over the general hash table. */
+/* Like BlockNeighbours, over the general hash table. Each look-up waits for memory, so a thread
+ * takes only one word of a row's offsets, and the grid's third axis counts the words. */
 class HashNeighbours {
 public:
     static constexpr int AT_ONCE = 1;
@@ -24,7 +25,6 @@ public:
     {
     }
 
-    __device__ uint32_t key_bits(int offset) const { return search_.key_bits[offset]; }
     __device__ bool has(int offset) const { return source(offset, true) != VOXEN_NO_ROW; }
 
     __device__ int32_t source(int offset, bool wanted) const
@@ -69,6 +69,30 @@ __device__ uint32_t gray_rank(uint32_t key)
     for (int shift = 1; shift < VOXEN_SORT_KEY_BITS; shift *= 2)
         key ^= key >> shift;
     return key;
+}
+
+__global__ void __launch_bounds__(BLOCK) mark_hashed_words(const __grid_constant__ Batch batch)
+{
+    await_earlier_kernels<Successor::HELD>();
+    const voxen_table_job &job = batch.tables[blockIdx.y];
+    const int32_t row = (int32_t)thread_index();
+    const int first = blockIdx.z * VOXEN_MASK_BITS;
+    if (!job.hash || first >= job.view.volume || row >= true_rows(job.view))
+        return;
+    const HashNeighbours neighbours(job, row);
+    uint32_t mask = 0;
+    for (int bit = 0; bit < min(VOXEN_MASK_BITS, job.view.volume - first); bit++)
+        mask |= uint32_t(neighbours.has(first + bit)) << bit;
+    job.view.row_masks[(int64_t)blockIdx.z * job.view.rows + row] = mask;
+}
+
+__device__ uint32_t key_of_marked(const voxen_table_job &job, int32_t row)
+{
+    uint32_t key = 0;
+    for (int word = 0; word < job.view.words; word++)
+        for (uint32_t left = job.view.row_masks[(int64_t)word * job.view.rows + row]; left;)
+            key |= job.hash->key_bits[word * VOXEN_MASK_BITS + pop_lowest(left)];
+    return gray_rank(key);
 }
 
 /* Writes the row's mask and returns its key. */
@@ -130,7 +154,6 @@ private:
     int32_t counts_[SLOTS];
 };
 
-template <bool ANY_HASH>
 __global__ void __launch_bounds__(BLOCK) mark_rows(const __grid_constant__ Batch batch)
 {
     await_earlier_kernels<Successor::HELD>();
@@ -150,8 +173,8 @@ __global__ void __launch_bounds__(BLOCK) mark_rows(const __grid_constant__ Batch
     ranker.clear();
     uint32_t key = EMPTY_SLOT;
     if (row < rows)
-        key = ANY_HASH && job.hash
-                  ? mark_neighbours(job.view, row, HashNeighbours(job, row))
+        key = job.hash
+                  ? key_of_marked(job, row)
                   : mark_neighbours(job.view, row, BlockNeighbours<false>(batch, job, nearby, row));
     const int32_t rank = ranker.rank(job.histogram, key);
     if (row < rows) {
@@ -223,11 +246,11 @@ __device__ uint32_t strip_or(uint32_t mask)
 
 template <class Neighbours>
 __device__ void write_strip(const voxen_table_view &view, int32_t place, int32_t row,
-                            const Neighbours &neighbours)
+                            const Neighbours &neighbours, int first_word, int end_word)
 {
     constexpr int AT_ONCE = Neighbours::AT_ONCE;
     const int64_t strip = place / VOXEN_STRIP_ROWS;
-    for (int word = 0; word < view.words; word++) {
+    for (int word = first_word; word < min(end_word, view.words); word++) {
         const uint32_t own = row >= 0 ? view.row_masks[(int64_t)word * view.rows + row] : 0;
         uint32_t left = strip_or(own);
         if (place % VOXEN_STRIP_ROWS == 0 && strip < view.strips)
@@ -264,9 +287,10 @@ __global__ void __launch_bounds__(BLOCK) write_sources(const __grid_constant__ B
         return;
     const int32_t row = place < true_rows(view) ? view.sorted_rows[place] : VOXEN_NO_ROW;
     if (ANY_HASH && job.hash)
-        write_strip(view, place, row, HashNeighbours(job, max(row, 0)));
-    else
-        write_strip(view, place, row, BlockNeighbours<true>(batch, job, nearby, max(row, 0)));
+        write_strip(view, place, row, HashNeighbours(job, max(row, 0)), blockIdx.z, blockIdx.z + 1);
+    else if (blockIdx.z == 0)
+        write_strip(view, place, row, BlockNeighbours<true>(batch, job, nearby, max(row, 0)), 0,
+                    view.words);
 }
 
 constexpr int TILE_SORT_THREADS = 1024;
@@ -320,27 +344,31 @@ voxen_status voxen_cuda_run_table_batch(voxen_context *ctx, const voxen_table_ba
     const char *action = "build a neighbour table";
     const int tables = batch->table_count, indexes = batch->index_count;
     int64_t places = 0, indexed_rows = 0, bins = 0;
-    bool any_hash = false;
+    int hashed_words = 0;
     for (int i = 0; i < tables; i++) {
         const voxen_table_job &job = batch->tables[i];
         places = std::max<int64_t>(places, job.view.strips * VOXEN_STRIP_ROWS);
         bins = std::max<int64_t>(bins, job.bins);
-        any_hash |= job.hash != nullptr;
+        hashed_words = std::max(hashed_words, job.hash ? job.view.words : 0);
     }
     for (int i = 0; i < indexes; i++)
         indexed_rows = std::max<int64_t>(indexed_rows, batch->indexes[i].rows);
     const int64_t rows = std::max(places, indexed_rows);
     const voxen_cuda_grid all_rows = threads_for(rows, tables + indexes);
+    voxen_cuda_grid all_words = threads_for(places, tables);
+    all_words.blocks.z = std::max(hashed_words, 1);
 
     VOXEN_TRY(
         launch(ctx, action, clear, threads_for(std::max(rows, bins) / 2, indexes + 1), *batch));
     if (indexes > 0)
         VOXEN_TRY(launch(ctx, action, occupy_cells, threads_for(indexed_rows, indexes), *batch));
-    VOXEN_TRY(launch(ctx, action, any_hash ? mark_rows<true> : mark_rows<false>, all_rows, *batch));
+    if (hashed_words > 0)
+        VOXEN_TRY(launch(ctx, action, mark_hashed_words, all_words, *batch));
+    VOXEN_TRY(launch(ctx, action, mark_rows, all_rows, *batch));
     VOXEN_TRY(launch(ctx, action, scan_bins, threads_for(bins / 4, tables), *batch));
     VOXEN_TRY(launch(ctx, action, place_rows, all_rows, *batch));
-    VOXEN_TRY(launch(ctx, action, any_hash ? write_sources<true> : write_sources<false>,
-                     threads_for(places, tables), *batch));
+    VOXEN_TRY(launch(ctx, action, hashed_words ? write_sources<true> : write_sources<false>,
+                     all_words, *batch));
     return unsettle_operands(
         ctx, launch(ctx, action, order_tiles,
                     {dim3(VOXEN_MAX_TILE_STRIPS, tables), TILE_SORT_THREADS, 0}, *batch));

@@ -22,11 +22,15 @@ static voxen_status widen(voxen_context *ctx, const void **values, const voxen_c
     return voxen_widen_row(ctx, values, row, voxen_wide_dtype(call->inputs[0].dtype));
 }
 
-static voxen_status run(voxen_context *ctx, const voxen_call *call, voxen_row_norm job,
-                        voxen_row_sums sums)
+static voxen_status take_operands(voxen_context *ctx, voxen_row_norm *job, const voxen_call *call)
 {
-    const voxen_matrix *in = job.in = &call->inputs[0];
-    VOXEN_TRY(widen(ctx, &job.weight, call, WEIGHT));
+    job->in = &call->inputs[0];
+    return widen(ctx, &job->weight, call, WEIGHT);
+}
+
+static voxen_status run(voxen_context *ctx, voxen_row_norm job, voxen_row_sums sums)
+{
+    const voxen_matrix *in = job.in;
     bool served = false;
     if (ctx->primitives->layer_norm && job.function == VOXEN_STANDARDIZE && job.groups == 1 &&
         !voxen_is_empty(in))
@@ -40,19 +44,34 @@ static voxen_status run(voxen_context *ctx, const voxen_call *call, voxen_row_no
                                        "a norm's gradient"));
         job.weight_terms = &terms;
     }
-    if (!voxen_is_empty(in))
-        VOXEN_TRY(ctx->primitives->normalize_rows(ctx, &job));
+    for (const voxen_row_norm *each = &job; each && !voxen_is_empty(in); each = each->next)
+        VOXEN_TRY(ctx->primitives->normalize_rows(ctx, each));
     if (sums.weight)
         VOXEN_TRY(voxen_sum_columns(ctx, sums.weight, &terms, sums.accumulate));
     return sums.bias ? voxen_sum_columns(ctx, sums.bias, job.grad_out, sums.accumulate) : VOXEN_OK;
 }
 
+static voxen_status describe_forward(voxen_context *ctx, voxen_row_norm *job,
+                                     const voxen_call *call)
+{
+    job->out = call->out;
+    job->residual = call->epilogue.residual;
+    VOXEN_TRY(widen(ctx, &job->bias, call, BIAS));
+    return take_operands(ctx, job, call);
+}
+
 voxen_status voxen_row_norm_forward(voxen_context *ctx, const voxen_call *call, voxen_row_norm job)
 {
-    job.out = call->out;
-    job.residual = call->epilogue.residual;
-    VOXEN_TRY(widen(ctx, &job.bias, call, BIAS));
-    return run(ctx, call, job, (voxen_row_sums){0});
+    VOXEN_TRY(describe_forward(ctx, &job, call));
+    return run(ctx, job, (voxen_row_sums){0});
+}
+
+voxen_status voxen_row_norm_pair(voxen_context *ctx, const voxen_call *first, voxen_row_norm job,
+                                 const voxen_call *second, voxen_row_norm next)
+{
+    VOXEN_TRY(describe_forward(ctx, &next, second));
+    job.next = &next;
+    return voxen_row_norm_forward(ctx, first, job);
 }
 
 voxen_status voxen_row_norm_backward(voxen_context *ctx, const voxen_call *call,
@@ -63,7 +82,8 @@ voxen_status voxen_row_norm_backward(voxen_context *ctx, const voxen_call *call,
     job.out = &grad_in;
     job.grad_out = grad->out;
     job.residual = grad->addend;
+    VOXEN_TRY(take_operands(ctx, &job, call));
     return run(
-        ctx, call, job,
+        ctx, job,
         (voxen_row_sums){grad->parameters[WEIGHT], grad->parameters[BIAS], grad->accumulate});
 }
