@@ -105,7 +105,8 @@ def test_a_cache_is_copied_and_saved(device, convolve):
     coords[1] = coords[0]
     (*want, cache), file = convolve(feats, coords, SHAPE, weight), io.BytesIO()
     torch.save(cache, file)
-    for twin in copy.deepcopy(cache), torch.load(io.BytesIO(file.getvalue()), weights_only=True):
+    loaded = torch.load(io.BytesIO(file.getvalue()), weights_only=torch.__version__ >= "2.4")
+    for twin in copy.deepcopy(cache), loaded:
         torch.testing.assert_close(convolve(feats, coords, SHAPE, weight, None, twin)[:-1], want)
 
 
