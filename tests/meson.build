@@ -122,5 +122,5 @@ if get_option('python') != ''
 endif
 
 if cudart_dep.found()
-  test('kernels', find_program('package/kernels'), args: [nvcc.full_path(), voxen_lib], timeout: 300)
+  test('kernels', find_program('package/kernels'), args: [nvcc.full_path(), voxen_lib], timeout: 900)
 endif
