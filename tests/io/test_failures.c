@@ -177,7 +177,7 @@ FAST_BACKEND_TEST(failure_of_each_allocation_of_each_operator)
 {
     test_enter_folder();
     const test_outcome outcome = succeed(
-        test_format("fuzz --faults --cases 120 --jobs 2 --json --device %s", device_of(ctx)));
+        test_format("fuzz --faults --cases 170 --jobs 2 --json --device %s", device_of(ctx)));
     expect_every_operator(outcome);
     EXPECT(number_in(outcome, "failed_allocations") > 1000, "too few failed: %s", outcome.out);
 }

@@ -111,12 +111,11 @@ __device__ int32_t spare_slot(const Insertion &job)
 __global__ void clear_table(const __grid_constant__ Insertion job)
 {
     await_earlier_kernels();
-    const int64_t slot = thread_index();
-    if (slot < job.table_slots)
+    for (int64_t slot = thread_index(); slot < job.table_slots; slot += thread_count())
         job.table[blockIdx.y * job.table_slots + slot] = EMPTY_SLOT;
-    if (slot == 0)
+    if (thread_index() == 0)
         *job.levels[blockIdx.y].summary = {0, UINT32_MAX, 0};
-    if (slot == 0 && blockIdx.y == 0) {
+    if (thread_index() == 0 && blockIdx.y == 0) {
         job.table[spare_slot(job)] = EMPTY_SLOT;
         job.slots[gridDim.y * job.capacity] = spare_slot(job);
     }
@@ -193,7 +192,7 @@ voxen_status run_insertion(voxen_context *ctx, const Insertion &job, int levels,
 {
     const char *action = "insert coordinates";
     const voxen_cuda_grid grid = threads_for(job.capacity, levels);
-    VOXEN_TRY(launch(ctx, action, clear_table, threads_for(job.table_slots, levels), job));
+    VOXEN_TRY(launch(ctx, action, clear_table, grid, job));
     VOXEN_TRY(launch(ctx, action, claim_slots<WIDTH, Source>, grid, job, source));
     VOXEN_TRY(voxen_cuda_rank_winners(ctx, job.ranks, job.table, job.slots, levels * job.capacity));
     return launch(ctx, action, write_winners<WIDTH, Source>, grid, job, source);

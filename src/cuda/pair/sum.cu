@@ -49,6 +49,18 @@ __device__ void store_sums(const voxen_filter &result, Place place, V sums, bool
     }
 }
 
+/* The first element of this thread's vector. Where the result runs along the rows of a partial sum,
+ * adjacent threads take adjacent rows, so that they store whole sectors. */
+__device__ int64_t own_element(const voxen_filter &result, const voxen_pair_job &job, int count)
+{
+    constexpr int BAND = 16;
+    if (result.in_stride != 1 || job.partial_rows % BAND != 0 || blockDim.x < WARP)
+        return thread_index() * count;
+    const uint32_t vectors = job.partial_columns / count, piece = (uint32_t)(thread_index() / BAND);
+    const int64_t row = piece / vectors * BAND + threadIdx.x % BAND;
+    return row * job.partial_columns + piece % vectors * count;
+}
+
 /* Threads along x take vectors of the result; those along y share the partials of one vector. */
 template <class W>
 __global__ void add_partials(const __grid_constant__ voxen_filter result,
@@ -58,7 +70,7 @@ __global__ void add_partials(const __grid_constant__ voxen_filter result,
     using V = Values<W, VECTOR_BYTES / sizeof(W)>;
     __shared__ V shared[BLOCK];
     const int64_t size = (int64_t)job.bundles * job.partial_rows * job.partial_columns;
-    const int64_t element = thread_index() * V::COUNT;
+    const int64_t element = own_element(result, job, V::COUNT);
     const int first = job.first_blocks ? job.first_blocks[blockIdx.y] : blockIdx.y * job.blocks;
     const int end = job.first_blocks ? job.first_blocks[blockIdx.y + 1] : first + job.blocks;
 
