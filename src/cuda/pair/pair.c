@@ -187,11 +187,13 @@ static voxen_status launch_plan(voxen_context *ctx, const pair_plan *plan,
 }
 
 /* Then it fills the gaps among the small kernels that follow. For a short one, the host would spend
- * more on the second stream than the GPU gains. */
+ * more on the second stream than the GPU gains. Linear layers gain too little for the
+ * memory that their wide operands hold meanwhile. */
 static bool is_worth_deferring(const voxen_context *ctx, const voxen_gemm_shape *shape)
 {
     const double least_products = 4e8;
-    return ctx->may_defer && !voxen_cuda_is_capturing(voxen_cuda_stream(ctx)) &&
+    return ctx->may_defer && shape->volume > 1 &&
+           !voxen_cuda_is_capturing(voxen_cuda_stream(ctx)) &&
            (double)shape->query_rows * shape->target_channels * shape->query_channels *
                    shape->groups >=
                least_products;
