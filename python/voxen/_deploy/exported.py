@@ -161,8 +161,12 @@ def _export(recorded: Recorded, args: tuple[Any, ...]) -> Exported:
         for value, path in zip(entries, _input_paths(recorded, piece, args), strict=True)
     )
     outputs = tuple(
-        Port(_name_of(result.path), strides[value], _spatial_shape(recorded, source.map))._replace(
-            **({"layout": form.layout, "shape": form.shape} if form else {})
+        Port(
+            _name_of(result.path),
+            strides[value],
+            _spatial_shape(recorded, source.map),
+            form.layout if form else "sparse",
+            form.shape if form else (),
         )
         for result, source, form, value in zip(results, sources, dense, graph.outputs, strict=True)
     )

@@ -76,9 +76,9 @@ voxen_status voxen_cuda_finish_deferred(voxen_context *ctx)
 
 voxen_status voxen_cuda_begin_aside(voxen_context *ctx)
 {
-    voxen_cuda_device *device = voxen_cuda(ctx);
-    if (!device->aside)
+    if (!voxen_cuda(ctx)->aside)
         VOXEN_TRY(create(ctx));
+    const voxen_cuda_device *device = voxen_cuda(ctx);
     voxen_aside *aside = device->aside;
     VOXEN_TRY(finish(ctx, &aside->ring[ctx->deferrals % VOXEN_MAX_DEFERRED]));
     aside->is_open = true;
