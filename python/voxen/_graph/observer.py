@@ -23,7 +23,15 @@ _ANY_NAME = frozenset(
         *("methodcaller", "asdict", "astuple", "replace", "copy", "deepcopy"),
     )
 )
-_APPLY = torch.autograd.Function.apply.__func__.__code__  # type: ignore[attr-defined]
+# None for a recent PyTorch, whose Function.apply is written in C.
+_APPLY = getattr(torch.autograd.Function.apply, "__code__", None)
+_OWN_FUNCTION = "it calls an autograd function of its own"
+
+
+def _is_builtin_apply(function: Any) -> bool:
+    owner = getattr(function, "__self__", None)
+    is_function = isinstance(owner, type) and issubclass(owner, torch.autograd.Function)
+    return _APPLY is None and is_function and function.__name__ == "apply"
 
 
 def _length(value: Any, /) -> Any:
@@ -102,7 +110,7 @@ class Observer:
         if not is_trusted(module):
             return self._on_line
         if code is _APPLY:
-            raise self._refusal("it calls an autograd function of its own")
+            raise self._refusal(_OWN_FUNCTION)
         if reaches_outward(module, code.co_name) and _is_models(frame.f_back):
             raise self._refusal(f"it calls {module}.{code.co_name}, which cannot be repeated")
         if code not in self._seen and not module.startswith("voxen._graph"):
@@ -160,6 +168,8 @@ class Observer:
     def _on_builtin(self, frame: FrameType, event: str, function: Any) -> None:
         if event != "c_call":
             return
+        if _is_builtin_apply(function):
+            raise self._refusal(_OWN_FUNCTION)
         if is_setting(function) and not str(frame.f_globals.get("__name__")).startswith("voxen"):
             self._watch.settings[function] = None
         elif _is_models(frame) and not is_pure(function):

@@ -68,7 +68,7 @@ def _group_norm(norm: nn.GroupNorm, x: SparseTensor) -> SparseTensor:
         groups = quantize(values, items, Reduction.MEAN).unflatten(1, (-1, width)).mean(2)
         return slice_rows(groups.repeat_interleave(width, dim=1), items)
 
-    wide = features.float() if features.dtype.itemsize < 4 else features
+    wide = features.float() if features.element_size() < 4 else features
     centred = wide - mean(wide)
     out = centred * (mean(centred * centred) + norm.eps).rsqrt()
     if norm.affine:
