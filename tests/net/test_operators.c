@@ -269,3 +269,58 @@ BACKEND_TEST(smoke_layer_norms_that_run_as_a_pair_give_the_same_values)
         net_expect_close("the results", results[0], results[1], 0);
     }
 }
+
+typedef struct before_a_sum {
+    const voxen_operator_info *info;
+    bool is_output; /* Which keeps the sum out of its step. */
+} before_a_sum;
+
+enum { SUM_CHANNELS = 6 };
+
+static double usable_value(const voxen_attribute_spec *spec)
+{
+    if (strcmp(spec->name, "out_channels") == 0)
+        return SUM_CHANNELS;
+    return strcmp(spec->name, "dtype") == 0 ? VOXEN_F64 : fmin(fmax(1, spec->low), spec->high);
+}
+
+static int32_t operator_and_sum(voxen_net *net, voxen_value *outputs, const void *argument)
+{
+    const before_a_sum *own = argument;
+    const voxen_value x = voxen_net_input(net, "", SUM_CHANNELS), residual = voxen_net_relu(net, x);
+    voxen_attribute attributes[8];
+    double values[COUNT_OF(attributes)];
+    int32_t count = 0;
+    for (const voxen_attribute_spec *spec = own->info->attributes; spec && spec->name; spec++)
+        if (isnan(spec->fallback) && count < COUNT_OF(attributes)) {
+            values[count] = usable_value(spec);
+            attributes[count] = (voxen_attribute){spec->name, 1, &values[count]};
+            count++;
+        }
+    const voxen_value y =
+        voxen_net_append(net, &(voxen_node){own->info->name, "n", 1, &x, count, attributes});
+    outputs[0] = voxen_net_channels(net, y) == SUM_CHANNELS ? voxen_net_add(net, y, residual) : y;
+    outputs[1] = own->is_output ? y : x;
+    return 2;
+}
+
+/* An operator that claims an epilogue and ignores it would lose the residual. */
+BACKEND_TEST(operators_on_rows_keep_a_sum_that_follows_them)
+{
+    for (int32_t i = 0; voxen_operator_at(i / 2); i++) {
+        const voxen_operator_info *info = voxen_operator_at(i / 2);
+        if (info->flow != VOXEN_FLOW_ROWS || info->min_inputs != 1)
+            continue;
+        const uint32_t mode = i % 2 ? VOXEN_RUN_TRAINING : VOXEN_RUN_INFERENCE;
+        test_case("%s in mode %u", info->name, mode);
+        test_values sums[2];
+        for (int apart = 0; apart < 2; apart++) {
+            voxen_net *net = net_randomize(
+                ctx, net_build(ctx, operator_and_sum, &(before_a_sum){info, apart}), VOXEN_F64);
+            const net_inputs inputs = net_random_inputs(ctx, net, net_line(ctx, 9), 1, VOXEN_F64);
+            const voxen_run *run = net_forward(ctx, net, inputs, mode);
+            sums[apart] = test_download(ctx, &voxen_run_output(run, 0)->features);
+        }
+        net_expect_close("the sum", sums[0], sums[1], 1e-12);
+    }
+}
