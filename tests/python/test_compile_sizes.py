@@ -149,7 +149,7 @@ def test_the_report_explains_itself():
 def test_inference_with_duplicates_keeps_a_residual_that_is_read_last(device):
     def residual_block(m, x):
         x = m.a(x)
-        return m.b(x) + x
+        return m.b(m.b(x)) + x
 
     eager, compiled = with_compiled_copy(Custom(residual_block, **layers()).eval(), device)
     with torch.no_grad():
