@@ -6,7 +6,6 @@
 #include "core/matrix.h"
 #include "core/random.h"
 #include "net/run.h"
-#include "ops/parts/duplicates.h"
 
 static const voxen_manager *manager_of(const voxen_tensor *tensor)
 {
@@ -99,27 +98,10 @@ static voxen_status place(voxen_context *ctx, voxen_run *run, voxen_value value)
     return VOXEN_OK;
 }
 
-/* Gives a step's result the memory of `spent`, a value of its shape and type, if nothing later
- * reads that. More of a pass then stays in the cache. Duplicates are summed in the result, before
- * the residual is read. */
-static void take_over(const voxen_context *ctx, voxen_run *run, const voxen_step *step,
-                      const voxen_slot *spent)
-{
-    voxen_slot *result = &run->slots[step->result];
-    const voxen_held *memory = &spent->value;
-    if (!run->can_go_backward && spent->reads_left == 1 && memory->block &&
-        memory->block->holders == 1 && run->plan->placements[step->result].home == step->result &&
-        !result->value.present && memory->matrix.stride == voxen_stride_of(ctx, run, result) &&
-        !voxen_has_duplicates(&run->slots[step->head->value].maps))
-        result->value = voxen_hold(memory);
-}
-
 static voxen_status begin_step(voxen_context *ctx, voxen_step_call *own, voxen_run *run,
                                const voxen_step *step)
 {
     const voxen_slot *result = &run->slots[step->result];
-    if (step->residual != VOXEN_NO_VALUE)
-        take_over(ctx, run, step, &run->slots[step->residual]);
     VOXEN_TRY(place(ctx, run, step->result));
     if (run->can_go_backward && step->head->layer.noted_channels > 0)
         VOXEN_TRY(voxen_recycler_take(ctx, &run->recycler, &run->slots[step->head->value].notes,
@@ -159,7 +141,6 @@ static voxen_status run_pair(voxen_context *ctx, voxen_run *run, const voxen_ste
     VOXEN_TRY(begin_step(ctx, &first, run, &steps[0]));
     const voxen_matrix input = first.call.inputs[0]; /* The calls share the run's operands. */
     first.call.inputs = &input;
-    take_over(ctx, run, &steps[1], voxen_input_slot(run, steps[0].head, 0));
     VOXEN_TRY(begin_step(ctx, &second, run, &steps[1]));
     VOXEN_TRY(first.call.layer->op->forward_pair(ctx, &first.call, &second.call));
     end_step(run, &steps[0]);

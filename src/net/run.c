@@ -81,18 +81,14 @@ static bool wants_padding(const voxen_context *ctx, const voxen_run *run, const 
     return true;
 }
 
-int64_t voxen_stride_of(const voxen_context *ctx, const voxen_run *run, const voxen_slot *slot)
-{
-    const int32_t channels = voxen_channels_of(run, slot);
-    return wants_padding(ctx, run, slot) ? voxen_round_up(channels, VECTOR_VALUES) : channels;
-}
-
 voxen_status voxen_take_like(voxen_context *ctx, voxen_run *run, voxen_held *held,
                              const voxen_slot *slot)
 {
-    const int64_t stride = voxen_stride_of(ctx, run, slot);
+    const int32_t channels = voxen_channels_of(run, slot);
+    const int64_t stride =
+        wants_padding(ctx, run, slot) ? voxen_round_up(channels, VECTOR_VALUES) : channels;
     VOXEN_TRY(voxen_recycler_take(ctx, &run->recycler, held, slot->rows, stride, slot->dtype));
-    held->matrix.cols = voxen_channels_of(run, slot);
+    held->matrix.cols = channels;
     return VOXEN_OK;
 }
 

@@ -88,10 +88,9 @@ void voxen_prepare_call(voxen_context *ctx, voxen_step_call *own, voxen_run *run
 /* Notes one read of a value. The last one frees it. */
 void voxen_finish_read(voxen_run *run, voxen_slot *slot);
 
-/* An uninitialised matrix of the slot's shape and type, and the stride that it gets. */
+/* An uninitialised matrix of the slot's shape and type. */
 voxen_status voxen_take_like(voxen_context *ctx, voxen_run *run, voxen_held *held,
                              const voxen_slot *slot);
-int64_t voxen_stride_of(const voxen_context *ctx, const voxen_run *run, const voxen_slot *slot);
 
 /* locate.c */
 

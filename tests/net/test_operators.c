@@ -233,7 +233,7 @@ HOST_TEST(operators_are_those_of_the_manual)
 
 typedef struct two_norms {
     int32_t channels;
-    bool are_apart; /* A step between them still reads the first one's operands. */
+    bool are_apart; /* Another step comes between them. */
 } two_norms;
 
 static int32_t norm_after_norm(voxen_net *net, voxen_value *outputs, const void *argument)
@@ -241,13 +241,11 @@ static int32_t norm_after_norm(voxen_net *net, voxen_value *outputs, const void 
     const two_norms *own = argument;
     const voxen_value x = voxen_net_input(net, "", own->channels);
     const voxen_attribute epsilon = {"epsilon", NUMBER(0.25)};
-    /* Unlike `x`, these two can give their memory to the norms' results. */
-    const voxen_value residual = voxen_net_relu(net, x), doubled = voxen_net_add(net, x, x);
     const voxen_value first =
-        voxen_net_append(net, &(voxen_node){"layer_norm", "first", 1, &doubled, 0, NULL});
-    outputs[0] = voxen_net_add(net, first, residual);
+        voxen_net_append(net, &(voxen_node){"layer_norm", "first", 1, &x, 0, NULL});
+    outputs[0] = voxen_net_add(net, first, x);
     if (own->are_apart)
-        voxen_net_add(net, doubled, residual);
+        voxen_net_relu(net, x);
     outputs[1] =
         voxen_net_append(net, &(voxen_node){"layer_norm", "second", 1, outputs, 1, &epsilon});
     return 2;

@@ -144,15 +144,3 @@ def test_the_report_explains_itself():
     assert f"{__file__}:" in text
     with pytest.raises(TypeError, match="has not been through"):
         voxen.report(Detector())
-
-
-def test_inference_with_duplicates_keeps_a_residual_that_is_read_last(device):
-    def residual_block(m, x):
-        x = m.a(x)
-        return m.b(m.b(x)) + x
-
-    eager, compiled = with_compiled_copy(Custom(residual_block, **layers()).eval(), device)
-    with torch.no_grad():
-        for step in range(3):
-            batch = batch_of(step, device)
-            assert_agree(*(on_tensor(model, *batch).features for model in (compiled, eager)))

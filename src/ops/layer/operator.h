@@ -173,8 +173,7 @@ typedef struct voxen_operator {
     /* Optional: without it, the inputs must share their rows, which are also the result's. */
     voxen_status (*locate)(voxen_context *ctx, voxen_locating *place);
     voxen_status (*forward)(voxen_context *ctx, const voxen_call *call);
-    /* Optional: two nodes at once. The second has no epilogue, and reads the first's result.
-     * Its own may be the first's input. */
+    /* Optional: two nodes at once. The second has no epilogue, and reads the first's result. */
     voxen_status (*forward_pair)(voxen_context *ctx, const voxen_call *first,
                                  const voxen_call *second);
     /* `grad->out` has already gone back through the epilogue, unless the layer is a norm. Optional:
