@@ -144,6 +144,8 @@ cli_status bench_report(const bench *run, result figures)
     printf(" %12.1f", time);
     if (floor_time > 0)
         printf(" %12.1f %7.1f", floor_time, time / floor_time);
+    else if (mebibytes > 0)
+        printf(" %12s %7s", "", "");
     if (mebibytes > 0)
         printf(" %9.0f", mebibytes);
     putchar('\n');
