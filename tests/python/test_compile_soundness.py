@@ -13,7 +13,7 @@ import pytest
 import spconv.pytorch as spconv
 import torch
 from networks import Custom, block, conv
-from support import cloud, need_pytorch
+from support import cloud, need_pytorch, python
 from torch import nn
 
 import voxen
@@ -260,3 +260,28 @@ def test_a_returned_tensor_remembers_how_its_duplicates_were_merged():
     coordinates = torch.tensor([[0, 1, 0, 0], [0, 1, 0, 0], [0, 2, 0, 0]], dtype=torch.int32)
     x, _ = voxen.compile(model, strict=True)(torch.randn(3, 4), coordinates)
     assert x.inverse_mapping.tolist() == [0, 0, 1]
+
+
+@pytest.mark.parametrize(
+    "script",
+    [
+        """
+import spconv.pytorch as spconv
+x = spconv.SparseConvTensor(features, sites, [8] * 3, 1)
+model = spconv.SparseSequential(spconv.SubMConv3d(4, 4, 3), torch.nn.InstanceNorm1d(4))
+want = model(x).features
+torch.testing.assert_close(voxen.compile(model)(x).features, want)
+torch.optim.AdamW(model.parameters())
+""",
+        """
+import torchsparse.nn
+model = torch.nn.Sequential(torchsparse.nn.Conv3d(4, 4, 2, 2)).eval()
+voxen.export(model, sys.argv[1], torchsparse.SparseTensor(features, sites))
+""",
+    ],
+)
+def test_a_warning_that_is_shown_does_not_disturb_a_trace(script, tmp_path):
+    """It takes a new process: pytest records warnings, and PyTorch has made its late imports here."""
+    start = "import sys, torch, voxen\nfeatures = torch.randn(2, 4)\n"
+    start += "sites = torch.tensor([[0, 1, 1, 1], [0, 6, 6, 6]]).int()"
+    assert python("-W", "always", "-c", f"{start}{script}print('done')", tmp_path / "m") == "done\n"

@@ -25,6 +25,9 @@ _ANY_NAME = frozenset(
 )
 # None for a recent PyTorch, whose Function.apply is written in C.
 _APPLY = getattr(torch.autograd.Function.apply, "__code__", None)
+# Showing a warning and importing a module are none of the model's doing, and a refusal in the middle
+# of an import would leave the module broken.
+_CHORES = frozenset(("_showwarnmsg", "_find_and_load"))
 _OWN_FUNCTION = "it calls an autograd function of its own"
 
 
@@ -66,6 +69,7 @@ class Observer:
         self._loans: list[tuple[dict[str, Any], str]] = []
         self._within_try: dict[str, frozenset[int]] = {}
         self._is_active = False
+        self._chore: FrameType | None = None  # While one runs, nothing is followed.
         self._top: CodeType | None = None
         self.line = 0  # That the outermost function has come to.
 
@@ -107,8 +111,13 @@ class Observer:
 
     def _on_call(self, frame: FrameType, *_: Any) -> Any:
         code, module = frame.f_code, str(frame.f_globals.get("__name__"))
+        if self._chore is not None:
+            return None
         if not is_trusted(module):
             return self._on_line
+        if code.co_name in _CHORES:
+            self._chore = frame
+            return None
         if code is _APPLY:
             raise self._refusal(_OWN_FUNCTION)
         if reaches_outward(module, code.co_name) and _is_models(frame.f_back):
@@ -166,7 +175,9 @@ class Observer:
             self._watch.read_any_name()
 
     def _on_builtin(self, frame: FrameType, event: str, function: Any) -> None:
-        if event != "c_call":
+        if event == "return" and frame is self._chore:
+            self._chore = None
+        if event != "c_call" or self._chore is not None:
             return
         if _is_builtin_apply(function):
             raise self._refusal(_OWN_FUNCTION)
