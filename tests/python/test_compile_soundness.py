@@ -281,7 +281,7 @@ voxen.export(model, sys.argv[1], torchsparse.SparseTensor(features, sites))
     ],
 )
 def test_a_warning_that_is_shown_does_not_disturb_a_trace(script, tmp_path):
-    """It takes a new process: pytest records warnings, and PyTorch has made its late imports here."""
+    """In a new process, since pytest records warnings and PyTorch has made its late imports."""
     start = "import sys, torch, voxen\nfeatures = torch.randn(2, 4)\n"
     start += "sites = torch.tensor([[0, 1, 1, 1], [0, 6, 6, 6]]).int()"
     assert python("-W", "always", "-c", f"{start}{script}print('done')", tmp_path / "m") == "done\n"

@@ -25,8 +25,8 @@ _ANY_NAME = frozenset(
 )
 # None for a recent PyTorch, whose Function.apply is written in C.
 _APPLY = getattr(torch.autograd.Function.apply, "__code__", None)
-# Showing a warning and importing a module are none of the model's doing, and a refusal in the middle
-# of an import would leave the module broken.
+# Showing a warning and importing a module are none of the model's doing, and a refusal in the
+# middle of an import would leave the module broken.
 _CHORES = frozenset(("_showwarnmsg", "_find_and_load"))
 _OWN_FUNCTION = "it calls an autograd function of its own"
 
