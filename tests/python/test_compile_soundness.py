@@ -285,3 +285,23 @@ def test_a_warning_that_is_shown_does_not_disturb_a_trace(script, tmp_path):
     start = "import sys, torch, voxen\nfeatures = torch.randn(2, 4)\n"
     start += "sites = torch.tensor([[0, 1, 1, 1], [0, 6, 6, 6]]).int()"
     assert python("-W", "always", "-c", f"{start}{script}print('done')", tmp_path / "m") == "done\n"
+
+
+def test_a_call_whose_out_is_none_only_ends_a_graph():
+    def normalized(m, x):
+        y = m.a(x)
+        features = nn.functional.normalize(y.F, dim=1)
+        on = {
+            "coordinate_map_key": y.coordinate_map_key,
+            "coordinate_manager": y.coordinate_manager,
+        }
+        return m.b(ME.SparseTensor(features, **on))
+
+    model = Custom(normalized)
+    assert_same(model, voxen.compile(model, strict=True), cloud("cpu"))
+
+
+def test_an_export_names_the_layer_that_has_no_node(tmp_path):
+    model = nn.Sequential(conv(), ME.MinkowskiPReLU(), ME.MinkowskiLinear(4, 2))
+    with pytest.raises(voxen.TraceError, match="prelu"):
+        voxen.export(model, tmp_path / "m", cloud("cpu"))

@@ -73,8 +73,6 @@ def _results(recorded: Recorded) -> list[_Found]:
                     results.append(added)
                 elif is_new and not tensor.step.is_plain:
                     left_out.append(_name_of(added.path))
-    if any(each.on not in (None, each.features.map) for each in results):
-        raise TraceError("it returns features on coordinates that it has computed itself")
     if left_out:
         warnings.warn(
             f"the model file will lack {', '.join(left_out)}, which the engine does not compute",
@@ -143,6 +141,8 @@ def _export(recorded: Recorded, args: tuple[Any, ...]) -> Exported:
     dense: list[Dense | None] = [find_dense(recording, each.features) for each in results]
     sources = [(d.source if d else r.features) for r, d in zip(results, dense, strict=True)]
     piece = _sole_piece(recorded, sources)
+    if any(each.on not in (None, each.features.map) for each in results):
+        raise TraceError("it returns features on coordinates that it has computed itself")
     graph = piece.graph
     for each in sources:
         if each.node is None and (each.step, each.map) not in piece.known:

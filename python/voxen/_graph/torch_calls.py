@@ -104,7 +104,8 @@ class Interceptor(TorchFunctionMode):
         is_property = getattr(func, "__name__", "") == "__get__"
         if is_property and name in _FIXED_FACTS:
             return _FIXED_FACTS[name]
-        if name in _REFUSED or "out" in kwargs or (is_property and name not in _PROPERTIES):
+        has_out = kwargs.get("out") is not None  # F.normalize() always passes it.
+        if name in _REFUSED or has_out or (is_property and name not in _PROPERTIES):
             raise r.refusal(f"it uses {name} in a way that cannot be repeated")
         if name in ("item", "tolist") or name in _SCALARS:
             return self._read(first, name)
