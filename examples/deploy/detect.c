@@ -48,12 +48,9 @@ static void queue_frame(const detector *self)
                                                      {"y", 4, VOXEN_FIELD_F32},
                                                      {"z", 8, VOXEN_FIELD_F32},
                                                      {"intensity", 12, VOXEN_FIELD_F32}};
-    const voxen_frame frame = {sizeof frame,
-                               self->input->points,
-                               .points = MAX_POINTS,
-                               .point_step = sizeof *self->input->points,
-                               .field_count = FIELDS,
-                               .fields = fields};
+    const voxen_frame frame = {sizeof frame,          self->input->points,
+                               .points = MAX_POINTS,  .point_step = sizeof *self->input->points,
+                               .field_count = FIELDS, .fields = fields};
     require(self, voxen_runner_queue(self->ctx, self->runner, NULL, NULL, NULL, &frame,
                                      &self->input->count));
     require(self, voxen_runner_dense(self->ctx, self->runner, &self->map, self->output));
@@ -140,7 +137,8 @@ int main(int argc, char **argv)
     const voxen_runner_options options = {sizeof options, .max_points = MAX_POINTS,
                                           .max_rows = MAX_POINTS,
                                           .preprocessing = voxen_model_get_preprocessing(model)};
-    require(&self, voxen_runner_create(self.ctx, &self.runner, voxen_model_get_net(model), &options));
+    require(&self,
+            voxen_runner_create(self.ctx, &self.runner, voxen_model_get_net(model), &options));
     int64_t elements = 1;
     for (int32_t axis = 0; axis < self.output->rank; axis++)
         elements *= self.output->shape[axis];

@@ -107,8 +107,10 @@ FUNCTION(model_write)
     info.classes = classes;
     info.inputs = inputs;
     info.outputs = outputs;
-    const bool written = ((features && classes && inputs && outputs) || PyErr_NoMemory()) &&
-                         read_parts(features, feature_list, classes, class_list) &&
+    const bool has_room = features && classes && inputs && outputs;
+    if (!has_room)
+        PyErr_NoMemory();
+    const bool written = has_room && read_parts(features, feature_list, classes, class_list) &&
                          read_ports(inputs, input_list) && read_ports(outputs, output_list) &&
                          RUN(&c, voxen_model_write(c.ctx, path, net, &info, NULL, &c.error));
     PyMem_Free(features);

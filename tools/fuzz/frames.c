@@ -60,8 +60,8 @@ static void draw_points(trial *t, drawn_frame *drawn)
     const voxen_matrix copy = trial_output(t, 1, words.rows, VOXEN_I32).matrix;
     if (CALL(t, voxen_matrix_copy(t->ctx, &copy, &host)))
         drawn->count = (const int32_t *)copy.data + room * SLOT;
-    drawn->frame = (voxen_frame){sizeof drawn->frame, copy.data, copy.device,  room,
-                                 FIELDS * SLOT,       FIELDS,    drawn->fields};
+    drawn->frame = (voxen_frame){sizeof drawn->frame,   copy.data, copy.device,  room,
+                                 (size_t)FIELDS * SLOT, FIELDS,    drawn->fields};
 }
 
 static void draw_preprocessing(trial *t, drawn_frame *drawn, int32_t channels)
