@@ -127,11 +127,10 @@ def _input_paths(recorded: Recorded, piece: Piece, args: tuple[Any, ...]) -> lis
         for found in _tensors_in(argument, () if isinstance(argument, dict) else (name,), set()):
             paths[id(found.features)] = found.path
     given = {step: paths.get(id(recording.evaluate(step))) for step in recording.arguments}
+    sources = (ancestors([features or rows]) for rows, features in piece.inputs)
     return [
-        next(
-            filter(None, (given[a] for a in given if a in ancestors([features or rows]))), (index,)
-        )
-        for index, (rows, features) in enumerate(piece.inputs)
+        next((path for step, path in given.items() if path and step in steps), (index,))
+        for index, steps in enumerate(sources)
     ]
 
 

@@ -125,10 +125,10 @@ class Network(nn.Module):
             else SparseTensor._on(output, manager, map_at(manager._core, run, node))
             for output, node in zip(outputs, self._graph.outputs, strict=True)
         ]
-        for index, port in enumerate(self.outputs):
-            if port.layout != "sparse":
-                items = _count_items(inputs, batch_size)
-                results[index] = port.densify(results[index].F, results[index].C, items)
+        dense = {index: port for index, port in enumerate(self.outputs) if port.layout != "sparse"}
+        items = _count_items(inputs, batch_size) if dense else 0  # It waits for a GPU.
+        for index, port in dense.items():
+            results[index] = port.densify(results[index].F, results[index].C, items)
         return results[0] if len(results) == 1 else tuple(results)
 
     def __getstate__(self) -> dict[str, Any]:
