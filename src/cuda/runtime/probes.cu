@@ -91,7 +91,7 @@ voxen_status voxen_cuda_idle(voxen_context *ctx, double seconds)
 voxen_status voxen_cuda_upload(voxen_context *ctx, const void **copy, const void *data,
                                size_t bytes, const char *purpose)
 {
-    uint32_t *memory = static_cast<uint32_t *>(voxen_scratch(ctx, bytes, purpose));
+    uint32_t *memory = scratch<uint32_t>(ctx, ceil_div(bytes, sizeof *memory), purpose);
     *copy = memory;
     if (!memory)
         return VOXEN_ERR_MEMORY;
@@ -99,7 +99,7 @@ voxen_status voxen_cuda_upload(voxen_context *ctx, const void **copy, const void
         const size_t size = std::min(bytes - sent, sizeof(Parcel));
         Parcel parcel{};
         memcpy(&parcel, static_cast<const char *>(data) + sent, size);
-        VOXEN_TRY(launch(ctx, "copy memory", unwrap, {1, dim3(size / sizeof *memory), 0},
+        VOXEN_TRY(launch(ctx, "copy memory", unwrap, {1, dim3(ceil_div(size, sizeof *memory)), 0},
                          memory + sent / sizeof *memory, parcel));
     }
     return VOXEN_OK;

@@ -111,23 +111,33 @@ public:
 
     __device__ BlockNeighbours(const voxen_table_batch &batch, const voxen_table_job &job,
                                NearbyBlocks &nearby, int32_t row)
-        : index_(job.blocks.index), steps_(batch.steps + job.blocks.first_step), nearby_(nearby)
+        : index_(job.blocks.index), spots_(batch.steps.spots + job.blocks.first_step),
+          key_bits_(batch.steps.key_bits + job.blocks.first_step), nearby_(nearby)
     {
         uint4 *findings = job.findings + (int64_t)row * VOXEN_FINDING_VECTORS;
         if constexpr (WITH_SOURCES) {
             recall(findings);
         } else {
-            look_up(
-                locate(job.blocks, Coord<SPATIAL_WIDTH>::load(job.coords, row, VOXEN_BLOCK_DIMS)));
+            const Reach reach =
+                locate(job.blocks, Coord<SPATIAL_WIDTH>::load(job.coords, row, VOXEN_BLOCK_DIMS));
+            first_key_ = reach.first_key;
+            look_up(reach);
             note(findings);
         }
     }
 
-    __device__ uint32_t key_bits(int offset) const { return steps_[offset].key_bits; }
+    __device__ uint32_t key_bits(int offset) const { return key_bits_[offset]; }
+
+    /* One of `count`, by the cube of 64 cells a side that the row is in. Only after a search. */
+    __device__ uint32_t region(uint32_t count) const
+    {
+        constexpr uint32_t WITHIN = 64 / VOXEN_BLOCK_CELLS - 1;
+        return home_slot(scramble(first_key_ & ~block_key(0, WITHIN, WITHIN, WITHIN)), count);
+    }
 
     __device__ bool has(int offset) const
     {
-        const uint32_t spot = origin_ + steps_[offset].spot;
+        const uint32_t spot = origin_ + spots_[offset];
         return ((spot & FRACTIONS) == 0) &
                (nearby_.cells[block_at(spot)][threadIdx.x] >> bit_at(spot) & 1);
     }
@@ -135,7 +145,7 @@ public:
     /* VOXEN_NO_ROW unless `wanted`, which only an offset that the row has may be. */
     __device__ int32_t source(int offset, bool wanted) const
     {
-        const uint32_t spot = origin_ + steps_[offset].spot;
+        const uint32_t spot = origin_ + spots_[offset];
         const int block = block_at(spot);
         const int32_t *row = block_rows(index_) + nearby_.starts[block][threadIdx.x] +
                              cells_below(nearby_.cells[block][threadIdx.x], bit_at(spot));
@@ -274,9 +284,11 @@ private:
     }
 
     const voxen_block_index &index_;
-    const voxen_step *steps_;
+    const uint32_t *spots_;
+    const uint16_t *key_bits_;
     NearbyBlocks &nearby_;
-    uint32_t origin_ = 0; /* The spot of the row's lowest site. */
+    uint32_t origin_ = 0;    /* The spot of the row's lowest site, */
+    uint64_t first_key_ = 0; /* and the key of its block. */
 };
 
 } // namespace voxen

@@ -2,6 +2,10 @@
  *
  * Each layer of a grid works on one table or one index. Rows are ordered by a counting sort on a
  * 16-bit key that sums up their neighbours.
+ *
+ * That scatters each row's readers over the whole order, so a cloud that outgrows the L2 cache
+ * would be fetched many times. It is cut into regions, which are sorted and computed one after
+ * another.
  */
 #include <algorithm>
 
@@ -95,16 +99,16 @@ __device__ uint32_t key_of_marked(const voxen_table_job &job, int32_t row)
     return gray_rank(key);
 }
 
-/* Writes the row's mask and returns its key. */
-template <class Neighbours>
-__device__ uint32_t mark_neighbours(const voxen_table_view &view, int32_t row,
-                                    const Neighbours &neighbours)
+/* Writes the row's mask and returns its bin. */
+__device__ uint32_t mark_neighbours(const voxen_table_job &job, int32_t row,
+                                    const BlockNeighbours<false> &neighbours)
 {
+    const voxen_table_view &view = job.view;
     uint32_t key = 0;
     for (int word = 0; word < view.words; word++) {
         const int first = word * VOXEN_MASK_BITS, count = min(VOXEN_MASK_BITS, view.volume - first);
         uint32_t mask = 0;
-#pragma unroll Neighbours::AT_ONCE
+#pragma unroll BlockNeighbours < false> ::AT_ONCE
         for (int bit = 0; bit < count; bit++) {
             const uint32_t present = neighbours.has(first + bit);
             mask |= present << bit;
@@ -112,7 +116,7 @@ __device__ uint32_t mark_neighbours(const voxen_table_view &view, int32_t row,
         }
         view.row_masks[(int64_t)word * view.rows + row] = mask;
     }
-    return gray_rank(key);
+    return neighbours.region(job.regions) * (job.bins / job.regions) + gray_rank(key);
 }
 
 /* A few keys are very common, and atomic additions to one address queue up. So a block's rows first
@@ -171,39 +175,44 @@ __global__ void __launch_bounds__(BLOCK) mark_rows(const __grid_constant__ Batch
     if (row - (int)threadIdx.x >= rows)
         return;
     ranker.clear();
-    uint32_t key = EMPTY_SLOT;
+    uint32_t bin = EMPTY_SLOT;
     if (row < rows)
-        key = job.hash
-                  ? key_of_marked(job, row)
-                  : mark_neighbours(job.view, row, BlockNeighbours<false>(batch, job, nearby, row));
-    const int32_t rank = ranker.rank(job.histogram, key);
+        bin = job.hash ? key_of_marked(job, row)
+                       : mark_neighbours(job, row, {batch, job, nearby, row});
+    const int32_t rank = ranker.rank(job.histogram, bin);
     if (row < rows) {
-        job.keys[row] = (uint16_t)key;
+        job.row_bins[row] = bin;
         job.view.places[row] = rank;
     }
+}
+
+/* For a whole block, whose threads bring a chunk of counts: stores the sums of those before each,
+ * and returns their total. */
+__device__ int32_t scan_chunk(int4 &starts, int4 counts)
+{
+    static_assert(VOXEN_SCAN_CHUNK == 4 * BLOCK);
+    const Prefix prefix = block_prefix(counts.x + counts.y + counts.z + counts.w);
+    const int second = prefix.before + counts.x, third = second + counts.y;
+    starts = {prefix.before, second, third, third + counts.z};
+    return prefix.total;
 }
 
 /* Turns each chunk of bins into its prefix sums, and notes its total. */
 __global__ void scan_bins(const __grid_constant__ Batch batch)
 {
     await_earlier_kernels();
-    static_assert(VOXEN_SCAN_CHUNK == 4 * BLOCK);
     const voxen_table_job &job = batch.tables[blockIdx.y];
     if (blockIdx.x * VOXEN_SCAN_CHUNK >= job.bins)
         return;
     int4 &bins = reinterpret_cast<int4 *>(job.histogram)[thread_index()];
-    const int4 count = bins;
-    const Prefix prefix = block_prefix(count.x + count.y + count.z + count.w);
-    const int first = prefix.before;
-    bins = {first, first + count.x, first + count.x + count.y, first + count.x + count.y + count.z};
+    const int32_t total = scan_chunk(bins, bins);
     if (threadIdx.x == 0)
-        job.histogram[job.bins + blockIdx.x] = prefix.total;
+        job.histogram[job.bins + blockIdx.x] = total;
 }
 
 __global__ void place_rows(const __grid_constant__ Batch batch)
 {
     await_earlier_kernels();
-    __shared__ int32_t chunk_starts[BLOCK];
     const int32_t row = (int32_t)thread_index();
     if (blockIdx.y >= batch.table_count) {
         const voxen_index_job &job = batch.indexes[blockIdx.y - batch.table_count];
@@ -216,14 +225,16 @@ __global__ void place_rows(const __grid_constant__ Batch batch)
     const int32_t rows = true_rows(view), places = true_strips(view) * VOXEN_STRIP_ROWS;
     if (row - (int)threadIdx.x >= places)
         return;
-    const bool has_chunk = threadIdx.x * VOXEN_SCAN_CHUNK < job.bins;
-    const int32_t chunk_total = has_chunk ? job.histogram[job.bins + threadIdx.x] : 0;
-    const int key = row < rows ? job.keys[row] : 0;
-    const int32_t within_chunk = row < rows ? job.histogram[key] + view.places[row] : 0;
-    chunk_starts[threadIdx.x] = block_prefix(chunk_total).before;
+    const bool has_chunks = 4 * threadIdx.x * VOXEN_SCAN_CHUNK < job.bins;
+    const int4 totals =
+        has_chunks ? reinterpret_cast<const int4 *>(job.histogram + job.bins)[threadIdx.x] : int4{};
+    const uint32_t bin = row < rows ? job.row_bins[row] : 0;
+    const int32_t within_chunk = row < rows ? job.histogram[bin] + view.places[row] : 0;
+    __shared__ __align__(sizeof(int4)) int32_t chunk_starts[VOXEN_SCAN_CHUNK];
+    scan_chunk(reinterpret_cast<int4 *>(chunk_starts)[threadIdx.x], totals);
     __syncthreads();
     if (row < rows) {
-        const int32_t place = chunk_starts[key / VOXEN_SCAN_CHUNK] + within_chunk;
+        const int32_t place = chunk_starts[bin / VOXEN_SCAN_CHUNK] + within_chunk;
         view.places[row] = place;
         view.sorted_rows[place] = row;
     } else if (row < places) {
@@ -311,22 +322,31 @@ __device__ WeighedTile weigh_tile(const voxen_table_view &view, int first_strip,
             (view.volume - offsets) * (TILE_SORT_THREADS - 1) / view.volume};
 }
 
-/* One block sorts the tiles of one height of one table. */
+/* A block takes the tiles of one height of one table. Of several regions, it takes a share: only
+ * the last is sorted, which is enough to end all multiprocessors together. */
 __global__ void __launch_bounds__(TILE_SORT_THREADS)
     order_tiles(const __grid_constant__ Batch batch)
 {
     await_earlier_kernels();
     __shared__ int32_t bins[TILE_SORT_THREADS];
-    const voxen_table_view &view = batch.tables[blockIdx.y].view;
-    const int height = blockIdx.x + 1;
-    const int first = threadIdx.x * height, step = TILE_SORT_THREADS * height;
+    const voxen_table_job &job = batch.tables[blockIdx.y];
+    const voxen_table_view &view = job.view;
+    const int height = blockIdx.x + 1, step = TILE_SORT_THREADS * height;
+    const int tall_tiles = true_strips(view) / VOXEN_MAX_TILE_STRIPS;
+    const int share = tall_tiles / job.regions * VOXEN_MAX_TILE_STRIPS;
+    const int start = blockIdx.z * share, first = start + threadIdx.x * height;
+    if (blockIdx.z + 1 < job.regions)
+        for (int strip = first; strip < start + share; strip += step)
+            view.tiles[blockIdx.x][strip / height] = weigh_tile(view, strip, height).tile;
+    if (blockIdx.z + 1 != job.regions)
+        return;
     const int strips = true_strips(view);
     bins[threadIdx.x] = 0;
     __syncthreads();
     for (int strip = first; strip < strips; strip += step)
         atomicAdd(&bins[weigh_tile(view, strip, height).bin], 1);
     __syncthreads();
-    bins[threadIdx.x] = block_prefix(bins[threadIdx.x]).before;
+    bins[threadIdx.x] = start / height + block_prefix(bins[threadIdx.x]).before;
     __syncthreads();
     for (int strip = first; strip < strips; strip += step) {
         const WeighedTile weighed = weigh_tile(view, strip, height);
@@ -344,11 +364,12 @@ voxen_status voxen_cuda_run_table_batch(voxen_context *ctx, const voxen_table_ba
     const char *action = "build a neighbour table";
     const int tables = batch->table_count, indexes = batch->index_count;
     int64_t places = 0, indexed_rows = 0, bins = 0;
-    int hashed_words = 0;
+    int hashed_words = 0, regions = 0;
     for (int i = 0; i < tables; i++) {
         const voxen_table_job &job = batch->tables[i];
         places = std::max<int64_t>(places, job.view.strips * VOXEN_STRIP_ROWS);
         bins = std::max<int64_t>(bins, job.bins);
+        regions = std::max(regions, job.regions);
         hashed_words = std::max(hashed_words, job.hash ? job.view.words : 0);
     }
     for (int i = 0; i < indexes; i++)
@@ -371,5 +392,5 @@ voxen_status voxen_cuda_run_table_batch(voxen_context *ctx, const voxen_table_ba
                      all_words, *batch));
     return unsettle_operands(
         ctx, launch(ctx, action, order_tiles,
-                    {dim3(VOXEN_MAX_TILE_STRIPS, tables), TILE_SORT_THREADS, 0}, *batch));
+                    {dim3(VOXEN_MAX_TILE_STRIPS, tables, regions), TILE_SORT_THREADS, 0}, *batch));
 }

@@ -5,10 +5,13 @@
 #include "cuda/coords/coords.h"
 #include "cuda/tables/table.h"
 
-/* A batch is a kernel argument, and so at most 4 KiB. */
-enum { VOXEN_BATCH_TABLES = 10, VOXEN_BATCH_INDEXES = 6, VOXEN_BATCH_STEPS = 184 };
+/* A batch is a kernel argument, and so at most 4 KiB. That holds the tables of a U-Net. */
+enum { VOXEN_BATCH_TABLES = 14, VOXEN_BATCH_INDEXES = 6, VOXEN_BATCH_STEPS = 184 };
 
 enum { VOXEN_SORT_KEY_BITS = 16, VOXEN_SCAN_CHUNK = 1024, VOXEN_FINDING_VECTORS = 3 };
+
+/* The totals of a histogram's chunks must fit one chunk. */
+enum { VOXEN_MOST_REGIONS = VOXEN_SCAN_CHUNK * VOXEN_SCAN_CHUNK >> VOXEN_SORT_KEY_BITS };
 
 /* A spot is a position within 2x2x2 blocks: per axis, three bits of cell and a binary fraction.
  * Adding an offset is then one addition, and the site is a cell if all fractions are zero. */
@@ -39,10 +42,11 @@ typedef struct voxen_index_job {
     int32_t *listed;     /* Starts at zero, and counts the rows that have been given room. */
 } voxen_index_job;
 
-typedef struct voxen_step {
-    uint32_t spot;     /* The offset, counted from the lowest along each axis. */
-    uint32_t key_bits; /* What a neighbour there adds to a row's sort key. */
-} voxen_step;
+/* What a search needs of each offset. */
+typedef struct voxen_steps {
+    uint32_t spots[VOXEN_BATCH_STEPS];    /* The offset, counted from the lowest along each axis. */
+    uint16_t key_bits[VOXEN_BATCH_STEPS]; /* What a neighbour there adds to a row's sort key. */
+} voxen_steps;
 
 /* Along each axis, a row's lowest site is at cell (x * scale + lowest) / 2^shift. */
 typedef struct voxen_block_search {
@@ -57,7 +61,7 @@ typedef struct voxen_block_search {
 /* On the device. */
 typedef struct voxen_hash_search {
     voxen_stencil stencil;
-    const uint32_t *key_bits; /* [volume] */
+    const uint16_t *key_bits; /* [volume] */
     const uint32_t *index;
     const int32_t *coords;
     int32_t rows;
@@ -69,9 +73,10 @@ typedef struct voxen_table_job {
     const int32_t *coords;
     const voxen_hash_search *hash; /* Null if `blocks` serves the table. */
     voxen_block_search blocks;
-    int32_t bins;       /* A multiple of VOXEN_SCAN_CHUNK. */
+    int32_t regions;    /* See build.cu. */
+    int32_t bins;       /* Each region has the same whole number of chunks. */
     int32_t *histogram; /* [bins], starting at zero; then the total of each chunk. */
-    uint16_t *keys;     /* [rows] */
+    uint32_t *row_bins; /* [rows] */
     uint4 *findings;    /* [rows][VOXEN_FINDING_VECTORS]: what each row found in the block hash. */
 } voxen_table_job;
 
@@ -83,7 +88,7 @@ typedef struct voxen_table_batch {
     size_t zeroed_bytes;
     voxen_table_job tables[VOXEN_BATCH_TABLES];
     voxen_index_job indexes[VOXEN_BATCH_INDEXES];
-    voxen_step steps[VOXEN_BATCH_STEPS];
+    voxen_steps steps;
 } voxen_table_batch;
 
 #ifdef __cplusplus
@@ -93,11 +98,11 @@ extern "C" {
 voxen_status voxen_cuda_run_table_batch(voxen_context *ctx, const voxen_table_batch *batch);
 
 /* Sets `key_bits` of each offset, and returns how many bits a key has. */
-int voxen_choose_sort_keys(uint32_t *key_bits, const voxen_stencil *stencil, int32_t dims);
+int voxen_choose_sort_keys(uint16_t *key_bits, const voxen_stencil *stencil, int32_t dims);
 
 /* Whether the block hash can serve the table. If so, fills `search` but for its index and first
  * step, and one step per offset. */
-bool voxen_fit_block_search(voxen_block_search *search, voxen_step *steps,
+bool voxen_fit_block_search(voxen_block_search *search, voxen_steps *steps,
                             const voxen_table *table);
 
 #ifdef __cplusplus

@@ -29,8 +29,8 @@ struct Chunk {
     const ListJob &job;
     int list;
     int index;
-    int32_t first_row; /* Of this thread. */
-    uint32_t hits;     /* Which of its rows have a pair. */
+    int32_t first_row; /* Of this thread, whose rows are a warp apart. */
+    uint32_t hits;     /* Which of them have a pair. */
 };
 
 __device__ Chunk read_chunk(const ListBatch &batch)
@@ -40,12 +40,11 @@ __device__ Chunk read_chunk(const ListBatch &batch)
         which++;
     const ListJob &job = batch.jobs[which];
     const int block = (int)(blockIdx.x - job.first_block), index = block % job.chunks;
-    Chunk chunk{job, block / job.chunks, index,
-                index * CHUNK_ROWS + (int)threadIdx.x * ROWS_PER_THREAD, 0};
+    const int warp_first = (int)threadIdx.x / WARP * WARP * ROWS_PER_THREAD;
+    Chunk chunk{job, block / job.chunks, index, index * CHUNK_ROWS + warp_first + lane_index(), 0};
 #pragma unroll
     for (int i = 0; i < ROWS_PER_THREAD; i++)
-        if (chunk.first_row + i < job.table.rows)
-            chunk.hits |= has_neighbour(job.table, chunk.first_row + i, chunk.list) << i;
+        chunk.hits |= has_neighbour(job.table, chunk.first_row + i * WARP, chunk.list) << i;
     return chunk;
 }
 
@@ -66,19 +65,23 @@ __global__ void write_pairs(const __grid_constant__ ListBatch batch)
 #pragma unroll
     for (int i = 0; i < ROWS_PER_THREAD; i++)
         if (chunk.hits >> i & 1)
-            targets[i] = neighbour_of(job.table, chunk.first_row + i, chunk.list);
+            targets[i] = neighbour_of(job.table, chunk.first_row + i * WARP, chunk.list);
 
     int earlier = 0;
     for (int i = threadIdx.x; i < chunk.index; i += BLOCK)
         earlier += batch.chunk_counts[blockIdx.x - chunk.index + i];
     earlier = block_sum(earlier);
     const Prefix prefix = block_prefix(__popc(chunk.hits));
-    voxen_pair *next =
-        job.pairs.pairs + (int64_t)chunk.list * job.pairs.capacity + earlier + prefix.before;
+    voxen_pair *next = job.pairs.pairs + (int64_t)chunk.list * job.pairs.capacity + earlier +
+                       uniform(prefix.before);
 #pragma unroll
-    for (int i = 0; i < ROWS_PER_THREAD; i++)
+    for (int i = 0; i < ROWS_PER_THREAD; i++) {
+        const uint32_t lanes = __ballot_sync(ALL_LANES, chunk.hits >> i & 1);
         if (chunk.hits >> i & 1)
-            *next++ = {targets[i], chunk.first_row + i};
+            next[__popc(lanes & ((1U << lane_index()) - 1))] = {targets[i],
+                                                                chunk.first_row + i * WARP};
+        next += __popc(lanes);
+    }
     if (threadIdx.x == 0 && chunk.index == job.chunks - 1)
         job.pairs.counts[chunk.list] = earlier + prefix.total;
 }

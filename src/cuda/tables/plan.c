@@ -2,8 +2,6 @@
 #include "cuda/primitives.h"
 #include "cuda/tables/build.h"
 
-#include <string.h>
-
 typedef struct planner {
     voxen_context *ctx;
     voxen_table_batch batch;
@@ -26,7 +24,7 @@ static size_t carve_scratch(voxen_table_batch *batch, void *memory)
     for (int32_t i = 0; i < batch->table_count; i++) {
         voxen_table_job *job = &batch->tables[i];
         const size_t rows = (size_t)job->view.rows;
-        job->keys = voxen_carve(memory, &used, rows * sizeof(uint16_t));
+        job->row_bins = voxen_carve(memory, &used, rows * sizeof(uint32_t));
         job->findings = voxen_carve(memory, &used,
                                     job->hash ? 0 : rows * VOXEN_FINDING_VECTORS * sizeof(uint4));
     }
@@ -50,14 +48,17 @@ static voxen_status flush(planner *plan)
 
 /* Where the batch has these steps, or would have them if they were appended. The levels of a
  * pyramid have the same ones. */
-static int32_t find_steps(const voxen_table_batch *batch, const voxen_step *steps, int32_t count)
+static int32_t find_steps(const voxen_table_batch *batch, const voxen_steps *steps, int32_t count)
 {
     for (int32_t i = 0; i < batch->table_count; i++) {
         const voxen_table_job *job = &batch->tables[i];
-        if (!job->hash && job->view.volume == count &&
-            memcmp(batch->steps + job->blocks.first_step, steps, (size_t)count * sizeof *steps) ==
-                0)
-            return job->blocks.first_step;
+        const int32_t first = job->blocks.first_step;
+        bool is_same = !job->hash && job->view.volume == count;
+        for (int32_t j = 0; is_same && j < count; j++)
+            is_same = batch->steps.spots[first + j] == steps->spots[j] &&
+                      batch->steps.key_bits[first + j] == steps->key_bits[j];
+        if (is_same)
+            return first;
     }
     return batch->step_count;
 }
@@ -83,7 +84,7 @@ static voxen_status add_index_job(planner *plan, voxen_coord_set *set)
 }
 
 static voxen_status plan_block_search(planner *plan, voxen_block_search *search,
-                                      const voxen_step *steps, const voxen_table *table)
+                                      const voxen_steps *steps, const voxen_table *table)
 {
     voxen_table_batch *batch = &plan->batch;
     const int32_t volume = table->stencil.volume;
@@ -93,8 +94,10 @@ static voxen_status plan_block_search(planner *plan, voxen_block_search *search,
         VOXEN_TRY(flush(plan));
     search->first_step = (uint8_t)find_steps(batch, steps, volume);
     if (search->first_step == batch->step_count) {
-        memcpy(batch->steps + batch->step_count, steps, (size_t)volume * sizeof *steps);
-        batch->step_count += volume;
+        for (int32_t j = 0; j < volume; j++, batch->step_count++) {
+            batch->steps.spots[batch->step_count] = steps->spots[j];
+            batch->steps.key_bits[batch->step_count] = steps->key_bits[j];
+        }
     }
     if (!indexed)
         VOXEN_TRY(add_index_job(plan, table->target));
@@ -106,7 +109,7 @@ static voxen_status plan_block_search(planner *plan, voxen_block_search *search,
 static voxen_status upload_key_bits(voxen_context *ctx, const void **copy, const voxen_table *table)
 {
     const size_t volume = (size_t)table->stencil.volume;
-    uint32_t *key_bits = voxen_transient_allocate(ctx, volume, sizeof *key_bits, "sort keys");
+    uint16_t *key_bits = voxen_transient_allocate(ctx, volume, sizeof *key_bits, "sort keys");
     if (!key_bits)
         return VOXEN_ERR_MEMORY;
     voxen_choose_sort_keys(key_bits, &table->stencil, table->target->dims);
@@ -135,6 +138,15 @@ static voxen_status plan_hash_search(voxen_context *ctx, const voxen_hash_search
     return VOXEN_OK;
 }
 
+/* A GPU's L2 cache grows with its multiprocessors. */
+static int32_t count_regions(const voxen_context *ctx, const voxen_table_job *job)
+{
+    enum { STRIPS_PER_MULTIPROCESSOR = 16 };
+    const int32_t wanted = job->view.expected_strips /
+                           (STRIPS_PER_MULTIPROCESSOR * voxen_cuda(ctx)->card.multiprocessors);
+    return job->hash || wanted < 1 ? 1 : wanted < VOXEN_MOST_REGIONS ? wanted : VOXEN_MOST_REGIONS;
+}
+
 static voxen_status add_table(planner *plan, voxen_table *table)
 {
     voxen_context *ctx = plan->ctx;
@@ -144,15 +156,16 @@ static voxen_status add_table(planner *plan, voxen_table *table)
     VOXEN_TRY(voxen_buffer_allocate(ctx, &table->neighbours, voxen_view_table(&job.view, table),
                                     "a neighbour table"));
     voxen_view_table(&job.view, table);
-    const int32_t volume = table->stencil.volume;
-    const int64_t keys = 1 << (volume < VOXEN_SORT_KEY_BITS ? volume : VOXEN_SORT_KEY_BITS);
-    job.bins = (int32_t)voxen_round_up(keys, VOXEN_SCAN_CHUNK);
 
-    voxen_step steps[VOXEN_BATCH_STEPS];
-    if (!ctx->forced[VOXEN_ROUTE_TABLE_HASH] && voxen_fit_block_search(&job.blocks, steps, table))
-        VOXEN_TRY(plan_block_search(plan, &job.blocks, steps, table));
+    voxen_steps steps;
+    if (!ctx->forced[VOXEN_ROUTE_TABLE_HASH] && voxen_fit_block_search(&job.blocks, &steps, table))
+        VOXEN_TRY(plan_block_search(plan, &job.blocks, &steps, table));
     else
         VOXEN_TRY(plan_hash_search(ctx, &job.hash, table));
+    const int32_t volume = table->stencil.volume;
+    const int64_t keys = 1 << (volume < VOXEN_SORT_KEY_BITS ? volume : VOXEN_SORT_KEY_BITS);
+    job.regions = count_regions(ctx, &job);
+    job.bins = job.regions * (int32_t)voxen_round_up(keys, VOXEN_SCAN_CHUNK);
     plan->batch.tables[plan->batch.table_count++] = job;
     return VOXEN_OK;
 }

@@ -27,7 +27,7 @@ static extent extent_along(const voxen_stencil *stencil, int32_t dims, int axis)
 
 /* Surfaces decide which neighbours a voxel has, so the key tells first on which sides it has any,
  * then along which edges of the x-z plane, then across which faces. `side` is -1, 0 or 1. */
-static uint32_t plane_key_bits(const int side[VOXEN_BLOCK_DIMS])
+static uint16_t plane_key_bits(const int side[VOXEN_BLOCK_DIMS])
 {
     static const int axes[] = {Z, X, Y};
     const int sides = (side[X] != 0) + (side[Y] != 0) + (side[Z] != 0);
@@ -36,14 +36,14 @@ static uint32_t plane_key_bits(const int side[VOXEN_BLOCK_DIMS])
         planes = planes << 2 | (uint32_t)(side[axes[i]] < 0) << 1 | (uint32_t)(side[axes[i]] > 0);
     if (side[X] != 0 && side[Z] != 0)
         edges = 8U >> (2 * (side[X] > 0) + (side[Z] > 0));
-    return planes << 10 | edges << 6 | (sides == 1 ? planes : 0);
+    return (uint16_t)(planes << 10 | edges << 6 | (sides == 1 ? planes : 0));
 }
 
-int voxen_choose_sort_keys(uint32_t *key_bits, const voxen_stencil *stencil, int32_t dims)
+int voxen_choose_sort_keys(uint16_t *key_bits, const voxen_stencil *stencil, int32_t dims)
 {
     if (stencil->volume <= VOXEN_SORT_KEY_BITS) {
         for (int32_t j = 0; j < stencil->volume; j++)
-            key_bits[j] = 1U << j;
+            key_bits[j] = (uint16_t)(1U << j);
         return stencil->volume;
     }
     const int axes = dims < VOXEN_BLOCK_DIMS ? dims : VOXEN_BLOCK_DIMS;
@@ -63,7 +63,7 @@ int voxen_choose_sort_keys(uint32_t *key_bits, const voxen_stencil *stencil, int
 }
 
 /* The sites of one row must lie within two blocks, at whole fractions of a cell. */
-static bool fit_axis(voxen_block_search *search, voxen_step *steps, const voxen_table *table,
+static bool fit_axis(voxen_block_search *search, voxen_steps *steps, const voxen_table *table,
                      int axis)
 {
     const voxen_stencil *stencil = &table->stencil;
@@ -83,23 +83,22 @@ static bool fit_axis(voxen_block_search *search, voxen_step *steps, const voxen_
                                   << VOXEN_SPOT_FRACTION_BITS;
         if (fractions % cell != 0)
             return false;
-        steps[j].spot |= (uint32_t)(fractions / cell) << place;
+        steps->spots[j] |= (uint32_t)(fractions / cell) << place;
     }
     search->reach |= (uint32_t)(((range.highest - range.lowest) << VOXEN_SPOT_FRACTION_BITS) / cell)
                      << place;
     return true;
 }
 
-bool voxen_fit_block_search(voxen_block_search *search, voxen_step *steps, const voxen_table *table)
+bool voxen_fit_block_search(voxen_block_search *search, voxen_steps *steps,
+                            const voxen_table *table)
 {
     const voxen_stencil *stencil = &table->stencil;
     if (table->target->host.flags & VOXEN_SET_UNFIT_FOR_BLOCKS ||
         stencil->volume > VOXEN_BATCH_STEPS)
         return false;
-    uint32_t key_bits[VOXEN_BATCH_STEPS];
-    voxen_choose_sort_keys(key_bits, stencil, VOXEN_BLOCK_DIMS);
-    for (int32_t j = 0; j < stencil->volume; j++)
-        steps[j] = (voxen_step){.key_bits = key_bits[j]};
+    *steps = (voxen_steps){0};
+    voxen_choose_sort_keys(steps->key_bits, stencil, VOXEN_BLOCK_DIMS);
     *search = (voxen_block_search){0};
     return fit_axis(search, steps, table, X) && fit_axis(search, steps, table, Y) &&
            fit_axis(search, steps, table, Z);
