@@ -42,6 +42,8 @@ FAST_BACKEND_TEST(conv_many_channels)
         {SHAPE(150, 2, 160, 192), .bias = true},
         {SHAPE(150, 2, 192, 128), .narrow_weights = true},
         {SHAPE(150, 2, 100, 160)},
+        {SHAPE(150, 2, 144, 144), .bias = true},
+        {SHAPE(150, 2, 216, 280)},
         {SHAPE(150, 2, 4, 256)},
         {SHAPE(150, 2, 32, 384), .bias = true},
     };

@@ -79,11 +79,10 @@ CUDA_TEST(smoke_fewer_multiprocessors_get_fewer_blocks)
     EXPECT(partial_sums_of(ctx) < before, "the workspace did not shrink from %zu bytes", before);
 }
 
-/* With one multiprocessor, a few hundred rows give each block several tiles, and get the tiles of
- * large layers. */
-static void check_tiles(voxen_context *ctx, layer_spec spec, voxen_dtype dtype, uint32_t pass)
+static void check_tiles_on(voxen_context *ctx, int32_t multiprocessors, layer_spec spec,
+                           voxen_dtype dtype, uint32_t pass)
 {
-    REQUIRE_OK(ctx, voxen_context_limit_multiprocessors(ctx, 1));
+    REQUIRE_OK(ctx, voxen_context_limit_multiprocessors(ctx, multiprocessors));
     const test_scope scope = test_scope_open();
     spec.tiled_routes_only = true;
     layer conv = layer_create(ctx, spec);
@@ -91,6 +90,13 @@ static void check_tiles(voxen_context *ctx, layer_spec spec, voxen_dtype dtype, 
     const layer_operands operands = layer_upload(ctx, &conv, dtype);
     layer_check_pass(ctx, &conv, &operands, pass);
     test_scope_close(scope);
+}
+
+/* With one multiprocessor, a few hundred rows give each block several tiles, and get the tiles of
+ * large layers. */
+static void check_tiles(voxen_context *ctx, layer_spec spec, voxen_dtype dtype, uint32_t pass)
+{
+    check_tiles_on(ctx, 1, spec, dtype, pass);
 }
 
 /* Each depth of step with each height and width of tile. */
@@ -109,6 +115,35 @@ static void check_gather_tiles(voxen_context *ctx, voxen_dtype dtype)
     /* The widest tile. */
     check_tiles(ctx, (layer_spec){SHAPE(600, 2, 64, 252), .bias = true}, dtype, VOXEN_PASS_FORWARD);
     check_tiles(ctx, (layer_spec){SHAPE(300, 1, 576, 480)}, dtype, VOXEN_PASS_FORWARD);
+}
+
+/* With about one tile for each block, none, some or all of them are heavy enough to be halved. */
+CUDA_TEST(smoke_halved_tiles)
+{
+    static const layer_spec specs[] = {
+        {SHAPE(900, 3, 128, 128), .bias = true, .density = 0.02},
+        {SHAPE(900, 2, 128, 128), .density = 0.1},
+        {SHAPE(450, 3, 128, 200), .bias = true, .density = 0.02},
+        {SHAPE(1000, 1, 640, 120), .bias = true},
+    };
+    for (int i = 0; i < COUNT_OF(specs); i++)
+        for (int32_t multiprocessors = 5; multiprocessors <= 11; multiprocessors += 3)
+            check_tiles_on(ctx, multiprocessors, specs[i], VOXEN_F16, VOXEN_PASS_FORWARD);
+}
+
+/* A multiprocessor has a region for each 1,024 rows, up to 16. A thin cloud spans many cubes, and a
+ * dense one leaves most regions empty. */
+CUDA_TEST(smoke_tables_in_regions)
+{
+    static const layer_spec specs[] = {
+        {SHAPE(2100, 3, 8, 8), .density = 0.5},
+        {SHAPE(5000, 3, 64, 64), .density = 0.005},
+        {SHAPE(5000, 2, 40, 64), .stride = 2, .transposed = true, .density = 0.005},
+        {SHAPE(19000, 3, 4, 8), .stride = 2, .density = 0.01},
+    };
+    for (int i = 0; i < 2 * COUNT_OF(specs); i++)
+        check_tiles(ctx, specs[i / 2], VOXEN_F16,
+                    i % 2 ? VOXEN_PASS_WEIGHT_GRADIENT : VOXEN_PASS_FORWARD);
 }
 
 /* Each depth of resident weights, in one slab and in several, with several strips for a warpgroup.

@@ -49,34 +49,45 @@ struct Factors {
     float4 scale, shift;
 };
 
+/* Those from column `end` on are 1 and 0. */
 struct JobFactors {
     const voxen_gather_job &job;
+    int end;
 
     __device__ Factors operator()(int col) const
     {
-        return {load_factors(job.scale, col, 1), load_factors(job.shift, col, 0)};
+        return {load_factors(col < end ? job.scale : nullptr, col, 1),
+                load_factors(col < end ? job.shift : nullptr, col, 0)};
+    }
+};
+
+/* A lane's two rows of a matrix, from one column on. A lone warp takes long over an address, so
+ * each is computed once. */
+template <class T>
+struct RowPointers {
+    T *at[2];
+    bool exists[2];
+
+    __device__ RowPointers(T *matrix, int64_t stride, RowPair rows, int col)
+    {
+#pragma unroll
+        for (int half = 0; half < 2; half++) {
+            at[half] = settled(matrix + col + rows.at[half] * stride);
+            exists[half] = matrix && rows.at[half] >= 0;
+        }
     }
 };
 
 template <class T>
-__device__ const T *residual_at(const voxen_gather_job &job, int32_t row, Columns at)
+__device__ RowPointers<const T> residual_rows(const voxen_gather_job &job, RowPair rows, int col)
 {
-    const bool exists = job.residual && row >= 0 && at.first < at.end;
-    return exists ? static_cast<const T *>(job.residual) + row * job.residual_stride + at.first
-                  : nullptr;
+    return {static_cast<const T *>(job.residual), job.residual_stride, rows, col};
 }
 
-/* Brings the residuals of a fragment to the L2 cache. Each lane of a quad takes one group. */
 template <class T>
-__device__ void prefetch_residual(const voxen_gather_job &job, RowPair rows, Columns tile,
-                                  int columns)
+__device__ RowPointers<T> result_rows(const voxen_gather_job &job, RowPair rows, int col)
 {
-    const int col = lane_index() % QUAD * GROUP;
-#pragma unroll
-    for (const int32_t row : rows.at)
-        if (const T *residual =
-                col < columns ? residual_at<T>(job, row, tile.moved_by(col)) : nullptr)
-            asm volatile("prefetch.global.L2 [%0];" ::"l"(residual));
+    return {static_cast<T *>(job.out), job.out_stride, rows, col};
 }
 
 /* In whole words: halves would be unpacked right after their load, which waits for it. */
@@ -102,42 +113,39 @@ struct ChunkAccess {
     __device__ static uint4 load(bool wanted, const void *from, Columns at)
     {
         if (!IN_HALVES)
-            return wanted ? *static_cast<const uint4 *>(from) : uint4{};
+            return load_vector_if(wanted, from, 0);
         const uint2 *halves = static_cast<const uint2 *>(from);
         const uint2 low = wanted ? halves[0] : uint2{};
         const uint2 high = wanted && has_second_half(at) ? halves[1] : uint2{};
         return {low.x, low.y, high.x, high.y};
     }
 
-    template <class Stored>
-    __device__ static void store(void *to, Columns at, const Stored &chunk)
+    __device__ static void store(bool wanted, void *to, Columns at, uint4 chunk)
     {
-        if (is_whole(to, at)) {
-            *static_cast<Stored *>(to) = chunk;
+        store_vector_if(wanted && is_whole(to, at), to, chunk);
+        if (!wanted || is_whole(to, at))
             return;
-        }
-        uint2 halves[2];
-        memcpy(halves, static_cast<const void *>(&chunk), sizeof halves);
-        static_cast<uint2 *>(to)[0] = halves[0];
+        static_cast<uint2 *>(to)[0] = {chunk.x, chunk.y};
         if (has_second_half(at))
-            static_cast<uint2 *>(to)[1] = halves[1];
+            static_cast<uint2 *>(to)[1] = {chunk.z, chunk.w};
     }
 };
 
-template <class T, bool IN_HALVES>
-__device__ Residuals load_residuals(const voxen_gather_job &job, RowPair rows, Columns at)
+/* Those of one group. `from` and `own` start at the first. */
+template <bool IN_HALVES, class T>
+__device__ Residuals load_residuals(const RowPointers<const T> &from, Columns own, int group)
 {
+    const Columns at = own.moved_by(group * GROUP);
     Residuals residuals;
 #pragma unroll
-    for (int half = 0; half < 2; half++) {
-        const T *residual = residual_at<T>(job, rows.at[half], at);
-        residuals.of[half] = ChunkAccess<IN_HALVES>::load(residual, residual, at);
-    }
+    for (int half = 0; half < 2; half++)
+        residuals.of[half] = ChunkAccess<IN_HALVES>::load(from.exists[half] && at.first < at.end,
+                                                          from.at[half] + group * GROUP, at);
     return residuals;
 }
 
-/* What follows the scale and the shift: the job's residual and ReLU, or one of two cases apart. */
-enum class Ending { GENERAL, NONE, GELU };
+/* What follows the scale and the shift. The first two end with the job's ReLU. */
+enum class Ending { RESIDUAL, PLAIN, GELU };
 
 /* A lane's part of one group: first the residuals, then the results. */
 template <class T>
@@ -150,63 +158,85 @@ struct ChunkPair {
         memcpy(static_cast<void *>(of), residuals.of, sizeof of);
     }
 
+    __device__ uint4 words(int half) const
+    {
+        uint4 four;
+        memcpy(&four, static_cast<const void *>(&of[half]), sizeof four);
+        return four;
+    }
+
     template <Ending ENDING, class FactorsAt>
     __device__ void finish(const voxen_gather_job &job, FactorsAt factors_at,
-                           const float *group_sums, int col, bool has_second_half)
+                           const float *group_sums, int col)
     {
 #pragma unroll
         for (int first = 0; first < CHUNK; first += 4) {
-            const auto [scale, shift] = factors_at(col + (has_second_half ? first : 0));
+            const auto [scale, shift] = factors_at(col + first);
 #pragma unroll
             for (int half = 0; half < 2; half++) {
                 const auto value = [&](int i, float times, float plus) {
-                    float result = fmaf(channel_sum(group_sums, half, first + i), times, plus);
-                    if (ENDING != Ending::GENERAL)
-                        return ENDING == Ending::GELU ? ShortGelu(result).value() : result;
-                    result += float(of[half].at[first + i]);
-                    return job.relu ? rectified(result) : result;
+                    const float result =
+                        fmaf(channel_sum(group_sums, half, first + i), times, plus);
+                    return ENDING == Ending::RESIDUAL ? result + float(of[half].at[first + i])
+                           : ENDING == Ending::GELU   ? ShortGelu(result).value()
+                                                      : result;
                 };
                 T *to = of[half].at + first;
                 round_pair(to, value(0, scale.x, shift.x), value(1, scale.y, shift.y));
                 round_pair(to + 2, value(2, scale.z, shift.z), value(3, scale.w, shift.w));
+                if (ENDING != Ending::GELU && job.relu)
+                    rectify_pair(to), rectify_pair(to + 2);
             }
         }
     }
 };
 
-/* Finishes and stores a lane's part of one group. */
-template <class T, bool IN_HALVES, Ending ENDING, class FactorsAt>
+/* Finishes and stores a lane's part of one group. `to`, `sums` and `own` start at the first. It has
+ * no branch, so that groups can overlap: `factors_at` must take columns that do not exist. */
+template <bool IN_HALVES, Ending ENDING, class T, class FactorsAt>
 __device__ __forceinline__ void store_group(const voxen_gather_job &job, FactorsAt factors_at,
-                                            const float *group_sums, const Residuals &residuals,
-                                            RowPair rows, Columns at)
+                                            const RowPointers<T> &to, const float *sums,
+                                            const Residuals &residuals, Columns own, int group)
 {
-    using Access = ChunkAccess<IN_HALVES>;
+    const Columns at = own.moved_by(group * GROUP);
     ChunkPair<T> chunks(residuals);
-    chunks.template finish<ENDING>(job, factors_at, group_sums, at.first,
-                                   Access::has_second_half(at));
+    chunks.template finish<ENDING>(job, factors_at, sums + group * GROUP_SUMS, at.first);
 #pragma unroll
     for (int half = 0; half < 2; half++)
-        if (rows.at[half] >= 0)
-            Access::store(static_cast<T *>(job.out) + rows.at[half] * job.out_stride + at.first, at,
-                          chunks.of[half]);
+        ChunkAccess<IN_HALVES>::store(to.exists[half] && at.first < at.end,
+                                      to.at[half] + group * GROUP, at, chunks.words(half));
 }
 
-template <class T, int GROUPS, bool IN_HALVES, Ending ENDING>
-__device__ __forceinline__ void store_chunks(const voxen_gather_job &job, const float *sums,
-                                             RowPair rows, Columns own)
+/* The residuals of the next AHEAD groups. */
+template <class T, int AHEAD, bool IN_HALVES = false>
+struct ResidualQueue {
+    Residuals of[AHEAD] = {};
+
+    __device__ __forceinline__ void fill(const voxen_gather_job &job, RowPair rows, Columns own)
+    {
+        const auto from = residual_rows<T>(job, rows, own.first);
+#pragma unroll
+        for (int group = 0; group < AHEAD; group++)
+            of[group] = load_residuals<IN_HALVES>(from, own, group);
+    }
+};
+
+template <int GROUPS, Ending ENDING, class T, int AHEAD, bool IN_HALVES, class FactorsAt>
+__device__ __forceinline__ void store_chunks(const voxen_gather_job &job, FactorsAt factors_at,
+                                             ResidualQueue<T, AHEAD, IN_HALVES> queue,
+                                             const float *sums, RowPair rows, Columns own)
 {
-    constexpr bool ADDS = ENDING == Ending::GENERAL;
-    Residuals next = ADDS ? load_residuals<T, IN_HALVES>(job, rows, own) : Residuals{};
+    const auto to = result_rows<T>(job, rows, own.first);
+    const auto from = residual_rows<T>(job, rows, own.first);
 #pragma unroll
     for (int group = 0; group < GROUPS; group++) {
-        const Columns at = own.moved_by(group * GROUP);
-        if (at.first >= at.end)
-            break;
-        const Residuals residuals = next;
-        if (ADDS && group + 1 < GROUPS)
-            next = load_residuals<T, IN_HALVES>(job, rows, at.moved_by(GROUP));
-        store_group<T, IN_HALVES, ENDING>(job, JobFactors{job}, sums + group * GROUP_SUMS,
-                                          residuals, rows, at);
+        /* This spares a halved tile its other half, and a very wide one registers. */
+        if ((GROUPS > 4 || (GROUPS == 4 && group == 2)) && own.first + group * GROUP >= own.end)
+            return;
+        const Residuals residuals = queue.of[group % AHEAD];
+        if (ENDING == Ending::RESIDUAL && group + AHEAD < GROUPS)
+            queue.of[group % AHEAD] = load_residuals<IN_HALVES>(from, own, group + AHEAD);
+        store_group<IN_HALVES, ENDING>(job, factors_at, to, sums, residuals, own, group);
     }
 }
 
@@ -224,27 +254,29 @@ __device__ __forceinline__ void store_element(const voxen_gather_job &job, Wide<
     static_cast<T *>(job.out)[row * job.out_stride + col] = T(job.relu ? rectified(value) : value);
 }
 
-template <int GROUPS>
-__device__ __forceinline__ void store_wide_vectors(const voxen_gather_job &job, const float *sums,
+template <int GROUPS, class FactorsAt>
+__device__ __forceinline__ void store_wide_vectors(const voxen_gather_job &job,
+                                                   FactorsAt factors_at, const float *sums,
                                                    RowPair rows, Columns own)
 {
+    const auto to = result_rows<float>(job, rows, own.first);
+    const auto from = residual_rows<float>(job, rows, own.first);
 #pragma unroll
     for (int i = 0; i < 4 * GROUPS; i++) {
         const int group = i / 4, half = i / 2 % 2, first = i % 2 * 4;
         const int col = own.first + group * GROUP + first;
         if (col >= own.end || rows.at[half] < 0)
             continue;
-        const float4 scale = load_factors(job.scale, col, 1),
-                     shift = load_factors(job.shift, col, 0);
-        const float *residual = residual_at<float>(job, rows.at[half], {col, own.end});
-        const float4 added = residual ? *reinterpret_cast<const float4 *>(residual) : float4{};
+        const auto [scale, shift] = factors_at(col);
+        const int ahead = col - own.first;
+        const float4 added =
+            from.exists[half] ? *reinterpret_cast<const float4 *>(from.at[half] + ahead) : float4{};
         const auto value = [&](int at, float times, float plus, float more) {
             const float sum = channel_sum(sums + group * GROUP_SUMS, half, first + at);
             const float result = fmaf(sum, times, plus) + more;
             return job.relu ? rectified(result) : result;
         };
-        *reinterpret_cast<float4 *>(static_cast<float *>(job.out) + rows.at[half] * job.out_stride +
-                                    col) = {
+        *reinterpret_cast<float4 *>(to.at[half] + ahead) = {
             value(0, scale.x, shift.x, added.x), value(1, scale.y, shift.y, added.y),
             value(2, scale.z, shift.z, added.z), value(3, scale.w, shift.w, added.w)};
     }
@@ -279,23 +311,61 @@ __device__ __forceinline__ void store_singly(const voxen_gather_job &job, const 
 }
 
 /* Stores a warp's 16 rows of GROUPS groups of columns. See voxen_gather_tile for IS_LEAN. */
-template <class T, int GROUPS, bool IS_LEAN = false>
+template <class T, int GROUPS, int AHEAD = 1, bool IS_LEAN = false>
+class FragmentStore {
+public:
+    __device__ FragmentStore(const voxen_gather_job &job, RowPair rows, Columns columns)
+        : job_(job), rows_(rows), own_(columns.moved_by(lane_index() % QUAD * CHUNK))
+    {
+    }
+
+    /* Starts to load the residuals of AHEAD groups. It needs no sums, so it can come early. */
+    __device__ __forceinline__ void prepare()
+    {
+        if (sizeof(T) == UNIT_BYTES && job_.in_vectors && job_.residual)
+            queue_.fill(job_, rows_, own_);
+    }
+
+    template <class FactorsAt>
+    __device__ __forceinline__ void run(FactorsAt factors_at, const float *sums) const
+    {
+        if constexpr (std::is_same_v<T, float>) {
+            if (job_.in_vectors)
+                return store_wide_vectors<GROUPS>(job_, factors_at, sums, rows_, own_);
+        } else {
+            ResidualQueue<T, 1, true> halves;
+            if (!IS_LEAN && job_.gelu)
+                return store_chunks<GROUPS, Ending::GELU>(job_, factors_at, halves, sums, rows_,
+                                                          own_);
+            if (job_.in_vectors && job_.residual)
+                return store_chunks<GROUPS, Ending::RESIDUAL>(job_, factors_at, queue_, sums, rows_,
+                                                              own_);
+            if (job_.in_vectors)
+                return store_chunks<GROUPS, Ending::PLAIN>(job_, factors_at, queue_, sums, rows_,
+                                                           own_);
+            if (!IS_LEAN && job_.in_halves) {
+                halves.fill(job_, rows_, own_);
+                return store_chunks<GROUPS, Ending::RESIDUAL>(job_, factors_at, halves, sums, rows_,
+                                                              own_);
+            }
+        }
+        store_singly<T, GROUPS>(job_, sums, rows_, own_);
+    }
+
+private:
+    const voxen_gather_job &job_;
+    const RowPair rows_;
+    const Columns own_;
+    ResidualQueue<T, AHEAD> queue_;
+};
+
+template <class T, int GROUPS>
 __device__ __forceinline__ void store_fragment(const voxen_gather_job &job, const float *sums,
                                                RowPair rows, Columns columns)
 {
-    const Columns own = columns.moved_by(lane_index() % QUAD * CHUNK);
-    if constexpr (std::is_same_v<T, float>) {
-        if (job.in_vectors)
-            return store_wide_vectors<GROUPS>(job, sums, rows, own);
-    } else {
-        if (!IS_LEAN && job.gelu)
-            return store_chunks<T, GROUPS, true, Ending::GELU>(job, sums, rows, own);
-        if (job.in_vectors)
-            return store_chunks<T, GROUPS, false, Ending::GENERAL>(job, sums, rows, own);
-        if (!IS_LEAN && job.in_halves)
-            return store_chunks<T, GROUPS, true, Ending::GENERAL>(job, sums, rows, own);
-    }
-    store_singly<T, GROUPS>(job, sums, rows, own);
+    FragmentStore<T, GROUPS> store(job, rows, columns);
+    store.prepare();
+    store.run(JobFactors{job, columns.end}, sums);
 }
 
 } // namespace voxen

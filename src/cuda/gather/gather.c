@@ -107,8 +107,8 @@ static int32_t widest_tile(int32_t outputs)
     const int32_t columns = (int32_t)voxen_round_up(outputs, VOXEN_COLUMN_GROUP);
     if (columns <= MAX_TILE_COLUMNS)
         return columns;
-    return columns % MAX_TILE_COLUMNS != 0 && columns % THREE_GROUPS == 0 ? THREE_GROUPS
-                                                                          : MAX_TILE_COLUMNS;
+    const int64_t in_threes = voxen_round_up(columns, THREE_GROUPS);
+    return in_threes < voxen_round_up(columns, MAX_TILE_COLUMNS) ? THREE_GROUPS : MAX_TILE_COLUMNS;
 }
 
 /* The first tile that can take a layer gives its weights their panels. One that is wider than
@@ -143,6 +143,10 @@ voxen_weight_layout voxen_weight_layout_of(const voxen_packed *packed)
     layout.offset_depth = units * (int32_t)voxen_round_up(inputs, VOXEN_NARROW_PANEL);
     if (is_resident && inputs > VOXEN_MOST_RESIDENT_INPUTS / 2)
         layout.offset_depth = (int32_t)voxen_round_up(inputs, VOXEN_RESIDENT_STEP);
+    /* Hopper's ring loses more by steps of one narrow panel than by a panel of zeros. */
+    if (kernel->tiles == &voxen_gather_wgmma && layout.offset_depth > 2 * VOXEN_WIDE_PANEL &&
+        layout.offset_depth % (3 * VOXEN_NARROW_PANEL) != 0)
+        layout.offset_depth = (int32_t)voxen_round_up(inputs, VOXEN_WIDE_PANEL);
     layout.panel_width = VOXEN_NARROW_PANEL;
     for (int32_t i = kernel->tiles->count - 1; i >= 0; i--)
         if (can_take(kernel->tiles, i, layout.offset_depth, outputs))

@@ -60,9 +60,8 @@ struct Slab {
         }
         await_earlier_kernels<Successor::HELD>();
         const int col = first_column + 4 * (int)threadIdx.x;
-        if ((job.in_vectors || job.in_halves) &&
-            col < min(first_column + passes * PASS_COLUMNS, job.out_columns))
-            state.factors[threadIdx.x] = JobFactors{job}(col);
+        if ((job.in_vectors || job.in_halves) && col < first_column + passes * PASS_COLUMNS)
+            state.factors[threadIdx.x] = JobFactors{job, job.out_columns}(col);
         __syncthreads();
     }
 
@@ -94,14 +93,13 @@ struct StripWork {
         for (int pass = 0; pass < slab.passes; pass++) {
             PassSums sums;
             slab.multiply(sums, rows, pass);
-            store_singly<T, PASS_GROUPS>(job, sums, results, own_columns(pass, 0));
+            store_singly<T, PASS_GROUPS>(job, sums, results, own_columns(pass));
         }
     }
 
-    __device__ Columns own_columns(int pass, int group) const
+    __device__ Columns own_columns(int pass) const
     {
-        return {slab.first_column + pass * PASS_COLUMNS + group * GROUP +
-                    lane_index() % QUAD * CHUNK,
+        return {slab.first_column + pass * PASS_COLUMNS + lane_index() % QUAD * CHUNK,
                 job.out_columns};
     }
 
@@ -110,10 +108,10 @@ struct StripWork {
     {
         if (job.gelu)
             run_passes<IN_HALVES, Ending::GELU>();
-        else if (job.residual || job.relu)
-            run_passes<IN_HALVES, Ending::GENERAL>();
+        else if (job.residual)
+            run_passes<IN_HALVES, Ending::RESIDUAL>();
         else
-            run_passes<IN_HALVES, Ending::NONE>();
+            run_passes<IN_HALVES, Ending::PLAIN>();
     }
 
     /* A pass's residuals arrive during its products. */
@@ -125,18 +123,13 @@ struct StripWork {
         };
 #pragma unroll 1
         for (int pass = 0; pass < slab.passes; pass++) {
-            Residuals residuals[PASS_GROUPS] = {};
-#pragma unroll
-            for (int group = 0; ENDING == Ending::GENERAL && group < PASS_GROUPS; group++)
-                residuals[group] =
-                    load_residuals<T, IN_HALVES>(job, results, own_columns(pass, group));
+            const Columns own = own_columns(pass);
+            ResidualQueue<T, PASS_GROUPS, IN_HALVES> residuals;
+            if (ENDING == Ending::RESIDUAL)
+                residuals.fill(job, results, own);
             PassSums sums;
             slab.multiply(sums, rows, pass);
-#pragma unroll
-            for (int group = 0; group < PASS_GROUPS; group++)
-                if (const Columns at = own_columns(pass, group); at.first < at.end)
-                    store_group<T, IN_HALVES, ENDING>(job, factors_at, sums + group * GROUP_SUMS,
-                                                      residuals[group], results, at);
+            store_chunks<PASS_GROUPS, ENDING>(job, factors_at, residuals, sums, results, own);
         }
     }
 };

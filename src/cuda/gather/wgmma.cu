@@ -17,10 +17,10 @@ public:
 
     __device__ __forceinline__ void run(const voxen_gather_job &job)
     {
-        for_each_tile<T, Shape>(job, rings_, stage_, strip_, [&](auto &sums, auto prefetch) {
+        for_each_tile<T, Shape>(job, rings_, stage_, strip_, [&](auto &sums, auto prepare) {
             pin_sums(sums);
             add_steps(sums);
-            prefetch();
+            prepare();
             await_wgmma<0>();
             pin_sums(sums);
             release();
@@ -41,7 +41,12 @@ private:
         for (;;) {
             const uint32_t flags = uniform<uint32_t>(rings_.steps[stage_.index].flags);
             if (flags >> strip_ & 1) {
-                start_step(sums);
+                if constexpr (!Shape::CAN_HALVE)
+                    start_step(sums);
+                else if (flags & IS_HALF)
+                    start_step(reinterpret_cast<float(&)[Shape::COLUMNS / 4]>(sums));
+                else
+                    start_step(sums);
                 await_wgmma<1>();
             } else {
                 await_wgmma<0>();
@@ -62,7 +67,8 @@ private:
         }
     }
 
-    __device__ __forceinline__ void start_step(float (&sums)[Shape::COLUMNS / 2])
+    template <class Sums>
+    __device__ __forceinline__ void start_step(Sums &sums)
     {
         const uint32_t stage = stage_.index * (Shape::STAGE_BYTES / VECTOR_BYTES);
         fence_async_proxy();
@@ -105,7 +111,7 @@ constexpr voxen_gather_tile tile(float least_load = 0)
 constexpr voxen_gather_tile TILES[] = {
     tile<2, 256, 64>(3.5),
 
-    tile<2, 128, 128>(1.5), tile<2, 96, 128>(1), tile<1, 96, 128>(),
+    tile<2, 128, 128>(0.7), tile<2, 96, 128>(1), tile<1, 96, 128>(),
     tile<2, 64, 128>(0.75), tile<1, 64, 128>(),
 
     tile<2, 128, 96>(1.5), tile<2, 96, 96>(1), tile<1, 96, 96>(),

@@ -17,8 +17,8 @@ public:
 
     __device__ __forceinline__ void run(const voxen_gather_job &job)
     {
-        for_each_tile<float, Shape>(job, rings_, stage_, strip_, [&](auto &total, auto prefetch) {
-            prefetch();
+        for_each_tile<float, Shape>(job, rings_, stage_, strip_, [&](auto &total, auto prepare) {
+            prepare();
             for (;;) {
                 const uint32_t flags = uniform<uint32_t>(rings_.steps[stage_.index].flags);
                 if (!(flags >> strip_ & 1))

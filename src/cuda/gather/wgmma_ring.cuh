@@ -25,7 +25,7 @@ namespace voxen {
 constexpr int ENTRIES = 4, MAX_STAGES = 8, GROUP_WARPS = WARPGROUP / WARP;
 
 /* Bit s of `flags` says that strip s has the offset. */
-constexpr uint32_t ENDS_TILE = 1 << 2, ENDS_WORK = 1 << 3;
+constexpr uint32_t ENDS_TILE = 1 << 2, ENDS_WORK = 1 << 3, IS_HALF = 1 << 4;
 
 struct alignas(16) Note {
     uint16_t flags;
@@ -73,6 +73,7 @@ constexpr int MULTIPLIER_REGISTERS = 200, LOADER_REGISTERS = 56;
 template <int STRIPS_, int COLUMNS_, int DEPTH, voxen_weight_form FORM = VOXEN_WEIGHTS_TILED>
 struct Tile {
     static constexpr bool IS_SPLIT = FORM == VOXEN_WEIGHTS_PARTS;
+    static constexpr bool IS_WIDE = FORM != VOXEN_WEIGHTS_TILED; /* Whether its values are f32. */
     static constexpr int STRIPS = STRIPS_, COLUMNS = COLUMNS_;
     static constexpr int WIDTH = DEPTH % VOXEN_WIDE_PANEL ? VOXEN_NARROW_PANEL : VOXEN_WIDE_PANEL;
     static constexpr int PANELS = DEPTH / WIDTH;
@@ -88,7 +89,8 @@ struct Tile {
         STRIPS * WARPGROUP + GATHERERS + (LENDS_REGISTERS ? 4 : 2) * WARP;
     /* How many the registers of a multiprocessor are to hold. */
     static constexpr int MAX_BLOCKS =
-        FORM == VOXEN_WEIGHTS_TILED && STRIPS == 2 && COLUMNS == 64 ? 2 : 1;
+        !IS_WIDE && STRIPS == 2 && COLUMNS == 64 && DEPTH < 128 ? 2 : 1;
+    static constexpr bool CAN_HALVE = !IS_WIDE && COLUMNS == 128 && DEPTH == 128;
     /* A stage is a run of slices: one panel of each strip's rows, then one of weights. */
     static constexpr int STRIP_BYTES = STRIP * Layout::ROW_BYTES;
     static constexpr int WEIGHTS_AT = STRIPS * STRIP_BYTES;
@@ -100,20 +102,31 @@ struct Tile {
 template <class Shape>
 class Scheduler {
 public:
-    __device__ Scheduler(const voxen_table_view &table, Rings &rings) : table_(table), rings_(rings)
+    __device__ Scheduler(const voxen_gather_job &job, Rings &rings)
+        : job_(job), table_(job.table), rings_(rings)
     {
     }
 
     __device__ void run(const Schedule &schedule)
     {
-        const uint32_t items = true_strips(table_) / Shape::STRIPS * schedule.order.across;
+        const int tiles = true_strips(table_) / Shape::STRIPS;
+        const uint32_t halved =
+            Shape::CAN_HALVE ? count_halved(tiles, schedule.order.across) * schedule.order.across
+                             : 0;
+        const uint32_t items = tiles * schedule.order.across + halved;
         for (uint32_t item = blockIdx.x; item < items;) {
-            post_tile(tile_at<Shape::STRIPS>(table_, schedule.order.rank(item)),
-                      schedule.order.start<Shape::COLUMNS>(item));
+            const bool is_half = Shape::CAN_HALVE && item < 2 * halved;
+            const uint32_t whole = is_half ? item / 2 : item - halved;
+            TileStart start = schedule.order.start<Shape::COLUMNS>(whole);
+            start.col += is_half ? item % 2 * (Shape::COLUMNS / 2) : 0;
+            const voxen_tile tile = tile_at<Shape::STRIPS>(table_, schedule.order.rank(whole));
+            post_tile(tile, start, is_half ? IS_HALF : 0);
             await_earlier_kernels<Successor::HELD>();
             /* Every item is followed by one claim, so the last claim wraps the counter to zero. */
             if (schedule.counter && lane_index() == 0)
                 item = atomicInc(schedule.counter, items - 1);
+            if (job_.residual)
+                prefetch_residuals(tile, start.output(job_));
             item = gridDim.x + uniform(item);
         }
         post({ENDS_WORK, 0, 0, {0, 0}}, nullptr);
@@ -128,20 +141,57 @@ private:
     __device__ static int own_strip() { return lane_index() * LANE_ROWS / STRIP; }
     __device__ static int own_place() { return lane_index() * LANE_ROWS % STRIP; }
 
+    /* A tile that would far outlast a block's even share of the work becomes two items of half its
+     * columns. Those are the first so many, as judged by a sample of the order. */
+    __device__ int count_halved(int tiles, int across) const
+    {
+        constexpr float SLACK = 1.35F;
+        const float load = (float)tiles * across / gridDim.x;
+        if (tiles == 0 || load > 3)
+            return 0;
+        const voxen_tile sample = tile_at<Shape::STRIPS>(table_, lane_index() * tiles / WARP);
+        const int offsets = __popc(sample.masks[0] | sample.masks[1]);
+        const float share = load * warp_sum(offsets) / WARP;
+        return ceil_div(tiles * __popc(__ballot_sync(ALL_LANES, offsets > SLACK * share)), WARP);
+    }
+
+    /* To the L2 cache. The multipliers are still some steps from the tile's end. */
+    __device__ void prefetch_residuals(const voxen_tile &tile, Columns columns) const
+    {
+        constexpr int LINE_BYTES = 128;
+        constexpr int SIZE = Shape::IS_WIDE ? sizeof(float) : UNIT_BYTES;
+        const int bytes = min(Shape::COLUMNS, columns.end - columns.first) * SIZE;
+        int32_t rows[LANE_ROWS];
+#pragma unroll
+        for (int i = 0; i < LANE_ROWS; i++)
+            rows[i] = own_strip() < Shape::STRIPS
+                          ? result_row(table_, tile.first_strip + own_strip(), own_place() + i)
+                          : VOXEN_NO_ROW;
+#pragma unroll
+        for (const int32_t row : rows) {
+            const char *first = static_cast<const char *>(job_.residual) +
+                                (row * job_.residual_stride + columns.first) * SIZE;
+#pragma unroll
+            for (int at = 0; at < Shape::COLUMNS * SIZE; at += LINE_BYTES)
+                if (row >= 0 && at < bytes)
+                    asm volatile("prefetch.global.L2 [%0];" ::"l"(first + at));
+        }
+    }
+
     /* Each entry is held back until it is known whether it is the last. */
-    __device__ void post_tile(const voxen_tile &tile, TileStart start)
+    __device__ void post_tile(const voxen_tile &tile, TileStart start, uint32_t flags)
     {
         const int32_t *sources =
             strip_sources(table_, tile.first_strip + own_strip(), 0) + own_place();
-        Note held{0, 0, tile.first_strip, start};
+        Note held{(uint16_t)flags, 0, tile.first_strip, start};
         for (int word = 0; word < table_.words; word++) {
             const uint32_t first = mask_word(table_, tile, 0, word);
             const uint32_t second = Shape::STRIPS == 2 ? mask_word(table_, tile, 1, word) : 0;
             for (uint32_t left = first | second; left;) {
-                if (held.flags)
+                if (held.flags % ENDS_TILE)
                     post(held, sources);
                 const int bit = pop_lowest(left);
-                held.flags = (first >> bit & 1) | (second >> bit & 1) << 1;
+                held.flags = flags | (first >> bit & 1) | (second >> bit & 1) << 1;
                 held.offset = word * VOXEN_MASK_BITS + bit;
             }
         }
@@ -167,6 +217,7 @@ private:
         place_.advance(ENTRIES);
     }
 
+    const voxen_gather_job &job_;
     const voxen_table_view &table_;
     Rings &rings_;
     RingPlace place_;
@@ -254,7 +305,8 @@ __device__ void fetch_weights(const voxen_gather_job &job, const Schedule &sched
         from = static_cast<const char *>(job.weights) +
                note.offset * (schedule.offset_panels * PER_SLICE * panel_bytes) +
                (int64_t)note.start.packed_column(job) * ROW_BYTES;
-        bytes = min(Shape::COLUMNS, job.layout.bundle_columns - note.start.col) * ROW_BYTES;
+        const int columns = Shape::COLUMNS / (Shape::CAN_HALVE && note.flags & IS_HALF ? 2 : 1);
+        bytes = min(columns, job.layout.bundle_columns - note.start.col) * ROW_BYTES;
     };
     const auto fill = [&](int stage, Note note, int, bool last) {
         Barrier &full = rings.stage_full[stage];
@@ -271,24 +323,71 @@ __device__ void fetch_weights(const voxen_gather_job &job, const Schedule &sched
     for_each_step<Shape>(schedule, rings, take, fill);
 }
 
-/* For each tile, calls `finish(sums, prefetch)`, which takes all its steps, and stores the sums. */
+/* The factors of a tile's columns in shared memory, for one warpgroup. Loads from global memory
+ * would queue behind those that gather rows. */
+template <class Shape>
+class StagedFactors {
+public:
+    __device__ explicit StagedFactors(int warpgroup) : warpgroup_(warpgroup) {}
+
+    __device__ __forceinline__ void stage(const voxen_gather_job &job, Columns columns)
+    {
+        if (columns.first == first_ || !(job.in_vectors || job.in_halves))
+            return;
+        first_ = columns.first;
+        const int own = threadIdx.x % WARPGROUP, col = first_ + 4 * own;
+        const bool has_place = 4 * own < Shape::COLUMNS;
+        const Factors factors = JobFactors{job, has_place ? columns.end : 0}(col);
+        sync_warpgroup(warpgroup_);
+        if (has_place)
+            memory()[own] = factors;
+        sync_warpgroup(warpgroup_);
+    }
+
+    __device__ Factors operator()(int col) const { return memory()[(uint32_t)(col - first_) / 4]; }
+
+private:
+    __device__ Factors *memory() const
+    {
+        __shared__ Factors factors[Shape::STRIPS][Shape::COLUMNS / 4];
+        return factors[warpgroup_];
+    }
+
+    const int warpgroup_;
+    int first_ = -1;
+};
+
+/* For each tile, calls `finish(sums, prepare)` and stores the
+ * sums. That takes all the tile's steps, and calls `prepare()` while one is under way. */
 template <class T, class Shape, class Finish>
 __device__ __forceinline__ void for_each_tile(const voxen_gather_job &job, Rings &rings,
                                               const RingPlace &stage, int strip_in_tile,
                                               Finish finish)
 {
+    constexpr bool IS_LEAN = Shape::MAX_BLOCKS > 1;
+    constexpr int COLUMNS = Shape::COLUMNS, GROUPS = COLUMNS / GROUP;
+    /* The residuals that there are registers for. */
+    constexpr int AHEAD = IS_LEAN || COLUMNS > 128 ? 1 : GROUPS < 3 ? GROUPS : 3;
     const int place = threadIdx.x % WARPGROUP / WARP * MMA_ROWS;
+    StagedFactors<Shape> factors(strip_in_tile);
     for (;;) {
         rings.stage_full[stage.index].wait(stage.parity);
         const Note tile = rings.steps[stage.index];
-        if (uniform<uint32_t>(tile.flags) & ENDS_WORK)
+        const uint32_t flags = uniform<uint32_t>(tile.flags);
+        if (flags & ENDS_WORK)
             return;
         const RowPair rows = fragment_rows(job.table, tile.first_strip + strip_in_tile, place);
-        float sums[Shape::COLUMNS / 2] = {};
-        finish(sums,
-               [&] { prefetch_residual<T>(job, rows, tile.start.output(job), Shape::COLUMNS); });
-        store_fragment<T, Shape::COLUMNS / GROUP, (Shape::MAX_BLOCKS > 1)>(job, sums, rows,
-                                                                           tile.start.output(job));
+        const Columns whole = tile.start.output(job);
+        const bool is_half = Shape::CAN_HALVE && flags & IS_HALF;
+        const Columns columns = {whole.first,
+                                 is_half ? min(whole.first + COLUMNS / 2, whole.end) : whole.end};
+        FragmentStore<T, GROUPS, AHEAD, IS_LEAN> store(job, rows, columns);
+        float sums[COLUMNS / 2] = {};
+        finish(sums, [&] {
+            store.prepare();
+            factors.stage(job, whole);
+        });
+        store.run(factors, sums);
     }
 }
 
@@ -325,7 +424,7 @@ __global__ void __launch_bounds__(Shape::THREADS, IN_SM90A_CODE ? Shape::MAX_BLO
         if (warp < SCHEDULER)
             gather_rows<Shape>(job, schedule, rings);
         else if (warp == SCHEDULER)
-            Scheduler<Shape>(job.table, rings).run(schedule);
+            Scheduler<Shape>(job, rings).run(schedule);
         else if (threadIdx.x == (SCHEDULER + 1) * WARP)
             fetch_weights<Shape>(job, schedule, rings);
     }
@@ -337,12 +436,15 @@ voxen_status launch_ring(voxen_context *ctx, const voxen_gather_job *job)
 {
     static_assert(BLOCKS <= Shape::MAX_BLOCKS);
     const voxen_cuda_card &card = voxen_cuda(ctx)->card;
+    constexpr int STATIC_BYTES =
+        sizeof(Rings) + Shape::STRIPS * Shape::COLUMNS / 4 * sizeof(Factors);
     const int room =
-        card.shared_bytes / BLOCKS - card.reserved_bytes - (int)sizeof(Rings) - PANEL_ALIGNMENT;
+        card.shared_bytes / BLOCKS - card.reserved_bytes - STATIC_BYTES - PANEL_ALIGNMENT;
 
     Schedule schedule{};
     schedule.order = TileOrder(*job, Shape::COLUMNS);
-    const uint32_t items = job->table.strips / Shape::STRIPS * schedule.order.across;
+    const uint32_t items =
+        job->table.strips / Shape::STRIPS * schedule.order.across * (Shape::CAN_HALVE ? 2 : 1);
     schedule.stages = std::clamp(room / Shape::STAGE_BYTES, 2, MAX_STAGES);
     schedule.offset_panels =
         job->layout.offset_depth / (Shape::WEIGHT_PANELS * Shape::WEIGHT_WIDTH);

@@ -56,13 +56,20 @@ __device__ uint4 read_fragment(Volta, uint32_t side, int channel)
 
 /* These call store(row, col, adjacent sums) for a lane's part of a fragment. */
 
+/* Adjacent lanes swap two sums of a row, so that a quad stores 64 adjacent bytes. */
 template <class Mma, class Store>
 __device__ __forceinline__ void store_fragment(Mma, const float *sums, Store store)
 {
+    const int lane = lane_index();
+    const bool is_odd = lane % 2;
 #pragma unroll
-    for (int i = 0; i < FRAGMENT_SUMS; i += 2)
-        store(lane_index() / QUAD + (i & 2) * 4, lane_index() % QUAD * 2 + (i & 4) * 2,
-              make_float2(sums[i], sums[i + 1]));
+    for (int i = 0; i < MMA_SUMS; i += 2) {
+        const float *low = sums + i, *high = low + MMA_SUMS;
+        const float x = __shfl_xor_sync(ALL_LANES, is_odd ? low[0] : high[0], 1);
+        const float y = __shfl_xor_sync(ALL_LANES, is_odd ? low[1] : high[1], 1);
+        store(lane / QUAD + i * 4, is_odd * MMA_COLUMNS + (lane & 2) * 2,
+              is_odd ? make_float4(x, y, high[0], high[1]) : make_float4(low[0], low[1], x, y));
+    }
 }
 
 template <class Store>

@@ -72,7 +72,7 @@ __global__ void __launch_bounds__(Shape::THREADS)
 #pragma unroll
         for (int j = 0; j < Shape::COLUMNS / FRAGMENT; j++)
             store_fragment(Ampere<Operand<T>>(), total + j * FRAGMENT_SUMS,
-                           [&](int row, int col, float2 sums) {
+                           [&](int row, int col, float4 sums) {
                                share.store(job, threadIdx.x / WARP * MMA_ROWS + row,
                                            j * FRAGMENT + col, sums);
                            });

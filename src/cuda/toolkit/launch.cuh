@@ -195,6 +195,13 @@ __device__ inline uint4 load_vector_if(bool wanted, const void *from, uint32_t o
     return four;
 }
 
+__device__ inline void store_vector_if(bool wanted, void *to, uint4 four)
+{
+    asm volatile("{ .reg .pred wanted; setp.ne.u32 wanted, %5, 0;\n"
+                 "@wanted st.global.v4.u32 [%4], {%0, %1, %2, %3}; }" ::"r"(four.x),
+                 "r"(four.y), "r"(four.z), "r"(four.w), "l"(to), "r"((uint32_t)wanted));
+}
+
 /* Removes the lowest set bit and returns its position. */
 __device__ inline int pop_lowest(uint32_t &bits)
 {

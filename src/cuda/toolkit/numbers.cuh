@@ -250,4 +250,17 @@ __device__ W rectified(W value)
     return value < 0 ? W(0) : value;
 }
 
+/* ReLU on two values at once. It passes NaN on. */
+template <class T>
+__device__ void rectify_pair(T *values)
+{
+#if __CUDA_ARCH__ >= 800
+    using Pair = std::conditional_t<std::is_same_v<T, f16>, __half2, __nv_bfloat162>;
+    const Pair pair = __hmax2_nan(Pair(values[0], values[1]), Pair(T(0.F), T(0.F)));
+    values[0] = pair.x, values[1] = pair.y;
+#else
+    round_pair(values, rectified(float(values[0])), rectified(float(values[1])));
+#endif
+}
+
 } // namespace voxen

@@ -76,6 +76,15 @@ __device__ inline void fence_async_proxy()
     SM90A_ASM("fence.proxy.async.shared::cta;" ::: "memory");
 }
 
+/* Like __syncthreads(), among one of a block's first two warpgroups. */
+__device__ inline void sync_warpgroup(int warpgroup)
+{
+    if (warpgroup == 0)
+        asm volatile("bar.sync 1, %0;" ::"n"(WARPGROUP) : "memory");
+    else
+        asm volatile("bar.sync 2, %0;" ::"n"(WARPGROUP) : "memory");
+}
+
 /* Describes panels to wgmma. `panel_bytes` matters only to a transposed operand of several. */
 template <int WIDTH>
 __device__ uint64_t describe_panel(uint32_t address, uint32_t panel_bytes = VECTOR_BYTES)
