@@ -338,6 +338,11 @@ typedef struct voxen_primitives {
      * row has no such variance, and leaves `running_var` as it is. */
     voxen_status (*norm_statistics)(voxen_context *ctx, const voxen_norm *norm,
                                     const voxen_matrix *in);
+    /* norm_statistics(), and then affine() with its results between matrices of one type.
+     * `residual` may be null. Optional. */
+    voxen_status (*normalize_batch)(voxen_context *ctx, const voxen_norm *norm,
+                                    const voxen_matrix *out, const voxen_matrix *in,
+                                    const voxen_matrix *residual, bool relu);
     /* norm_statistics() without `in`, for several norms of one wide type. Optional. */
     voxen_status (*fold_norms)(voxen_context *ctx, const voxen_norm *norms, int32_t count);
     voxen_status (*norm_gradient)(voxen_context *ctx, const voxen_norm_gradient *job);

@@ -16,7 +16,7 @@ voxen_status voxen_cuda_idle(voxen_context *ctx, double seconds);
 voxen_status voxen_cuda_fill_words(voxen_context *ctx, uint32_t *words, int64_t count,
                                    uint8_t byte);
 /* A copy of host data in scratch. It travels as kernel arguments, so the data may be freed at once,
- * even during a capture. `bytes` is a multiple of 4. */
+ * even during a capture. */
 voxen_status voxen_cuda_upload(voxen_context *ctx, const void **copy, const void *data,
                                size_t bytes, const char *purpose);
 /* Queues a copy of up to VOXEN_CUDA_MAILBOX_SETS summaries to the mailbox. */
@@ -139,6 +139,9 @@ voxen_status voxen_cuda_column_sum(voxen_context *ctx, void *sums, const voxen_m
 size_t voxen_cuda_column_sum_scratch(voxen_context *ctx, int64_t rows, int64_t cols);
 voxen_status voxen_cuda_norm_statistics(voxen_context *ctx, const voxen_norm *norm,
                                         const voxen_matrix *in);
+voxen_status voxen_cuda_normalize_batch(voxen_context *ctx, const voxen_norm *norm,
+                                        const voxen_matrix *out, const voxen_matrix *in,
+                                        const voxen_matrix *residual, bool relu);
 voxen_status voxen_cuda_fold_norms(voxen_context *ctx, const voxen_norm *norms, int32_t count);
 voxen_status voxen_cuda_norm_gradient(voxen_context *ctx, const voxen_norm_gradient *job);
 voxen_status voxen_cuda_cross_entropy(voxen_context *ctx, const voxen_loss *loss);

@@ -96,9 +96,22 @@ static voxen_status measure(voxen_context *ctx, voxen_epilogue *epilogue, const 
     return ctx->primitives->norm_statistics(ctx, &norm, has_batch ? &call->inputs[0] : NULL);
 }
 
+static bool takes_one_primitive(const voxen_context *ctx, const voxen_call *call)
+{
+    return ctx->primitives->normalize_batch && uses_batch(call) && !is_joint(call) && call->out &&
+           !voxen_is_empty(call->out) && !call->epilogue.scale &&
+           !voxen_is_other_than_relu(call->epilogue.activation);
+}
+
 static voxen_status forward(voxen_context *ctx, const voxen_call *call)
 {
     voxen_epilogue epilogue = call->epilogue;
+    if (takes_one_primitive(ctx, call)) {
+        voxen_norm norm;
+        VOXEN_TRY(describe(ctx, &norm, call));
+        return ctx->primitives->normalize_batch(ctx, &norm, call->out, &call->inputs[0],
+                                                epilogue.residual, epilogue.activation != NULL);
+    }
     if (!epilogue.scale)
         VOXEN_TRY(measure(ctx, &epilogue, call));
     return call->out ? voxen_affine(ctx, call->out, &call->inputs[0], &epilogue) : VOXEN_OK;

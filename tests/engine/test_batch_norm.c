@@ -1,5 +1,7 @@
-/* Batch norm as a call of its own, on values that can be followed by hand. */
+/* Batch norm as a call of its own. */
 #include "engine/layer.h"
+
+#include <math.h>
 
 static const double tolerance = 1e-6;
 
@@ -69,5 +71,71 @@ BACKEND_TEST(batch_norm_gives_the_worked_examples)
         test_case("%s", voxen_dtype_name(test_float_types[type]));
         check_training(ctx, test_float_types[type]);
         check_after_convolution(ctx, test_float_types[type]);
+    }
+}
+
+static test_values standardized(test_values in)
+{
+    const test_values out = test_zeros(in.rows, in.cols);
+    for (int64_t col = 0; col < in.cols; col++) {
+        double mean = 0, variance = 0;
+        for (int64_t row = 0; row < in.rows; row++)
+            mean += test_row(in, row)[col] / (double)in.rows;
+        for (int64_t row = 0; row < in.rows; row++)
+            variance += pow(test_row(in, row)[col] - mean, 2) / (double)in.rows;
+        for (int64_t row = 0; row < in.rows; row++)
+            test_row(out, row)[col] = (test_row(in, row)[col] - mean) / sqrt(variance);
+    }
+    return out;
+}
+
+/* In place, since some blocks then write rows that others have yet to reach. */
+static test_values normalized(voxen_context *ctx, test_values values, voxen_dtype dtype,
+                              test_layout layout)
+{
+    const test_values ones = test_filled(1, values.cols, 1), zeros = test_zeros(1, values.cols);
+    const voxen_batch_norm_layer norm = {
+        .struct_size = sizeof norm,
+        .weight = test_upload(ctx, ones, VOXEN_F32, TEST_DENSE),
+        .bias = test_upload(ctx, zeros, VOXEN_F32, TEST_DENSE),
+        .running_mean = test_upload(ctx, zeros, VOXEN_F32, TEST_DENSE),
+        .running_var = test_upload(ctx, ones, VOXEN_F32, TEST_DENSE),
+        .batch_statistics = true,
+    };
+    const voxen_matrix rows = test_upload(ctx, values, dtype, layout);
+    REQUIRE_OK(ctx, voxen_batch_norm(ctx, &rows, NULL, &rows, &norm));
+    return test_download(ctx, &rows);
+}
+
+/* A GPU cuts the columns into slabs of up to 64. */
+FAST_BACKEND_TEST(batch_norm_takes_every_width)
+{
+    static const int64_t widths[] = {3, 8, 20, 32, 36, 64, 96, 100, 192, 1100};
+    test_random random = {21};
+    for (int i = 0; i < 4 * COUNT_OF(widths); i++) {
+        const voxen_dtype dtype = i % 2 ? VOXEN_F16 : VOXEN_F32;
+        const test_layout layout = i / 2 % 2 ? TEST_MISALIGNED : TEST_DENSE;
+        test_case("%d %s, %s", (int)widths[i / 4], voxen_dtype_name(dtype),
+                  test_layout_name(layout));
+        const test_values in = test_random_values(&random, 777, widths[i / 4], dtype);
+        EXPECT_WITHIN("out", normalized(ctx, in, dtype, layout), standardized(in),
+                      dtype == VOXEN_F16 ? 1e-3 : tolerance);
+    }
+}
+
+/* Each column has its outlier in another place, among them the rows that a GPU samples. */
+FAST_BACKEND_TEST(batch_norm_keeps_its_precision_beside_an_outlier)
+{
+    enum { ROWS = 200000, PLACES = 8 };
+    test_random random = {22};
+    const test_values in = test_random_values(&random, ROWS, PLACES, VOXEN_F32);
+    for (int64_t col = 0; col < PLACES; col++)
+        test_row(in, col * ROWS / PLACES)[col] = 1e5;
+    const test_values got = normalized(ctx, in, VOXEN_F32, TEST_DENSE), want = standardized(in);
+    for (int64_t col = 0; col < PLACES; col++) {
+        const double ratio =
+            test_row(got, col * ROWS / PLACES)[col] / test_row(want, col * ROWS / PLACES)[col];
+        EXPECT(fabs(ratio - 1) < 1e-5, "the outlier of column %d is off by %g", (int)col,
+               ratio - 1);
     }
 }

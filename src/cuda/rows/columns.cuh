@@ -1,84 +1,98 @@
 /* Sums over the rows of a matrix. Blocks sum two quantities over fixed chunks of rows, and a second
- * kernel adds the chunks in double, in a fixed order. */
+ * kernel adds the chunks in a fixed order. */
 #pragma once
 
 #include "cuda/rows/sweep.cuh"
 
 namespace voxen {
 
-constexpr int FINISH_COLUMNS = 4, FINISH_THREADS = 512, CHUNKS_AT_ONCE = 5;
+constexpr int SLAB_COLUMNS = 2 * WARP; /* The most that one block adds up. */
 
-/* Wide values, [chunks][cols][PARTS]. A chunk's moments are taken about its own centre. */
+template <class W>
+struct alignas(2 * sizeof(W)) SumPair {
+    W first, second;
+
+    __device__ void add(W more_first, W more_second) { first += more_first, second += more_second; }
+};
+
 struct Partials {
-    enum { FIRST, SECOND, CENTRE, PARTS = 4 };
-    void *data;
-    int64_t rows, cols;
+    void *data; /* Wide pairs, [chunks][cols]. */
+    int64_t cols;
     int chunks;
-    int longer_chunks; /* The first so many have one row more than the others. */
-    double fewest_rows;
+
+    template <class W>
+    __device__ SumPair<W> *of_chunk(int chunk) const
+    {
+        return static_cast<SumPair<W> *>(data) + chunk * cols;
+    }
 };
 
 template <class W>
-struct alignas(Partials::PARTS * sizeof(W)) Partial {
-    W at[Partials::PARTS];
-};
-
-struct Moments {
-    double first, second;
-
-    template <class W>
-    __device__ void add(const Partial<W> &part, double centre, double rows)
-    {
-        const double drift = part.at[Partials::CENTRE] - centre, sum = part.at[Partials::FIRST];
-        first += sum + rows * drift;
-        second += part.at[Partials::SECOND] + (drift ? drift * (2 * sum + rows * drift) : 0);
-    }
-};
-
-/* `finish(col, inputs, moments, centre)` gets the moments of all rows about the first chunk's
- * centre. The kernel does little but wait for memory, so `finish.read(col)` fetches the inputs
- * meanwhile. */
-template <class W, class Finish>
-__global__ void __launch_bounds__(FINISH_THREADS)
-    add_chunks(Partials partials, const __grid_constant__ Finish finish)
+voxen_status allocate_partials(voxen_context *ctx, Partials *partials, int64_t chunks, int64_t cols)
 {
-    await_earlier_kernels();
-    __shared__ Moments shared[FINISH_THREADS / WARP][FINISH_COLUMNS];
-    const int within = threadIdx.x % FINISH_COLUMNS;
-    const int64_t col = (int64_t)blockIdx.x * FINISH_COLUMNS + within;
-    const Partial<W> *column = static_cast<const Partial<W> *>(partials.data) + col;
-    const bool finishes = threadIdx.x < FINISH_COLUMNS && col < partials.cols;
-    const auto inputs = finishes ? finish.read(col) : decltype(finish.read(col)){};
-    const double centre = col < partials.cols ? column->at[Partials::CENTRE] : 0;
-    constexpr int ADDERS = FINISH_THREADS / FINISH_COLUMNS;
-    const int chunks = col < partials.cols ? partials.chunks : 0;
-    Moments sums{};
-    for (int first = threadIdx.x / FINISH_COLUMNS; first < chunks;
-         first += CHUNKS_AT_ONCE * ADDERS) {
-        Partial<W> parts[CHUNKS_AT_ONCE];
+    *partials = {scratch<SumPair<W>>(ctx, chunks * cols, "column sums"), cols, (int)chunks};
+    return partials->data ? VOXEN_OK : VOXEN_ERR_MEMORY;
+}
+
+__device__ inline int rank_in_block()
+{
+    return threadIdx.y * blockDim.x + threadIdx.x;
+}
+
+/* For a whole block, whose threads lie `across` to a row, a power of two. Each brings COUNT
+ * adjacent columns, and thread i gets the total of column i. */
+template <int THREADS, class W, int COUNT>
+__device__ __forceinline__ SumPair<W> add_down(SumPair<W> (&own)[COUNT], int across)
+{
+    __shared__ SumPair<W> rows[THREADS / WARP][SLAB_COLUMNS];
+    for (int distance = WARP / 2; distance >= across; distance /= 2)
 #pragma unroll
-        for (int i = 0; i < CHUNKS_AT_ONCE; i++)
-            if (first + i * ADDERS < chunks)
-                parts[i] = column[(first + i * ADDERS) * partials.cols];
+        for (SumPair<W> &sums : own)
+            sums.add(__shfl_xor_sync(ALL_LANES, sums.first, distance),
+                     __shfl_xor_sync(ALL_LANES, sums.second, distance));
+    /* Now each warp has one row, or a part of one. */
+    const int thread = rank_in_block(), shift = __ffs(max(across, WARP)) - 1;
 #pragma unroll
-        for (int i = 0; i < CHUNKS_AT_ONCE; i++)
-            if (const int chunk = first + i * ADDERS; chunk < chunks)
-                sums.add(parts[i], centre, partials.fewest_rows + (chunk < partials.longer_chunks));
-    }
-    for (int distance = WARP / 2; distance >= FINISH_COLUMNS; distance /= 2) {
-        sums.first += __shfl_xor_sync(ALL_LANES, sums.first, distance);
-        sums.second += __shfl_xor_sync(ALL_LANES, sums.second, distance);
-    }
-    if (lane_index() < FINISH_COLUMNS)
-        shared[threadIdx.x / WARP][within] = sums;
+    for (int i = 0; i < COUNT; i++)
+        if (thread % WARP < across)
+            rows[thread >> shift][(thread & (across - 1)) * COUNT + i] = own[i];
     __syncthreads();
-    if (!finishes)
-        return;
-    for (int warp = 1; warp < FINISH_THREADS / WARP; warp++) {
-        sums.first += shared[warp][within].first;
-        sums.second += shared[warp][within].second;
+    if (thread >= across * COUNT)
+        return {};
+    constexpr int WARPS = THREADS / WARP;
+    SumPair<W> tree[WARPS];
+#pragma unroll
+    for (int row = 0; row < WARPS; row++)
+        tree[row] = row < THREADS >> shift ? rows[row][thread] : SumPair<W>{};
+#pragma unroll
+    for (int i = WARPS - 1; i > 0; i--) {
+        const SumPair<W> &branch = tree[i];
+        tree[i & (i - 1)].add(branch.first, branch.second);
     }
-    finish(col, inputs, sums, centre);
+    return tree[0];
+}
+
+/* For a whole block: thread i gets the total of the i-th of its `width` columns, a power of two. */
+template <int THREADS, class W>
+__device__ __forceinline__ SumPair<double> add_chunks(const Partials &partials, int width)
+{
+    constexpr int AT_ONCE = 5;
+    const int64_t col = (int64_t)blockIdx.x * width + (rank_in_block() & (width - 1));
+    const int shift = __ffs(width) - 1, adders = THREADS >> shift;
+    const int chunks = col < partials.cols ? partials.chunks : 0;
+    SumPair<W> own{};
+    for (int chunk = rank_in_block() >> shift; chunk < chunks;) {
+        SumPair<W> parts[AT_ONCE];
+#pragma unroll
+        for (int i = 0; i < AT_ONCE; i++, chunk += adders)
+            parts[i] = chunk < chunks ? partials.of_chunk<W>(chunk)[col] : SumPair<W>{};
+#pragma unroll
+        for (const SumPair<W> &part : parts)
+            own.add(part.first, part.second);
+    }
+    /* Only the last few sums are in double, which most cards are slow at. */
+    SumPair<double> sums[] = {{own.first, own.second}};
+    return add_down<THREADS>(sums, width);
 }
 
 /* What a sum is added to. */
@@ -88,12 +102,42 @@ __device__ W earlier_sum(const void *sums, voxen_dtype dtype, int64_t col, bool 
     return accumulate ? load_as<W>(sums, dtype, col) : -W(0);
 }
 
-template <class W, class Finish>
-voxen_status finish_columns(voxen_context *ctx, const Partials &partials, const Finish &finish)
+/* Adds the chunks into two rows of any type, either of which may have no data. */
+voxen_status finish_columns(voxen_context *ctx, const Partials &partials, voxen_dtype wide,
+                            const voxen_matrix &firsts, const voxen_matrix &seconds,
+                            bool accumulate);
+
+/* Slabs: a block sums a few columns of many rows, so that each column has few chunks. It fills a
+ * multiprocessor. Smaller blocks that start early would crowd onto the first ones to fall idle. */
+
+constexpr int SLAB_THREADS = 512;
+
+/* Slabs are as wide as wastes no thread, but at least a warp of columns if there are so many. */
+template <class V>
+voxen_cuda_grid slab_grid(const voxen_context *ctx, int64_t rows, int64_t cols)
 {
-    return launch(ctx, "sum columns", add_chunks<W, Finish>,
-                  {(unsigned)voxen_ceil_div(partials.cols, FINISH_COLUMNS), FINISH_THREADS, 0},
-                  partials, finish);
+    const int64_t width = cols % SLAB_COLUMNS == 0 ? SLAB_COLUMNS : std::min<int64_t>(cols, WARP);
+    unsigned across = 1;
+    while (across * V::COUNT < width)
+        across *= 2;
+    const unsigned down = SLAB_THREADS / across;
+    const int64_t slabs = voxen_ceil_div(cols, across * V::COUNT);
+    const int64_t multiprocessors = voxen_cuda(ctx)->card.multiprocessors;
+    /* Many slabs would leave too much of a single wave empty. */
+    const int64_t waves = 8 * slabs > multiprocessors ? 4 : 1;
+    const int64_t chunks =
+        std::clamp<int64_t>(waves * multiprocessors / slabs, 1, voxen_ceil_div(rows, down));
+    return {dim3((unsigned)slabs, (unsigned)chunks), dim3(across, down), 0};
+}
+
+template <class W, int COUNT>
+__device__ __forceinline__ void write_chunk(const Partials &partials, SumPair<W> (&own)[COUNT])
+{
+    const SumPair<W> total = add_down<SLAB_THREADS>(own, blockDim.x);
+    const int width = blockDim.x * COUNT;
+    const int64_t col = (int64_t)blockIdx.x * width + rank_in_block();
+    if (rank_in_block() < width && col < partials.cols)
+        partials.of_chunk<W>(blockIdx.y)[col] = total;
 }
 
 } // namespace voxen

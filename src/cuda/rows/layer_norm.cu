@@ -186,12 +186,11 @@ __global__ void __launch_bounds__(BLOCK, MAX_HELD / HELD)
 
 /* Adds one vector of each of a block's teams, in their order. */
 template <class V>
-__device__ void write_partial(const Partials &partials, int part, int lanes, int first_col,
+__device__ void write_partial(const Partials &partials, bool is_second, int lanes, int first_col,
                               const V &values)
 {
     using W = Wide<typename V::Element>;
     __shared__ W shared[BLOCK * V::COUNT];
-    Partial<W> *chunk = static_cast<Partial<W> *>(partials.data) + blockIdx.x * partials.cols;
     __syncthreads();
 #pragma unroll
     for (int i = 0; i < V::COUNT; i++)
@@ -203,8 +202,8 @@ __device__ void write_partial(const Partials &partials, int part, int lanes, int
     W sum = 0;
     for (int at = threadIdx.x; at < BLOCK * V::COUNT; at += run)
         sum += shared[at];
-    chunk[col].at[part] = sum;
-    chunk[col].at[Partials::CENTRE] = 0;
+    SumPair<W> &pair = partials.of_chunk<W>(blockIdx.x)[col];
+    (is_second ? pair.second : pair.first) = sum;
 }
 
 template <class V, int HELD>
@@ -242,34 +241,10 @@ __global__ void __launch_bounds__(BLOCK)
         const int first_col = i * job.lanes * V::COUNT;
         if (!partials.data)
             return;
-        write_partial(partials, Partials::FIRST, job.lanes, first_col, grad_bias.of[i]);
-        write_partial(partials, Partials::SECOND, job.lanes, first_col, grad_weight.of[i]);
+        write_partial(partials, false, job.lanes, first_col, grad_bias.of[i]);
+        write_partial(partials, true, job.lanes, first_col, grad_weight.of[i]);
     }
 }
-
-template <class W>
-struct StoreParameterGradients {
-    voxen_matrix bias, weight; /* Either may have no data. */
-    bool accumulate;
-
-    struct Earlier {
-        W bias, weight;
-    };
-
-    __device__ Earlier read(int64_t col) const
-    {
-        return {earlier_sum<W>(bias.data, bias.dtype, col, accumulate && bias.data),
-                earlier_sum<W>(weight.data, weight.dtype, col, accumulate && weight.data)};
-    }
-
-    __device__ void operator()(int64_t col, Earlier earlier, Moments sums, double) const
-    {
-        if (bias.data)
-            store_as(bias.data, bias.dtype, col, earlier.bias + sums.first);
-        if (weight.data)
-            store_as(weight.data, weight.dtype, col, earlier.weight + sums.second);
-    }
-};
 
 template <class V, int HELD>
 voxen_status run(voxen_context *ctx, const LayerNorm &job, const voxen_row_sums &sums)
@@ -286,17 +261,14 @@ voxen_status run(voxen_context *ctx, const LayerNorm &job, const voxen_row_sums 
                       job.next.out.data ? normalize_held<V, HELD, true>
                                         : normalize_held<V, HELD, false>,
                       grid, job);
-    Partials partials = {nullptr, job.rows, job.width, (int)blocks, 0, 0};
+    Partials partials{};
     if (!sums.weight && !sums.bias)
         return launch(ctx, action, differentiate_held<V, HELD>, grid, job, partials);
-    partials.data = scratch<Partial<W>>(ctx, blocks * job.width, "column sums");
-    if (!partials.data)
-        return VOXEN_ERR_MEMORY;
+    VOXEN_TRY(allocate_partials<W>(ctx, &partials, blocks, job.width));
     VOXEN_TRY(launch(ctx, action, differentiate_held<V, HELD>, grid, job, partials));
-    return finish_columns<W>(ctx, partials,
-                             StoreParameterGradients<W>{sums.bias ? *sums.bias : voxen_matrix{},
-                                                        sums.weight ? *sums.weight : voxen_matrix{},
-                                                        sums.accumulate});
+    return finish_columns(ctx, partials, std::is_same_v<W, double> ? VOXEN_F64 : VOXEN_F32,
+                          sums.bias ? *sums.bias : voxen_matrix{},
+                          sums.weight ? *sums.weight : voxen_matrix{}, sums.accumulate);
 }
 
 Stage stage_of(const voxen_row_norm *job)

@@ -1,5 +1,6 @@
 kernel_sources += files(
   'activation.cu',
+  'batch_norm.cu',
   'columns.cu',
   'joint_norm.cu',
   'layer_norm.cu',

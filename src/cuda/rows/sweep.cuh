@@ -27,29 +27,36 @@ __device__ int64_t sweep_column()
     return thread_index() * V::COUNT;
 }
 
-/* Each block takes an even share of the rows. */
-__device__ inline int64_t first_row_of(int64_t rows, int block, int blocks)
+/* Calls `use(row, read(row))` for this thread's rows, with several reads in flight. While the first
+ * are, every thread calls `prepare()`, even one without rows. */
+template <int AT_ONCE, class Prepare, class Read, class Use>
+__device__ __forceinline__ void sweep_rows_after(Prepare prepare, int64_t rows, Read read, Use use)
 {
-    return rows / blocks * block + min((int64_t)block, rows % blocks);
+    const int step = gridDim.y * blockDim.y;
+    int64_t row = blockIdx.y * blockDim.y + threadIdx.y;
+    decltype(read(row)) values[AT_ONCE];
+    const auto read_ahead = [&] {
+#pragma unroll
+        for (int i = 0; i < AT_ONCE; i++)
+            if (row + i * step < rows)
+                values[i] = read(row + i * step);
+    };
+    read_ahead();
+    prepare();
+    while (row < rows) {
+#pragma unroll
+        for (int i = 0; i < AT_ONCE; i++)
+            if (row + i * step < rows)
+                use(row + i * step, values[i]);
+        row += AT_ONCE * step;
+        read_ahead();
+    }
 }
 
-/* Calls `use(row, read(row))` for this thread's rows, with several reads in flight. */
 template <int AT_ONCE = 4, class Read, class Use>
 __device__ __forceinline__ void sweep_rows(int64_t rows, Read read, Use use)
 {
-    const int64_t end = first_row_of(rows, blockIdx.y + 1, gridDim.y);
-    for (int64_t row = first_row_of(rows, blockIdx.y, gridDim.y) + threadIdx.y; row < end;
-         row += AT_ONCE * blockDim.y) {
-        decltype(read(row)) values[AT_ONCE];
-#pragma unroll
-        for (int i = 0; i < AT_ONCE; i++)
-            if (row + i * blockDim.y < end)
-                values[i] = read(row + i * blockDim.y);
-#pragma unroll
-        for (int i = 0; i < AT_ONCE; i++)
-            if (row + i * blockDim.y < end)
-                use(row + i * blockDim.y, values[i]);
-    }
+    sweep_rows_after<AT_ONCE>([] {}, rows, read, use);
 }
 
 /* A vector of each of several matrices. Absent ones give zeros. It is held in whole words: halves

@@ -117,6 +117,7 @@ static const voxen_primitives primitives = {
     .column_sum = voxen_cuda_column_sum,
     .column_sum_scratch = voxen_cuda_column_sum_scratch,
     .norm_statistics = voxen_cuda_norm_statistics,
+    .normalize_batch = voxen_cuda_normalize_batch,
     .fold_norms = voxen_cuda_fold_norms,
     .norm_gradient = voxen_cuda_norm_gradient,
     .joint_norm = voxen_cuda_joint_norm,
