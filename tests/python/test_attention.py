@@ -59,7 +59,7 @@ def check(device, dtype, inputs, starts, tolerance=None, **options):
 
 
 @pytest.mark.parametrize("dtype", TOLERANCES)
-@pytest.mark.parametrize("width", [1, 5, 16, 18, 32, 64, 96, 200])
+@pytest.mark.parametrize("width", [1, 5, 16, 18, 23, 24, 32, 64, 96, 200])
 @pytest.mark.parametrize("patch_size", [0, 1, 48, 128, 200])
 def test_patches_through_an_order(device, dtype, width, patch_size):
     starts = starts_of(0, 457, 1, 47, 0, 256, 130, 0)
@@ -68,7 +68,7 @@ def test_patches_through_an_order(device, dtype, width, patch_size):
 
 
 @pytest.mark.parametrize("dtype", TOLERANCES)
-@pytest.mark.parametrize("width", [6, 18, 48])
+@pytest.mark.parametrize("width", [6, 18, 24, 48])
 @pytest.mark.parametrize("kind", [torch.int64, torch.float32])
 def test_rotary_positions(device, dtype, width, kind):
     positions = (torch.randn(500, 3) * 3000).to(kind)
@@ -95,12 +95,23 @@ def test_keys_with_segments_of_their_own(device, dtype):
 
 @pytest.mark.parametrize("dtype", TOLERANCES)
 @pytest.mark.parametrize("trend", [1, -1])
-def test_scores_that_rise_or_fall_far(device, dtype, trend):
-    q, k, v = torch.randn(3, 700, 2, 16)
+@pytest.mark.parametrize("width", [16, 18, 32, 64])
+def test_scores_that_rise_or_fall_far(device, dtype, trend, width):
+    q, k, v = torch.randn(3, 700, 2, width)
     q[..., 0], k[..., 0] = 8, trend * torch.linspace(-60, 60, 700)[:, None]
     exact = by_definition(*(each.to(dtype).double() for each in (q, k, v)), starts_of(700))
     out = ops.attention(*(each.to(device, dtype) for each in (q, k, v)), starts_of(700).to(device))
     assert (out.cpu() - exact).abs().max() <= TOLERANCES[dtype] * exact.abs().max()
+
+
+@pytest.mark.parametrize("dtype", TOLERANCES)
+@pytest.mark.parametrize("size", [300.0, 60000.0])
+def test_huge_scores_choose_the_best_key(device, dtype, size):
+    q, k = torch.zeros(2, 300, 1, 16, device=device, dtype=dtype)
+    v = torch.randn_like(q)
+    q[..., 0], k[..., 0], k[170, 0, 0] = size, size / 2, size
+    out = ops.attention(q, k, v, starts_of(300).to(device))
+    torch.testing.assert_close(out, v[170].expand_as(out))
 
 
 @pytest.mark.parametrize("dtype", TOLERANCES)

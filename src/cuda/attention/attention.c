@@ -17,17 +17,25 @@ static bool is_rotated(const voxen_attention_job *job, int input)
     return job->rotation.positions.cols > 0 && input != VOXEN_VALUES;
 }
 
-/* `ready` comes with the type and the columns that the kernels need. */
-static voxen_status make_ready(voxen_context *ctx, voxen_matrix *ready, const voxen_matrix *given,
-                               const voxen_attention_job *job, bool rotates)
+/* Gives `own` the inputs, and `grad_out` if there is one, as the kernels need them. */
+static voxen_status make_ready(voxen_context *ctx, voxen_head_job *own,
+                               const voxen_attention_job *job, voxen_dtype dtype)
 {
-    if (!rotates && ready->dtype == given->dtype && ready->cols == given->cols &&
-        voxen_cuda_in_vectors(given) && given->stride <= UINT32_MAX) {
+    const int64_t cols = (int64_t)own->heads * own->pitch;
+    voxen_head_copy copies[VOXEN_MOST_HEAD_COPIES];
+    int count = 0;
+    for (int i = 0; i < VOXEN_ATTENTION_INPUTS + (job->grad_out != NULL); i++) {
+        const bool is_input = i < VOXEN_ATTENTION_INPUTS, rotates = is_input && is_rotated(job, i);
+        const voxen_matrix *given = is_input ? &job->inputs[i] : job->grad_out;
+        voxen_matrix *ready = is_input ? &own->inputs[i] : &own->grad_out;
         *ready = *given;
-        return VOXEN_OK;
+        if (!rotates && given->dtype == dtype && given->cols == cols &&
+            voxen_cuda_in_vectors(given) && given->stride <= UINT32_MAX)
+            continue;
+        VOXEN_TRY(voxen_scratch_matrix(ctx, ready, given->rows, cols, dtype, "heads"));
+        copies[count++] = (voxen_head_copy){ready, given, rotates};
     }
-    VOXEN_TRY(voxen_scratch_matrix(ctx, ready, given->rows, ready->cols, ready->dtype, "heads"));
-    return voxen_copy_heads(ctx, ready, given, job, rotates);
+    return count > 0 ? voxen_copy_heads(ctx, copies, count, job) : VOXEN_OK;
 }
 
 static bool is_in_pairs(const voxen_matrix *matrix)
@@ -43,8 +51,6 @@ static voxen_status differentiate(voxen_context *ctx, voxen_head_job *own,
     VOXEN_TRY(voxen_scratch_matrix(ctx, &notes, log_sums->rows, 2 * log_sums->cols, log_sums->dtype,
                                    "attention's gradient"));
     own->query_notes = notes.data;
-    own->grad_out = own->inputs[VOXEN_QUERIES];
-    VOXEN_TRY(make_ready(ctx, &own->grad_out, job->grad_out, job, false));
     for (int i = 0; i < VOXEN_ATTENTION_INPUTS; i++) {
         voxen_matrix *gradient = &own->gradients[i];
         *gradient = job->gradients[i];
@@ -54,10 +60,10 @@ static voxen_status differentiate(voxen_context *ctx, voxen_head_job *own,
         own->in_pairs &= is_in_pairs(gradient);
     }
     VOXEN_TRY((on_mma ? voxen_differentiate_on_mma : voxen_attend_plainly)(ctx, own));
-    for (int i = 0; i < VOXEN_ATTENTION_INPUTS; i++)
-        if (is_rotated(job, i))
-            VOXEN_TRY(voxen_copy_heads(ctx, &job->gradients[i], &own->gradients[i], job, -1));
-    return VOXEN_OK;
+    const voxen_head_copy copies[] = {
+        {&job->gradients[VOXEN_QUERIES], &own->gradients[VOXEN_QUERIES], -1},
+        {&job->gradients[VOXEN_KEYS], &own->gradients[VOXEN_KEYS], -1}};
+    return is_rotated(job, VOXEN_QUERIES) ? voxen_copy_heads(ctx, copies, 2, job) : VOXEN_OK;
 }
 
 voxen_status voxen_cuda_attend(voxen_context *ctx, const voxen_attention_job *job)
@@ -74,11 +80,9 @@ voxen_status voxen_cuda_attend(voxen_context *ctx, const voxen_attention_job *jo
     if (job->log_sums)
         own.log_sums = *job->log_sums;
     const bool on_mma = takes_mma(ctx, &own);
-    for (int i = 0; i < VOXEN_ATTENTION_INPUTS; i++) {
-        own.inputs[i].cols = (int64_t)own.heads * own.pitch;
-        own.inputs[i].dtype = on_mma ? own.out.dtype : voxen_wide_dtype(own.out.dtype);
-        VOXEN_TRY(make_ready(ctx, &own.inputs[i], &job->inputs[i], job, is_rotated(job, i)));
-    }
+    if (on_mma && own.pitch == 32 && own.width <= 24)
+        own.pitch = 24;
+    VOXEN_TRY(make_ready(ctx, &own, job, on_mma ? own.out.dtype : voxen_wide_dtype(own.out.dtype)));
     voxen_count_route(ctx, on_mma ? VOXEN_ROUTE_ATTENTION_MMA : VOXEN_ROUTE_ATTENTION_PLAIN);
     if (job->grad_out)
         return differentiate(ctx, &own, job, on_mma);

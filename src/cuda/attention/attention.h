@@ -11,7 +11,8 @@ extern "C" {
 enum { VOXEN_NARROWEST_HEAD = 16, VOXEN_WIDEST_MMA_HEAD = 128 };
 
 /* `inputs` and `grad_out` are rotated already, and can be read in vectors. Their heads are padded
- * with zeros to `pitch`, a power of two. The other matrices have heads of `width`. */
+ * with zeros to `pitch`: a power of two, or on mma.sync also 24. The other matrices have heads
+ * of `width`. */
 typedef struct voxen_head_job {
     voxen_matrix inputs[VOXEN_ATTENTION_INPUTS], grad_out;
     voxen_matrix out, log_sums, gradients[VOXEN_ATTENTION_INPUTS];
@@ -30,10 +31,18 @@ voxen_status voxen_differentiate_on_mma(voxen_context *ctx, const voxen_head_job
 /* plain.cu, on wide inputs, in either direction */
 voxen_status voxen_attend_plainly(voxen_context *ctx, const voxen_head_job *job);
 
-/* heads.cu: copies heads into ones that are as wide or wider. One matrix has the other's type or
- * its wide type. `direction` is 1 to rotate them, -1 to rotate them back, and else 0. */
-voxen_status voxen_copy_heads(voxen_context *ctx, const voxen_matrix *to, const voxen_matrix *from,
-                              const voxen_attention_job *job, int direction);
+/* Copies heads into ones that are as wide or wider. One matrix has the other's type or its wide
+ * type. `direction` is 1 to rotate them, -1 to rotate them back, and else 0. */
+typedef struct voxen_head_copy {
+    const voxen_matrix *to, *from;
+    int direction;
+} voxen_head_copy;
+
+enum { VOXEN_MOST_HEAD_COPIES = VOXEN_ATTENTION_INPUTS + 1 };
+
+/* heads.cu. The copies differ in nothing but their memory, their rows and their direction. */
+voxen_status voxen_copy_heads(voxen_context *ctx, const voxen_head_copy *copies, int count,
+                              const voxen_attention_job *job);
 
 #ifdef __cplusplus
 }

@@ -1,5 +1,7 @@
-/* Padding and rotating heads. A thread takes one channel of all the heads of a row, which share
- * their angle. */
+/* Padding and rotating heads. A thread takes one or two channels of all the heads of a row, which
+ * share their angles. Each layer of the grid makes one copy. */
+#include <algorithm>
+
 #include "cuda/attention/attention.h"
 #include "cuda/toolkit/numbers.cuh"
 
@@ -9,50 +11,97 @@ namespace {
 struct HeadCopy {
     Rows to, from;
     int64_t rows;
+    int direction;
+};
+
+struct HeadCopies {
+    HeadCopy at[VOXEN_MOST_HEAD_COPIES];
     int heads, to_width, from_width;
     voxen_rotation rotation;
-    int pairs; /* Of each axis; 0 for no rotation. */
+    int pairs;                                                  /* Of each axis. */
     double turns[VOXEN_MAX_HEAD_WIDTH / VOXEN_ROTARY_AXES / 2]; /* For a unit of position. */
 };
 
-template <class To, class From>
-__global__ void __launch_bounds__(BLOCK) copy_heads(const __grid_constant__ HeadCopy job)
+/* A channel becomes itself times `cosine`, plus the one `partner` further on times `sine`. */
+template <class W>
+struct Turn {
+    W cosine, sine;
+    int partner;
+};
+
+template <class W>
+__device__ Turn<W> turn_of(const HeadCopies &job, int direction, int64_t row, int channel)
 {
-    await_earlier_kernels();
+    const int half = channel / job.pairs;
+    const double turns = direction * voxen_position(&job.rotation, row, half / 2) *
+                         job.turns[channel - half * job.pairs];
+    W cosine, sine;
+    sincospi(W(2 * (turns - rint(turns))), &sine, &cosine);
+    return {cosine, half % 2 ? sine : -sine, half % 2 ? -job.pairs : job.pairs};
+}
+
+template <bool ROTATES, class To, class From, int COUNT>
+__device__ __forceinline__ void copy_channels(const HeadCopies &job, const HeadCopy &copy,
+                                              int64_t row, int channel)
+{
     using W = Wide<From>;
-    const int64_t row = thread_index() / job.to_width;
-    const int channel = (int)(thread_index() - row * job.to_width);
-    if (row >= job.rows)
-        return;
-    To *__restrict__ to = job.to.at<To>(row, channel);
+    using Stored = typename Values<From, COUNT>::Stored;
+    constexpr int AT_ONCE = 8;
     /* Padding is stored along with the rest, so that whole sectors are written. */
     const bool is_padding = channel >= job.from_width;
-    const From *__restrict__ from = job.from.at<From>(row, is_padding ? 0 : channel);
-    W cosine = 1, sine = 0;
-    int partner = 0;
-    if (job.pairs && !is_padding) {
-        const int half = channel / job.pairs;
-        const double turns =
-            voxen_position(&job.rotation, row, half / 2) * job.turns[channel - half * job.pairs];
-        sincospi(W(2 * (turns - rint(turns))), &sine, &cosine);
-        partner = half % 2 ? -job.pairs : job.pairs;
-        sine = half % 2 ? sine : -sine;
-    }
-    constexpr int AT_ONCE = 16;
+    const int source = is_padding ? 0 : channel;
+    const From *__restrict__ from = copy.from.at<From>(row, source);
+    To *__restrict__ to = copy.to.at<To>(row, channel);
+    Turn<W> turns[COUNT];
+#pragma unroll
+    for (int j = 0; ROTATES && j < COUNT; j++)
+        turns[j] = turn_of<W>(job, copy.direction, row, source + j);
     for (int first = 0; first < job.heads; first += AT_ONCE) {
-        From own[AT_ONCE], other[AT_ONCE];
+        Stored own[AT_ONCE];
+        From other[AT_ONCE][COUNT];
 #pragma unroll
         for (int i = 0; i < AT_ONCE; i++) {
             const From *at = from + min(first + i, job.heads - 1) * job.from_width;
-            own[i] = at[0], other[i] = at[partner];
+            own[i] = *reinterpret_cast<const Stored *>(at);
+#pragma unroll
+            for (int j = 0; ROTATES && j < COUNT; j++)
+                other[i][j] = at[j + turns[j].partner];
         }
 #pragma unroll
         for (int i = 0; i < AT_ONCE; i++) {
-            const W value = job.pairs ? fma(W(own[i]), cosine, W(other[i]) * sine) : W(own[i]);
+            Values<To, COUNT> result;
+#pragma unroll
+            for (int j = 0; j < COUNT; j++) {
+                W value = W(own[i].at[j]);
+                if constexpr (ROTATES)
+                    value = fma(value, turns[j].cosine, W(other[i][j]) * turns[j].sine);
+                result.at[j] = is_padding ? W(0) : value;
+            }
             if (first + i < job.heads)
-                to[(first + i) * job.to_width] = To(is_padding ? W(0) : value);
+                result.store(to + (first + i) * job.to_width);
         }
     }
+}
+
+template <class To, class From, int COUNT>
+__global__ void __launch_bounds__(BLOCK) copy_heads(const __grid_constant__ HeadCopies job)
+{
+    await_earlier_kernels();
+    const HeadCopy &copy = job.at[blockIdx.y];
+    const int64_t row = thread_index() * COUNT / job.to_width;
+    const int channel = (int)(thread_index() * COUNT - row * job.to_width);
+    if (row >= copy.rows)
+        return;
+    if (copy.direction)
+        copy_channels<true, To, From, COUNT>(job, copy, row, channel);
+    else
+        copy_channels<false, To, From, COUNT>(job, copy, row, channel);
+}
+
+bool has_paired_channels(const voxen_matrix *matrix, int heads)
+{
+    return (uintptr_t)matrix->data % (2 * voxen_dtype_size(matrix->dtype)) == 0 &&
+           (matrix->stride | matrix->cols / heads) % 2 == 0;
 }
 
 } // namespace
@@ -60,27 +109,34 @@ __global__ void __launch_bounds__(BLOCK) copy_heads(const __grid_constant__ Head
 
 using namespace voxen;
 
-voxen_status voxen_copy_heads(voxen_context *ctx, const voxen_matrix *to, const voxen_matrix *from,
-                              const voxen_attention_job *given, int direction)
+voxen_status voxen_copy_heads(voxen_context *ctx, const voxen_head_copy *copies, int count,
+                              const voxen_attention_job *given)
 {
+    const voxen_matrix *to = copies->to, *from = copies->from;
     const int heads = given->heads, width = (int)(from->cols / heads);
-    HeadCopy job = {to,
-                    from,
-                    to->rows,
-                    heads,
-                    (int)(to->cols / heads),
-                    width,
-                    given->rotation,
-                    direction ? width / VOXEN_ROTARY_AXES / 2 : 0,
-                    {}};
-    for (int i = 0; i < job.pairs; i++)
-        job.turns[i] = direction * pow(job.rotation.base, -(double)i / job.pairs) / (2 * M_PI);
+    HeadCopies job = {{},    heads,           (int)(to->cols / heads),
+                      width, given->rotation, width / VOXEN_ROTARY_AXES / 2,
+                      {}};
+    for (int i = 0; job.rotation.positions.cols > 0 && i < job.pairs; i++)
+        job.turns[i] = pow(job.rotation.base, -(double)i / job.pairs) / (2 * M_PI);
+    int64_t rows = 0;
+    bool in_pairs = true;
+    for (int i = 0; i < count; i++) {
+        job.at[i] = {copies[i].to, copies[i].from, copies[i].to->rows, copies[i].direction};
+        rows = std::max(rows, job.at[i].rows);
+        in_pairs &=
+            has_paired_channels(copies[i].to, heads) && has_paired_channels(copies[i].from, heads);
+    }
     const bool narrows = voxen_dtype_size(to->dtype) < voxen_dtype_size(from->dtype);
     return with_type(narrows ? to->dtype : from->dtype, [&](auto element) {
         using T = decltype(element);
-        const auto kernel = to->dtype == from->dtype ? copy_heads<T, T>
-                            : narrows                ? copy_heads<T, Wide<T>>
-                                                     : copy_heads<Wide<T>, T>;
-        return launch(ctx, "copy heads", kernel, threads_for(job.rows * job.to_width), job);
+        const bool is_same = to->dtype == from->dtype;
+        const int channels = is_same && in_pairs ? 2 : 1;
+        const auto kernel = channels == 2 ? copy_heads<T, T, 2>
+                            : is_same     ? copy_heads<T, T, 1>
+                            : narrows     ? copy_heads<T, Wide<T>, 1>
+                                          : copy_heads<Wide<T>, T, 1>;
+        return launch(ctx, "copy heads", kernel, threads_for(rows * job.to_width / channels, count),
+                      job);
     });
 }

@@ -68,7 +68,7 @@ struct Start {
 };
 
 /* Narrow heads keep the unit for powers busy two thirds of the time. Giving it less work, by a
- * polynomial for some of the scores, measured slower. */
+ * polynomial for some of the scores, measured slower, and products on wgmma no faster. */
 struct Exponentials {
     float factor;
 
@@ -98,14 +98,15 @@ struct StagedRows {
     }
 };
 
-/* A warp's places: DOWN fragments of them, with SLICES fragments of channels. */
+/* A warp's places: DOWN fragments of them, with SLICES fragments of channels. The last slice may
+ * have only its first half. */
 template <class T_, int PITCH_, int DOWN_>
 struct WarpShape {
     using T = T_;
-    static constexpr int PITCH = PITCH_, DOWN = DOWN_, SLICES = PITCH / FRAGMENT;
+    static constexpr int PITCH = PITCH_, DOWN = DOWN_, SLICES = ceil_div(PITCH, FRAGMENT);
     static constexpr int TILE = SWEEP_WARPS * DOWN * FRAGMENT;
     /* Rows are padded, so that any 8 cover all banks. */
-    static constexpr int ROW_BYTES = PITCH * UNIT_BYTES + VECTOR_BYTES;
+    static constexpr int ROW_BYTES = (PITCH / CHUNK | 1) * VECTOR_BYTES;
     static constexpr int MATRIX_BYTES = STEP_PLACES * ROW_BYTES;
     static constexpr int NOTE_BYTES = STEP_PLACES / 2 * sizeof(NotePair);
     static constexpr int STAGE_BYTES = 2 * MATRIX_BYTES + NOTE_BYTES,
@@ -114,6 +115,8 @@ struct WarpShape {
     using Factors = uint4[DOWN][SLICES];
     using Results = Sums[DOWN][SLICES];
     using Scores = Sums[DOWN]; /* Against 16 other places. */
+
+    __device__ static constexpr bool is_whole(int slice) { return slice < PITCH / FRAGMENT; }
 
     __device__ static StagedRows rows_at(uint32_t address)
     {
@@ -130,8 +133,15 @@ struct WarpShape {
         for (int slice = 0; slice < SLICES; slice++) {
             const uint4 other = load_matrices(rows.plain + slice * FRAGMENT * UNIT_BYTES);
 #pragma unroll
-            for (int down = 0; down < DOWN; down++)
-                Ampere<T>::template multiply<false>(scores[down], own[down][slice], other);
+            for (int down = 0; down < DOWN; down++) {
+                const uint4 &left = own[down][slice];
+                if (is_whole(slice)) {
+                    Ampere<T>::template multiply<false>(scores[down], left, other);
+                } else {
+                    mma_half_depth<T>(scores[down], left.x, left.y, other.x);
+                    mma_half_depth<T>(scores[down] + MMA_SUMS, left.x, left.y, other.z);
+                }
+            }
         }
     }
 
@@ -144,8 +154,11 @@ struct WarpShape {
             const uint4 other =
                 load_transposed_matrices(rows.transposed + slice * FRAGMENT * UNIT_BYTES);
 #pragma unroll
-            for (int down = 0; down < DOWN; down++)
-                Ampere<T>::template multiply<false>(results[down][slice], weights[down], other);
+            for (int down = 0; down < DOWN; down++) {
+                mma<T>(results[down][slice], weights[down], other.x, other.y);
+                if (is_whole(slice))
+                    mma<T>(results[down][slice] + MMA_SUMS, weights[down], other.z, other.w);
+            }
         }
     }
 };
@@ -224,7 +237,8 @@ public:
             for (int slice = 0; slice < SLICES; slice++) {
                 uint4 &to = factors[down][slice];
                 (half ? to.y : to.x) = from[slice * FRAGMENT / 2];
-                (half ? to.w : to.z) = from[slice * FRAGMENT / 2 + QUAD];
+                if (Shape::is_whole(slice))
+                    (half ? to.w : to.z) = from[slice * FRAGMENT / 2 + QUAD];
             }
         });
     }
@@ -240,7 +254,7 @@ public:
 #pragma unroll
         for (int i = 0; i < 2 * SLICES; i++) {
             const int sum = i % 2 * MMA_SUMS + 2 * half, col = i / 2 * FRAGMENT + column_of(sum);
-            if (col < job_.width)
+            if (i * CHUNK < Shape::PITCH && col < job_.width)
                 visit(i / 2, sum, head + col, job_.width - col);
         }
     }
@@ -308,6 +322,8 @@ __device__ __forceinline__ void sweep(const voxen_head_job &job, const OwnRows<S
         const T *second = seconds + (uint64_t)max(row, 0) * (uint32_t)second_matrix.stride;
 #pragma unroll
         for (int slice = 0; slice < Shape::SLICES; slice++) {
+            if (half && !Shape::is_whole(slice))
+                break;
             const uint32_t to = chunks + stage + slice * FRAGMENT * UNIT_BYTES;
             copy_chunk(to, first + slice * FRAGMENT, exists);
             copy_chunk(to + Shape::MATRIX_BYTES, second + slice * FRAGMENT, exists);
@@ -350,6 +366,8 @@ voxen_status with_warp_shape(const voxen_head_job &job, Work work)
         switch (job.pitch) {
         case 16:
             return work(WarpShape<T, 16, 2>());
+        case 24:
+            return work(WarpShape<T, 24, 2>());
         case 32:
             return work(WarpShape<T, 32, 2>());
         case 64:

@@ -36,6 +36,22 @@ __device__ void mma(float *sums, uint4 a, uint32_t b_low, uint32_t b_high)
         SM80_MMA("m16n8k8", "tf32");
 }
 
+#define HALF_DEPTH_MMA(ASM, type)                                                                  \
+    ASM("mma.sync.aligned.m16n8k8.row.col.f32." type "." type ".f32 "                              \
+        "{%0, %1, %2, %3}, {%4, %5}, {%6}, {%0, %1, %2, %3};"                                      \
+        : FOUR_SUMS(sums)                                                                          \
+        : "r"(upper), "r"(lower), "r"(b))
+
+/* Likewise for a depth of 8 values of 16 bits. Turing has it for f16. */
+template <class T>
+__device__ void mma_half_depth(float *sums, uint32_t upper, uint32_t lower, uint32_t b)
+{
+    if constexpr (std::is_same_v<T, f16>)
+        HALF_DEPTH_MMA(SM75_ASM, "f16");
+    else
+        HALF_DEPTH_MMA(SM80_ASM, "bf16");
+}
+
 /* From sm_80 on. Its sums are laid out as by two mma() calls, and so are those of the next two. */
 template <class T>
 struct Ampere {
@@ -85,19 +101,10 @@ struct Turing {
     template <bool ACROSS>
     __device__ static void multiply(float *sums, uint4 a, uint4 b)
     {
-        add_half(sums, a.x, a.y, b.x);
-        add_half(sums + MMA_SUMS, a.x, a.y, b.z);
-        add_half(sums, a.z, a.w, b.y);
-        add_half(sums + MMA_SUMS, a.z, a.w, b.w);
-    }
-
-private:
-    __device__ static void add_half(float *sums, uint32_t upper, uint32_t lower, uint32_t b)
-    {
-        SM75_ASM("mma.sync.aligned.m16n8k8.row.col.f32.f16.f16.f32 "
-                 "{%0, %1, %2, %3}, {%4, %5}, {%6}, {%0, %1, %2, %3};"
-                 : FOUR_SUMS(sums)
-                 : "r"(upper), "r"(lower), "r"(b));
+        mma_half_depth<f16>(sums, a.x, a.y, b.x);
+        mma_half_depth<f16>(sums + MMA_SUMS, a.x, a.y, b.z);
+        mma_half_depth<f16>(sums, a.z, a.w, b.y);
+        mma_half_depth<f16>(sums + MMA_SUMS, a.z, a.w, b.w);
     }
 };
 
