@@ -128,6 +128,10 @@ VOXEN_API voxen_status voxen_map_insert_within(voxen_context *ctx, voxen_manager
 VOXEN_API voxen_status voxen_map_span(voxen_context *ctx, voxen_map *map, int32_t *lowest,
                                       int32_t *highest);
 
+/** A new map with the same sites, sorted by batch index, x, y and z. It waits for the stream, and
+ * fails where voxen_map_order() would. */
+VOXEN_API voxen_status voxen_map_sort(voxen_context *ctx, voxen_map **sorted, voxen_map *map);
+
 /** The arrays of a point map that the caller has made. All are dense. */
 typedef struct voxen_lent_links {
     int64_t voxel_count, point_count;

@@ -127,6 +127,15 @@ FUNCTION(map_stride)
     return wrap_map(map);
 }
 
+FUNCTION(map_sort)
+{
+    call c;
+    voxen_map *map;
+    if (!parse(&c, given, "M") || !RUN(&c, voxen_map_sort(c.ctx, &map, c.at[0].handle)))
+        return NULL;
+    return wrap_map(map);
+}
+
 FUNCTION(map_prune)
 {
     call c;
@@ -422,6 +431,7 @@ PyMethodDef map_functions[] = {
     ENTRY(map_insert),
     ENTRY(map_insert_within),
     ENTRY(map_stride),
+    ENTRY(map_sort),
     ENTRY(map_prune),
     ENTRY(map_union),
     ENTRY(map_batches),

@@ -1,5 +1,6 @@
 #include "coords/order.h"
 
+#include "coords/insert.h"
 #include "coords/point_map.h"
 #include "core/check.h"
 #include "core/indices.h"
@@ -148,11 +149,15 @@ static voxen_matrix starts_of(const voxen_context *ctx, const voxen_curve_job *j
     return voxen_device_matrix(ctx, job->starts, job->items + 1, 1, VOXEN_I32);
 }
 
+static size_t order_bytes(const voxen_curve_job *job)
+{
+    return ((size_t)job->rows + (size_t)job->items + 1) * sizeof(int32_t);
+}
+
 static voxen_status allocate(voxen_context *ctx, voxen_order *order)
 {
     voxen_curve_job *job = &order->job;
-    const size_t bytes = ((size_t)job->rows + (size_t)job->items + 1) * sizeof(int32_t);
-    VOXEN_TRY(voxen_buffer_allocate(ctx, &order->storage, bytes, "an order"));
+    VOXEN_TRY(voxen_buffer_allocate(ctx, &order->storage, order_bytes(job), "an order"));
     job->order = order->storage.data;
     job->starts = job->order + job->rows;
     const voxen_matrix starts = starts_of(ctx, job);
@@ -265,4 +270,30 @@ voxen_status voxen_map_codes(voxen_context *ctx, voxen_map *map, const voxen_mat
                              const voxen_order_options *options)
 {
     return VOXEN_CALL(ctx, write_codes(ctx, map, codes, options));
+}
+
+static voxen_status sort_map(voxen_context *ctx, voxen_map **sorted, voxen_map *map)
+{
+    VOXEN_CHECK_NOT_NULL(ctx, sorted);
+    *sorted = NULL;
+    voxen_curve_job job;
+    voxen_matrix coordinates;
+    VOXEN_TRY(describe(ctx, &job, map, &(voxen_order_options){0}));
+    VOXEN_TRY(voxen_map_coordinates(ctx, map, &coordinates));
+    job.by_axes = true;
+    job.order = voxen_scratch(ctx, order_bytes(&job), "an order");
+    if (!job.order)
+        return VOXEN_ERR_MEMORY;
+    job.starts = job.order + job.rows;
+    if (job.rows > 0)
+        VOXEN_TRY(ctx->primitives->sort_along_curves(ctx, &job, 1));
+    voxen_site_job sites = {&coordinates, job.order, .count = job.rows};
+    VOXEN_TRY(voxen_make_sites(ctx, &sites));
+    return voxen_insert_sites(ctx, map->manager, sorted, sites.sites, sites.count,
+                              map->set.tensor_stride, NULL);
+}
+
+voxen_status voxen_map_sort(voxen_context *ctx, voxen_map **sorted, voxen_map *map)
+{
+    return VOXEN_CALL(ctx, sort_map(ctx, sorted, map));
 }

@@ -22,6 +22,7 @@ typedef struct voxen_curve_job {
     voxen_curve curve;
     int32_t depth;
     int32_t *order, *starts; /* [rows] and [items + 1] */
+    bool by_axes;            /* In place of the curve: by x, then y, then z. */
 } voxen_curve_job;
 
 static inline int32_t voxen_bit_length(uint64_t value)
@@ -71,6 +72,9 @@ VOXEN_PORTABLE uint64_t voxen_curve_code(const voxen_curve_job *job, int64_t row
     for (int axis = 0; axis < VOXEN_CURVE_AXES; axis++)
         cell[axis] = (uint32_t)(voxen_floor_div(site[1 + axis], job->tensor_stride[axis]) -
                                 job->origin[axis]);
+    if (job->by_axes)
+        return (((uint64_t)site[0] << job->depth | cell[0]) << job->depth | cell[1]) << job->depth |
+               cell[2];
     if (job->curve == VOXEN_CURVE_Z_SWAPPED || job->curve == VOXEN_CURVE_HILBERT_SWAPPED) {
         const uint32_t x = cell[0];
         cell[0] = cell[1], cell[1] = x;

@@ -25,11 +25,26 @@ static void swap(int *a, int *b)
     *a = *b, *b = first;
 }
 
+static int64_t cell_of(const voxen_curve_job *job, const int32_t *site, int axis)
+{
+    return (int64_t)floor((double)site[1 + axis] / job->tensor_stride[axis]) - job->origin[axis];
+}
+
+static uint64_t code_by_axes(const voxen_curve_job *job, const int32_t *site)
+{
+    uint64_t code = (uint64_t)site[0];
+    for (int axis = 0; axis < AXES; axis++)
+        code = (code << job->depth) + (uint64_t)cell_of(job, site, axis);
+    return code;
+}
+
 /* Descends through the octants. The Hilbert curve enters each in a frame of its own: a permutation
  * of the axes, some of which are mirrored. */
 static uint64_t code_of(const voxen_curve_job *job, int64_t row)
 {
     const int32_t *site = job->coords + (job->sites ? job->sites[row] : row) * COLUMNS;
+    if (job->by_axes)
+        return code_by_axes(job, site);
     const bool is_hilbert = job->curve / 2 == 1;
     int axes[AXES] = {0, 1, 2}, mirrored[AXES] = {0}, parity = 0;
     if (job->curve % 2 == 1)
@@ -38,8 +53,7 @@ static uint64_t code_of(const voxen_curve_job *job, int64_t row)
     for (int32_t level = job->depth - 1; level >= 0; level--) {
         int bits[AXES];
         for (int i = 0; i < AXES; i++) {
-            const double cell = floor((double)site[1 + axes[i]] / job->tensor_stride[axes[i]]);
-            bits[i] = (int)(((int64_t)cell - job->origin[axes[i]]) >> level & 1) ^ mirrored[i];
+            bits[i] = (int)(cell_of(job, site, axes[i]) >> level & 1) ^ mirrored[i];
             parity ^= bits[i];
             code = 2 * code + (uint64_t)(is_hilbert ? parity : bits[i]);
         }

@@ -2,6 +2,7 @@
  * compares their back ends on larger cases. */
 #include "harness/cloud.h"
 #include "harness/compare.h"
+#include "voxen/binding.h"
 
 #include <math.h>
 
@@ -27,6 +28,17 @@ BACKEND_TEST(order_follows_items_and_then_the_curve)
     const voxen_matrix codes = test_output(ctx, 4, 2, VOXEN_I32, TEST_DENSE);
     REQUIRE_OK(ctx, voxen_map_codes(ctx, map, &codes, NULL));
     EXPECT_EQUAL("the codes", test_download(ctx, &codes), VALUES(2, 128, 0, 4, 0, 2, 0, 1, 0));
+}
+
+BACKEND_TEST(a_sorted_map_follows_items_and_then_the_axes)
+{
+    voxen_map *map = test_map(ctx, VALUES(4, 1, -9, 0, 0, 0, 1, -2, 7, 0, 0, 5, 0, 0, 1, -2, -3));
+    voxen_map *sorted;
+    REQUIRE_OK(ctx, voxen_map_sort(ctx, &sorted, map));
+    EXPECT_EQUAL("the sites", test_coordinates(ctx, test_own_map(sorted)),
+                 VALUES(4, 0, 0, 5, 0, 0, 1, -2, -3, 0, 1, -2, 7, 1, -9, 0, 0));
+    REQUIRE_OK(ctx, voxen_map_sort(ctx, &sorted, test_map(ctx, test_zeros(0, 4))));
+    EXPECT(test_map_rows(ctx, test_own_map(sorted)) == 0, "an empty map gained rows");
 }
 
 BACKEND_TEST(order_refuses_what_has_no_code)

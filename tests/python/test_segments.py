@@ -5,6 +5,7 @@ import math
 
 import pytest
 import torch
+from support import python
 from torch import nn
 
 import voxen
@@ -233,3 +234,19 @@ def test_within_a_compiled_model(device):
         given = points, torch.randint(voxels, (2 * voxels,), device=device), sites
         torch.testing.assert_close(compiled(*given), model(*given))
     assert (voxen.report(compiled).graphs, voxen.report(compiled).eager_layers) == (1, 0)
+
+
+@pytest.mark.parametrize(
+    "call", ["segment_reduce(rows, bad)", "scatter_reduce(rows, bad, groups=4)"]
+)
+def test_a_gpu_asserts_that_indices_are_in_range(gpu, call):
+    """In a process of its own, since the GPU is unusable afterwards."""
+    program = f"""
+import torch, voxen.ops
+rows, bad = torch.ones(3, 2, device="cuda"), torch.tensor([0, 2, 4], device="cuda")
+try:
+    print(voxen.ops.{call}.cpu())
+except RuntimeError as error:
+    print(error)
+"""
+    assert "device-side assert" in python("-c", program)

@@ -459,3 +459,9 @@ def test_scattered_features_may_be_changed_in_place():
     )
     SparseTensor(voxels, coords).F.mul_(4).sum().backward()
     assert points.grad.flatten().tolist() == [4, 2, 2]
+
+
+@pytest.mark.parametrize("far", [20, 2**24])
+def test_sites_are_sorted_in_training_however_far_apart(device, legacy, far):
+    y = along_x(device, 2, 2)(line(device, [far, 4, 0, far + 1]))
+    assert by_x(y) == [(0, 100), (2, 10), (far // 2, 2001)]

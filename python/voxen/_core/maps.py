@@ -317,6 +317,10 @@ class Manager:
     def stride(self, source: Map, stride: Sequence[int]) -> Map:
         return self.adopt(_engine.map_stride(self.context, source.handle, stride))
 
+    def sort(self, source: Map) -> Map:
+        """By batch index, x, y and z. Raises ValueError if those do not fit a key of 63 bits."""
+        return self.adopt(_engine.map_sort(self.context, source.handle))
+
     def relate(
         self, source: Map, target: Map | None, window: Window | Geometry
     ) -> tuple[KernelMap, Map]:

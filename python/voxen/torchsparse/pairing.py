@@ -19,7 +19,7 @@ from voxen.torchsparse import dialect, edges
 from voxen.torchsparse.axes import ONES, Axes, centring
 from voxen.torchsparse.caches import TensorCache
 from voxen.torchsparse.shapes import Rule, Shape, plan
-from voxen.torchsparse.sites import Level, Sites, sorting_order
+from voxen.torchsparse.sites import Level, Sites, sorted_map
 from voxen.torchsparse.tensor import SparseTensor
 
 # A layer's kernel map, its input's features in the map's order, and its output without features.
@@ -93,9 +93,7 @@ def _build(
             return kernel_map, Layout(core, made, extent)
         if features is not None:  # In a graph, only a node can make a map.
             functions.pool(features, kernel_map, functions.Reduction.SUM, False)
-    if sorts:
-        sites = made.coordinates()
-        made = core.insert(sites[sorting_order(sites, reach and reach.upper)], ONES)[0]
+    made = sorted_map(core, made) if sorts else made
     return core.relate(source.map, made, pairs)[0], Layout(core, made, extent)
 
 

@@ -6,7 +6,6 @@ map's order from layer to layer, and are sorted only when a program looks at the
 
 from __future__ import annotations
 
-import math
 import weakref
 from typing import Any
 
@@ -24,19 +23,19 @@ def is_exporting() -> bool:
     return THREAD.recording is not None and THREAD.recording.exports
 
 
-def sorting_order(rows: Tensor, upper: Any = None) -> Tensor:
-    """Of int32 [N, 4], by the first column, then the second, and so on.
-
-    One sort does if the last three are known to lie from 0 to a small `upper`.
-    """
-    if upper and math.prod(last + 1 for last in upper) < 2**32:
-        key, *axes = rows.long().unbind(1)
-        for axis, last in zip(axes, upper, strict=True):
-            key = axis.add(key, alpha=last + 1)
-        return key.argsort()
+def sorting_order(rows: Tensor) -> Tensor:
+    """Of int32 [N, 4], by the first column, then the second, and so on."""
     keys = (rows[:, 0::2].long() << 32) + rows[:, 1::2]
     order = keys[:, 1].argsort()
     return order[keys[order, 0].argsort(stable=True)]
+
+
+def sorted_map(core: Manager, unsorted: Map) -> Map:
+    try:
+        return core.sort(unsorted)
+    except ValueError:  # Sites too far apart for the engine's keys.
+        sites = unsorted.coordinates()
+        return core.insert(sites[sorting_order(sites)], ONES)[0]
 
 
 class Level:
