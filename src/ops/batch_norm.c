@@ -99,8 +99,8 @@ static voxen_status measure(voxen_context *ctx, voxen_epilogue *epilogue, const 
 static bool takes_one_primitive(const voxen_context *ctx, const voxen_call *call)
 {
     return ctx->primitives->normalize_batch && uses_batch(call) && !is_joint(call) && call->out &&
-           !voxen_is_empty(call->out) && !call->epilogue.scale &&
-           !voxen_is_other_than_relu(call->epilogue.activation);
+           !voxen_is_empty(call->out) && call->out->dtype == call->inputs[0].dtype &&
+           !call->epilogue.scale && !voxen_is_other_than_relu(call->epilogue.activation);
 }
 
 static voxen_status forward(voxen_context *ctx, const voxen_call *call)

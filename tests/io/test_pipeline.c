@@ -81,8 +81,9 @@ HOST_TEST(pipeline_labels_a_folder_in_each_files_format)
     expect_failure(test_format("%s --label-field kind --features kind", train), 2,
                    "holds the labels");
     expect_failure(test_format("%s --label-field kind --features red", train), 1, "'red'");
-    expect_words(succeed(test_format("%s --label-field kind --ignore 4", train)).err,
-                 "Classes: 0, 3; ignoring 4");
+    const test_outcome trained = succeed(test_format("%s --label-field kind --ignore 4", train));
+    expect_words(trained.err, "Classes: 0, 3; ignoring 4");
+    expect_words(trained.err, "table.csv is in both --train and --val");
 
     REQUIRE(mkdir("new", S_IRWXU) == 0 && mkdir("new/deep", S_IRWXU) == 0, "cannot make folders");
     write_table("new/deep/c.csv", town, false);

@@ -143,6 +143,16 @@ def test_other_work_on_the_map_is_refused_or_named(finish, is_returned, tmp_path
         voxen.export(model, tmp_path / "m", batch_of(scan(100)))
 
 
+def test_outputs_that_get_one_name_are_reported(tmp_path):
+    class Twins(Backbone):
+        def forward(self, batch):
+            made = super().forward(batch)
+            return {"levels.fine": made["map"], "levels": made["levels"]}
+
+    with pytest.warns(UserWarning, match="2 outputs get the name 'levels.fine'"):
+        voxen.export(Twins().eval(), tmp_path / "m", batch_of(scan(100)))
+
+
 def test_a_tensor_that_the_model_builds_is_held_to_its_shape(exported):
     batch = batch_of(scan(100))
     batch["voxel_coords"][5, 1] = SHAPE[0]

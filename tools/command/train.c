@@ -157,12 +157,24 @@ static cli_status choose_recipe(train_state *state, train_request *request)
     return override_recipe(&state->plan, &request->given);
 }
 
+static void warn_of_overlap(const claims *trained_on, const listing *val)
+{
+    for (int64_t i = 0; i < val->count; i++) {
+        if (is_claimed(trained_on, val->paths[i])) {
+            cli_warn("%s is in both --train and --val, so the scores will be too high",
+                     val->paths[i]);
+            return;
+        }
+    }
+}
+
 static cli_status plan_files(train_state *state, const train_request *request)
 {
     state->train = state->val = (dataset){&state->plan.model, .how = request->how};
     CLI_TRY(listing_find_all(&state->train.files, &request->train_paths));
     CLI_TRY(listing_find_all(&state->val.files, &request->val_paths));
     CLI_TRY(claim_clouds(&state->files, &state->train.files));
+    warn_of_overlap(&state->files, &state->val.files);
     CLI_TRY(claim_clouds(&state->files, &state->val.files));
     if (request->initial_path)
         CLI_TRY(claim_input(&state->files, request->initial_path));

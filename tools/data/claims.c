@@ -68,6 +68,12 @@ cli_status claim_input(claims *self, const char *path)
     return identify(key, path) ? add(self, key, json_true()) : CLI_OK;
 }
 
+bool is_claimed(const claims *self, const char *path)
+{
+    char key[PATH_MAX];
+    return identify(key, path) && json_object_get(self->files, key);
+}
+
 cli_status claim_clouds(claims *self, const listing *clouds)
 {
     for (int64_t i = 0; i < clouds->count; i++) {

@@ -13,6 +13,9 @@ typedef struct claims {
 
 cli_status claim_input(claims *self, const char *path);
 
+/* By whatever path. */
+bool is_claimed(const claims *self, const char *path);
+
 /* With their label files. */
 cli_status claim_clouds(claims *self, const listing *clouds);
 

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import inspect
 import warnings
+from collections import Counter
 from collections.abc import Iterator
 from typing import Any, NamedTuple
 
@@ -134,6 +135,16 @@ def _input_paths(recorded: Recorded, piece: Piece, args: tuple[Any, ...]) -> lis
     ]
 
 
+def _warn_of_shared_names(ports: tuple[Port, ...]) -> None:
+    for name, count in Counter(port.name for port in ports).items():
+        if count > 1:
+            warnings.warn(
+                f"{count} outputs get the name {name!r}, since nested keys are joined by dots; "
+                "rename one, or tell them apart by their numbers",
+                stacklevel=1,
+            )
+
+
 def _export(recorded: Recorded, args: tuple[Any, ...]) -> Exported:
     recording, results = recorded.recording, _results(recorded)
     recording.close_piece()
@@ -173,6 +184,7 @@ def _export(recorded: Recorded, args: tuple[Any, ...]) -> Exported:
         for value, port in zip(entries, inputs, strict=True):
             if port.spatial_shape:
                 graph.nodes[value].attributes["shape"] = list(port.spatial_shape)
+    _warn_of_shared_names(outputs)
     program = Program(graph, piece.tensors, piece.manager.device)
     has_names = any(type(key) is not int for each in results for key in each.path)
     is_described = has_names or any(port.spatial_shape for port in inputs)

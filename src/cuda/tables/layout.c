@@ -3,14 +3,14 @@
 
 voxen_table_view voxen_identity_table(int64_t rows, const voxen_coord_set *set)
 {
-    const bool is_padded = set && set->is_padded;
+    const int32_t *true_rows = voxen_true_rows(set);
     return (voxen_table_view){.rows = (int32_t)rows,
                               .volume = 1,
                               .words = 1,
                               .strips = voxen_strips_for((int32_t)rows),
-                              .true_rows = is_padded ? &set->summary->rows : NULL,
+                              .true_rows = true_rows,
                               .expected_strips =
-                                  voxen_strips_for(is_padded ? set->expected_rows : (int32_t)rows)};
+                                  voxen_strips_for(true_rows ? set->expected_rows : (int32_t)rows)};
 }
 
 size_t voxen_view_table(voxen_table_view *view, const voxen_table *table)

@@ -77,7 +77,7 @@ static voxen_status add_index_job(planner *plan, voxen_coord_set *set)
     plan->unbuilt[plan->batch.index_count] = set;
     voxen_index_job *job = &plan->batch.indexes[plan->batch.index_count++];
     *job = (voxen_index_job){block_index_of(set), set->coords, .rows = set->host.rows,
-                             .true_rows = set->is_padded ? &set->summary->rows : NULL};
+                             .true_rows = voxen_true_rows(set)};
     for (int axis = 0; axis < VOXEN_BLOCK_DIMS; axis++)
         job->cell_shift[axis] = (uint8_t)__builtin_ctz((unsigned)set->tensor_stride[axis]);
     return VOXEN_OK;

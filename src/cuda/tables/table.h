@@ -71,6 +71,12 @@ int32_t voxen_pair_budget(const voxen_context *ctx, int budget, int32_t volume);
 }
 #endif
 
+/* Where the device counts a set's rows, or null unless they are padded. `set` may be null. */
+static inline const int32_t *voxen_true_rows(const voxen_coord_set *set)
+{
+    return set && set->is_padded ? &set->summary->rows : NULL;
+}
+
 VOXEN_BOTH_SIDES static inline int32_t voxen_strips_for(int32_t rows)
 {
     const int32_t tile_rows = VOXEN_MAX_TILE_STRIPS * VOXEN_STRIP_ROWS;

@@ -153,6 +153,17 @@ __device__ T block_sum(T value)
     return warp_sum(lane_index() < (int)blockDim.x / WARP ? warp_sums[lane_index()] : T(0));
 }
 
+/* Over this lane and those before it. */
+__device__ inline int warp_running_sum(int value)
+{
+#pragma unroll
+    for (int distance = 1; distance < WARP; distance *= 2) {
+        const int earlier = __shfl_up_sync(ALL_LANES, value, distance);
+        value += lane_index() >= distance ? earlier : 0;
+    }
+    return value;
+}
+
 struct Prefix {
     int before; /* The sum over the earlier threads. */
     int total;
@@ -162,12 +173,7 @@ __device__ inline Prefix block_prefix(int value)
 {
     __shared__ int warp_sums[WARP];
     const int lane = lane_index(), warp = threadIdx.x / WARP;
-    int through = value;
-#pragma unroll
-    for (int distance = 1; distance < WARP; distance *= 2) {
-        const int earlier = __shfl_up_sync(ALL_LANES, through, distance);
-        through += lane >= distance ? earlier : 0;
-    }
+    const int through = warp_running_sum(value);
     __syncthreads();
     if (lane == WARP - 1)
         warp_sums[warp] = through;
