@@ -131,6 +131,14 @@ CUDA_TEST(smoke_halved_tiles)
             check_tiles_on(ctx, multiprocessors, specs[i], VOXEN_F16, VOXEN_PASS_FORWARD);
 }
 
+/* The last half of each group's 320 columns is empty, and starts where the next group does. */
+CUDA_TEST(smoke_halved_tiles_in_groups)
+{
+    const layer_spec spec = {SHAPE(200, 2, 256, 640), .groups = 2, .bias = true, .density = 0.05};
+    for (int32_t multiprocessors = 8; multiprocessors <= 17; multiprocessors++)
+        check_tiles_on(ctx, multiprocessors, spec, VOXEN_F16, VOXEN_PASS_FORWARD);
+}
+
 /* A multiprocessor has a region for each 1,024 rows, up to 16. A thin cloud spans many cubes, and a
  * dense one leaves most regions empty. */
 CUDA_TEST(smoke_tables_in_regions)

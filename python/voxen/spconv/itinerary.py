@@ -18,6 +18,8 @@ from voxen.spconv.sites import Extent, Layout
 
 Build = Callable[[Layout, Any, Layout | None], tuple[KernelMap, Layout]]
 
+# A GPU takes longer over such a table than the host over the rest of the layer, so it starts first.
+_MANY_ROWS = 2**18
 
 # The arguments of a Build, with maps numbered in the order in which layers got them.
 Stop = tuple[int, Hashable, int | None]
@@ -65,6 +67,8 @@ class Itinerary:
         found = self._ahead.pop(_request(source, shape, onto), None)
         if found is None:
             kernel_map, target = self._build(source, shape, onto)
+            if kernel_map.out_rows >= _MANY_ROWS:
+                source.core.prepare([kernel_map])
         else:
             kernel_map, made, extent = found
             target = onto or (source if made is source.map else Layout(source.core, made, extent))

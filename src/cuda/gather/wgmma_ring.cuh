@@ -16,212 +16,9 @@
 #include <algorithm>
 
 #include "cuda/gather/epilogue.cuh"
-#include "cuda/tables/table.cuh"
-#include "cuda/toolkit/wgmma.cuh"
-#include "voxen/kernel_map.h"
+#include "cuda/gather/wgmma_scheduler.cuh"
 
 namespace voxen {
-
-constexpr int ENTRIES = 4, MAX_STAGES = 8, GROUP_WARPS = WARPGROUP / WARP;
-
-/* Bit s of `flags` says that strip s has the offset. */
-constexpr uint32_t ENDS_TILE = 1 << 2, ENDS_WORK = 1 << 3, IS_HALF = 1 << 4;
-
-struct alignas(16) Note {
-    uint16_t flags;
-    uint16_t offset;
-    int32_t first_strip;
-    TileStart start;
-};
-
-static_assert(VOXEN_MAX_VOLUME <= UINT16_MAX);
-
-struct Schedule {
-    TileOrder order;
-    uint32_t *counter; /* Null if a fixed order will do. */
-    int32_t stages;
-    int32_t offset_panels;
-};
-
-/* Every thread that touches a slot arrives on its barriers. One per warp would be no faster, and
- * the race checker could not follow it. */
-struct Rings {
-    int32_t sources[ENTRIES][VOXEN_MAX_TILE_STRIPS * STRIP];
-    Note entries[ENTRIES];
-    Note steps[MAX_STAGES];
-    Barrier entry_full[ENTRIES], entry_empty[ENTRIES];
-    Barrier stage_full[MAX_STAGES], stage_empty[MAX_STAGES];
-};
-
-struct RingPlace {
-    int index = 0;
-    uint32_t parity = 0;
-
-    __device__ void advance(int size)
-    {
-        const bool wraps = index + 1 == size;
-        index = wraps ? 0 : index + 1;
-        parity ^= wraps;
-    }
-};
-
-/* With 512 threads, each starts with 128. */
-constexpr int MULTIPLIER_REGISTERS = 200, LOADER_REGISTERS = 56;
-
-/* DEPTH is that of a step's rows. With weights in parts, each panel of rows goes with a narrow
- * panel for each part: see f32_parts.cuh. */
-template <int STRIPS_, int COLUMNS_, int DEPTH, voxen_weight_form FORM = VOXEN_WEIGHTS_TILED>
-struct Tile {
-    static constexpr bool IS_SPLIT = FORM == VOXEN_WEIGHTS_PARTS;
-    static constexpr bool IS_WIDE = FORM != VOXEN_WEIGHTS_TILED; /* Whether its values are f32. */
-    static constexpr int STRIPS = STRIPS_, COLUMNS = COLUMNS_;
-    static constexpr int WIDTH = DEPTH % VOXEN_WIDE_PANEL ? VOXEN_NARROW_PANEL : VOXEN_WIDE_PANEL;
-    static constexpr int PANELS = DEPTH / WIDTH;
-    using Layout = Panel<WIDTH>;
-    static constexpr int WEIGHT_PANELS = IS_SPLIT ? VOXEN_SPLIT_PARTS : 1;
-    static constexpr int WEIGHT_WIDTH = IS_SPLIT ? VOXEN_NARROW_PANEL : WIDTH;
-    static constexpr int WEIGHT_BYTES = COLUMNS * Panel<WEIGHT_WIDTH>::ROW_BYTES;
-    /* Only whole warpgroups can give up registers, so two more warps then come along. */
-    static constexpr bool LENDS_REGISTERS = IS_SPLIT;
-    /* The widest sums fit the registers only in a block of three warpgroups. */
-    static constexpr int GATHERERS = COLUMNS > 128 ? WARPGROUP / 2 : WARPGROUP;
-    static constexpr int THREADS =
-        STRIPS * WARPGROUP + GATHERERS + (LENDS_REGISTERS ? 4 : 2) * WARP;
-    /* How many the registers of a multiprocessor are to hold. */
-    static constexpr int MAX_BLOCKS =
-        !IS_WIDE && STRIPS == 2 && COLUMNS == 64 && DEPTH < 128 ? 2 : 1;
-    static constexpr bool CAN_HALVE = !IS_WIDE && COLUMNS == 128 && DEPTH == 128;
-    /* A stage is a run of slices: one panel of each strip's rows, then one of weights. */
-    static constexpr int STRIP_BYTES = STRIP * Layout::ROW_BYTES;
-    static constexpr int WEIGHTS_AT = STRIPS * STRIP_BYTES;
-    static constexpr int SLICE_BYTES = WEIGHTS_AT + WEIGHT_PANELS * WEIGHT_BYTES;
-    static constexpr int STAGE_BYTES = PANELS * SLICE_BYTES;
-};
-
-/* Each lane brings four source rows of an entry. */
-template <class Shape>
-class Scheduler {
-public:
-    __device__ Scheduler(const voxen_gather_job &job, Rings &rings)
-        : job_(job), table_(job.table), rings_(rings)
-    {
-    }
-
-    __device__ void run(const Schedule &schedule)
-    {
-        const int tiles = true_strips(table_) / Shape::STRIPS;
-        const uint32_t halved =
-            Shape::CAN_HALVE ? count_halved(tiles, schedule.order.across) * schedule.order.across
-                             : 0;
-        const uint32_t items = tiles * schedule.order.across + halved;
-        for (uint32_t item = blockIdx.x; item < items;) {
-            const bool is_half = Shape::CAN_HALVE && item < 2 * halved;
-            const uint32_t whole = is_half ? item / 2 : item - halved;
-            TileStart start = schedule.order.start<Shape::COLUMNS>(whole);
-            start.col += is_half ? item % 2 * (Shape::COLUMNS / 2) : 0;
-            const voxen_tile tile = tile_at<Shape::STRIPS>(table_, schedule.order.rank(whole));
-            post_tile(tile, start, is_half ? IS_HALF : 0);
-            await_earlier_kernels<Successor::HELD>();
-            /* Every item is followed by one claim, so the last claim wraps the counter to zero. */
-            if (schedule.counter && lane_index() == 0)
-                item = atomicInc(schedule.counter, items - 1);
-            if (job_.residual)
-                prefetch_residuals(tile, start.output(job_));
-            item = gridDim.x + uniform(item);
-        }
-        post({ENDS_WORK, 0, 0, {0, 0}}, nullptr);
-        await_earlier_kernels();
-        commit_copies();
-        await_copies<0>();
-    }
-
-private:
-    static constexpr int LANE_ROWS = VECTOR_BYTES / sizeof(int32_t);
-
-    __device__ static int own_strip() { return lane_index() * LANE_ROWS / STRIP; }
-    __device__ static int own_place() { return lane_index() * LANE_ROWS % STRIP; }
-
-    /* A tile that would far outlast a block's even share of the work becomes two items of half its
-     * columns. Those are the first so many, as judged by a sample of the order. */
-    __device__ int count_halved(int tiles, int across) const
-    {
-        constexpr float SLACK = 1.35F;
-        const float load = (float)tiles * across / gridDim.x;
-        if (tiles == 0 || load > 3)
-            return 0;
-        const voxen_tile sample = tile_at<Shape::STRIPS>(table_, lane_index() * tiles / WARP);
-        const int offsets = __popc(sample.masks[0] | sample.masks[1]);
-        const float share = load * warp_sum(offsets) / WARP;
-        return ceil_div(tiles * __popc(__ballot_sync(ALL_LANES, offsets > SLACK * share)), WARP);
-    }
-
-    /* To the L2 cache. The multipliers are still some steps from the tile's end. */
-    __device__ void prefetch_residuals(const voxen_tile &tile, Columns columns) const
-    {
-        constexpr int LINE_BYTES = 128;
-        constexpr int SIZE = Shape::IS_WIDE ? sizeof(float) : UNIT_BYTES;
-        const int bytes = min(Shape::COLUMNS, columns.end - columns.first) * SIZE;
-        int32_t rows[LANE_ROWS];
-#pragma unroll
-        for (int i = 0; i < LANE_ROWS; i++)
-            rows[i] = own_strip() < Shape::STRIPS
-                          ? result_row(table_, tile.first_strip + own_strip(), own_place() + i)
-                          : VOXEN_NO_ROW;
-#pragma unroll
-        for (const int32_t row : rows) {
-            const char *first = static_cast<const char *>(job_.residual) +
-                                (row * job_.residual_stride + columns.first) * SIZE;
-#pragma unroll
-            for (int at = 0; at < Shape::COLUMNS * SIZE; at += LINE_BYTES)
-                if (row >= 0 && at < bytes)
-                    asm volatile("prefetch.global.L2 [%0];" ::"l"(first + at));
-        }
-    }
-
-    /* Each entry is held back until it is known whether it is the last. */
-    __device__ void post_tile(const voxen_tile &tile, TileStart start, uint32_t flags)
-    {
-        const int32_t *sources =
-            strip_sources(table_, tile.first_strip + own_strip(), 0) + own_place();
-        Note held{(uint16_t)flags, 0, tile.first_strip, start};
-        for (int word = 0; word < table_.words; word++) {
-            const uint32_t first = mask_word(table_, tile, 0, word);
-            const uint32_t second = Shape::STRIPS == 2 ? mask_word(table_, tile, 1, word) : 0;
-            for (uint32_t left = first | second; left;) {
-                if (held.flags % ENDS_TILE)
-                    post(held, sources);
-                const int bit = pop_lowest(left);
-                held.flags = flags | (first >> bit & 1) | (second >> bit & 1) << 1;
-                held.offset = word * VOXEN_MASK_BITS + bit;
-            }
-        }
-        held.flags |= ENDS_TILE;
-        post(held, sources);
-    }
-
-    __device__ void post(const Note &note, const int32_t *sources)
-    {
-        int32_t *rows = rings_.sources[place_.index] + lane_index() * LANE_ROWS;
-        rings_.entry_empty[place_.index].wait(place_.parity ^ 1);
-        if (!table_.sources) {
-#pragma unroll
-            for (int i = 0; i < LANE_ROWS; i++)
-                rows[i] = own_row(table_, note.first_strip + own_strip(), own_place() + i);
-        } else if (note.flags >> own_strip() & 1) {
-            copy_chunk(shared_address(rows), sources + note.offset * STRIP);
-        }
-        rings_.entry_full[place_.index].arrive_after_copies();
-        if (lane_index() == 0)
-            rings_.entries[place_.index] = note;
-        rings_.entry_full[place_.index].arrive();
-        place_.advance(ENTRIES);
-    }
-
-    const voxen_gather_job &job_;
-    const voxen_table_view &table_;
-    Rings &rings_;
-    RingPlace place_;
-};
 
 /* Calls `take(entry, note)` for each entry, and then `fill(stage, note, first_panel, last)` for
  * each of its steps once that stage is free. An entry without an offset has a single step. */
@@ -332,9 +129,10 @@ public:
 
     __device__ __forceinline__ void stage(const voxen_gather_job &job, Columns columns)
     {
-        if (columns.first == first_ || !(job.in_vectors || job.in_halves))
+        const bool is_staged = columns.first == first_ && columns.end == end_;
+        if (is_staged || !(job.in_vectors || job.in_halves))
             return;
-        first_ = columns.first;
+        first_ = columns.first, end_ = columns.end;
         const int own = threadIdx.x % WARPGROUP, col = first_ + 4 * own;
         const bool has_place = 4 * own < Shape::COLUMNS;
         const Factors factors = JobFactors{job, has_place ? columns.end : 0}(col);
@@ -354,11 +152,11 @@ private:
     }
 
     const int warpgroup_;
-    int first_ = -1;
+    int first_ = -1, end_ = -1; /* An empty half may start where the next bundle does. */
 };
 
-/* For each tile, calls `finish(sums, prepare)` and stores the
- * sums. That takes all the tile's steps, and calls `prepare()` while one is under way. */
+/* For each tile, calls `finish(sums, prepare)` and stores the sums. That takes all the tile's
+ * steps, and calls `prepare()` while one is under way. */
 template <class T, class Shape, class Finish>
 __device__ __forceinline__ void for_each_tile(const voxen_gather_job &job, Rings &rings,
                                               const RingPlace &stage, int strip_in_tile,

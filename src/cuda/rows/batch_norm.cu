@@ -268,21 +268,26 @@ private:
     const V shift_;
 };
 
+/* It also stores the residual's gradient. */
 template <class V, bool RECOMPUTES>
 __global__ void __launch_bounds__(SLAB_THREADS, 1)
     sum_gradients(const __grid_constant__ NormGradient job)
 {
     await_earlier_kernels();
     using Gated = GatedRows<V, RECOMPUTES>;
+    const int64_t col = sweep_column<V>();
     const Gated rows(job, read_column<V>(job.partials));
     SumPair<WideOf<V>> sums[V::COUNT] = {};
-    sweep_rows<Gated::ROWS_AT_ONCE>(job.rows, rows, [&](int64_t, const auto &read) {
+    sweep_rows<Gated::ROWS_AT_ONCE>(job.rows, rows, [&](int64_t row, const auto &read) {
+        V gated;
 #pragma unroll
         for (int i = 0; i < V::COUNT; i++) {
-            const auto gradient = rows.gradient(read, i);
-            sums[i].first += gradient;
-            sums[i].second = fma(gradient, rows.deviation(read, i), sums[i].second);
+            gated.at[i] = rows.gradient(read, i);
+            sums[i].first += gated.at[i];
+            sums[i].second = fma(gated.at[i], rows.deviation(read, i), sums[i].second);
         }
+        if (job.grad_residual.data && col < job.partials.cols)
+            job.grad_residual.store(row, col, gated);
     });
     write_chunk(job.partials, sums);
 }
@@ -316,24 +321,23 @@ __global__ void __launch_bounds__(SLAB_THREADS, 1)
     spread_gradients(const __grid_constant__ NormGradient job)
 {
     await_earlier_kernels();
-    using Gated = GatedRows<V, RECOMPUTES>;
     const int64_t col = sweep_column<V>();
-    const Gated rows(job, read_column<V>(job.partials));
+    const GatedRows<V, RECOMPUTES> rows(job, read_column<V>(job.partials));
     V slope, level;
-    sweep_rows_after<Gated::ROWS_AT_ONCE - 1>(
-        [&] { settle_gradients(job, slope, level); }, col < job.partials.cols ? job.rows : 0, rows,
-        [&](int64_t row, const auto &read) {
-            V gated, result;
+    /* The last rows are the likeliest to be still in the L2 cache. */
+    const int64_t last = job.rows - 1;
+    sweep_rows_after<decltype(rows)::ROWS_AT_ONCE - 1>(
+        [&] { settle_gradients(job, slope, level); }, col < job.partials.cols ? job.rows : 0,
+        [&](int64_t back) { return rows(last - back); },
+        [&](int64_t back, const auto &read) {
+            V result;
 #pragma unroll
             for (int i = 0; i < V::COUNT; i++) {
-                gated.at[i] = rows.gradient(read, i);
                 const auto batch_part = fma(slope.at[i], rows.deviation(read, i), level.at[i]);
-                result.at[i] =
-                    fma(rows.scale.at[i], gated.at[i], job.batch_statistics ? batch_part : 0);
+                result.at[i] = fma(rows.scale.at[i], rows.gradient(read, i),
+                                   job.batch_statistics ? batch_part : 0);
             }
-            job.grad_in.store(row, col, result);
-            if (job.grad_residual.data)
-                job.grad_residual.store(row, col, gated);
+            job.grad_in.store(last - back, col, result);
         });
 }
 
@@ -392,6 +396,8 @@ voxen_status voxen_cuda_norm_gradient(voxen_context *ctx, const voxen_norm_gradi
         VOXEN_TRY(allocate_partials<WideOf<V>>(ctx, &job.partials, grid.blocks.y, in->cols));
         VOXEN_TRY(launch(ctx, action, recomputes ? sum_gradients<V, true> : sum_gradients<V, false>,
                          grid, job));
+        if (job.grad_residual.data) /* That is gated already. */
+            job.grad_out = job.grad_residual, job.out = nullptr;
         return launch(ctx, action,
                       recomputes ? spread_gradients<V, true> : spread_gradients<V, false>, grid,
                       job);
