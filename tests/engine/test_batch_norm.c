@@ -123,19 +123,18 @@ FAST_BACKEND_TEST(batch_norm_takes_every_width)
     }
 }
 
-/* Each column has its outlier in another place, among them the rows that a GPU samples. */
-FAST_BACKEND_TEST(batch_norm_keeps_its_precision_beside_an_outlier)
+/* Column c is that of a batch of c + 1 equal items, each of which starts with an outlier. */
+FAST_BACKEND_TEST(batch_norm_keeps_its_precision_beside_outliers)
 {
-    enum { ROWS = 200000, PLACES = 8 };
+    enum { ROWS = 201600, COLUMNS = 8 };
     test_random random = {22};
-    const test_values in = test_random_values(&random, ROWS, PLACES, VOXEN_F32);
-    for (int64_t col = 0; col < PLACES; col++)
-        test_row(in, col * ROWS / PLACES)[col] = 1e5;
+    const test_values in = test_random_values(&random, ROWS, COLUMNS, VOXEN_F32);
+    for (int64_t col = 0; col < COLUMNS; col++)
+        for (int64_t row = 0; row < ROWS; row += ROWS / (col + 1))
+            test_row(in, row)[col] = 1e5;
     const test_values got = normalized(ctx, in, VOXEN_F32, TEST_DENSE), want = standardized(in);
-    for (int64_t col = 0; col < PLACES; col++) {
-        const double ratio =
-            test_row(got, col * ROWS / PLACES)[col] / test_row(want, col * ROWS / PLACES)[col];
-        EXPECT(fabs(ratio - 1) < 1e-5, "the outlier of column %d is off by %g", (int)col,
-               ratio - 1);
+    for (int col = 0; col < COLUMNS; col++) {
+        const double error = got.data[col] / want.data[col] - 1;
+        EXPECT(fabs(error) < 1e-5, "the outliers of column %d are off by %g", col, error);
     }
 }

@@ -311,7 +311,7 @@ __device__ __forceinline__ void store_singly(const voxen_gather_job &job, const 
 }
 
 /* Stores a warp's 16 rows of GROUPS groups of columns. See voxen_gather_tile for IS_LEAN. */
-template <class T, int GROUPS, int AHEAD = 1, bool IS_LEAN = false>
+template <class T, int GROUPS, int AHEAD = 0, bool IS_LEAN = false>
 class FragmentStore {
 public:
     __device__ FragmentStore(const voxen_gather_job &job, RowPair rows, Columns columns)
@@ -322,12 +322,12 @@ public:
     /* Starts to load the residuals of AHEAD groups. It needs no sums, so it can come early. */
     __device__ __forceinline__ void prepare()
     {
-        if (sizeof(T) == UNIT_BYTES && job_.in_vectors && job_.residual)
+        if (AHEAD > 0 && sizeof(T) == UNIT_BYTES && job_.in_vectors && job_.residual)
             queue_.fill(job_, rows_, own_);
     }
 
     template <class FactorsAt>
-    __device__ __forceinline__ void run(FactorsAt factors_at, const float *sums) const
+    __device__ __forceinline__ void run(FactorsAt factors_at, const float *sums)
     {
         if constexpr (std::is_same_v<T, float>) {
             if (job_.in_vectors)
@@ -337,9 +337,12 @@ public:
             if (!IS_LEAN && job_.gelu)
                 return store_chunks<GROUPS, Ending::GELU>(job_, factors_at, halves, sums, rows_,
                                                           own_);
-            if (job_.in_vectors && job_.residual)
+            if (job_.in_vectors && job_.residual) {
+                if (AHEAD == 0)
+                    queue_.fill(job_, rows_, own_);
                 return store_chunks<GROUPS, Ending::RESIDUAL>(job_, factors_at, queue_, sums, rows_,
                                                               own_);
+            }
             if (job_.in_vectors)
                 return store_chunks<GROUPS, Ending::PLAIN>(job_, factors_at, queue_, sums, rows_,
                                                            own_);
@@ -356,16 +359,14 @@ private:
     const voxen_gather_job &job_;
     const RowPair rows_;
     const Columns own_;
-    ResidualQueue<T, AHEAD> queue_;
+    ResidualQueue<T, (AHEAD > 0 ? AHEAD : 1)> queue_;
 };
 
 template <class T, int GROUPS>
 __device__ __forceinline__ void store_fragment(const voxen_gather_job &job, const float *sums,
                                                RowPair rows, Columns columns)
 {
-    FragmentStore<T, GROUPS> store(job, rows, columns);
-    store.prepare();
-    store.run(JobFactors{job, columns.end}, sums);
+    FragmentStore<T, GROUPS>(job, rows, columns).run(JobFactors{job, columns.end}, sums);
 }
 
 } // namespace voxen

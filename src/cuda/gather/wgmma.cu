@@ -92,19 +92,19 @@ private:
     int held_ = -1; /* The stage that the latest products read. */
 };
 
-template <class Shape, int BLOCKS>
+template <class Shape>
 voxen_status launch_shape(voxen_context *ctx, const voxen_gather_job *job)
 {
     return with_16_bit_type(job->dtype, [&](auto element) {
-        return launch_ring<Shape, Multiplier<decltype(element), Shape>, BLOCKS>(ctx, job);
+        return launch_ring<Shape, Multiplier<decltype(element), Shape>>(ctx, job);
     });
 }
 
 template <int STRIPS, int COLUMNS, int DEPTH, int BLOCKS = 1>
 constexpr voxen_gather_tile tile(float least_load = 0)
 {
-    using Shape = Tile<STRIPS, COLUMNS, DEPTH>;
-    return describe_ring<Shape>(launch_shape<Shape, BLOCKS>, least_load);
+    using Shape = Tile<STRIPS, COLUMNS, DEPTH, VOXEN_WEIGHTS_TILED, BLOCKS>;
+    return describe_ring<Shape>(launch_shape<Shape>, least_load);
 }
 
 /* clang-format off */

@@ -120,40 +120,26 @@ __device__ void fetch_weights(const voxen_gather_job &job, const Schedule &sched
     for_each_step<Shape>(schedule, rings, take, fill);
 }
 
-/* The factors of a tile's columns in shared memory, for one warpgroup. Loads from global memory
- * would queue behind those that gather rows. */
+/* A warpgroup's copy of the factors of its tile's columns. Loads from global memory would queue
+ * behind those that gather rows. */
 template <class Shape>
-class StagedFactors {
-public:
-    __device__ explicit StagedFactors(int warpgroup) : warpgroup_(warpgroup) {}
+__device__ Factors *staged_factors()
+{
+    __shared__ Factors factors[Shape::STRIPS][Shape::COLUMNS / 4];
+    return factors[unhoisted_thread() / WARPGROUP];
+}
 
-    __device__ __forceinline__ void stage(const voxen_gather_job &job, Columns columns)
-    {
-        const bool is_staged = columns.first == first_ && columns.end == end_;
-        if (is_staged || !(job.in_vectors || job.in_halves))
-            return;
-        first_ = columns.first, end_ = columns.end;
-        const int own = threadIdx.x % WARPGROUP, col = first_ + 4 * own;
-        const bool has_place = 4 * own < Shape::COLUMNS;
-        const Factors factors = JobFactors{job, has_place ? columns.end : 0}(col);
-        sync_warpgroup(warpgroup_);
-        if (has_place)
-            memory()[own] = factors;
-        sync_warpgroup(warpgroup_);
-    }
-
-    __device__ Factors operator()(int col) const { return memory()[(uint32_t)(col - first_) / 4]; }
-
-private:
-    __device__ Factors *memory() const
-    {
-        __shared__ Factors factors[Shape::STRIPS][Shape::COLUMNS / 4];
-        return factors[warpgroup_];
-    }
-
-    const int warpgroup_;
-    int first_ = -1, end_ = -1; /* An empty half may start where the next bundle does. */
-};
+template <class Shape>
+__device__ __forceinline__ void stage_factors(const voxen_gather_job &job, Columns columns)
+{
+    const int own = unhoisted_thread() % WARPGROUP;
+    const bool has_place = 4 * own < Shape::COLUMNS;
+    const Factors factors = JobFactors{job, has_place ? columns.end : 0}(columns.first + 4 * own);
+    sync_warpgroup();
+    if (has_place)
+        staged_factors<Shape>()[own] = factors;
+    sync_warpgroup();
+}
 
 /* For each tile, calls `finish(sums, prepare)` and stores the sums. That takes all the tile's
  * steps, and calls `prepare()` while one is under way. */
@@ -162,35 +148,35 @@ __device__ __forceinline__ void for_each_tile(const voxen_gather_job &job, Rings
                                               const RingPlace &stage, int strip_in_tile,
                                               Finish finish)
 {
-    constexpr bool IS_LEAN = Shape::MAX_BLOCKS > 1;
     constexpr int COLUMNS = Shape::COLUMNS, GROUPS = COLUMNS / GROUP;
     /* The residuals that there are registers for. */
-    constexpr int AHEAD = IS_LEAN || COLUMNS > 128 ? 1 : GROUPS < 3 ? GROUPS : 3;
-    const int place = threadIdx.x % WARPGROUP / WARP * MMA_ROWS;
-    StagedFactors<Shape> factors(strip_in_tile);
+    constexpr int AHEAD = Shape::IS_LEAN || COLUMNS > 128 ? 0 : GROUPS < 3 ? GROUPS : 3;
     for (;;) {
         rings.stage_full[stage.index].wait(stage.parity);
         const Note tile = rings.steps[stage.index];
         const uint32_t flags = uniform<uint32_t>(tile.flags);
         if (flags & ENDS_WORK)
             return;
+        const int place = unhoisted_thread() % WARPGROUP / WARP * MMA_ROWS;
         const RowPair rows = fragment_rows(job.table, tile.first_strip + strip_in_tile, place);
         const Columns whole = tile.start.output(job);
         const bool is_half = Shape::CAN_HALVE && flags & IS_HALF;
         const Columns columns = {whole.first,
                                  is_half ? min(whole.first + COLUMNS / 2, whole.end) : whole.end};
-        FragmentStore<T, GROUPS, AHEAD, IS_LEAN> store(job, rows, columns);
+        FragmentStore<T, GROUPS, AHEAD, Shape::IS_LEAN> store(job, rows, columns);
         float sums[COLUMNS / 2] = {};
         finish(sums, [&] {
             store.prepare();
-            factors.stage(job, whole);
+            if (flags & HAS_NEW_COLUMNS && (job.in_vectors || job.in_halves))
+                stage_factors<Shape>(job, whole);
         });
-        store.run(factors, sums);
+        const Factors *staged = staged_factors<Shape>();
+        store.run([&](int col) { return staged[(uint32_t)(col - columns.first) / 4]; }, sums);
     }
 }
 
 template <class Shape, class Multiplier>
-__global__ void __launch_bounds__(Shape::THREADS, IN_SM90A_CODE ? Shape::MAX_BLOCKS : 1)
+__global__ void __launch_bounds__(Shape::THREADS, IN_SM90A_CODE ? Shape::BLOCKS : 1)
     gather_wgmma(const __grid_constant__ voxen_gather_job job,
                  const __grid_constant__ Schedule schedule)
 {
@@ -208,7 +194,7 @@ __global__ void __launch_bounds__(Shape::THREADS, IN_SM90A_CODE ? Shape::MAX_BLO
         }
         __syncthreads();
 
-        const int warp = uniform((int)threadIdx.x / WARP), warpgroup = warp / GROUP_WARPS;
+        const uint32_t warp = uniform(threadIdx.x / WARP), warpgroup = warp / GROUP_WARPS;
         if (warpgroup < Shape::STRIPS) {
             if constexpr (Shape::LENDS_REGISTERS)
                 take_registers<MULTIPLIER_REGISTERS>();
@@ -228,16 +214,15 @@ __global__ void __launch_bounds__(Shape::THREADS, IN_SM90A_CODE ? Shape::MAX_BLO
     }
 }
 
-/* The ring gets as many stages as fit beside BLOCKS - 1 other blocks. */
-template <class Shape, class Multiplier, int BLOCKS = 1>
+/* The ring gets as many stages as fit beside a multiprocessor's other blocks. */
+template <class Shape, class Multiplier>
 voxen_status launch_ring(voxen_context *ctx, const voxen_gather_job *job)
 {
-    static_assert(BLOCKS <= Shape::MAX_BLOCKS);
     const voxen_cuda_card &card = voxen_cuda(ctx)->card;
     constexpr int STATIC_BYTES =
         sizeof(Rings) + Shape::STRIPS * Shape::COLUMNS / 4 * sizeof(Factors);
     const int room =
-        card.shared_bytes / BLOCKS - card.reserved_bytes - STATIC_BYTES - PANEL_ALIGNMENT;
+        card.shared_bytes / Shape::BLOCKS - card.reserved_bytes - STATIC_BYTES - PANEL_ALIGNMENT;
 
     Schedule schedule{};
     schedule.order = TileOrder(*job, Shape::COLUMNS);
@@ -246,7 +231,7 @@ voxen_status launch_ring(voxen_context *ctx, const voxen_gather_job *job)
     schedule.stages = std::clamp(room / Shape::STAGE_BYTES, 2, MAX_STAGES);
     schedule.offset_panels =
         job->layout.offset_depth / (Shape::WEIGHT_PANELS * Shape::WEIGHT_WIDTH);
-    const uint32_t blocks = std::min<uint32_t>(items, card.multiprocessors * BLOCKS);
+    const uint32_t blocks = std::min<uint32_t>(items, card.multiprocessors * Shape::BLOCKS);
     if (job->table.sources && blocks < items)
         VOXEN_TRY(voxen_cuda_work_counter(ctx, &schedule.counter));
     const voxen_cuda_grid grid = {blocks, Shape::THREADS,
@@ -259,8 +244,8 @@ constexpr voxen_gather_tile describe_ring(decltype(voxen_gather_tile::launch) la
                                           float least_load)
 {
     constexpr int DEPTH = Shape::PANELS * Shape::WEIGHT_PANELS * Shape::WEIGHT_WIDTH;
-    return {launch,     Shape::STRIPS,        Shape::COLUMNS, DEPTH, Shape::WEIGHT_WIDTH,
-            least_load, Shape::MAX_BLOCKS > 1};
+    return {launch,     Shape::STRIPS, Shape::COLUMNS, DEPTH, Shape::WEIGHT_WIDTH,
+            least_load, Shape::IS_LEAN};
 }
 
 } // namespace voxen

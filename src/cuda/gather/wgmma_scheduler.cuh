@@ -21,13 +21,16 @@ public:
             Shape::CAN_HALVE ? count_halved(tiles, schedule.order.across) * schedule.order.across
                              : 0;
         const uint32_t items = tiles * schedule.order.across + halved;
+        int last_column = -1;
         for (uint32_t item = blockIdx.x; item < items;) {
             const bool is_half = Shape::CAN_HALVE && item < 2 * halved;
             const uint32_t whole = is_half ? item / 2 : item - halved;
             TileStart start = schedule.order.start<Shape::COLUMNS>(whole);
             start.col += is_half ? item % 2 * (Shape::COLUMNS / 2) : 0;
             const voxen_tile tile = tile_at<Shape::STRIPS>(table_, schedule.order.rank(whole));
-            post_tile(tile, start, is_half ? IS_HALF : 0);
+            const bool is_new = start.packed_column(job_) != last_column;
+            last_column = start.packed_column(job_);
+            post_tile(tile, start, (is_half ? IS_HALF : 0) | (is_new ? HAS_NEW_COLUMNS : 0));
             await_earlier_kernels<Successor::HELD>();
             /* Every item is followed by one claim, so the last claim wraps the counter to zero. */
             if (schedule.counter && lane_index() == 0)

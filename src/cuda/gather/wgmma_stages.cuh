@@ -10,9 +10,10 @@ namespace voxen {
 
 constexpr int ENTRIES = 4, MAX_STAGES = 8, GROUP_WARPS = WARPGROUP / WARP;
 
-/* Bit s of `flags` says that strip s has the offset. A half has the first half of a tile's columns
- * from its start on. */
-constexpr uint32_t ENDS_TILE = 1 << 2, ENDS_WORK = 1 << 3, IS_HALF = 1 << 4;
+/* Bit s of `flags` says that strip s has the offset. */
+constexpr uint32_t ENDS_TILE = 1 << 2, ENDS_WORK = 1 << 3;
+constexpr uint32_t IS_HALF = 1 << 4;         /* The tile has half the usual columns. */
+constexpr uint32_t HAS_NEW_COLUMNS = 1 << 5; /* It starts elsewhere than the block's last one. */
 
 struct alignas(16) Note {
     uint16_t flags;
@@ -57,7 +58,8 @@ constexpr int MULTIPLIER_REGISTERS = 200, LOADER_REGISTERS = 56;
 
 /* DEPTH is that of a step's rows. With weights in parts, each panel of rows goes with a narrow
  * panel for each part: see f32_parts.cuh. */
-template <int STRIPS_, int COLUMNS_, int DEPTH, voxen_weight_form FORM = VOXEN_WEIGHTS_TILED>
+template <int STRIPS_, int COLUMNS_, int DEPTH, voxen_weight_form FORM = VOXEN_WEIGHTS_TILED,
+          int BLOCKS_ = 1>
 struct Tile {
     static constexpr bool IS_SPLIT = FORM == VOXEN_WEIGHTS_PARTS;
     static constexpr bool IS_WIDE = FORM != VOXEN_WEIGHTS_TILED; /* Whether its values are f32. */
@@ -74,9 +76,9 @@ struct Tile {
     static constexpr int GATHERERS = COLUMNS > 128 ? WARPGROUP / 2 : WARPGROUP;
     static constexpr int THREADS =
         STRIPS * WARPGROUP + GATHERERS + (LENDS_REGISTERS ? 4 : 2) * WARP;
-    /* How many the registers of a multiprocessor are to hold. */
-    static constexpr int MAX_BLOCKS =
-        !IS_WIDE && STRIPS == 2 && COLUMNS == 64 && DEPTH < 128 ? 2 : 1;
+    /* How many share a multiprocessor. Two have few registers: see voxen_gather_tile. */
+    static constexpr int BLOCKS = BLOCKS_;
+    static constexpr bool IS_LEAN = BLOCKS > 1;
     static constexpr bool CAN_HALVE = !IS_WIDE && COLUMNS == 128 && DEPTH == 128;
     /* A stage is a run of slices: one panel of each strip's rows, then one of weights. */
     static constexpr int STRIP_BYTES = STRIP * Layout::ROW_BYTES;

@@ -65,22 +65,30 @@ struct NormJob {
     void *centres; /* Wide, [channels]. */
 };
 
-/* Moments are taken about the median of three rows, so that neither a large mean nor an outlier
- * can swamp the variance. */
+template <class W>
+__device__ W median(W a, W b, W c, W d, W e)
+{
+    const W low = max(min(a, b), min(c, d)), high = min(max(a, b), max(c, d));
+    return max(min(low, high), min(max(low, high), e));
+}
+
+/* Moments are taken about the median of five rows, so that neither a large mean nor outliers can
+ * swamp the variance. Those lie at odd places, where no items of a batch start together. */
 template <class V>
 __global__ void __launch_bounds__(SLAB_THREADS, 1) sum_moments(const __grid_constant__ NormJob job)
 {
     await_earlier_kernels();
     const int64_t col = read_column<V>(job.partials);
     const auto read = [&](int64_t row) { return fetch<V>(row, col, job.in); };
-    const Fetched<V, 1> samples[] = {read(job.rows / 4), read(job.rows / 2),
-                                     read(job.rows * 3 / 4)};
+    const auto sample = [&](int64_t share) { return read(job.rows * share >> 16); };
+    const Fetched<V, 1> samples[] = {sample(5903), sample(19081), sample(31337), sample(40503),
+                                     sample(58271)};
     V centre;
     const auto find_centre = [&] {
 #pragma unroll
         for (int i = 0; i < V::COUNT; i++) {
-            const auto a = samples[0].value(0, i), b = samples[1].value(0, i);
-            centre.at[i] = max(min(a, b), min(max(a, b), samples[2].value(0, i)));
+            const auto of = [&](int which) { return samples[which].value(0, i); };
+            centre.at[i] = median(of(0), of(1), of(2), of(3), of(4));
             if (blockIdx.y == 0 && threadIdx.y == 0)
                 value_of<WideOf<V>>(job.centres, col + i) = centre.at[i];
         }

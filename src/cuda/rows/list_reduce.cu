@@ -308,7 +308,7 @@ __global__ void __launch_bounds__(BLOCK, 4)
     const int lane = (threadIdx.y * blockDim.x + threadIdx.x) % WARP;
     const int32_t length =
         list_of(lane) < job.lists.count ? max(List(job.lists, list_of(lane)).length, 0) : 0;
-    const int32_t through = warp_running_sum(ceil_div(length, PIECE));
+    const int32_t through = warp_running_sum(ceil_div(length, PIECE), lane);
     const int32_t before = through - ceil_div(length, PIECE);
     const int32_t total = __shfl_sync(ALL_LANES, through, WARP - 1);
     const int32_t own_length = __shfl_sync(ALL_LANES, length, threadIdx.y);

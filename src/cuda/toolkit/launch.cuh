@@ -93,9 +93,18 @@ __device__ inline int64_t thread_count()
     return (int64_t)gridDim.x * blockDim.x;
 }
 
+/* In a block whose rows are whole warps. */
 __device__ inline int lane_index()
 {
     return threadIdx.x % WARP;
+}
+
+/* threadIdx.x, read anew. What is made from it then holds no register throughout a loop. */
+__device__ inline uint32_t unhoisted_thread()
+{
+    uint32_t thread;
+    asm volatile("mov.u32 %0, %%tid.x;" : "=r"(thread));
+    return thread;
 }
 
 /* Tells the compiler that a value is the same in all lanes. */
@@ -154,12 +163,12 @@ __device__ T block_sum(T value)
 }
 
 /* Over this lane and those before it. */
-__device__ inline int warp_running_sum(int value)
+__device__ inline int warp_running_sum(int value, int lane)
 {
 #pragma unroll
     for (int distance = 1; distance < WARP; distance *= 2) {
         const int earlier = __shfl_up_sync(ALL_LANES, value, distance);
-        value += lane_index() >= distance ? earlier : 0;
+        value += lane >= distance ? earlier : 0;
     }
     return value;
 }
@@ -173,7 +182,7 @@ __device__ inline Prefix block_prefix(int value)
 {
     __shared__ int warp_sums[WARP];
     const int lane = lane_index(), warp = threadIdx.x / WARP;
-    const int through = warp_running_sum(value);
+    const int through = warp_running_sum(value, lane);
     __syncthreads();
     if (lane == WARP - 1)
         warp_sums[warp] = through;

@@ -76,13 +76,11 @@ __device__ inline void fence_async_proxy()
     SM90A_ASM("fence.proxy.async.shared::cta;" ::: "memory");
 }
 
-/* Like __syncthreads(), among one of a block's first two warpgroups. */
-__device__ inline void sync_warpgroup(int warpgroup)
+/* Like __syncthreads(), among the threads of one warpgroup. */
+__device__ inline void sync_warpgroup()
 {
-    if (warpgroup == 0)
-        asm volatile("bar.sync 1, %0;" ::"n"(WARPGROUP) : "memory");
-    else
-        asm volatile("bar.sync 2, %0;" ::"n"(WARPGROUP) : "memory");
+    asm volatile("bar.sync %0, %1;" ::"r"(1 + unhoisted_thread() / WARPGROUP), "n"(WARPGROUP)
+                 : "memory");
 }
 
 /* Describes panels to wgmma. `panel_bytes` matters only to a transposed operand of several. */
