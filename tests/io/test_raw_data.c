@@ -212,11 +212,12 @@ HOST_TEST(raw_units_are_converted_for_c_programs_too)
 HOST_TEST(raw_training_records_the_unit_of_its_files)
 {
     town_point *town = enter_town();
+    write_survey("val.las", town, TOWN_POINTS, 1, 1);
     for (int i = 0; i < TOWN_POINTS; i++)
         town[i].x /= foot, town[i].y /= foot, town[i].z /= foot;
     write_survey("feet.las", town, TOWN_POINTS, foot, foot);
     const char *train =
-        "train --train feet.las --train town.las --val town.las --steps 1 --json --out t" QUICK;
+        "train --train feet.las --train town.las --val val.las --steps 1 --json --out t" QUICK;
     const test_outcome outcome = succeed(test_format("%s --voxel-size 2", train));
     expect_words(outcome.err, "12000 points in 2 clouds");
     expect_no_warning(outcome);
@@ -256,6 +257,7 @@ HOST_TEST(raw_fields_on_another_scale_are_named_and_rescaled)
 {
     town_point *town = enter_town();
     write_rule_model("old", false);
+    write_survey("val.las", town, TOWN_POINTS, 1, 1);
     succeed("segment m town.las --out clean.las" CPU);
     for (int i = 0; i < TOWN_POINTS; i++)
         town[i].intensity *= 16;
@@ -272,7 +274,7 @@ HOST_TEST(raw_fields_on_another_scale_are_named_and_rescaled)
     }
     expect_failure("eval m bright.las --rescale red=2" CPU, 2, "does not use");
     expect_failure("eval old bright.las --rescale intensity" CPU, 2, "give a factor");
-    const char *train = "train --train town.las --train bright.las --val town.las --steps 1" QUICK;
+    const char *train = "train --train town.las --train bright.las --val val.las --steps 1" QUICK;
     expect_words(succeed(train).err, "on another scale");
     expect_no_warning(succeed(test_format("%s --rescale intensity", train)));
 

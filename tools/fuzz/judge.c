@@ -167,6 +167,15 @@ static void count(coverage *covered, const trial *reference, voxen_counters coun
         covered->routes[route] += counters.routes[route] > 0;
 }
 
+/* cuBLAS's sums depend on the number of rows, which a queued frame pads. So those never take it. */
+static bool can_force(const fuzz_case *item, voxen_route route)
+{
+    for (int i = 0; i < CHAIN_LENGTH; i++)
+        if (item->ops[i] == OP_FRAME)
+            return route != VOXEN_ROUTE_GATHER_CUBLAS;
+    return true;
+}
+
 static bool force_routes(judge *court, const fuzz_case *item)
 {
     voxen_context *ctx = court->device.ctx;
@@ -174,7 +183,8 @@ static bool force_routes(judge *court, const fuzz_case *item)
     voxen_context_reset_counters(ctx);
     voxen_context_allow_tf32(ctx, item->tf32 && item->integers);
     for (int i = 0; i < ROUTE_FAMILIES; i++)
-        if (item->routes[i] && voxen_context_force_route(ctx, item->routes[i] - 1) != VOXEN_OK)
+        if (item->routes[i] && can_force(item, item->routes[i] - 1) &&
+            voxen_context_force_route(ctx, item->routes[i] - 1) != VOXEN_OK)
             return blame(court, "%.600s", voxen_context_error(ctx));
     return true;
 }

@@ -170,27 +170,22 @@ __device__ __forceinline__ void reduce_places(Reduction<V, KIND> &result, const 
     }
 }
 
-/* The sum of reduce_pieces(), to the bit: padding a frame's lists may change which kernel runs. */
-template <class V>
-__device__ __forceinline__ void sum_by_piece(Reduction<V, Kind::PLAIN_SUM> &result,
-                                             const ListJob &job, const List &list, int64_t index,
-                                             int32_t begin, int32_t end, int64_t col)
-{
-    for (int32_t first = begin; first < end; first += PIECE) {
-        Reduction<V, Kind::PLAIN_SUM> part;
-        reduce_places<V, Kind::PLAIN_SUM, 1>(part, job, list, index, first, min(first + PIECE, end),
-                                             col);
-        result.take(part.values, [](int) { return -1; });
-        result.terms += part.terms - 1;
-    }
-}
-
 template <class W>
 __device__ W finished(const ListJob &job, W value, int32_t terms)
 {
     if (terms == 0)
         return 0;
     return job.reduction == VOXEN_REDUCE_MEAN && terms > 1 ? value / W(terms) : value;
+}
+
+template <class V, Kind KIND>
+__device__ __forceinline__ void store_result(const ListJob &job, Reduction<V, KIND> &result,
+                                             int64_t index, int64_t col)
+{
+#pragma unroll
+    for (auto &value : result.values.at)
+        value = KIND == Kind::MAX && result.terms > 0 ? value : finished(job, value, result.terms);
+    job.out.store(index, col, result.values);
 }
 
 /* A task is a list, or with partials a part of one. */
@@ -206,14 +201,12 @@ __device__ __forceinline__ void deliver(const ListJob &job, Reduction<V, KIND> &
             winners[task * job.cols + col + i] = result.winners[i];
         if (job.partials)
             static_cast<W *>(job.partials)[task * job.cols + col + i] = result.values.at[i];
-        else
-            result.values.at[i] = finished(job, result.values.at[i], result.terms);
     }
     if (!job.partials)
-        job.out.store(task, col, result.values);
+        store_result(job, result, task, col);
 }
 
-template <class V, Kind KIND, int AT_ONCE, bool IN_PIECES = false>
+template <class V, Kind KIND, int AT_ONCE>
 __global__ void __launch_bounds__(BLOCK) reduce_lists(const __grid_constant__ ListJob job)
 {
     await_earlier_kernels<Successor::HELD>();
@@ -228,11 +221,33 @@ __global__ void __launch_bounds__(BLOCK) reduce_lists(const __grid_constant__ Li
         const int32_t begin = (int32_t)(task - index * job.parts) * share;
         const int32_t end = min(begin + share, list.length);
         Reduction<V, KIND> result;
-        if constexpr (IN_PIECES)
-            sum_by_piece(result, job, list, index, begin, end, col);
-        else
-            reduce_places<V, KIND, AT_ONCE>(result, job, list, index, begin, end, col);
+        reduce_places<V, KIND, AT_ONCE>(result, job, list, index, begin, end, col);
         deliver(job, result, task, col);
+    }
+}
+
+/* The sum of reduce_pieces(), to the bit: padding a frame's lists may change which kernel runs. Its
+ * speed follows the number of resident threads, so it holds little. */
+template <class V>
+__global__ void __launch_bounds__(BLOCK) sum_short_lists(const __grid_constant__ ListJob job)
+{
+    await_earlier_kernels<Successor::HELD>();
+    using Sum = Reduction<V, Kind::PLAIN_SUM>;
+    const int64_t col = sweep_column<V>();
+    for (uint32_t index = blockIdx.y * blockDim.y + threadIdx.y;
+         index < job.lists.count && col < job.cols; index += gridDim.y * blockDim.y) {
+        const List list(job.lists, index);
+        Sum result, part;
+#pragma unroll 1
+        for (int32_t place = 0; place < list.length; place++) {
+            take_places(part, job, list, index, {place}, list.length, col);
+            if ((place + 1) % PIECE == 0 || place + 1 == list.length) {
+                result.take(part.values, [](int) { return -1; });
+                part = Sum();
+            }
+        }
+        result.terms = max(list.length, 0);
+        store_result(job, result, index, col);
     }
 }
 
@@ -259,11 +274,7 @@ __global__ void __launch_bounds__(BLOCK) reduce_narrow_lists(const __grid_consta
         for (int k = 0; k < WIDTH; k++)
             if (rows[k] >= 0)
                 result.take(V::load(terms[k].at), [](int) { return -1; });
-#pragma unroll
-        for (auto &value : result.values.at)
-            value =
-                KIND == Kind::MAX && result.terms > 0 ? value : finished(job, value, result.terms);
-        job.out.store(index, col, result.values);
+        store_result(job, result, index, col);
     }
 }
 
@@ -450,8 +461,8 @@ voxen_status run(voxen_context *ctx, ListJob job, const voxen_list_job &given)
         job.lists.form == VOXEN_LISTS_SORTED && kind != Kind::SUM && !job.partials;
     if (has_pieces && !are_short)
         return run_in_pieces<V>(ctx, job, kind);
-    auto kernel = has_pieces && kind == Kind::PLAIN_SUM ? reduce_lists<V, Kind::PLAIN_SUM, 1, true>
-                                                        : kernel_for<V, 1>(kind);
+    auto kernel =
+        has_pieces && kind == Kind::PLAIN_SUM ? sum_short_lists<V> : kernel_for<V, 1>(kind);
     if constexpr (V::COUNT > 1) {
         if (kind != Kind::SUM && job.lists.form == VOXEN_LISTS_ROWS && job.lists.rows &&
             job.lists.width <= NARROW_WIDTH && !job.winners)
