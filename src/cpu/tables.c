@@ -48,9 +48,9 @@ static bool is_identity(const voxen_table *table, int64_t j)
     return table->query == table->target && is_unscaled(table);
 }
 
-static inline bool find_site(int32_t *found, const voxen_table *table, int64_t row, int64_t j)
+static inline bool find_site(int32_t *found, const voxen_table *table, int64_t row, int64_t j,
+                             int32_t dims)
 {
-    const int32_t dims = table->query->dims;
     const int32_t *coord = table->query->coords + row * (1 + dims);
     int64_t site[VOXEN_MAX_DIMS];
     return voxen_follow(site, coord, &table->stencil, j, dims) &&
@@ -91,14 +91,14 @@ static void mark_by_keys(const table_job *job, int64_t group)
 
 static void mark_by_sites(const table_job *job, int64_t group)
 {
+    const int32_t dims = job->table->query->dims;
     const voxen_span rows = rows_of_group(job->table, group);
     for (int64_t j = 0; j < job->table->stencil.volume; j++) {
         uint64_t mask = 0;
         for (int64_t row = rows.end - 1; row >= rows.begin; row--) {
             int32_t site[VOXEN_MAX_WIDTH] = {0};
-            mask = 2 * mask +
-                   (find_site(site, job->table, row, j) &&
-                    voxen_may_hold(&job->index, voxen_key(site, 1 + job->table->query->dims)));
+            mask = 2 * mask + (find_site(site, job->table, row, j, dims) &&
+                               voxen_may_hold(&job->index, voxen_key(site, 1 + dims)));
         }
         job->candidates[j * job->groups + group] = mask;
     }
@@ -122,17 +122,19 @@ static int64_t count_candidates(const table_job *job, int64_t j)
 }
 
 /* Looks up the sites of `count` query rows in stages, so that their cache misses overlap. */
-static void look_up_batch(int32_t *targets, const table_job *job, const int32_t *rows,
-                          int64_t count, int64_t j)
+static inline __attribute__((always_inline)) void
+look_up_in_stages(int32_t *targets, const table_job *job, const int32_t *rows, int64_t count,
+                  int64_t j, int32_t dims)
 {
-    const voxen_slots slots = job->index.slots;
+    voxen_slots slots = job->index.slots;
+    slots.width = 1 + dims;
     int32_t sites[BATCH_ROWS][VOXEN_MAX_WIDTH] = {0};
     uint64_t hashes[BATCH_ROWS];
     bool exists[BATCH_ROWS];
     for (int64_t i = 0; i < count; i++)
         __builtin_prefetch(job->table->query->coords + (int64_t)rows[i] * slots.width);
     for (int64_t i = 0; i < count; i++) {
-        exists[i] = find_site(sites[i], job->table, rows[i], j);
+        exists[i] = find_site(sites[i], job->table, rows[i], j, dims);
         hashes[i] = exists[i] ? voxen_hash(voxen_key(sites[i], slots.width)) : 0;
         __builtin_prefetch(&slots.rows[voxen_first_slot(&slots, hashes[i])]);
     }
@@ -142,6 +144,17 @@ static void look_up_batch(int32_t *targets, const table_job *job, const int32_t 
     }
     for (int64_t i = 0; i < count; i++)
         targets[i] = exists[i] ? *voxen_probe(&slots, sites[i], hashes[i]) : VOXEN_NO_ROW;
+}
+
+/* Three axes get a copy with unrolled loops. */
+static void look_up_batch(int32_t *targets, const table_job *job, const int32_t *rows,
+                          int64_t count, int64_t j)
+{
+    const int32_t dims = job->table->query->dims;
+    if (dims == 3)
+        look_up_in_stages(targets, job, rows, count, j, 3);
+    else
+        look_up_in_stages(targets, job, rows, count, j, dims);
 }
 
 /* Lists offset j's candidates from the list's first start, which is already set, and then drops
