@@ -100,6 +100,9 @@ VOXEN_API voxen_status voxen_net_set_upper(voxen_context *ctx, voxen_net *net, v
  * voxels are its map's rows. Null says that they are the map's. It must outlive those runs. */
 VOXEN_API void voxen_net_set_duplicates(voxen_net *net, int32_t input, voxen_point_map *duplicates);
 
+/** Makes convolutions read only the first of a site's rows, where they would add them up. */
+VOXEN_API voxen_status voxen_duplicates_read_first(voxen_context *ctx, voxen_point_map *duplicates);
+
 /** Where a layer's output map comes from, if the layer is not given one. */
 typedef enum voxen_output_origin {
     VOXEN_OUTPUT_STRIDED,   /**< The map with the input's id, which is made if it is missing. */

@@ -273,6 +273,13 @@ FUNCTION(point_map_borrow)
     return wrap_point_map(point_map);
 }
 
+FUNCTION(duplicates_read_first)
+{
+    call c;
+    return none_if(parse(&c, given, "P") &&
+                   RUN(&c, voxen_duplicates_read_first(c.ctx, c.at[0].handle)));
+}
+
 static voxen_status view_part(voxen_context *ctx, voxen_point_map *point_map, const char *part,
                               voxen_matrix *view)
 {
@@ -440,6 +447,7 @@ PyMethodDef map_functions[] = {
     ENTRY(point_map_locate),
     ENTRY(point_map_from_entries),
     ENTRY(point_map_borrow),
+    ENTRY(duplicates_read_first),
     ENTRY(point_map_read),
     ENTRY(quantize_labels),
     ENTRY(quantize_winners),

@@ -10,6 +10,7 @@ struct voxen_point_map {
     voxen_buffer unique;    /* Likewise. */
     voxen_links links;
     voxen_order *orders;
+    bool reads_first; /* See voxen_duplicates_read_first(). */
 };
 
 /* Makes a point map without links. */

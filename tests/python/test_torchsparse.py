@@ -233,6 +233,32 @@ def test_coordinates_edited_in_place(legacy, device):
     assert by_x(layer(x)) == [(0, 2), (2, 20)]
 
 
+@pytest.mark.parametrize("config", [{}, hashmap()], ids=["on the fly", "hashmap"])
+@pytest.mark.parametrize("run", [lambda layer: layer, voxen.compile], ids=["eager", "compiled"])
+def test_a_strided_layer_reads_one_of_equal_coordinates(legacy, device, config, run):
+    """Codecs such as RENO count a cell's occupied children so, from points that repeat."""
+    layer = along_x(device, 2, 2, **({} if legacy else config))
+    model = run(nn.Sequential(layer))
+    assert by_x(model(line(device, [0, 1, 3]))) == [(0, 21), (1, 200)]
+    x = line(device, [0, 1, 1, 3, 0])
+    x.F.requires_grad_()
+    y = model(x)
+    assert by_x(y) == [(0, 21), (1, 2000)]
+    y.F.sum().backward()
+    assert x.F.grad[:, 0].tolist() == [1, 2, 0, 2, 0]
+    assert layer.kernel.grad.flatten().tolist() == [1, 1010]
+
+
+def test_equal_coordinates_in_the_other_layers(legacy, device):
+    x = line(device, [0, 1, 1])
+    assert by_x(along_x(device, 3)(x)) == [(0, 32), (1, 21), (1, 201)]
+    down, up = along_x(device, 2, 2), along_x(device, 2, 2, transposed=True)
+    assert by_x(up(down(x))) == [(0, 21), (1, 42), (1, 42)]
+    layers = nn.Sequential(down, up).double()
+    feats = x.F.double().requires_grad_()
+    assert torch.autograd.gradgradcheck(lambda f: layers(SparseTensor(f, x.C)).F ** 2, feats)
+
+
 def block(*args, **options):
     layer = spnn.Conv3d(*args, **options)
     return nn.Sequential(layer, spnn.BatchNorm(layer.out_channels), spnn.ReLU(True))

@@ -157,9 +157,14 @@ class Map:
         self.handles: tuple[object, object] = handle, None  # As a network takes them.
         self._rows = -1
 
-    def keep_duplicates(self, inserted: PointMap) -> None:
-        """Gives a new map the rows that were inserted into it."""
+    def keep_duplicates(self, inserted: PointMap, reads_first: bool = False) -> None:
+        """Gives a new map the rows that were inserted into it.
+
+        With `reads_first`, a strided convolution reads a site's first row instead of their sum.
+        """
         if inserted.voxels < inserted.points:
+            if reads_first:
+                _engine.duplicates_read_first(self.context, inserted.handle)
             self.duplicates, self._rows = inserted, inserted.points
             self.handles = self.handle, inserted.handle
 

@@ -144,7 +144,7 @@ def _lay_out(coords: Any, unit: Axes) -> Level:
         points = points // steps
     core = Manager(3, points.device)
     made, links = core.insert(points, ONES)
-    made.keep_duplicates(links)
+    made.keep_duplicates(links, reads_first=True)
     return Level(core, made, unit, False)
 
 

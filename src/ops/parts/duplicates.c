@@ -2,6 +2,7 @@
 
 #include "coords/point_map.h"
 #include "coords/tables.h"
+#include "core/check.h"
 #include "core/matrix.h"
 #include "ops/parts/point_moves.h"
 #include "ops/parts/reduce.h"
@@ -34,9 +35,22 @@ static int32_t centre_of(const voxen_maps *maps)
                                                       : -1;
 }
 
+static voxen_status read_first(voxen_context *ctx, voxen_point_map *duplicates)
+{
+    VOXEN_CHECK_NOT_NULL(ctx, duplicates);
+    duplicates->reads_first = true;
+    return VOXEN_OK;
+}
+
+voxen_status voxen_duplicates_read_first(voxen_context *ctx, voxen_point_map *duplicates)
+{
+    return VOXEN_CALL(ctx, read_first(ctx, duplicates));
+}
+
 static voxen_reduction merging_of(const voxen_maps *maps)
 {
-    return centre_of(maps) < 0 ? VOXEN_REDUCE_SUM : VOXEN_REDUCE_FIRST;
+    const bool reads_first = maps->point_maps[0] && maps->point_maps[0]->reads_first;
+    return reads_first || centre_of(maps) >= 0 ? VOXEN_REDUCE_FIRST : VOXEN_REDUCE_SUM;
 }
 
 static voxen_weights one_offset(const voxen_weights *weights, int32_t offset)

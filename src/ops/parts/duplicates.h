@@ -1,8 +1,8 @@
 /* Convolution where several rows have one site, as spconv's tensors may.
  *
- * The rows of a site are added up before the layer, and each gets the site's result after it. In a
- * submanifold layer, neighbours see only a site's first row, and each row sees itself at the
- * centre.
+ * The rows of a site are added up before the layer, unless their point map asks for the first, and
+ * each gets the site's result after it. In a submanifold layer, neighbours see only a site's first
+ * row, and each row sees itself at the centre.
  */
 #ifndef VOXEN_OPS_PARTS_DUPLICATES_H
 #define VOXEN_OPS_PARTS_DUPLICATES_H
