@@ -226,6 +226,26 @@ def test_compile_with_tensors_made_in_forward(legacy, device):
     assert voxen.report(compiled).eager_layers == 0
 
 
+def test_sites_without_a_layer(legacy, device):
+    def along(resample, xs, size, *more, **options):
+        sites = resample(line(device, xs).C, (2, 1, 1), (size, 1, 1), *more, **options)
+        return sites[:, 0 if legacy else 1].tolist()
+
+    down, up = F.spdownsample, F.spupsample_generative
+    assert len(down(line(device, [1, 1, 5]).C, 1, 3)) == 2
+    if legacy:
+        assert along(down, [4, 1, -3, 1], 2) == [-4, 0, 4]
+        assert along(down, [10, 2], 3, tensor_stride=(2, 1, 1)) == [4, 8, 12]
+        with pytest.raises(ValueError, match=r"only 2\.1"):
+            along(up, [0], 2)
+    else:
+        assert along(down, [4, 1, -3, 1], 2) == [-2, 0, 2]
+        assert along(down, [5, 1], 3, (1, 0, 0)) == [0, 1, 2]
+        assert along(down, [5, 1], 3, (1, 0, 0), (1, 4, 1, 1)) == [0, 1, 2, 3]
+        assert along(down, [5, 1], 3, downsample_mode="minkowski") == [0, 2]
+        assert along(up, [3, 0], 3, spatial_range=(1, 7, 1, 1)) == [0, 1, 5, 6]
+
+
 def test_coordinates_edited_in_place(legacy, device):
     x, layer = line(device, [0, 1]), along_x(device, 3)
     assert by_x(layer(x)) == [(0, 32), (1, 21)]

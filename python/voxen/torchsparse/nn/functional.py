@@ -17,6 +17,7 @@ from voxen.torchsparse.hashing import sphash, sphashquery
 from voxen.torchsparse.items import global_avg_pool, global_max_pool
 from voxen.torchsparse.operators import spcrop
 from voxen.torchsparse.points import calc_ti_weights, spcount, spdevoxelize, spvoxelize
+from voxen.torchsparse.resampling import spdownsample, spupsample_generative
 from voxen.torchsparse.rows import leaky_relu, relu, silu
 
 __all__ = [
@@ -39,8 +40,10 @@ __all__ = [
     "spcount",
     "spcrop",
     "spdevoxelize",
+    "spdownsample",
     "sphash",
     "sphashquery",
+    "spupsample_generative",
     "spvoxelize",
 ]
 
