@@ -212,6 +212,24 @@ def test_bad_options_are_named(config, words):
         voxen.models.build(config)
 
 
+def test_the_names_of_other_repositories():
+    renamed = voxen.models.build(LITEPT | {"type": "LitePT", "cls_mode": True})
+    assert layout(renamed) == layout(voxen.models.build(LITEPT | {"enc_mode": True}))
+    assert layout(renamed) != layout(voxen.models.build(LITEPT))
+
+
+def test_a_mask_hides_its_rows_whatever_they_hold(device):
+    model = build(M2 | {"mask_token": True}).to(device).eval()
+    data = scene(device=device)
+    mask = data["feat"][:, 0] > 0.5
+    want = model(data | {"mask": mask}).feat
+    hidden = data["feat"].masked_fill(mask[:, None], torch.nan)
+    assert torch.equal(model(data | {"mask": mask.byte(), "feat": hidden}).feat, want)
+    for wrong, words in (mask.long(), "one bool"), (mask[:1], "has the shape"):
+        with pytest.raises((TypeError, ValueError), match=words):
+            model(data | {"mask": wrong})
+
+
 @pytest.mark.parametrize(
     ("name", "edit", "words"),
     [

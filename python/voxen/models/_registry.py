@@ -22,6 +22,7 @@ BACKBONES: dict[str, tuple[Any, Any]] = {
 }
 _TYPES = {
     **BACKBONES,
+    "LitePT": BACKBONES["LitePT-v1"],  # As its own repository calls it.
     "DefaultSegmentor": (Segmentor, _options.Segmentor),
     "DefaultSegmentorV2": (Segmentor, _options.SegmentorWithHead),
 }
@@ -39,6 +40,8 @@ def build(config: Mapping[str, Any]) -> nn.Module:
     if name not in _TYPES:
         raise ValueError(f"the model's type is {name!r}; Voxen has {list(_TYPES)}")
     model, options = _TYPES[name]
+    if "cls_mode" in given and "enc_mode" not in given:  # Its name in earlier configurations.
+        given["enc_mode"] = given.pop("cls_mode")
     fields = {field.name: field for field in dataclasses.fields(options)}
     if unknown := sorted(given.keys() - fields.keys()):
         raise ValueError(f"{name} has no option {', '.join(unknown)}")

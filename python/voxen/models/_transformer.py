@@ -89,6 +89,14 @@ def _write_blocks(draft: Draft, stage: Any, x: int, first: int, positions: Any) 
     return x
 
 
+def _mask_column(mask: Tensor, rows: int) -> Tensor:
+    if mask.dtype not in (torch.bool, torch.uint8):
+        raise TypeError(f"mask has dtype {mask.dtype}; give one bool for each row")
+    if mask.shape != (rows,):
+        raise ValueError(f"mask has the shape {list(mask.shape)}, but feat has {rows} rows")
+    return mask.bool()[:, None]
+
+
 class PointTransformer(Model):
     def __init__(self, options: Transformer) -> None:
         super().__init__()
@@ -152,10 +160,12 @@ class PointTransformer(Model):
             if data["coord"].requires_grad and torch.is_grad_enabled():
                 raise RuntimeError("rotary positions have no gradient; detach coord")
             return data["coord"].detach().to(torch.promote_types(features.dtype, torch.float32))
-        if name == "feat":
+        if "mask" not in data or not self.options.get("mask_token"):
             return features
+        mask = _mask_column(data["mask"], len(features))
+        if name == "feat":  # The graph multiplies by 0, which would leave a NaN.
+            return features.masked_fill(mask, 0)
         token = self.embedding.mask_token.to(features.dtype)
-        mask = data["mask"][:, None]
         return mask * token if name == "tokens" else ~mask * torch.ones_like(token)
 
     def _write_stem(self, draft: Draft) -> int:
