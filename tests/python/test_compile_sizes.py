@@ -144,3 +144,19 @@ def test_the_report_explains_itself():
     assert f"{__file__}:" in text
     with pytest.raises(TypeError, match="has not been through"):
         voxen.report(Detector())
+
+
+def test_a_constant_shape_gives_a_birds_eye_view_its_channels(device):
+    def flattened(m, features, indices, _, batch_size):
+        grid = m.down(spconv.SparseConvTensor(features, indices, m.shape, batch_size)).dense()
+        n, c, d, h, w = grid.shape
+        return m.head(grid.view(n, c * d, h, w))
+
+    model = Custom(flattened, **layers(), head=nn.Conv2d(4 * 7, 2, 1))
+    model.shape = [14, 14, 14]
+    model = model.to(device).double()
+    compiled = voxen.compile(copy.deepcopy(model), strict=True)
+    assert_follows(model, compiled, lambda m, *batch: m(*batch), device)
+    assert voxen.report(compiled).traces == 1
+    model.shape[1] = compiled.shape[1] = 20
+    assert_follows(model, compiled, lambda m, *batch: m(*batch), device, 1)

@@ -287,6 +287,16 @@ def test_a_warning_that_is_shown_does_not_disturb_a_trace(script, tmp_path):
     assert python("-W", "always", "-c", f"{start}{script}print('done')", tmp_path / "m") == "done\n"
 
 
+@pytest.mark.filterwarnings("ignore::FutureWarning")
+def test_a_deprecated_call_of_pytorch_is_traced():
+    def without_autocast(m, x):
+        with torch.cuda.amp.autocast(enabled=False):
+            return m.a(x)
+
+    model = Custom(without_autocast)
+    assert_same(model, voxen.compile(model, strict=True), cloud("cpu"))
+
+
 def test_a_call_whose_out_is_none_only_ends_a_graph():
     def normalized(m, x):
         y = m.a(x)

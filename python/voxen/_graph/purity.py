@@ -24,7 +24,7 @@ _TRUSTED = frozenset(
         ),
         *("copyreg", "dataclasses", "enum", "functools", "importlib", "_frozen_importlib"),
         *("_frozen_importlib_external", "inspect", "numbers", "operator", "re", "types", "typing"),
-        *("warnings", "weakref", "_weakrefset"),
+        *("typing_extensions", "warnings", "weakref", "_weakrefset"),
     )
 )
 # Their parts that reach beyond the call.

@@ -9,7 +9,7 @@ from array import array
 from collections.abc import Sequence
 from typing import Any, NamedTuple
 
-from voxen._core.symbols import deferred
+from voxen._core.symbols import are_constant, deferred
 from voxen.spconv.sites import Extent
 
 Axes = tuple[int, ...]
@@ -84,7 +84,10 @@ def get_deconv_output_size(
     return [(n - 1) * s - 2 * p + k + extra for n, k, s, p, extra in axes]
 
 
-def _like_extent(recording: Any, step: Any, _: Shape, extent: Extent) -> Extent:
+def _like_extent(recording: Any, step: Any, shape: Shape, extent: Extent) -> Extent:
+    if are_constant(extent[1:]):
+        with recording.aside():
+            return extent[0], *output_extent(shape, (1, *extent[1:]))[1:]
     sizes = (recording.integer(recording.item(step, axis)) for axis in range(1, len(extent)))
     return extent[0], *sizes
 

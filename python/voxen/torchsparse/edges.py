@@ -10,7 +10,7 @@ import torch
 from torch import Tensor
 
 from voxen._core.maps import Geometry, Manager, Map
-from voxen._core.symbols import deferred
+from voxen._core.symbols import are_constant, deferred
 from voxen.spconv.sites import Extent, Layout
 from voxen.torchsparse.axes import ONES, ZEROS, Axes, get_kernel_offsets
 from voxen.torchsparse.shapes import Edge, Shape, plan
@@ -26,7 +26,10 @@ def _no_room(shape: Shape, where: str) -> ValueError:
     )
 
 
-def _like_extent(recording: Any, step: Any, _: Shape, extent: Extent) -> Extent:
+def _like_extent(recording: Any, step: Any, shape: Shape, extent: Extent) -> Extent:
+    if are_constant(extent[1:]):
+        with recording.aside():
+            return extent[0], *output_extent(shape, (1, *extent[1:]))[1:]
     return extent[0], *(recording.integer(recording.item(step, axis)) for axis in (1, 2, 3))
 
 
