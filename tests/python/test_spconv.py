@@ -19,6 +19,8 @@ from spconv.utils import (
 from support import python, sites
 from torch import nn
 
+import voxen
+
 
 def tensor(device="cpu", rows=100, channels=4):
     features = torch.randn(rows, channels).to(device)
@@ -69,6 +71,32 @@ def test_indices_out_of_range(column, value, message, device):
     for use in (spconv.SubMConv3d(4, 4, 3).to(device), spconv.ToDense(), spconv.SparseMaxPool3d(2)):
         with pytest.raises(ValueError, match=rf"indices\[:, {column}\].*{message}"):
             use(x)
+
+
+@pytest.mark.filterwarnings("ignore:voxen.compile.*not valid")
+@pytest.mark.parametrize("run", [lambda model: model, voxen.compile], ids=["eager", "compiled"])
+def test_indices_outside_the_shape_on_request(run, device, monkeypatch):
+    x = line(device, [-1, 0, 3, 4, 9, 4], [1, 10, 100, 1000, 7, 0])
+    layers = spconv.SubMConv1d(1, 1, 3, bias=False), spconv.SparseConv1d(1, 1, 3, 2, 1, bias=False)
+    within, strided = (run(with_weights(each, [1, 2, 3], device)) for each in layers)
+    with pytest.raises(ValueError, match="VOXEN_SPCONV_OUTSIDE=1"):
+        within(x)
+    monkeypatch.setenv("VOXEN_SPCONV_OUTSIDE", "1")
+    assert within(x).features[:, 0].tolist() == [32, 21, 3200, 2100, 14, 100]
+    assert strided(x).dense().flatten().tolist() == [21, 300]
+    with pytest.raises(ValueError, match="outside"):
+        x.dense()
+    x.indices[0, 0] = 1
+    with pytest.raises(ValueError, match="batch_size is 1"):
+        within(x)
+
+
+def test_a_layer_warns_where_most_indices_repeat(device, recwarn):
+    layer, indices = spconv.SubMConv3d(1, 1, 3).to(device), sites(4000, side=20).to(device)
+    for repeated, warns in (1200, False), (1400, True):
+        rows = torch.cat([indices, indices[:repeated]])
+        layer(spconv.SparseConvTensor(rows[:, :1].float(), rows, [20] * 3, 2))
+        assert any("repeat an index" in str(each.message) for each in recwarn) == warns
 
 
 @pytest.mark.parametrize("mode", [torch.enable_grad, torch.inference_mode])

@@ -23,7 +23,7 @@ def layout_of(coords: Tensor, extent: Extent) -> Layout:
             f"coords is {coords.dtype} of the shape {list(coords.shape)}; give integers [rows, 4], "
             "with the batch index first"
         )
-    return lay_out(coords, extent)
+    return lay_out(coords, extent, False)
 
 
 @deferred(lambda *_: None, plain=True, timeless=True, needed=True)

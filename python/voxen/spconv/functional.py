@@ -26,7 +26,7 @@ def sparse_add(*tens: SparseConvTensor) -> SparseConvTensor:
     ordered = sorted(tens, key=lambda each: -each.features.shape[0])
     largest, indices = ordered[0], torch.cat([each.indices for each in ordered])
     features = torch.cat([each.features for each in ordered])
-    merging = lay_out(indices, extents.pop()).map.duplicates
+    merging = lay_out(indices, extents.pop(), True).map.duplicates
     if merging is not None:
         features = functions.quantize(features, merging, Reduction.SUM)
         indices = indices[merging.indices("unique")]

@@ -10,13 +10,15 @@ from typing import Any, NamedTuple
 from torch import Tensor
 
 from voxen._core.containers import allow_loading
-from voxen._core.maps import Geometry, KernelMap
+from voxen._core.maps import Geometry, KernelMap, Map
 from voxen._core.symbols import THREAD
 from voxen.spconv.core import SparseConvTensor
 from voxen.spconv.itinerary import Itinerary
 from voxen.spconv.pair_tables import PairTables
 from voxen.spconv.shapes import Axes, Kind, Shape, offsets_of, output_extent
 from voxen.spconv.sites import Extent, Layout, Sites
+
+_FEW_DUPLICATES = 1000
 
 
 class _Ends(NamedTuple):
@@ -90,6 +92,19 @@ def _check_reuse(key: Any, known: Pairing, shape: Shape, source: Layout) -> None
         )
 
 
+def _warn_of_duplicates(on: Map) -> None:
+    """Some are usual, as where two scenes are mixed, and hardly matter."""
+    if THREAD.recording is not None or on.duplicates is None:
+        return
+    if on.rows - on.duplicates.voxels > max(on.rows // 4, _FEW_DUPLICATES):
+        warnings.warn(
+            "over a quarter of a submanifold layer's rows repeat an index. spconv gives such rows "
+            "half of the kernel and Voxen all of it, so weights that were trained with spconv may "
+            "lose accuracy; see docs/spconv.md",
+            stacklevel=1,
+        )
+
+
 def paired_before(x: SparseConvTensor, key: Any, size: Any, dilation: Any) -> KernelMap | None:
     """A submanifold layer's kernel map, if pair() would have nothing to make or note."""
     known, sites = x.indice_dict.get(key), x._sites
@@ -121,6 +136,7 @@ def pair(
         kernel_maps, target, out = source.map.kernel_maps, source, x.replace_feature(x.features)
         kernel_map = kernel_maps.get(shape)
         if kernel_map is None:
+            _warn_of_duplicates(source.map)
             kernel_map = kernel_maps[shape] = _relate(source, shape, key)[0]
     else:
         kernel_map, target = _relate(source, shape, key)

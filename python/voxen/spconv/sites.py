@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import os
 import weakref
 from typing import Any, NamedTuple
 
@@ -17,21 +18,33 @@ Extent = tuple[int, ...]  # The batch size, then the spatial shape.
 class Layout(NamedTuple):
     core: Manager
     map: Map
-    extent: Extent  # All coordinates are known to be within it.
+    extent: Extent  # All coordinates are within it, unless the user has allowed others.
 
 
-def _check_range(indices: Tensor, extent: Extent) -> None:
+def _check_range(indices: Tensor, extent: Extent, remedy: str = "") -> None:
+    """Of as many columns as `extent` has."""
     lowest, highest = torch.stack(indices.aminmax(dim=0)).tolist()
-    for column, (low, high, size) in enumerate(zip(lowest, highest, extent, strict=True)):
+    for column, (low, high, size) in enumerate(zip(lowest, highest, extent, strict=False)):
         if low < 0 or high >= size:
             limit = f"spatial_shape is {list(extent[1:])}" if column else f"batch_size is {size}"
             raise ValueError(
                 f"indices[:, {column}] ranges from {low} to {high}, but {limit}; the columns are "
                 "the batch index and then the axes of spatial_shape, in its order"
+                f"{remedy if column else ''}"
             ) from None
 
 
-def _like_layout(recording: Any, step: Any, indices: Tensor, extent: Extent) -> Layout:
+def _insert_outside(core: Manager, indices: Tensor, extent: Extent) -> Map:
+    """For indices that insert_within() has refused."""
+    if os.environ.get("VOXEN_SPCONV_OUTSIDE") != "1":
+        _check_range(indices, extent, ". If that is intended, set VOXEN_SPCONV_OUTSIDE=1")
+    _check_range(indices, extent[:1])
+    made, links = core.insert(indices, (1,) * core.dims)
+    made.keep_duplicates(links)
+    return made
+
+
+def _like_layout(recording: Any, step: Any, indices: Tensor, extent: Extent, _: bool) -> Layout:
     dims = len(extent) - 1
     core = recording.manager(recording.member(step, "core"), dims, indices.device)
     return Layout(
@@ -40,7 +53,8 @@ def _like_layout(recording: Any, step: Any, indices: Tensor, extent: Extent) -> 
 
 
 @deferred(_like_layout, plain=True)
-def lay_out(indices: Tensor, extent: Extent) -> Layout:
+def lay_out(indices: Tensor, extent: Extent, may_stray: bool) -> Layout:
+    """With `may_stray`, the user can allow indices outside the spatial shape."""
     dims = len(extent) - 1
     if not 1 <= dims <= MAX_DIMS or indices.shape[1] != len(extent):
         raise ValueError(
@@ -51,6 +65,8 @@ def lay_out(indices: Tensor, extent: Extent) -> Layout:
     try:
         return Layout(core, core.insert_within(indices, extent), extent)
     except ValueError:
+        if may_stray:
+            return Layout(core, _insert_outside(core, indices, extent), extent)
         _check_range(indices, extent)
         raise
 
@@ -101,7 +117,7 @@ class Sites:
         layout = self.current()
         if layout is None or layout.extent != extent:
             indices = self.indices if self._indices is None else self._indices
-            layout = self._layout = lay_out(indices, extent)
+            layout = self._layout = lay_out(indices, extent, True)
             self._version = indices._version
         return layout
 
