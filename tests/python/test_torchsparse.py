@@ -246,6 +246,32 @@ def test_sites_without_a_layer(legacy, device):
         assert along(up, [3, 0], 3, spatial_range=(1, 7, 1, 1)) == [0, 1, 5, 6]
 
 
+def test_layers_follow_a_replaced_spdownsample(legacy, device, monkeypatch):
+    def backwards_and_one_more(coords, stride, size, *_, **__):
+        assert list(stride) == list(size) == [2, 1, 1]
+        return line(device, [8, 4, 0] if legacy else [4, 2, 0]).C
+
+    down = along_x(device, 2, 2, **({} if legacy else hashmap()))
+    up, compiled = along_x(device, 2, 2, transposed=True), voxen.compile(nn.Sequential(down))
+    assert by_x(compiled(line(device, [1, 4]))) == [(0, 2), (2, 10)]
+    monkeypatch.setattr(F, "spdownsample", backwards_and_one_more)
+    for _ in range(4):  # From the third on, kernel maps are made ahead.
+        y = down(line(device, [1, 4]))
+        assert by_x(y) == [(4, 0), (2, 10), (0, 2)]
+        assert by_x(up(y)) == by_x(up(pickle.loads(pickle.dumps(y)))) == [(1, 4), (4, 10)]
+    with pytest.warns(UserWarning, match="replaced TorchSparse's spdownsample"):
+        assert by_x(compiled(line(device, [1, 4]))) == by_x(y)
+    if not legacy:
+        assert by_x(along_x(device, 2, 2)(line(device, [1, 5]))) == [(0, 2), (2, 20)]
+
+
+@only("2.1")
+def test_a_generative_layer_follows_a_replacement(legacy, device, monkeypatch):
+    monkeypatch.setattr(F, "spupsample_generative", lambda *_: line(device, [2, 1]).C)
+    layer = along_x(device, 2, 2, transposed=True, generative=True)
+    assert by_x(layer(line(device, [1, 0], stride=2))) == [(2, 1), (1, 2)]
+
+
 def test_coordinates_edited_in_place(legacy, device):
     x, layer = line(device, [0, 1]), along_x(device, 3)
     assert by_x(layer(x)) == [(0, 32), (1, 21)]
@@ -457,6 +483,15 @@ def test_points_and_voxels(legacy, device, dtype):
     assert feats.grad.flatten().tolist() == pytest.approx([0.125, 0.75, 0.125, 0])
 
 
+@only("1.4")
+def test_quantizing_warns_of_its_shift_or_leaves_it_out(legacy, monkeypatch):
+    with pytest.warns(UserWarning, match="1.4-unshifted"):
+        assert sparse_quantize(np.array([[5, 0, 0]])).tolist() == [[0, 0, 0]]
+    monkeypatch.setattr(dialect, "is_unshifted", True)
+    assert sparse_quantize(np.array([[5, 0, 0]])).tolist() == [[5, 0, 0]]
+
+
+@pytest.mark.filterwarnings("ignore:as in the release")
 def test_quantize_and_collate(legacy):
     points = np.array([[1.2, 0, 0], [-0.2, 0, 0], [1.4, 0, 0]])
     voxels, first, inverse = sparse_quantize(points, 0.5, return_index=True, return_inverse=True)
@@ -485,7 +520,10 @@ def test_errors(legacy):
         F.build_kernel_map  # noqa: B018
 
 
-@pytest.mark.parametrize(("choice", "said"), [("", "2.1.0"), ("1.4", "1.4.0"), ("2", "1.4 or 2.1")])
+@pytest.mark.parametrize(
+    ("choice", "said"),
+    [("", "2.1.0"), ("1.4", "1.4.0"), ("1.4-unshifted", "1.4.0"), ("2", "1.4 or 2.1")],
+)
 def test_the_environment_chooses_the_dialect(choice, said):
     program = (
         "from torchsparse.nn.functional.devoxelize import calc_ti_weights\n"

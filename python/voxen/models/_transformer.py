@@ -89,9 +89,10 @@ def _write_blocks(draft: Draft, stage: Any, x: int, first: int, positions: Any) 
     return x
 
 
-def _mask_column(mask: Tensor, rows: int) -> Tensor:
-    if mask.dtype not in (torch.bool, torch.uint8):
-        raise TypeError(f"mask has dtype {mask.dtype}; give one bool for each row")
+def _mask_column(mask: Any, rows: int) -> Tensor:
+    found = mask.dtype if isinstance(mask, Tensor) else type(mask).__name__
+    if found not in (torch.bool, torch.uint8):
+        raise TypeError(f"mask is {found}; give a tensor with one bool for each row")
     if mask.shape != (rows,):
         raise ValueError(f"mask has the shape {list(mask.shape)}, but feat has {rows} rows")
     return mask.bool()[:, None]

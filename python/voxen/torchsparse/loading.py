@@ -1,5 +1,6 @@
 """Quantizing and collating. Both are safe in a data loader's workers."""
 
+import warnings
 from collections.abc import Sequence
 from typing import Any
 
@@ -28,7 +29,12 @@ def sparse_quantize(
     keys = ravel_hash(cells) if len(cells) else cells[:, 0]
     _, first, inverse = np.unique(keys, return_index=True, return_inverse=True)
     voxels = cells[first]
-    if dialect.is_legacy and len(voxels):  # 1.4 moves the voxels' least corner to the origin.
+    if dialect.is_legacy and not dialect.is_unshifted and len(voxels) and voxels.min(0).any():
+        warnings.warn(
+            "as in the release 1.4.0, sparse_quantize() moves the voxels' least corner to the "
+            "origin; for a later build, such as OpenPCSeg's, set VOXEN_TORCHSPARSE=1.4-unshifted",
+            stacklevel=2,
+        )
         voxels -= voxels.min(0)
     extras = [first] * return_index + [inverse] * return_inverse
     return [voxels, *extras] if extras else voxels

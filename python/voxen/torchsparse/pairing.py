@@ -18,8 +18,9 @@ from voxen.spconv.sites import Layout
 from voxen.torchsparse import dialect, edges
 from voxen.torchsparse.axes import ONES, Axes, centring
 from voxen.torchsparse.caches import TensorCache
+from voxen.torchsparse.resampling import sites_by_replacement
 from voxen.torchsparse.shapes import Rule, Shape, plan
-from voxen.torchsparse.sites import Level, Sites, sorted_map
+from voxen.torchsparse.sites import Level, Sites, new_level, sorted_map
 from voxen.torchsparse.tensor import SparseTensor
 
 # A layer's kernel map, its input's features in the map's order, and its output without features.
@@ -36,13 +37,18 @@ class Pairing(NamedTuple):
     coarse_sites: Sites
     coarse: Level
     coarse_range: Any
+    given: Tensor | None = None  # The coarse sites, if the program has chosen them.
 
     def __reduce__(self) -> tuple[Any, ...]:
-        return _restored, (self.shape, self.fine_sites, self.fine.unit, self.fine_range)
+        return _restored, (self.shape, self.fine_sites, self.fine.unit, self.fine_range, self.given)
 
 
-def _restored(shape: Shape, sites: Sites, unit: Axes, spatial_range: Any) -> Pairing:
+def _restored(
+    shape: Shape, sites: Sites, unit: Axes, spatial_range: Any, given: Tensor | None = None
+) -> Pairing:
     level = sites.level(unit)
+    if given is not None:
+        return _given_pairing(shape, sites, level, spatial_range, given)
     target = _build(_layout(level, spatial_range), (shape, False, True), None)[1]
     return _pairing(shape, sites, level, spatial_range, target, True)
 
@@ -53,11 +59,18 @@ allow_loading(_restored, Shape, Rule)
 def _pairing(
     shape: Shape, sites: Sites, fine: Level, fine_range: Any, target: Layout, is_sorted: bool
 ) -> Pairing:
-    unit = _times(fine.unit, shape.stride) if dialect.is_legacy else ONES
-    coarse = Level(fine.core, target.map, unit, not is_sorted)
+    coarse = Level(fine.core, target.map, shape.unit_after(fine.unit), not is_sorted)
     return Pairing(
         shape, sites, fine, fine_range, Sites(None, coarse), coarse, target.extent or None
     )
+
+
+def _given_pairing(
+    shape: Shape, sites: Sites, fine: Level, fine_range: Any, given: Tensor
+) -> Pairing:
+    coarse = new_level(given, shape.unit_after(fine.unit), fine.core)
+    extent = fine_range and edges.output_extent(shape, tuple(fine_range))
+    return Pairing(shape, sites, fine, fine_range, Sites(given, coarse), coarse, extent, given)
 
 
 def _times(first: Axes, second: Axes) -> Axes:
@@ -157,11 +170,9 @@ def _is_same_range(first: Any, second: Any) -> bool:
     return first is second or (THREAD.recording is None and first == second)
 
 
-def pair_onwards(x: SparseTensor, shape: Shape, dilation: Axes) -> Paired:
-    """For a strided or generative layer."""
-    level, features = x._on_map()
-    caches, key = x._caches, (x.stride, shape.size, shape.stride, dilation)
-    source, known = _layout(level, x.spatial_range), caches.kmaps.get(key)
+def _settled_pairing(x: SparseTensor, level: Level, shape: Shape, key: Any) -> Pairing | None:
+    """That of an equal layer on this input, or one onto sites that the program chooses."""
+    known = x._caches.kmaps.get(key)
     if (
         type(known) is Pairing
         and known.fine is level
@@ -169,6 +180,19 @@ def pair_onwards(x: SparseTensor, shape: Shape, dilation: Axes) -> Paired:
         and known.coarse_sites.current() is known.coarse
         and _is_same_range(known.fine_range, x.spatial_range)
     ):
+        return known
+    given = sites_by_replacement(x._sites, level.unit, shape, x.spatial_range)
+    if given is None:
+        return None
+    return _given_pairing(shape, x._sites, level, x.spatial_range, given)
+
+
+def pair_onwards(x: SparseTensor, shape: Shape, dilation: Axes) -> Paired:
+    """For a strided or generative layer."""
+    level, features = x._on_map()
+    caches, key = x._caches, (x.stride, shape.size, shape.stride, dilation)
+    source, known = _layout(level, x.spatial_range), _settled_pairing(x, level, shape, key)
+    if known is not None:
         target = _layout(known.coarse, known.coarse_range)
         kernel_map = _relate(source, shape, False, target, features)[0]
     else:

@@ -1,18 +1,20 @@
-"""The sites that a strided or generative layer would make, for programs with their own pooling."""
+"""The functions that give a strided or generative layer's sites. Programs call and replace them."""
 
-import operator
 from typing import Any
 
 import torch
 from torch import Tensor
 
-from voxen._core.symbols import deferred
+from voxen._core.symbols import THREAD, deferred
 from voxen.spconv.sites import Layout
 from voxen.torchsparse import dialect, edges
 from voxen.torchsparse.axes import ONES, ZEROS, Axes, per_axis
 from voxen.torchsparse.config import settings
-from voxen.torchsparse.shapes import Shape
+from voxen.torchsparse.shapes import Rule, Shape
 from voxen.torchsparse.sites import Level, Sites
+
+# The namespace of nn.functional, which sets it. That module imports this one.
+functional_names: dict[str, Any] = {}
 
 
 def _like_coords(recording: Any, step: Any, coords: Tensor, *_: Any) -> Any:
@@ -28,8 +30,7 @@ def _new_sites(coords: Tensor, unit: Axes, shape: Shape, spatial_range: Any) -> 
         made = edges.cut_sites(core, level.map, shape, extent)
     else:
         made = core.relate(level.map, None, reach)[1]
-    new_unit = tuple(map(operator.mul, unit, shape.stride)) if dialect.is_legacy else ONES
-    return Sites(None, Level(core, made, new_unit, True)).coords
+    return Sites(None, Level(core, made, shape.unit_after(unit), True)).coords
 
 
 def _shape(stride: Any, size: Any, padding: Any, generative: bool, mode: str) -> Shape:
@@ -79,3 +80,28 @@ def spupsample_generative(
         raise ValueError(f"only 2.1 has generative layers; {dialect.hint()}")
     shape = _shape(stride, kernel_size, padding, True, "spconv")
     return _new_sites(_coords, ONES, shape, spatial_range)
+
+
+def _is_replaced(own: Any) -> bool:
+    return functional_names[own.__name__] is not own
+
+
+def sites_by_replacement(sites: Sites, unit: Axes, shape: Shape, spatial_range: Any) -> Any:
+    """What a program's own function gives where TorchSparse's layer would call it, or None."""
+    own: Any = spupsample_generative if shape.generative else spdownsample
+    if shape.rule is Rule.ON_THE_FLY and not shape.generative:
+        return None
+    recording = THREAD.recording
+    if not (_is_replaced(own) if recording is None else recording.read(_is_replaced, own)):
+        return None
+    if recording is not None:
+        raise recording.refusal(f"the program has replaced TorchSparse's {own.__name__}")
+    function, coords = functional_names[own.__name__], sites.coords
+    if dialect.is_legacy:
+        return function(coords, shape.stride, shape.size, unit)
+    window = coords.new_tensor([shape.stride, shape.size, shape.padding], dtype=torch.int32)
+    extent = spatial_range and edges.output_extent(shape, tuple(spatial_range))
+    if shape.generative:
+        return function(coords, *window, extent)
+    mode = "minkowski" if shape.rule is Rule.MINKOWSKI else "spconv"
+    return function(coords, *window, extent, downsample_mode=mode)

@@ -5,6 +5,7 @@ from __future__ import annotations
 import enum
 import functools
 import itertools
+import operator
 from array import array
 from collections.abc import Iterable
 from typing import NamedTuple
@@ -44,6 +45,10 @@ class Shape(NamedTuple):
     @property
     def keeps_sites(self) -> bool:
         return self.stride == ONES and not self.generative
+
+    def unit_after(self, unit: Axes) -> Axes:
+        """The step between the result's coordinates, by that between the input's."""
+        return tuple(map(operator.mul, unit, self.stride)) if self.rule is Rule.LEGACY else ONES
 
     def last_outputs(self, last_inputs: Iterable[int]) -> Axes:
         axes = zip(last_inputs, self.size, self.stride, self.padding, strict=True)

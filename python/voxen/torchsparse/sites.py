@@ -127,6 +127,11 @@ def _like_level(recording: Any, step: Any, coords: Tensor, unit: Axes) -> Level:
 
 @deferred(_like_level, plain=True)
 def _lay_out(coords: Any, unit: Axes) -> Level:
+    return new_level(coords, unit, None)
+
+
+def new_level(coords: Any, unit: Axes, core: Manager | None) -> Level:
+    """With the rows of `coords`, in that manager or else in one of its own."""
     if not isinstance(coords, Tensor) or coords.is_floating_point():
         kind = coords.dtype if isinstance(coords, Tensor) else type(coords).__name__
         raise TypeError(f"coords must be a torch.Tensor of integers, not {kind}")
@@ -142,7 +147,7 @@ def _lay_out(coords: Any, unit: Axes) -> Level:
         if (points % steps).any():
             raise ValueError(f"coords must be multiples of the stride {unit}; {dialect.hint()}")
         points = points // steps
-    core = Manager(3, points.device)
+    core = core or Manager(3, points.device)
     made, links = core.insert(points, ONES)
     made.keep_duplicates(links, reads_first=True)
     return Level(core, made, unit, False)

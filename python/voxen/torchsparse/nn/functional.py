@@ -1,6 +1,7 @@
 """The names of torchsparse.nn.functional."""
 
 from voxen.torchsparse import config as conv_config
+from voxen.torchsparse import resampling as _resampling
 from voxen.torchsparse.absent import refusal_for
 from voxen.torchsparse.config import (
     ConvMode,
@@ -47,4 +48,5 @@ __all__ = [
     "spvoxelize",
 ]
 
+_resampling.functional_names = globals()
 __getattr__ = refusal_for("torchsparse.nn.functional")
