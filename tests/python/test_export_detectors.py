@@ -143,6 +143,48 @@ def test_other_work_on_the_map_is_refused_or_named(finish, is_returned, tmp_path
         voxen.export(model, tmp_path / "m", batch_of(scan(100)))
 
 
+def test_indices_that_the_model_assigns_are_refused(tmp_path):
+    def transposed(x):
+        x.indices = x.indices[:, [0, 3, 2, 1]]
+        return x
+
+    with pytest.raises(voxen.TraceError, match="coordinates that it has computed"):
+        voxen.export(Backbone(transposed), tmp_path / "m", batch_of(scan(100)))
+
+
+def test_work_around_forward_is_reported(tmp_path):
+    class Called(Backbone):
+        def __call__(self, batch):
+            return super().__call__(batch)["map"] * 2
+
+    hooked = Backbone()
+    hooked.register_forward_pre_hook(lambda *_: None)
+    for model, words in (Called(), "Called's __call__"), (hooked, "Backbone's hooks"):
+        with pytest.warns(UserWarning, match=words):
+            voxen.export(model, tmp_path / "m", batch_of(scan(100)))
+
+
+def test_features_may_change_their_floating_type_but_not_be_truncated(tmp_path):
+    class Converting(Backbone):
+        def forward(self, batch):
+            features = self.cast(batch["voxel_features"])
+            return super().forward(batch | {"voxel_features": features})["map"]
+
+    model, batch = Converting().eval(), batch_of(scan(100))
+    model.cast = lambda features: features.float().contiguous()
+    voxen.export(model, tmp_path / "m", batch)
+    torch.testing.assert_close(voxen.load(tmp_path / "m")(tensor_of(batch)), model(batch))
+    model.cast = lambda features: features.int().float()
+    with pytest.raises(voxen.TraceError):
+        voxen.export(model, tmp_path / "m", batch)
+
+
+def test_a_limit_for_each_mode_is_named(tmp_path):
+    grid, batch = GRID | {"max_voxels": (900, 1200)}, batch_of(scan(100))
+    with pytest.raises(TypeError, match="max_voxels"):
+        voxen.export(Backbone(), tmp_path / "m", batch, grid=grid, features=FEATURES)
+
+
 def test_outputs_that_get_one_name_are_reported(tmp_path):
     class Twins(Backbone):
         def forward(self, batch):

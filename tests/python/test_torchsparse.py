@@ -387,6 +387,18 @@ def test_compile(legacy, device, size, spatial_range):
     assert report.graphs > 0 == report.eager_layers, report
 
 
+@pytest.mark.filterwarnings("ignore:the model file will lack")
+def test_an_export_refuses_coordinates_that_were_assigned(legacy, tmp_path):
+    class Moving(UNet):
+        def forward(self, x):
+            y = self.down(self.stem(x))
+            y.C = y.C * 2
+            return y
+
+    with pytest.raises(voxen.TraceError, match="coordinates that it has computed"):
+        voxen.export(Moving(), tmp_path / "m", cloud())
+
+
 @pytest.mark.parametrize("size", [2, 3])
 def test_export(legacy, tmp_path, size):
     import MinkowskiEngine as ME

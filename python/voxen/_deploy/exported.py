@@ -37,7 +37,7 @@ class Exported(NamedTuple):
 class _Found(NamedTuple):
     path: Path
     features: Any
-    on: Any = None  # A sparse tensor's map.
+    is_moved: bool = False  # Whether it is a sparse tensor with other sites than its features'.
 
 
 def _tensors_in(value: Any, path: Path, passed_over: set[int]) -> Iterator[_Found]:
@@ -47,7 +47,9 @@ def _tensors_in(value: Any, path: Path, passed_over: set[int]) -> Iterator[_Foun
         if isinstance(value, Tensor):
             yield _Found(path, value)
     elif rows := adapter.rows(value):
-        yield _Found(path, *rows)
+        features = rows[0]
+        is_moved = is_traced(features) and adapter.sites(value) is not features.map
+        yield _Found(path, features, is_moved)
     elif id(value) not in passed_over:
         for key, part in adapter.take_apart(value).items():
             yield from _tensors_in(part, (*path, key), passed_over)
@@ -151,7 +153,7 @@ def _export(recorded: Recorded, args: tuple[Any, ...]) -> Exported:
     dense: list[Dense | None] = [find_dense(recording, each.features) for each in results]
     sources = [(d.source if d else r.features) for r, d in zip(results, dense, strict=True)]
     piece = _sole_piece(recorded, sources)
-    if any(each.on not in (None, each.features.map) for each in results):
+    if any(each.is_moved for each in results):
         raise TraceError("it returns features on coordinates that it has computed itself")
     graph = piece.graph
     for each in sources:

@@ -1,6 +1,7 @@
 """voxen.export and voxen.load."""
 
 import os
+import warnings
 from collections.abc import Mapping, Sequence
 from typing import Any
 
@@ -43,7 +44,19 @@ def _guess_example(model: nn.Module) -> SparseTensor:
     )
 
 
+def _warn_of_wrappers(model: nn.Module) -> None:
+    """They may only be watching, so they are no error."""
+    has_own_call = not type(model).__call__.__module__.startswith(("torch.", "voxen."))
+    if has_own_call or model._forward_pre_hooks or model._forward_hooks:
+        warnings.warn(
+            f"the model file holds forward() alone, and lacks what {type(model).__name__}'s "
+            f"{'__call__() does' if has_own_call else 'hooks do'}; move that work into forward()",
+            stacklevel=4,
+        )
+
+
 def _trace(model: nn.Module, example: Any) -> Exported:
+    _warn_of_wrappers(model)
     if own := getattr(model, "program_for_file", None):  # Of the modules that are graphs already.
         ports = (model.inputs, model.outputs) if isinstance(model, Network) else ()
         return Exported(own(example), *ports)

@@ -55,6 +55,9 @@ def _pack_grid(given: Mapping[str, Any]) -> tuple[Any, ...]:
             "a grid needs a size for x, y and z, a range with their three lower and then their "
             "three upper limits, and axes such as 'zyx'"
         )
+    for key, value in zip(("max_points", "max_voxels"), most, strict=True):
+        if not hasattr(value, "__index__"):
+            raise TypeError(f"the grid's {key} is {value!r}; give the one integer for inference")
     return tuple(size), tuple(limits[:3]), tuple(limits[3:]), tuple(map(_AXES.index, axes)), *most
 
 

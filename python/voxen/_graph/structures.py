@@ -43,6 +43,10 @@ class Adapter:
         """A sparse tensor's features, and the map or field that they are on."""
         return None
 
+    def sites(self, value: Any) -> Any:
+        """The map of a sparse tensor's coordinates, or None if they were set and have none yet."""
+        return (self.rows(value) or (None, None))[1]
+
     def construct(self, recording: Any, value: Any, *arguments: Any) -> None:
         """Completes a constructor that has called Recording.construct()."""
         raise NotImplementedError

@@ -76,6 +76,10 @@ def _operation(name: str) -> str:
     return name.strip("_")[name in _IN_PLACE_OPERATORS :]
 
 
+def _is_traced_floating(value: Any) -> bool:
+    return is_traced(value) and value.is_floating_point()
+
+
 def _with_keywords(function: Any, names: tuple[str, ...], *values: Any) -> Any:
     split = len(values) - len(names)
     return function(*values[:split], **dict(zip(names, values[split:], strict=True)))
@@ -195,6 +199,8 @@ class Interceptor(TorchFunctionMode):
             options = {"needed": probed.draws or is_check, "plain": name in _CONVERSIONS}
             step = self._record(func, args, kwargs, note, **options)
         result = self._result(step, name, *probed.results)
+        if name in _CONVERSIONS and all(map(_is_traced_floating, (args[0], result))):
+            result.sizes = list(args[0].sizes)  # An export then knows an input's channels.
         operands = leaves_of((args, kwargs))
         if name == "squeeze" or any(is_traced(each) and each.may_lose_axes for each in operands):
             for each in filter(is_traced, leaves_of(result)):

@@ -30,6 +30,10 @@ class _Tensors(Adapter):
         is_on_map = level is not None and (tensor._order is level or not level.is_unsorted)
         return tensor._feats, level.map if is_on_map else None
 
+    def sites(self, tensor: Any) -> Any:
+        level = tensor._sites.current()
+        return level and level.map
+
 
 class _Levels(Adapter):
     def take_apart(self, level: Any) -> dict[Any, Any]:
