@@ -52,6 +52,7 @@ struct voxen_context {
     bool may_defer;
     int64_t deferrals;
 
+    bool is_inner; /* Its errors are passed on to the user's context, which names the call. */
     bool has_fast_bf16;
     bool allows_tf32;
     bool trusts_addresses;

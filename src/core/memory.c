@@ -159,7 +159,7 @@ voxen_status voxen_call_end(voxen_context *ctx, const char *function, voxen_stat
         return status;
     if (ctx->primitives->runtime->leave)
         ctx->primitives->runtime->leave(ctx);
-    if (status != VOXEN_OK)
+    if (status != VOXEN_OK && !ctx->is_inner)
         voxen_set_message(ctx, "%s: %s", function, ctx->error.message);
     return status;
 }

@@ -189,7 +189,8 @@ FAST_BACKEND_TEST(runner_refuses_what_exceeds_its_limits_and_goes_on)
     EXPECT_ERROR(robot, run_frame(robot, runner, &too_many), VOXEN_ERR_RANGE, "max_points is 10");
     EXPECT_ERROR(robot, run_frame(robot, runner, &apart), VOXEN_ERR_RANGE, "270 rows");
     EXPECT(!voxen_runner_output(runner, 0), "a refused frame has an output");
-    EXPECT_ERROR(robot, run_frame(robot, runner, &fitting), VOXEN_ERR_ARGUMENT, "input's voxels");
+    EXPECT_ERROR(robot, run_frame(robot, runner, &fitting), VOXEN_ERR_ARGUMENT,
+                 "voxen_runner_run: the first output is not on the input's voxels");
     REQUIRE_OK(robot,
                voxen_runner_run(robot, runner, NULL, &fitting.coordinates, &fitting.features));
     EXPECT_INT(voxen_runner_output(runner, 0)->features.rows, (POINTS + 2) * 9);

@@ -161,6 +161,7 @@ static voxen_status set_up(voxen_context *ctx, voxen_runner *runner,
                                          ctx->device.index, ctx->threads,
                                          ctx->stream,       voxen_arena_allocator(&runner->arena)};
     VOXEN_TRY(voxen_context_create(&runner->inner, &inner, &ctx->error));
+    runner->inner->is_inner = true;
     runner->inner->transients = &runner->transients;
     return voxen_runner_reserve(ctx, runner);
 }
