@@ -153,3 +153,6 @@ def test_torch_cluster_graphs_cells_and_samples(device):
     assert cells.tolist() == [0, 5, 3, 1]
     with pytest.raises(ValueError, match="must be sorted"):
         torch_cluster.knn_graph(x, 1, batch.flip(0))
+    for refused in torch_cluster.graclus_cluster, torch_cluster.random_walk:
+        with pytest.raises(NotImplementedError, match="does not offer"):
+            refused(batch, batch)

@@ -1,7 +1,8 @@
 """torch_cluster's searches; see docs/companions.md."""
 
 import sys
-from typing import Any
+from collections.abc import Callable
+from typing import Any, NoReturn
 
 import torch
 from torch import Tensor
@@ -125,6 +126,20 @@ def grid_cluster(
     end = points.amax(0) if end is None else end
     counts = ((end - start) / size).long() + 1
     return (((points - start) / size).long() * (counts.cumprod(0) // counts)).sum(1)
+
+
+def _refusal(name: str) -> Callable[..., NoReturn]:
+    def refuse(*_: Any, **__: Any) -> NoReturn:
+        raise NotImplementedError(
+            f"Voxen does not offer torch_cluster.{name}; install the real torch_cluster, and leave "
+            "it out of VOXEN_REPLACE"
+        )
+
+    return refuse
+
+
+# PyTorch Geometric imports these whenever it finds the package.
+graclus_cluster, random_walk = _refusal("graclus_cluster"), _refusal("random_walk")
 
 
 def _register() -> None:
