@@ -152,6 +152,28 @@ def test_indices_that_the_model_assigns_are_refused(tmp_path):
         voxen.export(Backbone(transposed), tmp_path / "m", batch_of(scan(100)))
 
 
+def test_indices_may_be_assigned_again(tmp_path):
+    def copied(x):
+        x.indices = x.indices.int().clone()
+        return x
+
+    model, batch = Backbone(copied).eval(), batch_of(scan(100))
+    voxen.export(model, tmp_path / "m", batch)
+    got = voxen.load(tmp_path / "m")(tensor_of(batch))[-1]
+    assert torch.equal(got.C, model(batch)["map"].indices)
+
+
+def test_a_stored_tensor_at_other_indices_is_reported(tmp_path):
+    class Moving(Backbone):
+        def forward(self, batch):
+            fine = super().forward(batch)["levels"]["fine"]
+            batch["moved"] = spconv.SparseConvTensor(fine.features, fine.indices * 2, [64] * 3, 1)
+            return batch
+
+    with pytest.warns(UserWarning, match="lack moved"):
+        voxen.export(Moving(), tmp_path / "m", batch_of(scan(100)))
+
+
 def test_work_around_forward_is_reported(tmp_path):
     class Called(Backbone):
         def __call__(self, batch):
@@ -164,7 +186,7 @@ def test_work_around_forward_is_reported(tmp_path):
             voxen.export(model, tmp_path / "m", batch_of(scan(100)))
 
 
-def test_features_may_change_their_floating_type_but_not_be_truncated(tmp_path):
+def test_conversions_of_the_input_export_only_if_they_change_nothing(tmp_path):
     class Converting(Backbone):
         def forward(self, batch):
             features = self.cast(batch["voxel_features"])
@@ -174,9 +196,10 @@ def test_features_may_change_their_floating_type_but_not_be_truncated(tmp_path):
     model.cast = lambda features: features.float().contiguous()
     voxen.export(model, tmp_path / "m", batch)
     torch.testing.assert_close(voxen.load(tmp_path / "m")(tensor_of(batch)), model(batch))
-    model.cast = lambda features: features.int().float()
-    with pytest.raises(voxen.TraceError):
-        voxen.export(model, tmp_path / "m", batch)
+    for dtype in torch.int32, torch.bfloat16:
+        model.cast = lambda features, dtype=dtype: features.to(dtype).float()
+        with pytest.raises(voxen.TraceError):
+            voxen.export(model, tmp_path / "m", batch)
 
 
 def test_a_limit_for_each_mode_is_named(tmp_path):

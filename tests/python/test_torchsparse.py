@@ -387,7 +387,22 @@ def test_compile(legacy, device, size, spatial_range):
     assert report.graphs > 0 == report.eager_layers, report
 
 
-@pytest.mark.filterwarnings("ignore:the model file will lack")
+@pytest.mark.filterwarnings("error")
+def test_an_export_follows_coordinates_that_stay_the_same(legacy, tmp_path):
+    import MinkowskiEngine as ME
+
+    class Staying(UNet):
+        def forward(self, x):
+            y = self.down(self.stem(x))
+            return self.body(SparseTensor(y.F, y.C, y.s)).to("cpu")
+
+    model, x = Staying().eval(), cloud()
+    voxen.export(model, tmp_path / "m", cloud())
+    got, want = voxen.load(tmp_path / "m")(ME.SparseTensor(x.F, cells(x))), model(x)
+    order = sorted(range(len(got.C)), key=lambda row: got.C[row].tolist())
+    torch.testing.assert_close((got.C[order], got.F[order]), (cells(want), want.F))
+
+
 def test_an_export_refuses_coordinates_that_were_assigned(legacy, tmp_path):
     class Moving(UNet):
         def forward(self, x):

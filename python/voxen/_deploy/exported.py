@@ -50,7 +50,7 @@ def _tensors_in(value: Any, path: Path, passed_over: set[int]) -> Iterator[_Foun
         features = rows[0]
         is_moved = is_traced(features) and adapter.sites(value) is not features.map
         yield _Found(path, features, is_moved)
-    elif id(value) not in passed_over:
+    elif id(value) not in passed_over and not adapter.is_cache:
         for key, part in adapter.take_apart(value).items():
             yield from _tensors_in(part, (*path, key), passed_over)
 
@@ -74,7 +74,7 @@ def _results(recorded: Recorded) -> list[_Found]:
                 is_new = is_traced(tensor) and all(tensor is not b.features for b in results)
                 if is_new and (tensor.node is not None or find_dense(recorded.recording, tensor)):
                     results.append(added)
-                elif is_new and not tensor.step.is_plain:
+                elif added.is_moved or (is_new and not tensor.step.is_plain):
                     left_out.append(_name_of(added.path))
     if left_out:
         warnings.warn(

@@ -24,6 +24,8 @@ class Adapter:
     Parts may be tensors, numbers, maps, managers, constants and other such objects.
     """
 
+    is_cache = False  # Whether it only holds a front end's maps, and so no result of a model.
+
     def take_apart(self, value: Any) -> Parts:
         raise NotImplementedError
 

@@ -76,8 +76,12 @@ def _operation(name: str) -> str:
     return name.strip("_")[name in _IN_PLACE_OPERATORS :]
 
 
-def _is_traced_floating(value: Any) -> bool:
-    return is_traced(value) and value.is_floating_point()
+def _changes_no_value(name: str, args: Any, kwargs: Any, result: Any) -> bool:
+    """Whether a model file can take the operand for the result. A file never writes to indices."""
+    if not (args and is_traced(args[0]) and is_traced(result) and result.facts == args[0].facts):
+        return False
+    copies = name == "clone" or kwargs.get("copy") or any(each is True for each in args)
+    return name in (*_CONVERSIONS, "clone") and not (copies and result.is_floating_point())
 
 
 def _with_keywords(function: Any, names: tuple[str, ...], *values: Any) -> Any:
@@ -199,8 +203,8 @@ class Interceptor(TorchFunctionMode):
             options = {"needed": probed.draws or is_check, "plain": name in _CONVERSIONS}
             step = self._record(func, args, kwargs, note, **options)
         result = self._result(step, name, *probed.results)
-        if name in _CONVERSIONS and all(map(_is_traced_floating, (args[0], result))):
-            result.sizes = list(args[0].sizes)  # An export then knows an input's channels.
+        if r.exports and _changes_no_value(name, args, kwargs, result):
+            return args[0]
         operands = leaves_of((args, kwargs))
         if name == "squeeze" or any(is_traced(each) and each.may_lose_axes for each in operands):
             for each in filter(is_traced, leaves_of(result)):

@@ -18,6 +18,8 @@ class _Tensors(Attributes):
 
 
 class _Sites(Adapter):
+    is_cache = True
+
     def take_apart(self, sites: Any) -> dict[Any, Any]:
         return {"layout": sites.current(), "indices": sites._indices}
 

@@ -45,6 +45,8 @@ class _Levels(Adapter):
 
 
 class _Sites(Adapter):
+    is_cache = True
+
     def take_apart(self, sites: Any) -> dict[Any, Any]:
         return {"level": sites.current(), "coords": sites._coords}
 
