@@ -163,6 +163,11 @@ def test_indices_may_be_assigned_again(tmp_path):
     assert torch.equal(got.C, model(batch)["map"].indices)
 
 
+def test_a_result_that_no_layer_reads_keeps_its_shape(tmp_path):
+    voxen.export(Backbone(lambda x: x), tmp_path / "m", batch_of(scan(100)))
+    assert voxen.load(tmp_path / "m").outputs[-1].spatial_shape == (2, 16, 12)
+
+
 def test_a_stored_tensor_at_other_indices_is_reported(tmp_path):
     class Moving(Backbone):
         def forward(self, batch):

@@ -38,6 +38,7 @@ class _Found(NamedTuple):
     path: Path
     features: Any
     is_moved: bool = False  # Whether it is a sparse tensor with other sites than its features'.
+    spatial_shape: Any = None
 
 
 def _tensors_in(value: Any, path: Path, passed_over: set[int]) -> Iterator[_Found]:
@@ -49,7 +50,7 @@ def _tensors_in(value: Any, path: Path, passed_over: set[int]) -> Iterator[_Foun
     elif rows := adapter.rows(value):
         features = rows[0]
         is_moved = is_traced(features) and adapter.sites(value) is not features.map
-        yield _Found(path, features, is_moved)
+        yield _Found(path, features, is_moved, adapter.spatial_shape(value))
     elif id(value) not in passed_over and not adapter.is_cache:
         for key, part in adapter.take_apart(value).items():
             yield from _tensors_in(part, (*path, key), passed_over)
@@ -113,8 +114,11 @@ def _sole_piece(recorded: Recorded, sources: list[Any]) -> Piece:
     return pieces[0]
 
 
-def _spatial_shape(recorded: Recorded, on: TracedMap | None) -> tuple[int, ...] | None:
-    recording, sizes = recorded.recording, on and on.spatial_shape
+def _spatial_shape(
+    recorded: Recorded, on: TracedMap | None, own: Any = None
+) -> tuple[int, ...] | None:
+    """A tensor's own, or else that with which a layer has read its map."""
+    recording, sizes = recorded.recording, own or (on and on.spatial_shape)
     if not sizes:
         return None
     steps = [recording.step_of(size) for size in sizes]
@@ -176,7 +180,7 @@ def _export(recorded: Recorded, args: tuple[Any, ...]) -> Exported:
         Port(
             _name_of(result.path),
             strides[value],
-            _spatial_shape(recorded, source.map),
+            _spatial_shape(recorded, source.map, result.spatial_shape),
             form.layout if form else "sparse",
             form.shape if form else (),
         )

@@ -49,6 +49,10 @@ class Adapter:
         """The map of a sparse tensor's coordinates, or None if they were set and have none yet."""
         return (self.rows(value) or (None, None))[1]
 
+    def spatial_shape(self, value: Any) -> Any:
+        """A sparse tensor's size on each axis, if it has one."""
+        return None
+
     def construct(self, recording: Any, value: Any, *arguments: Any) -> None:
         """Completes a constructor that has called Recording.construct()."""
         raise NotImplementedError

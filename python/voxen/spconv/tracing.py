@@ -16,6 +16,9 @@ class _Tensors(Attributes):
         layout = tensor._sites.current()
         return tensor.features, layout and layout.map
 
+    def spatial_shape(self, tensor: Any) -> Any:
+        return tensor.spatial_shape
+
 
 class _Sites(Adapter):
     is_cache = True

@@ -34,6 +34,9 @@ class _Tensors(Adapter):
         level = tensor._sites.current()
         return level and level.map
 
+    def spatial_shape(self, tensor: Any) -> Any:
+        return tensor.spatial_range and tensor.spatial_range[1:]
+
 
 class _Levels(Adapter):
     def take_apart(self, level: Any) -> dict[Any, Any]:
