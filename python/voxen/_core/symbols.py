@@ -6,7 +6,7 @@ Front ends need no more than this to be traceable: `deferred` for what must run 
 
 import functools
 import threading
-from collections.abc import Callable, Iterable
+from collections.abc import Callable
 from typing import Any, NoReturn, TypeVar, cast
 
 import torch
@@ -63,11 +63,6 @@ def whole(size: Any) -> int:
     """int(size), which a trace leaves open."""
     recording = THREAD.recording
     return int(size) if recording is None else recording.whole(size)
-
-
-def are_constant(sizes: Iterable[Any]) -> bool:
-    """Whether a trace knows them. Sizes that follow from such stay known to later dense layers."""
-    return all(type(each) is int for each in sizes)
 
 
 def needs_gradient(tensor: torch.Tensor) -> bool:

@@ -6,13 +6,14 @@ import enum
 import functools
 import itertools
 from array import array
-from collections.abc import Sequence
-from typing import Any, NamedTuple
+from collections.abc import Callable, Sequence
+from typing import Any, NamedTuple, TypeVar
 
-from voxen._core.symbols import are_constant, deferred
+from voxen._core.symbols import deferred
 from voxen.spconv.sites import Extent
 
 Axes = tuple[int, ...]
+S = TypeVar("S")
 
 _BEYOND = 2**31 - 1  # Indices are not negative, so this far back there are none.
 
@@ -84,16 +85,20 @@ def get_deconv_output_size(
     return [(n - 1) * s - 2 * p + k + extra for n, k, s, p, extra in axes]
 
 
-def _like_extent(recording: Any, step: Any, shape: Shape, extent: Extent) -> Extent:
-    if are_constant(extent[1:]):
-        with recording.aside():
-            return extent[0], *output_extent(shape, (1, *extent[1:]))[1:]
-    sizes = (recording.integer(recording.item(step, axis)) for axis in range(1, len(extent)))
-    return extent[0], *sizes
+def extent_rule(rule: Callable[[S, Extent], Extent]) -> Callable[[S, Extent], Extent]:
+    """Caches and defers it. In a trace, constant sizes stay constant, as dense layers may need."""
+
+    def describe(recording: Any, step: Any, shape: S, extent: Extent) -> Extent:
+        if all(type(size) is int for size in extent[1:]):
+            with recording.aside():
+                return extent[0], *rule(shape, (1, *extent[1:]))[1:]
+        sizes = (recording.integer(recording.item(step, axis)) for axis in range(1, len(extent)))
+        return extent[0], *sizes
+
+    return deferred(describe, plain=True, shared=True)(functools.lru_cache(maxsize=1024)(rule))
 
 
-@deferred(_like_extent, plain=True, shared=True)
-@functools.lru_cache(maxsize=1024)
+@extent_rule
 def output_extent(shape: Shape, extent: Extent) -> Extent:
     window = extent[1:], shape.size, shape.stride, shape.padding, shape.dilation
     if shape.kind is Kind.TRANSPOSED:

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import functools
 import warnings
 from typing import Any
 
@@ -10,7 +9,8 @@ import torch
 from torch import Tensor
 
 from voxen._core.maps import Geometry, Manager, Map
-from voxen._core.symbols import are_constant, deferred
+from voxen._core.symbols import deferred
+from voxen.spconv.shapes import extent_rule
 from voxen.spconv.sites import Extent, Layout
 from voxen.torchsparse.axes import ONES, ZEROS, Axes, get_kernel_offsets
 from voxen.torchsparse.shapes import Edge, Shape, plan
@@ -26,15 +26,7 @@ def _no_room(shape: Shape, where: str) -> ValueError:
     )
 
 
-def _like_extent(recording: Any, step: Any, shape: Shape, extent: Extent) -> Extent:
-    if are_constant(extent[1:]):
-        with recording.aside():
-            return extent[0], *output_extent(shape, (1, *extent[1:]))[1:]
-    return extent[0], *(recording.integer(recording.item(step, axis)) for axis in (1, 2, 3))
-
-
-@deferred(_like_extent, plain=True, shared=True)
-@functools.lru_cache(maxsize=1024)
+@extent_rule
 def output_extent(shape: Shape, extent: Extent) -> Extent:
     """The next spatial_range. TorchSparse divides it by the stride of a generative layer too."""
     sizes = tuple(last + 1 for last in shape.last_outputs(n - 1 for n in extent[1:]))
