@@ -157,16 +157,16 @@ class Map:
         self.handles: tuple[object, object] = handle, None  # As a network takes them.
         self._rows = -1
 
-    def keep_duplicates(self, inserted: PointMap, reads_first: bool = False) -> None:
-        """Gives a new map the rows that were inserted into it.
-
-        With `reads_first`, a strided convolution reads a site's first row instead of their sum.
-        """
+    def keep_duplicates(self, inserted: PointMap) -> None:
+        """Gives a new map the rows that were inserted into it."""
         if inserted.voxels < inserted.points:
-            if reads_first:
-                _engine.duplicates_read_first(self.context, inserted.handle)
             self.duplicates, self._rows = inserted, inserted.points
             self.handles = self.handle, inserted.handle
+
+    def read_first_duplicates(self) -> None:
+        """Makes strided convolutions read a site's first row instead of the sum of its rows."""
+        if self.duplicates is not None:
+            _engine.duplicates_read_first(self.context, self.duplicates.handle)
 
     def carry(self, features: Tensor, spatial_shape: Any = None) -> Tensor:
         """Says that the features are on this map, which only a trace needs to be told."""

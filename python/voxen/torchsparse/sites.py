@@ -149,7 +149,8 @@ def new_level(coords: Any, unit: Axes, core: Manager | None) -> Level:
         points = points // steps
     core = core or Manager(3, points.device)
     made, links = core.insert(points, ONES)
-    made.keep_duplicates(links, reads_first=True)
+    made.keep_duplicates(links)
+    made.read_first_duplicates()
     return Level(core, made, unit, False)
 
 

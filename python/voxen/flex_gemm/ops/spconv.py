@@ -14,7 +14,7 @@ from voxen._core.functions import multiply
 from voxen._core.maps import as_int32
 from voxen._core.runtime import autocast_dtype_of, eager
 from voxen._core.symbols import deferred
-from voxen.flex_gemm.volumes import check_feats, extent_of, layout_of, one_row_per_site
+from voxen.flex_gemm.volumes import check_feats, extent_of, layout_of
 from voxen.spconv.pairing import build_pairs
 from voxen.spconv.shapes import Kind, Shape
 from voxen.spconv.sites import Extent, Layout
@@ -73,10 +73,9 @@ class SparseConv3dNeighborCache:
     def __init__(
         self, coords: Tensor, extent: Extent, window: Shape, out_coords: Tensor | None
     ) -> None:
-        self.window, self.given = window, layout_of(coords, extent)
-        source, duplicates = self.given, self.given.map.duplicates
-        if duplicates is not None:  # The engine's layer would add up the rows of one site.
-            source = layout_of(coords[duplicates.indices("unique")], extent)
+        source = self.given = layout_of(coords, extent)
+        self.window = window
+        source.map.read_first_duplicates()
         if out_coords is None:
             out_coords = _reached_coords(source, window)
         self.target, inserted = source.core.insert(as_int32(out_coords, "out_coords"), (1, 1, 1))
@@ -169,7 +168,7 @@ def _convolve(
         raise ValueError(
             f"neighbor_cache is for {cache.target.rows} out_coords, not for {len(out_coords)}"
         )
-    feats = one_row_per_site(feats, cache.given.map)
+    check_feats(feats, cache.given.map.rows)
     return multiply("out_major", feats, weight, bias, cache.kernel_map), out_coords.int(), cache
 
 
