@@ -63,6 +63,7 @@ test_sources = files(
   'net/interpreter.c',
   'net/support.c',
   'net/test_frames.c',
+  'net/test_fusions.c',
   'net/test_operators.c',
   'net/test_passes.c',
   'net/test_queue.c',

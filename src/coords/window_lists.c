@@ -2,15 +2,29 @@
 #include "coords/manager.h"
 #include "coords/tables.h"
 
+static voxen_status link_cells(voxen_context *ctx, voxen_relation *relation)
+{
+    voxen_links *cells = &relation->cells;
+    voxen_map *coarse = relation->query;
+    voxen_matrix fine;
+    VOXEN_TRY(voxen_map_coordinates(ctx, relation->target, &fine));
+    if (!ctx->primitives->find_parents || !coarse->set.block_index.data || fine.rows == 0) {
+        const voxen_site_job job = {&fine, .count = fine.rows, .voxelizer.snap = true};
+        return voxen_links_locate(ctx, cells, coarse, job);
+    }
+    *cells = (voxen_links){fine.rows, coarse->set.host.rows, fine.rows, .width = 1};
+    VOXEN_TRY(voxen_links_allocate(ctx, cells, VOXEN_I32));
+    const voxen_status status = ctx->primitives->find_parents(
+        ctx, cells->entry_voxels, &relation->target->set, &coarse->set);
+    voxen_manager_mark_built(ctx, coarse->manager);
+    return status;
+}
+
 static voxen_status require_cells(voxen_context *ctx, voxen_relation *relation)
 {
     if (relation->cells.width)
         return VOXEN_OK;
-    voxen_matrix fine;
-    VOXEN_TRY(voxen_map_coordinates(ctx, relation->target, &fine));
-    const voxen_site_job job = {&fine, .count = fine.rows, .voxelizer.snap = true};
-    const voxen_status status =
-        VOXEN_CALL(ctx, voxen_links_locate(ctx, &relation->cells, relation->query, job));
+    const voxen_status status = VOXEN_CALL(ctx, link_cells(ctx, relation));
     if (status != VOXEN_OK)
         voxen_links_free(relation->query->manager, &relation->cells);
     return status;

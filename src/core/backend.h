@@ -63,6 +63,16 @@ typedef struct voxen_epilogue {
     const voxen_activation *activation;
 } voxen_epilogue;
 
+/* out = epilogue(gelu(norm(in) * first * hidden_scale + hidden_shift) * second). It rounds where
+ * separate primitives would. The epilogue's activation is ReLU or none. */
+typedef struct voxen_mlp_job {
+    const voxen_matrix *out, *in;
+    const voxen_row_norm *norm; /* Null, or a layer norm's epsilon, weight and bias. */
+    const voxen_packed *first, *second;
+    const void *hidden_scale, *hidden_shift; /* As in an epilogue. */
+    voxen_epilogue epilogue;
+} voxen_mlp_job;
+
 /* out = in * (kept ? scale : 0) + residual. Element i in row order, or with `whole_rows` row i, is
  * kept if the upper half of voxen_random_at(seed, i) is at least `threshold`. `out` may be either
  * other matrix. */
@@ -226,6 +236,10 @@ typedef struct voxen_primitives {
     /* See voxen_map_find(). The set is fetched and not empty. */
     voxen_status (*find)(voxen_context *ctx, voxen_coord_set *set, const voxen_matrix *rows,
                          const voxen_matrix *query);
+    /* For each row of `fine`, writes the row of `coarse` whose cell holds it, or VOXEN_NO_ROW. Both
+     * are fetched, and `coarse` has its `block_index`. Optional. */
+    voxen_status (*find_parents)(voxen_context *ctx, int32_t *parents, const voxen_coord_set *fine,
+                                 const voxen_coord_set *coarse);
 
     /* Neighbour tables. The tables of one call are distinct and have the same dims. */
 
@@ -282,6 +296,9 @@ typedef struct voxen_primitives {
     /* Upper bounds on the workspace that those two take, for any row stride and alignment. */
     size_t (*gather_gemm_scratch)(voxen_context *ctx, const voxen_gemm_shape *shape);
     size_t (*pair_gemm_scratch)(voxen_context *ctx, const voxen_gemm_shape *shape);
+    /* Whether mlp() can take these weights. Both are optional. */
+    bool (*takes_mlp)(const voxen_packed *first, const voxen_packed *second);
+    voxen_status (*mlp)(voxen_context *ctx, const voxen_mlp_job *job);
 
     /* See voxen_attend() and voxen_attend_gradient(). */
     voxen_status (*attend)(voxen_context *ctx, const voxen_attention_job *job);
@@ -291,6 +308,9 @@ typedef struct voxen_primitives {
     /* Fills `starts` and `members` from `owner`. */
     voxen_status (*build_segments)(voxen_context *ctx, const voxen_segments *segments);
     voxen_status (*reduce_lists)(voxen_context *ctx, const voxen_list_job *job);
+    /* Likewise, with an epilogue. It says whether it has `served` the job. Optional. */
+    voxen_status (*reduce_narrow_lists)(voxen_context *ctx, const voxen_list_job *job,
+                                        const voxen_epilogue *epilogue, bool *served);
     /* Writes how many entries of each list have a row, or the tag of the first that has, or -1. */
     voxen_status (*survey_lists)(voxen_context *ctx, int32_t *marks, const voxen_lists *lists,
                                  bool first_tags);

@@ -46,9 +46,6 @@ voxen_status voxen_cuda_attend(voxen_context *ctx, const voxen_attention_job *jo
 
 /* thrust.cu */
 
-/* ranks[i] is how many j < i have table[slots[j]] == j. It and `slots` have `count` + 1 values. */
-voxen_status voxen_cuda_rank_winners(voxen_context *ctx, int32_t *ranks, const uint32_t *table,
-                                     const int32_t *slots, int32_t count);
 voxen_status voxen_cuda_build_segments(voxen_context *ctx, const voxen_segments *segments);
 /* A stable sort by the keys' lowest bits. It may move the two arrays to other scratch. */
 voxen_status voxen_cuda_sort_by_keys(voxen_context *ctx, uint64_t **keys, int32_t **values,
@@ -68,15 +65,17 @@ voxen_status voxen_cuda_require_index(voxen_context *ctx, voxen_coord_set *set);
 voxen_status voxen_cuda_find(voxen_context *ctx, voxen_coord_set *set, const voxen_matrix *rows,
                              const voxen_matrix *query);
 
-/* plan.c, pair_lists.cu */
+/* plan.c, pair_lists.cu, parents.cu */
 
+voxen_status voxen_cuda_find_parents(voxen_context *ctx, int32_t *parents, const voxen_coord_set *fine,
+ const voxen_coord_set *coarse);
 voxen_status voxen_cuda_build_neighbours(voxen_context *ctx, voxen_table *const *tables,
                                          int32_t count);
 voxen_status voxen_cuda_build_pairs(voxen_context *ctx, voxen_table *const *tables, int32_t count);
 voxen_status voxen_cuda_export_neighbours(voxen_context *ctx, const voxen_matrix *out,
                                           const voxen_table *table);
 
-/* gather.c, pack.cu, pair.c */
+/* gather.c, pack.cu, mlp.c, pair.c */
 
 void voxen_cuda_plan_packed(voxen_context *ctx, voxen_packed *packed);
 voxen_status voxen_cuda_pack(voxen_context *ctx, const voxen_packed *packed,
@@ -87,6 +86,8 @@ voxen_status voxen_cuda_gather_gemm(voxen_context *ctx, const voxen_matrix *out,
                                     const voxen_matrix *in, const voxen_table *table,
                                     const voxen_packed *packed, const voxen_epilogue *epilogue);
 size_t voxen_cuda_gather_gemm_scratch(voxen_context *ctx, const voxen_gemm_shape *shape);
+bool voxen_cuda_takes_mlp(const voxen_packed *first, const voxen_packed *second);
+voxen_status voxen_cuda_mlp(voxen_context *ctx, const voxen_mlp_job *job);
 voxen_status voxen_cuda_pair_gemm(voxen_context *ctx, const voxen_filter *result,
                                   const voxen_matrix *target, const voxen_matrix *query,
                                   const voxen_table *table, bool accumulate);
@@ -105,9 +106,11 @@ voxen_status voxen_cuda_split(voxen_context *ctx, voxen_matrix *parts, const vox
 /* Covers either. */
 size_t voxen_cuda_pad_scratch(voxen_dtype dtype, int64_t rows, int64_t run_cols, int32_t runs);
 
-/* list_reduce.cu, list_facts.cu, sites.cu */
+/* list_reduce.cu, narrow_lists.cu, list_facts.cu, sites.cu */
 
 voxen_status voxen_cuda_reduce_lists(voxen_context *ctx, const voxen_list_job *job);
+voxen_status voxen_cuda_reduce_narrow_lists(voxen_context *ctx, const voxen_list_job *job,
+ const voxen_epilogue *epilogue, bool *served);
 voxen_status voxen_cuda_survey_lists(voxen_context *ctx, int32_t *marks, const voxen_lists *lists,
                                      bool first_tags);
 voxen_status voxen_cuda_agree_labels(voxen_context *ctx, const voxen_matrix *out,

@@ -2,7 +2,6 @@
 #include "coords/insert.h"
 #include "coords/manager.h"
 #include "core/check.h"
-#include "core/dtype.h"
 #include "core/matrix.h"
 #include "core/random.h"
 #include "net/run.h"
@@ -85,69 +84,6 @@ static void take_inputs(voxen_context *ctx, voxen_run *run, const voxen_tensor *
     }
 }
 
-/* Gives a value its memory. The first part of a concatenation brings that of the whole. */
-static voxen_status place(voxen_context *ctx, voxen_run *run, voxen_value value)
-{
-    const voxen_residence *placement = &run->plan->placements[value];
-    voxen_slot *home = &run->slots[placement->home];
-    if (!home->value.present)
-        VOXEN_TRY(voxen_take_like(ctx, run, &home->value, home));
-    if (placement->home != value)
-        run->slots[value].value = voxen_hold_columns(&home->value, placement->first_column,
-                                                     voxen_channels_of(run, &run->slots[value]));
-    return VOXEN_OK;
-}
-
-static voxen_status begin_step(voxen_context *ctx, voxen_step_call *own, voxen_run *run,
-                               const voxen_step *step)
-{
-    const voxen_slot *result = &run->slots[step->result];
-    VOXEN_TRY(place(ctx, run, step->result));
-    if (run->can_go_backward && step->head->layer.noted_channels > 0)
-        VOXEN_TRY(voxen_recycler_take(ctx, &run->recycler, &run->slots[step->head->value].notes,
-                                      result->rows, step->head->layer.noted_channels,
-                                      voxen_wide_dtype(result->dtype)));
-    voxen_prepare_call(ctx, own, run, step);
-    if (step->norm && !run->training)
-        VOXEN_TRY(voxen_read_folded_norm(ctx, &own->call.epilogue, run->net, step, &run->memory));
-    if (ctx->ledger)
-        ctx->ledger->results = &result->on.map->set;
-    return VOXEN_OK;
-}
-
-static void end_step(voxen_run *run, const voxen_step *step)
-{
-    voxen_slot *result = &run->slots[step->result];
-    for (int32_t i = 0; i < step->input_count; i++)
-        voxen_finish_read(run, voxen_input_slot(run, step->head, i));
-    if (step->residual != VOXEN_NO_VALUE)
-        voxen_finish_read(run, &run->slots[step->residual]);
-    if (result->reads_left == 0)
-        voxen_recycler_drop(&run->recycler, &result->value);
-}
-
-voxen_status voxen_run_step(voxen_context *ctx, voxen_run *run, const voxen_step *step)
-{
-    voxen_step_call own;
-    VOXEN_TRY(begin_step(ctx, &own, run, step));
-    VOXEN_TRY(own.call.layer->op->forward(ctx, &own.call));
-    end_step(run, step);
-    return VOXEN_OK;
-}
-
-static voxen_status run_pair(voxen_context *ctx, voxen_run *run, const voxen_step steps[2])
-{
-    voxen_step_call first, second;
-    VOXEN_TRY(begin_step(ctx, &first, run, &steps[0]));
-    const voxen_matrix input = first.call.inputs[0]; /* The calls share the run's operands. */
-    first.call.inputs = &input;
-    VOXEN_TRY(begin_step(ctx, &second, run, &steps[1]));
-    VOXEN_TRY(first.call.layer->op->forward_pair(ctx, &first.call, &second.call));
-    end_step(run, &steps[0]);
-    end_step(run, &steps[1]);
-    return VOXEN_OK;
-}
-
 static voxen_status publish_output(voxen_context *ctx, voxen_run *run, int32_t index)
 {
     const voxen_value value = run->net->outputs[index];
@@ -181,19 +117,15 @@ static voxen_status run_plan(voxen_context *ctx, voxen_run *run)
     if (run->training)
         voxen_net_thaw(net);
 
-    for (int32_t i = 0; i < run->plan->step_count; i++) {
+    for (int32_t i = 0; i < run->plan->step_count;) {
         const voxen_step *step = &run->plan->steps[i];
         while (step->result >= run->located)
             VOXEN_TRY(voxen_locate_further(ctx, run));
         if (i == unpacked)
             VOXEN_TRY(voxen_pack_ahead(ctx, run, &unpacked, false));
-        const bool is_pair =
-            step->starts_pair && step[1].result < run->located && i + 1 != unpacked;
         /* A call of its own, so that its scratch is given back before the next step. */
-        const voxen_status status =
-            VOXEN_CALL(ctx, is_pair ? run_pair(ctx, run, step) : voxen_run_step(ctx, run, step));
+        const voxen_status status = VOXEN_CALL(ctx, voxen_run_steps(ctx, run, &i, unpacked));
         VOXEN_TRY(voxen_blame(ctx, step->head, status));
-        i += is_pair;
     }
     for (int32_t i = 0; i < net->output_count; i++)
         VOXEN_TRY(publish_output(ctx, run, i));

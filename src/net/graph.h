@@ -36,6 +36,14 @@ typedef struct voxen_vertex {
     voxen_packed_weights *packed; /* While the network is frozen. */
 } voxen_vertex;
 
+/* What may run as one kernel, starting with a step. */
+typedef enum voxen_fusion {
+    VOXEN_FUSE_NOTHING,
+    VOXEN_FUSE_NORMS, /* Two layer norms. */
+    VOXEN_FUSE_MLP,   /* Two linear layers with a GELU between them. */
+    VOXEN_FUSE_NORM_AND_MLP,
+} voxen_fusion;
+
 /* One operator, and the nodes after it that run as its epilogue. */
 typedef struct voxen_step {
     const voxen_vertex *head;
@@ -44,7 +52,7 @@ typedef struct voxen_step {
     voxen_value residual;     /* Or VOXEN_NO_VALUE. */
     const voxen_activation *activation;
     voxen_value result; /* The values of the other nodes are never stored. */
-    bool starts_pair;   /* It can run with the next step: see forward_pair(). */
+    voxen_fusion fusion;
 } voxen_step;
 
 /* Where a value is stored, and for how long. */

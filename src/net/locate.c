@@ -147,7 +147,7 @@ static voxen_status prepare_kernel_maps(voxen_context *ctx, const voxen_run *run
         return VOXEN_ERR_MEMORY;
     int32_t count = 0;
     for (int32_t i = first; i < store->count; i++)
-        if (store->entries[i].maps.kernel_map)
+        if (store->entries[i].needs_tables)
             list[count++] = store->entries[i].maps.kernel_map;
     const voxen_status status = voxen_kernel_map_prepare(
         ctx, list, count, run->can_go_backward ? VOXEN_PASS_ALL : VOXEN_PASS_FORWARD);

@@ -20,6 +20,7 @@ engine_sources += files(
   'runner/runner.c',
   'runner/sensor.c',
   'shorthands.c',
+  'steps.c',
   'train/loss.c',
   'train/optimizer.c',
   'transformer.c',

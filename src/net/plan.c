@@ -65,7 +65,8 @@ static void form_step(node_facts *facts, const voxen_vertex *vertex, bool is_inf
     voxen_step step = {
         .head = vertex, .input_count = vertex->node.input_count, .residual = VOXEN_NO_VALUE};
     const voxen_stage stage = vertex->layer.op->stage;
-    facts[vertex->value].stage = stage;
+    facts[vertex->value].stage =
+        is_inference && vertex->layer.op->infers_with_epilogue ? VOXEN_STAGE_PRODUCT : stage;
     if (joined != NONE) {
         step = facts[inputs[joined]].step;
         facts[inputs[joined]].step.head = NULL;
@@ -115,11 +116,32 @@ static void house_parts(const voxen_net *net, const node_facts *facts, voxen_res
     }
 }
 
-static bool can_pair(const voxen_step *first, const voxen_step *second)
+static bool is_layer_norm(const voxen_step *step)
 {
-    const voxen_operator *op = first->head->layer.op;
-    return op->forward_pair && second->head->layer.op == op &&
-           second->head->node.inputs[0] == first->result && second->residual == VOXEN_NO_VALUE;
+    return step->head->layer.op->layer_norm;
+}
+
+static bool is_linear(const voxen_step *step)
+{
+    return step->head->layer.op->weights && !step->head->layer.window;
+}
+
+/* The next step has its own fusion already. An MLP's inner values are never stored. */
+static voxen_fusion find_fusion(const node_facts *facts, const voxen_step *step, bool is_inference)
+{
+    const voxen_step *next = step + 1;
+    if (next->head->node.inputs[0] != step->result)
+        return VOXEN_FUSE_NOTHING;
+    if (is_layer_norm(step) && is_layer_norm(next) && next->residual == VOXEN_NO_VALUE)
+        return VOXEN_FUSE_NORMS;
+    if (!is_inference || facts[step->result].readers > 1 || step->residual != VOXEN_NO_VALUE)
+        return VOXEN_FUSE_NOTHING;
+    if (is_layer_norm(step) && next->fusion == VOXEN_FUSE_MLP)
+        return VOXEN_FUSE_NORM_AND_MLP;
+    return is_linear(step) && step->activation && step->activation->function == VOXEN_GELU &&
+                   is_linear(next) && !voxen_is_other_than_relu(next->activation)
+               ? VOXEN_FUSE_MLP
+               : VOXEN_FUSE_NOTHING;
 }
 
 static voxen_status make_plan(voxen_context *ctx, const voxen_net *net, voxen_plan *plan,
@@ -143,8 +165,8 @@ static voxen_status make_plan(voxen_context *ctx, const voxen_net *net, voxen_pl
         plan->steps[plan->step_count++] = *step;
         count_reads(plan->placements, step);
     }
-    for (int32_t i = 0; i + 1 < plan->step_count; i++)
-        plan->steps[i].starts_pair = can_pair(&plan->steps[i], &plan->steps[i + 1]);
+    for (int32_t i = plan->step_count - 2; i >= 0; i--)
+        plan->steps[i].fusion = find_fusion(facts, &plan->steps[i], is_inference);
     /* Backwards, so that a concatenation has its own home before it houses others. */
     for (int32_t value = net->vertex_count - 1; value >= 0; value--)
         if (net->vertices[value]->layer.op->joins_columns)

@@ -132,7 +132,7 @@ void voxen_prepare_call(voxen_context *ctx, voxen_step_call *own, voxen_run *run
     if (step->residual != VOXEN_NO_VALUE)
         call->epilogue.residual = &run->slots[step->residual].value.matrix;
     call->epilogue.activation = step->activation;
-    call->packed = run->frozen ? head->packed : run->packs_ahead ? &slot->packed : NULL;
+    call->packed = voxen_packed_of(run, head);
     call->training = run->training;
     call->seed = slot->seed;
     call->joint_sum = joint_sum_of(run, own, head->value);

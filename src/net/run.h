@@ -63,6 +63,15 @@ static inline int32_t voxen_channels_of(const voxen_run *run, const voxen_slot *
     return run->net->vertices[slot - run->slots]->layer.result.channels;
 }
 
+/* Null if the layer is to pack its weights itself. */
+static inline const voxen_packed_weights *voxen_packed_of(const voxen_run *run,
+                                                          const voxen_vertex *vertex)
+{
+    return run->frozen        ? vertex->packed
+           : run->packs_ahead ? &run->slots[vertex->value].packed
+                              : NULL;
+}
+
 /* In the arrays of the public calls, an all-zero view means "none". */
 static inline bool voxen_is_given(const voxen_matrix *matrices, int32_t index)
 {
@@ -110,8 +119,13 @@ voxen_status voxen_pack_ahead(voxen_context *ctx, voxen_run *run, int32_t *next,
 /* widen.c: has the run read f32 copies of the parameters that kernels take only so. */
 voxen_status voxen_widen_parameters(voxen_context *ctx, voxen_run *run);
 
-/* forward.c */
+/* steps.c */
+
 voxen_status voxen_run_step(voxen_context *ctx, voxen_run *run, const voxen_step *step);
+
+/* Runs step `*next`, with any that are fused to it, and moves past them. The steps before `end`
+ * have their weights packed. */
+voxen_status voxen_run_steps(voxen_context *ctx, voxen_run *run, int32_t *next, int32_t end);
 
 /* backward.c. The gradients have been checked. */
 voxen_status voxen_reverse_plan(voxen_context *ctx, voxen_run *run, const voxen_matrix *grad_inputs,

@@ -34,10 +34,10 @@ static voxen_status forward(voxen_context *ctx, const voxen_call *call)
     return voxen_row_norm_forward(ctx, call, job_of(call->layer));
 }
 
-static voxen_status forward_pair(voxen_context *ctx, const voxen_call *first,
-                                 const voxen_call *second)
+static voxen_status describe(voxen_context *ctx, voxen_row_norm *job, const voxen_call *call)
 {
-    return voxen_row_norm_pair(ctx, first, job_of(first->layer), second, job_of(second->layer));
+    *job = job_of(call->layer);
+    return voxen_describe_row_norm(ctx, job, call);
 }
 
 static voxen_status backward(voxen_context *ctx, const voxen_call *call,
@@ -54,6 +54,6 @@ const voxen_operator voxen_op_layer_norm = {
     .takes_residual = true,
     .configure = configure,
     .forward = forward,
-    .forward_pair = forward_pair,
     .backward = backward,
+    .layer_norm = describe,
 };

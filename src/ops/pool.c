@@ -8,6 +8,8 @@
 #include "ops/parts/point_moves.h"
 #include "ops/parts/reduce.h"
 
+static const voxen_epilogue NO_EPILOGUE = {0};
+
 static voxen_status read_lists(voxen_context *ctx, voxen_lists *lists, voxen_kernel_map *kernel_map,
                                voxen_pool_extent extent, bool by_output)
 {
@@ -21,11 +23,11 @@ static voxen_status read_lists(voxen_context *ctx, voxen_lists *lists, voxen_ker
 
 static voxen_status reduce(voxen_context *ctx, voxen_kernel_map *kernel_map,
                            const voxen_matrix *out, const voxen_matrix *in,
-                           voxen_reduction reduction, voxen_pool_extent extent)
+                           voxen_reduction reduction, voxen_pool_extent extent, const voxen_epilogue *epilogue)
 {
     voxen_lists lists;
     VOXEN_TRY(read_lists(ctx, &lists, kernel_map, extent, true));
-    return voxen_reduce(ctx, out, in, &lists, reduction);
+    return voxen_reduce_and_finish(ctx, out, in, &lists, reduction, epilogue);
 }
 
 static voxen_status reduce_gradient(voxen_context *ctx, voxen_kernel_map *kernel_map,
@@ -56,6 +58,13 @@ static voxen_pool_extent extent_of(const pool_config *config)
     return config->by_cell ? VOXEN_POOL_CELL : VOXEN_POOL_WINDOW;
 }
 
+static voxen_status configure(voxen_context *ctx, voxen_layer *layer)
+{
+    const pool_config *config = layer->config;
+    layer->reads_cells = config->by_cell;
+    return voxen_configure_reducing(ctx, layer);
+}
+
 /* The rows of one site are first reduced to one, in the same way. Each gets its site's result. */
 static voxen_status forward(voxen_context *ctx, const voxen_call *call)
 {
@@ -65,9 +74,12 @@ static voxen_status forward(voxen_context *ctx, const voxen_call *call)
     VOXEN_TRY(voxen_merge_duplicates(ctx, &merged, &call->inputs[0], call->maps.point_maps[0],
                                      config->reduction));
     VOXEN_TRY(voxen_site_matrix(ctx, &sites, call->out, duplicates));
-    VOXEN_TRY(
-        reduce(ctx, call->maps.kernel_map, &sites, &merged, config->reduction, extent_of(config)));
-    return duplicates ? voxen_to_points(ctx, duplicates, call->out, &sites) : VOXEN_OK;
+    VOXEN_TRY(reduce(ctx, call->maps.kernel_map, &sites, &merged, config->reduction,
+                     extent_of(config), duplicates ? &NO_EPILOGUE : &call->epilogue));
+    if (!duplicates)
+        return VOXEN_OK;
+    VOXEN_TRY(voxen_to_points(ctx, duplicates, call->out, &sites));
+    return voxen_finish_in_place(ctx, call->out, &call->epilogue);
 }
 
 static voxen_status backward(voxen_context *ctx, const voxen_call *call,
@@ -95,7 +107,8 @@ const voxen_operator voxen_op_pool = {
     .config_size = sizeof(pool_config),
     .onto = VOXEN_ONTO_OPTIONAL,
     .locate = voxen_locate_window,
-    .configure = voxen_configure_reducing,
+    .infers_with_epilogue = true,
+    .configure = configure,
     .forward = forward,
     .backward = backward,
 };
@@ -111,7 +124,7 @@ static voxen_status pool(voxen_context *ctx, voxen_kernel_map *kernel_map, const
     VOXEN_TRY(voxen_check_reduction(ctx, reduction));
     VOXEN_TRY(voxen_check_operands(ctx, (voxen_operand){"out", out, out_rows},
                                    (voxen_operand){"in", in, in_rows}));
-    return reduce(ctx, kernel_map, out, in, reduction, extent);
+    return reduce(ctx, kernel_map, out, in, reduction, extent, &NO_EPILOGUE);
 }
 
 voxen_status voxen_pool(voxen_context *ctx, voxen_kernel_map *kernel_map, const voxen_matrix *out,

@@ -231,43 +231,6 @@ HOST_TEST(operators_are_those_of_the_manual)
         fputs(table, stderr);
 }
 
-typedef struct two_norms {
-    int32_t channels;
-    bool are_apart; /* Another step comes between them. */
-} two_norms;
-
-static int32_t norm_after_norm(voxen_net *net, voxen_value *outputs, const void *argument)
-{
-    const two_norms *own = argument;
-    const voxen_value x = voxen_net_input(net, "", own->channels);
-    const voxen_attribute epsilon = {"epsilon", NUMBER(0.25)};
-    const voxen_value first =
-        voxen_net_append(net, &(voxen_node){"layer_norm", "first", 1, &x, 0, NULL});
-    outputs[0] = voxen_net_add(net, first, x);
-    if (own->are_apart)
-        voxen_net_relu(net, x);
-    outputs[1] =
-        voxen_net_append(net, &(voxen_node){"layer_norm", "second", 1, outputs, 1, &epsilon});
-    return 2;
-}
-
-BACKEND_TEST(smoke_layer_norms_that_run_as_a_pair_give_the_same_values)
-{
-    static const int32_t widths[] = {7, 32, 252, 512, 1000, 1032};
-    for (int i = 0; i < 2 * COUNT_OF(widths); i++) {
-        const voxen_dtype dtype = i % 2 ? VOXEN_F16 : VOXEN_F32;
-        test_case("%d channels, %s", widths[i / 2], voxen_dtype_name(dtype));
-        test_values results[2];
-        for (int apart = 0; apart < 2; apart++) {
-            voxen_net *net = net_randomize(
-                ctx, net_build(ctx, norm_after_norm, &(two_norms){widths[i / 2], apart}), dtype);
-            const net_inputs inputs = net_random_inputs(ctx, net, net_line(ctx, 75), 1, dtype);
-            results[apart] = net_outputs(ctx, net_forward(ctx, net, inputs, VOXEN_RUN_INFERENCE));
-        }
-        net_expect_close("the results", results[0], results[1], 0);
-    }
-}
-
 typedef struct before_a_sum {
     const voxen_operator_info *info;
     bool is_output; /* Which keeps the sum out of its step. */

@@ -17,6 +17,9 @@ typedef struct voxen_head_job {
     voxen_matrix inputs[VOXEN_ATTENTION_INPUTS], grad_out;
     voxen_matrix out, log_sums, gradients[VOXEN_ATTENTION_INPUTS];
     int32_t heads, width, pitch;
+    /* `pitch`, or in a forward pass on mma.sync also `width`. Each head then lies within the `pitch`
+     * columns from the start of its first vector. */
+    int32_t value_pitch;
     double scale;
     voxen_patches patches;
     bool in_pairs; /* Whether `out` and `gradients` can be accessed two elements at a time. */
@@ -40,7 +43,15 @@ typedef struct voxen_head_copy {
 
 enum { VOXEN_MOST_HEAD_COPIES = VOXEN_ATTENTION_INPUTS + 1 };
 
-/* heads.cu. The copies differ in nothing but their memory, their rows and their direction. */
+/* Whether each head can be accessed two elements at a time. */
+static inline bool voxen_is_in_pairs(const voxen_matrix *matrix, int32_t heads)
+{
+    return voxen_cuda_row_bits(matrix) % (2 * voxen_dtype_size(matrix->dtype)) == 0 &&
+           matrix->cols / heads % 2 == 0;
+}
+
+/* heads.cu. The copies differ in nothing but their memory, their rows and their direction. A
+ * forward pass may find its queries' and keys' channels in another order. */
 voxen_status voxen_copy_heads(voxen_context *ctx, const voxen_head_copy *copies, int count,
                               const voxen_attention_job *job);
 

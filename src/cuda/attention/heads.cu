@@ -98,10 +98,51 @@ __global__ void __launch_bounds__(BLOCK) copy_heads(const __grid_constant__ Head
         copy_channels<false, To, From, COUNT>(job, copy, row, channel);
 }
 
-bool has_paired_channels(const voxen_matrix *matrix, int heads)
+/* A head of 18 has three pairs for each axis, which a thread pads to a vector of their own. Scores
+ * do not depend on where the zeros are. A row has a few threads, which keep their angles. */
+constexpr int AXIS_PAIRS = 3, ROW_THREADS = 4 * VOXEN_ROTARY_AXES;
+
+template <class T>
+__global__ void __launch_bounds__(BLOCK) rotate_by_axes(const __grid_constant__ HeadCopies job)
 {
-    return (uintptr_t)matrix->data % (2 * voxen_dtype_size(matrix->dtype)) == 0 &&
-           (matrix->stride | matrix->cols / heads) % 2 == 0;
+    await_earlier_kernels();
+    constexpr int AT_ONCE = 4, COPIES = 2;
+    const int64_t row = thread_index() / ROW_THREADS;
+    const int own = (int)(thread_index() % ROW_THREADS), runs = job.heads * VOXEN_ROTARY_AXES;
+    if (row >= job.at->rows)
+        return;
+    uint32_t words[AT_ONCE][COPIES][AXIS_PAIRS];
+    const auto for_runs = [&](int first, auto visit) {
+#pragma unroll
+        for (int i = 0; i < AT_ONCE * COPIES; i++)
+            if (const int run = first + i / COPIES * ROW_THREADS; run < runs)
+                visit(job.at[i % COPIES], run, words[i / COPIES][i % COPIES]);
+    };
+    const auto read = [&](const HeadCopy &copy, int run, uint32_t(&to)[AXIS_PAIRS]) {
+#pragma unroll
+        for (int j = 0; j < AXIS_PAIRS; j++)
+            to[j] = *reinterpret_cast<uint32_t *>(copy.from.at<T>(row, 2 * (run * AXIS_PAIRS + j)));
+    };
+    for_runs(own, read);
+    Turn<float> turns[AXIS_PAIRS];
+#pragma unroll
+    for (int j = 0; j < AXIS_PAIRS; j++)
+        turns[j] = turn_of<float>(job, 1, row, own % VOXEN_ROTARY_AXES * 2 * AXIS_PAIRS + j);
+    for (int first = own; first < runs; first += AT_ONCE * ROW_THREADS) {
+        for_runs(first, [&](const HeadCopy &copy, int run, const uint32_t(&from)[AXIS_PAIRS]) {
+            T values[2 * AXIS_PAIRS];
+            memcpy(static_cast<void *>(values), from, sizeof values);
+            Values<T, VECTOR_BYTES / sizeof(T)> result{};
+#pragma unroll
+            for (int j = 0; j < AXIS_PAIRS; j++) {
+                const float low = values[j], high = values[AXIS_PAIRS + j];
+                result.at[j] = fmaf(low, turns[j].cosine, high * turns[j].sine);
+                result.at[AXIS_PAIRS + j] = fmaf(high, turns[j].cosine, low * -turns[j].sine);
+            }
+            copy.to.store(row, run * result.COUNT, result);
+        });
+        for_runs(first + AT_ONCE * ROW_THREADS, read);
+    }
 }
 
 } // namespace
@@ -125,8 +166,14 @@ voxen_status voxen_copy_heads(voxen_context *ctx, const voxen_head_copy *copies,
         job.at[i] = {copies[i].to, copies[i].from, copies[i].to->rows, copies[i].direction};
         rows = std::max(rows, job.at[i].rows);
         in_pairs &=
-            has_paired_channels(copies[i].to, heads) && has_paired_channels(copies[i].from, heads);
+            voxen_is_in_pairs(copies[i].to, heads) && voxen_is_in_pairs(copies[i].from, heads);
     }
+    if (!given->grad_out && count == 2 && copies[1].direction && in_pairs && job.pairs == AXIS_PAIRS &&
+        job.to_width == 24 && job.at[0].rows == job.at[1].rows)
+        return with_16_bit_type(to->dtype, [&](auto element) {
+            return launch(ctx, "rotate heads", rotate_by_axes<decltype(element)>,
+                          threads_for(rows * ROW_THREADS), job);
+        });
     const bool narrows = voxen_dtype_size(to->dtype) < voxen_dtype_size(from->dtype);
     return with_type(narrows ? to->dtype : from->dtype, [&](auto element) {
         using T = decltype(element);

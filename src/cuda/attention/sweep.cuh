@@ -206,6 +206,14 @@ public:
     {
     }
 
+    __device__ int value_column() const
+    {
+        return tile.head * (Shape::PITCH == 24 ? job_.value_pitch : Shape::PITCH);
+    }
+
+    /* The columns that come before the head's own, in the values' vectors and so in the results. */
+    __device__ int shift() const { return value_column() & (CHUNK - 1); }
+
     __device__ bool is_idle() const { return first_in_tile() >= tile.end - tile.first; }
 
     __device__ int place(int down, int half) const
@@ -253,8 +261,8 @@ public:
         T *head = element_at<T>(matrix, row, tile.head * job_.width);
 #pragma unroll
         for (int i = 0; i < 2 * SLICES; i++) {
-            const int sum = i % 2 * MMA_SUMS + 2 * half, col = i / 2 * FRAGMENT + column_of(sum);
-            if (i * CHUNK < Shape::PITCH && col < job_.width)
+            const int sum = i % 2 * MMA_SUMS + 2 * half, col = i / 2 * FRAGMENT + column_of(sum) - shift();
+            if (i * CHUNK < Shape::PITCH && col >= 0 && col < job_.width)
                 visit(i / 2, sum, head + col, job_.width - col);
         }
     }
@@ -308,7 +316,7 @@ __device__ __forceinline__ void sweep(const voxen_head_job &job, const OwnRows<S
     const int lane_place = threadIdx.x / 2, half = threadIdx.x % 2;
     const int col = tile.head * Shape::PITCH + half * CHUNK;
     const T *firsts = settled(element_at<T>(first_matrix, 0, col));
-    const T *seconds = settled(element_at<T>(second_matrix, 0, col));
+    const T *seconds = settled(element_at<T>(second_matrix, 0, own.value_column() - own.shift() + half * CHUNK));
     const uint32_t memory = shared_memory(), notes = memory + 2 * Shape::MATRIX_BYTES;
     const uint32_t chunks = settled(memory + lane_place * Shape::ROW_BYTES + half * VECTOR_BYTES);
     const uint32_t words = settled(notes + lane_place / 2 * (uint32_t)sizeof(NotePair) +

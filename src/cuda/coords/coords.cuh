@@ -53,6 +53,11 @@ struct Coord {
     }
 };
 
+__device__ inline bool is_within_blocks(int32_t cell)
+{
+    return cell > -VOXEN_CELL_LIMIT && cell < VOXEN_CELL_LIMIT;
+}
+
 __device__ inline uint64_t scramble(uint64_t bits)
 {
     constexpr uint64_t GOLDEN_RATIO = 0x9E3779B97F4A7C15;

@@ -27,13 +27,13 @@ VOXEN_BOTH_SIDES static inline uint32_t voxen_hash_slots(int64_t rows)
     return (uint32_t)(rows < 1 << 24 ? 5 * rows : rows + rows / 2);
 }
 
-/* Per row; most blocks hold several. */
 /* Most look-ups miss, and a warp waits for its longest search: so this table is left emptier. */
 VOXEN_BOTH_SIDES static inline uint32_t voxen_index_slots(int64_t rows)
 {
     return rows <= VOXEN_MAX_ROWS / 16 ? (uint32_t)(8 * rows) : voxen_hash_slots(rows);
 }
 
+/* Per row; most blocks hold several. */
 VOXEN_BOTH_SIDES static inline uint32_t voxen_block_slots(int64_t rows)
 {
     return (uint32_t)(2 * rows);

@@ -1,7 +1,9 @@
 /* Insertion: reduces candidate coordinates to their first occurrences, for several sets at once.
  *
- * Equal candidates meet in one slot of a hash table, which keeps the lowest of their numbers. A
- * scan then ranks those winners. Candidates are never stored: they are computed again on demand.
+ * Equal candidates meet in one slot of a hash table, which keeps the lowest of their numbers. Those
+ * winners are then ranked within chunks, and each block that writes them adds up the chunks for
+ * itself. A library's scan would take the host longer to launch than all this takes the GPU.
+ * Candidates are never stored: they are computed again on demand.
  */
 #include <algorithm>
 
@@ -10,7 +12,7 @@
 namespace voxen {
 namespace {
 
-constexpr int MAX_LEVELS = 8;
+constexpr int MAX_LEVELS = 8, MAX_CHUNKS = 4 * BLOCK;
 
 struct Level {
     int32_t *coords;
@@ -26,8 +28,10 @@ struct Insertion {
     uint32_t table_slots; /* Per level. */
     int32_t most_rows;
     uint32_t *table; /* With one more slot, which stays empty. */
-    int32_t *slots; /* Of each candidate and one more. Those without a coordinate have that slot. */
-    int32_t *ranks;
+    int32_t *slots; /* Of each candidate. Those without a coordinate have that slot. */
+    int32_t *ranks; /* Of each winner within its chunk, and -1 for the others. */
+    int32_t *totals; /* [levels][MAX_CHUNKS] */
+    int32_t chunks, chunk_shift;
     int32_t *unique; /* These two may be null, and go with a single level. */
     int32_t *inverse;
 };
@@ -98,7 +102,7 @@ __device__ bool fits_blocks(const Coord<WIDTH> &coord, const Level &level)
         const int32_t step = level.tensor_stride[axis], x = coord.at[1 + axis];
         const int32_t cell = x >> max(__ffs(step) - 1, 0);
         fits &= step > 0 && ((step | x) & (step - 1)) == 0;
-        fits &= cell > -VOXEN_CELL_LIMIT && cell < VOXEN_CELL_LIMIT;
+        fits &= is_within_blocks(cell);
     }
     return fits;
 }
@@ -115,10 +119,8 @@ __global__ void clear_table(const __grid_constant__ Insertion job)
         job.table[blockIdx.y * job.table_slots + slot] = EMPTY_SLOT;
     if (thread_index() == 0)
         *job.levels[blockIdx.y].summary = {0, UINT32_MAX, 0};
-    if (thread_index() == 0 && blockIdx.y == 0) {
+    if (thread_index() == 0 && blockIdx.y == 0)
         job.table[spare_slot(job)] = EMPTY_SLOT;
-        job.slots[gridDim.y * job.capacity] = spare_slot(job);
-    }
 }
 
 template <int WIDTH, class Source>
@@ -156,25 +158,54 @@ __global__ void claim_slots(const __grid_constant__ Insertion job,
     job.slots[number] = blockIdx.y * job.table_slots + slot;
 }
 
+/* A block takes a chunk. */
+__global__ void rank_winners(const __grid_constant__ Insertion job)
+{
+    await_earlier_kernels();
+    const uint32_t begin = blockIdx.x << job.chunk_shift;
+    const uint32_t end = min(begin + (1U << job.chunk_shift), (uint32_t)job.capacity);
+    int32_t total = 0;
+    for (uint32_t first = begin; first < end; first += BLOCK) {
+        const uint32_t number = blockIdx.y * job.capacity + first + threadIdx.x;
+        const bool exists = first + threadIdx.x < end;
+        const bool wins = exists && job.table[job.slots[number]] == number;
+        const Prefix prefix = block_prefix(wins);
+        if (exists)
+            job.ranks[number] = wins ? total + prefix.before : -1;
+        total += prefix.total;
+    }
+    if (threadIdx.x == 0)
+        job.totals[blockIdx.y * MAX_CHUNKS + blockIdx.x] = total;
+}
+
 template <int WIDTH, class Source>
 __global__ void write_winners(const __grid_constant__ Insertion job,
                               const __grid_constant__ Source source)
 {
     await_earlier_kernels();
-    if (thread_index() >= job.capacity)
-        return;
+    __shared__ __align__(sizeof(int4)) int32_t starts[MAX_CHUNKS];
     const Level &level = job.levels[blockIdx.y];
     const int32_t candidate = (int32_t)thread_index();
-    const int32_t *ranks = job.ranks + blockIdx.y * job.capacity;
+    const bool exists = candidate < job.capacity;
+    const int32_t own = load_if(exists, job.ranks + blockIdx.y * job.capacity + candidate, -1);
+    const auto total = [&](int i) {
+        const int chunk = 4 * threadIdx.x + i;
+        return load_if(chunk < job.chunks, job.totals + blockIdx.y * MAX_CHUNKS + chunk, 0);
+    };
+    const int32_t rows = scan_chunk(reinterpret_cast<int4 *>(starts)[threadIdx.x],
+                                    {total(0), total(1), total(2), total(3)});
+    __syncthreads();
     if (candidate == 0)
-        level.summary->rows = min(ranks[job.capacity] - ranks[0], job.most_rows);
-    if (job.inverse) {
+        level.summary->rows = min(rows, job.most_rows);
+    if (job.inverse && exists) {
         const uint32_t winner = job.table[job.slots[candidate]];
-        const int32_t rank = winner == EMPTY_SLOT ? job.most_rows : ranks[winner];
+        const int32_t rank = winner == EMPTY_SLOT
+                                 ? job.most_rows
+                                 : starts[winner >> job.chunk_shift] + job.ranks[winner];
         job.inverse[candidate] = rank < job.most_rows ? rank : VOXEN_NO_ROW;
     }
-    const int32_t row = ranks[candidate] - ranks[0];
-    if (ranks[candidate + 1] == ranks[candidate] || row >= job.most_rows)
+    const int32_t row = own < 0 ? job.most_rows : starts[candidate >> job.chunk_shift] + own;
+    if (row >= job.most_rows)
         return;
 
     Coord<WIDTH> coord;
@@ -194,7 +225,7 @@ voxen_status run_insertion(voxen_context *ctx, const Insertion &job, int levels,
     const voxen_cuda_grid grid = threads_for(job.capacity, levels);
     VOXEN_TRY(launch(ctx, action, clear_table, grid, job));
     VOXEN_TRY(launch(ctx, action, claim_slots<WIDTH, Source>, grid, job, source));
-    VOXEN_TRY(voxen_cuda_rank_winners(ctx, job.ranks, job.table, job.slots, levels * job.capacity));
+    VOXEN_TRY(launch(ctx, action, rank_winners, {dim3(job.chunks, levels), BLOCK, 0}, job));
     return launch(ctx, action, write_winners<WIDTH, Source>, grid, job, source);
 }
 
@@ -217,11 +248,15 @@ voxen_status insert(voxen_context *ctx, voxen_coord_set *const *sets, int levels
     job.inverse = inverse;
     const int64_t candidates = (int64_t)levels * job.capacity;
     const int64_t slots = (int64_t)levels * job.table_slots;
-    job.slots = scratch<int32_t>(ctx, 2 * (candidates + 1) + slots + 1, "inserting coordinates");
+    job.chunk_shift = voxen_bit_length(std::max(BLOCK, ceil_div(job.capacity, MAX_CHUNKS)) - 1);
+    job.chunks = ceil_div(job.capacity, 1 << job.chunk_shift);
+    job.slots = scratch<int32_t>(ctx, 2 * candidates + levels * MAX_CHUNKS + slots + 1,
+                                 "inserting coordinates");
     if (!job.slots)
         return VOXEN_ERR_MEMORY;
-    job.ranks = job.slots + candidates + 1;
-    job.table = reinterpret_cast<uint32_t *>(job.ranks + candidates + 1);
+    job.ranks = job.slots + candidates;
+    job.totals = job.ranks + candidates;
+    job.table = reinterpret_cast<uint32_t *>(job.totals + levels * MAX_CHUNKS);
     return job.dims == VOXEN_BLOCK_DIMS ? run_insertion<SPATIAL_WIDTH>(ctx, job, levels, source)
                                         : run_insertion<ANY_WIDTH>(ctx, job, levels, source);
 }

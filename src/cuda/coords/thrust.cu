@@ -1,12 +1,8 @@
-/* The scans and sorts that Thrust and CUB do. They are kept in one file, since they compile slowly.
- */
+/* The sorts that Thrust and CUB do. They are kept in one file, since they compile slowly. */
 #include <cub/device/device_radix_sort.cuh>
 #include <new>
 #include <thrust/binary_search.h>
 #include <thrust/execution_policy.h>
-#include <thrust/iterator/counting_iterator.h>
-#include <thrust/iterator/transform_iterator.h>
-#include <thrust/scan.h>
 #include <thrust/sort.h>
 #include <thrust/system_error.h>
 
@@ -27,7 +23,7 @@ struct ScratchAllocator {
 
     char *allocate(std::ptrdiff_t bytes)
     {
-        char *memory = scratch<char>(ctx, bytes, "a scan or sort");
+        char *memory = scratch<char>(ctx, bytes, "a sort");
         if (!memory)
             throw NoScratch();
         return memory;
@@ -52,16 +48,6 @@ voxen_status with_thrust(voxen_context *ctx, const char *action, Work work)
     }
 }
 
-struct IsWinner {
-    const uint32_t *table;
-    const int32_t *slots;
-
-    __host__ __device__ int32_t operator()(int32_t i) const
-    {
-        return table[slots[i]] == (uint32_t)i;
-    }
-};
-
 /* Rows without a segment sort to the end. */
 __global__ void list_rows(int32_t *owners, int32_t *rows, const voxen_segments segments)
 {
@@ -85,16 +71,6 @@ __global__ void find_starts(int32_t *starts, const int32_t *owners, int64_t coun
 } // namespace voxen
 
 using namespace voxen;
-
-voxen_status voxen_cuda_rank_winners(voxen_context *ctx, int32_t *ranks, const uint32_t *table,
-                                     const int32_t *slots, int32_t count)
-{
-    const auto winners = thrust::make_transform_iterator(thrust::counting_iterator<int32_t>(0),
-                                                         IsWinner{table, slots});
-    return with_thrust(ctx, "number distinct coordinates", [&](auto policy) {
-        thrust::exclusive_scan(policy, winners, winners + count + 1, ranks);
-    });
-}
 
 voxen_status voxen_cuda_build_segments(voxen_context *ctx, const voxen_segments *segments)
 {

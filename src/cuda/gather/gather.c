@@ -143,8 +143,7 @@ voxen_weight_layout voxen_weight_layout_of(const voxen_packed *packed)
     layout.offset_depth = units * (int32_t)voxen_round_up(inputs, VOXEN_NARROW_PANEL);
     if (is_resident && inputs > VOXEN_MOST_RESIDENT_INPUTS / 2)
         layout.offset_depth = (int32_t)voxen_round_up(inputs, VOXEN_RESIDENT_STEP);
-    /* Hopper's ring loses more by steps of one narrow panel than by a panel of zeros. */
-    if (kernel->tiles == &voxen_gather_wgmma && layout.offset_depth > 2 * VOXEN_WIDE_PANEL &&
+    if (kernel->tiles->widens_depth && layout.offset_depth > 2 * VOXEN_WIDE_PANEL &&
         layout.offset_depth % (3 * VOXEN_NARROW_PANEL) != 0)
         layout.offset_depth = (int32_t)voxen_round_up(inputs, VOXEN_WIDE_PANEL);
     layout.panel_width = VOXEN_NARROW_PANEL;
@@ -206,8 +205,62 @@ static bool takes_cublas(voxen_context *ctx, const gather_kernel *kernel,
 
 static bool is_in_halves(const voxen_matrix *matrix)
 {
-    return !matrix ||
-           ((uintptr_t)matrix->data % 8 == 0 && (matrix->stride | matrix->cols) % 4 == 0);
+    return voxen_cuda_row_bits(matrix) % 8 == 0;
+}
+
+voxen_gather_job voxen_start_gather(voxen_context *ctx, const voxen_packed *packed, int64_t rows)
+{
+    const voxen_weight_layout layout = voxen_weight_layout_of(packed);
+    return (voxen_gather_job){
+        .table = voxen_identity_table(rows, ctx->ledger ? ctx->ledger->results : NULL),
+        .dtype = packed->dtype,
+        .bundles = packed->groups / layout.bundle_size,
+        .group_inputs = packed->in_channels,
+        .group_outputs = packed->out_channels,
+        .weights = packed->data,
+        .layout = layout,
+        .in_vectors = true,
+    };
+}
+
+voxen_status voxen_give_gather_rows(voxen_context *ctx, voxen_gather_job *job,
+                                    const voxen_matrix *in)
+{
+    const voxen_weight_form form = job->layout.form;
+    voxen_matrix rows = *in;
+    if (form == VOXEN_WEIGHTS_PLAIN)
+        job->in_vectors &= voxen_cuda_in_vectors(in);
+    else if (form != VOXEN_WEIGHTS_PERMUTED || !is_in_halves(in))
+        VOXEN_TRY(voxen_cuda_pad(ctx, &rows, in, job->bundles));
+    job->in = rows.data;
+    job->in_columns = (int32_t)(rows.cols / job->bundles);
+    job->in_stride = rows.stride;
+    job->reads_halves = (uintptr_t)rows.data % 16 != 0 || rows.stride % CHUNK_CHANNELS != 0;
+    job->is_settled = voxen_cuda(ctx)->has_settled_operands;
+    return VOXEN_OK;
+}
+
+void voxen_give_gather_results(voxen_gather_job *job, const voxen_matrix *out,
+                               const voxen_epilogue *epilogue)
+{
+    const voxen_matrix *residual = epilogue->residual;
+    const bool in_panels = job->layout.form != VOXEN_WEIGHTS_PLAIN;
+    const bool has_aligned_factors =
+        ((uintptr_t)epilogue->scale | (uintptr_t)epilogue->shift) % 16 == 0;
+    job->out_columns = (int32_t)(out->cols / job->bundles);
+    job->out = out->data;
+    job->out_stride = out->stride;
+    job->scale = epilogue->scale;
+    job->shift = epilogue->shift;
+    job->residual = residual ? residual->data : NULL;
+    job->residual_stride = residual ? residual->stride : 0;
+    job->relu = voxen_is_relu(epilogue->activation);
+    job->in_vectors &= voxen_cuda_runs_in_vectors(out, in_panels ? job->bundles : 1) &&
+                       voxen_cuda_in_vectors(residual) && has_aligned_factors;
+    job->in_halves = voxen_dtype_size(out->dtype) == 2 && in_panels && job->bundles == 1 &&
+                     is_in_halves(out) && is_in_halves(residual) && has_aligned_factors;
+    job->gelu = job->in_halves && !residual && epilogue->activation &&
+                epilogue->activation->function == VOXEN_GELU;
 }
 
 voxen_status voxen_cuda_gather_gemm(voxen_context *ctx, const voxen_matrix *out,
@@ -221,47 +274,9 @@ voxen_status voxen_cuda_gather_gemm(voxen_context *ctx, const voxen_matrix *out,
         if (!kernel->tiles || !voxen_cublas_give_up(ctx, status))
             return status;
     }
-    const voxen_weight_layout layout = voxen_weight_layout_of(packed);
-    const int32_t bundles = packed->groups / layout.bundle_size;
-    voxen_matrix rows = *in;
-    if (layout.form != VOXEN_WEIGHTS_PLAIN &&
-        !(layout.form == VOXEN_WEIGHTS_PERMUTED && is_in_halves(in)))
-        VOXEN_TRY(voxen_cuda_pad(ctx, &rows, in, bundles));
-    const voxen_matrix *residual = epilogue->residual;
-    voxen_gather_job job = {
-        .table = voxen_identity_table(out->rows, ctx->ledger ? ctx->ledger->results : NULL),
-        .dtype = out->dtype,
-        .bundles = bundles,
-        .group_inputs = packed->in_channels,
-        .group_outputs = packed->out_channels,
-        .in = rows.data,
-        .in_columns = (int32_t)(rows.cols / bundles),
-        .in_stride = rows.stride,
-        .reads_halves = (uintptr_t)rows.data % 16 != 0 || rows.stride % CHUNK_CHANNELS != 0,
-        .weights = packed->data,
-        .layout = layout,
-        .is_settled = voxen_cuda(ctx)->has_settled_operands,
-        .out_columns = (int32_t)(out->cols / bundles),
-        .out = out->data,
-        .out_stride = out->stride,
-        .scale = epilogue->scale,
-        .shift = epilogue->shift,
-        .residual = residual ? residual->data : NULL,
-        .residual_stride = residual ? residual->stride : 0,
-        .relu = voxen_is_relu(epilogue->activation),
-        .in_vectors = voxen_cuda_in_vectors(out) && voxen_cuda_in_vectors(residual) &&
-                      ((uintptr_t)epilogue->scale | (uintptr_t)epilogue->shift) % 16 == 0,
-    };
-    if (layout.form == VOXEN_WEIGHTS_PLAIN)
-        job.in_vectors &= voxen_cuda_in_vectors(in);
-    else
-        job.in_vectors &= voxen_cuda_runs_in_vectors(out, bundles);
-    const bool stores_fragments =
-        voxen_dtype_size(out->dtype) == 2 && layout.form != VOXEN_WEIGHTS_PLAIN && bundles == 1;
-    job.in_halves = stores_fragments && is_in_halves(out) && is_in_halves(residual) &&
-                    ((uintptr_t)epilogue->scale | (uintptr_t)epilogue->shift) % 16 == 0;
-    job.gelu = job.in_halves && !residual && epilogue->activation &&
-               epilogue->activation->function == VOXEN_GELU;
+    voxen_gather_job job = voxen_start_gather(ctx, packed, out->rows);
+    VOXEN_TRY(voxen_give_gather_rows(ctx, &job, in));
+    voxen_give_gather_results(&job, out, epilogue);
     if (table)
         voxen_view_table(&job.table, table);
     voxen_count_route(ctx, kernel->rule.route);

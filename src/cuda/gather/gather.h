@@ -70,6 +70,13 @@ typedef struct voxen_gather_job {
     bool gelu;       /* Only with one of those two, and on mma.sync or wgmma. */
 } voxen_gather_job;
 
+/* A job is made in three parts. It starts with the weights, and a table that pairs row r with r. */
+voxen_gather_job voxen_start_gather(voxen_context *ctx, const voxen_packed *packed, int64_t rows);
+voxen_status voxen_give_gather_rows(voxen_context *ctx, voxen_gather_job *job,
+                                    const voxen_matrix *in);
+void voxen_give_gather_results(voxen_gather_job *job, const voxen_matrix *out,
+                               const voxen_epilogue *epilogue);
+
 /* One compiled shape of a kernel. */
 typedef struct voxen_gather_tile {
     voxen_status (*launch)(voxen_context *ctx, const voxen_gather_job *job);
@@ -87,6 +94,8 @@ typedef struct voxen_gather_tile {
 typedef struct voxen_gather_tiles {
     const voxen_gather_tile *at;
     int32_t count;
+    /* Whether steps of one narrow panel would cost more than a panel of zeros. */
+    bool widens_depth;
 } voxen_gather_tiles;
 
 extern const voxen_gather_tiles voxen_gather_depthwise, voxen_gather_plain, voxen_gather_register,
@@ -96,6 +105,26 @@ extern const voxen_gather_tiles voxen_gather_wgmma, voxen_gather_wgmma_tf32,
 extern const voxen_gather_tiles voxen_gather_mma, voxen_gather_mma_tf32, voxen_gather_mma_parts;
 extern const voxen_gather_tiles voxen_gather_turing, voxen_gather_volta;
 extern const voxen_gather_tiles voxen_gather_scalar, voxen_gather_scalar_before_ampere;
+
+enum { VOXEN_MOST_HIDDEN = 1024 };
+
+/* See voxen_mlp_job. `first` has no results, and `second` no rows. */
+typedef struct voxen_mlp_launch {
+    voxen_gather_job first, second;
+    bool normalizes;
+    float epsilon;
+    const void *norm_weight, *norm_bias;
+} voxen_mlp_launch;
+
+typedef struct voxen_mlp_kernel {
+    voxen_status (*launch)(voxen_context *ctx, const voxen_mlp_launch *job);
+    int32_t depth;   /* Of the first weights, which are permuted. */
+    int32_t columns; /* This and the rest describe the second. */
+    voxen_weight_form form;
+    int32_t panel_width;
+} voxen_mlp_kernel;
+
+extern const voxen_mlp_kernel voxen_mlp_kernels[]; /* The last is all zeros. */
 
 #ifdef __cplusplus
 }

@@ -1,11 +1,17 @@
 /* A strip of rows in the registers of a warpgroup, as the left factor of wgmma. */
 #pragma once
 
-#include "cuda/gather/gather.h"
-#include "cuda/tables/table.cuh"
+#include "cuda/gather/epilogue.cuh"
 #include "cuda/toolkit/wgmma.cuh"
 
 namespace voxen {
+
+/* One of the two fragments in a lane's chunks of its upper and lower row. */
+__device__ inline uint4 fragment_of(uint4 upper, uint4 lower, int index)
+{
+    return index ? uint4{upper.z, lower.z, upper.w, lower.w}
+                 : uint4{upper.x, lower.x, upper.y, lower.y};
+}
 
 /* A lane has one chunk of each narrow panel of its two rows, which suits permuted weights. */
 template <class T, int PANELS>
@@ -51,6 +57,55 @@ public:
         pin_sums(sums);
     }
 
+    /* A layer norm over `channels`. The factors of the columns beyond are zeros. */
+    __device__ __forceinline__ void normalize(const Factors *factors, int channels, float epsilon)
+    {
+        const int first = lane_index() % QUAD * CHUNK;
+        const float share = 1 / float(channels);
+        float centres[2] = {}, scales[2] = {};
+        for_values([&](int half, int, float value) { centres[half] += value; });
+        for (float &centre : centres)
+            centre = warp_sum<QUAD>(centre) * share;
+        for_values([&](int half, int col, float value) {
+            const float offset = col < WHOLE * WIDTH || first + col < channels ? value - centres[half] : 0;
+            scales[half] = fmaf(offset, offset, scales[half]);
+        });
+        for (float &scale : scales)
+            scale = rsqrtf(warp_sum<QUAD>(scale) * share + epsilon);
+#pragma unroll
+        for (int i = 0; i < 2 * PANELS; i++) {
+            pin_operand(fragments_[i]);
+            const auto [weight, bias] = factors[(first + first_column(i)) / 4];
+            T values[CHUNK];
+            memcpy(static_cast<void *>(values), &fragments_[i], sizeof values);
+            const auto redo = [&](int word, float2 times, float2 plus) {
+                const auto standard = [&](int at) {
+                    return (float(values[2 * word + at]) - centres[word % 2]) * scales[word % 2];
+                };
+                round_pair(values + 2 * word, fmaf(standard(0), times.x, plus.x),
+                           fmaf(standard(1), times.y, plus.y));
+            };
+#pragma unroll
+            for (int half = 0; half < 2; half++) {
+                redo(half, {weight.x, weight.y}, {bias.x, bias.y});
+                redo(2 + half, {weight.z, weight.w}, {bias.z, bias.w});
+            }
+            memcpy(&fragments_[i], static_cast<const void *>(values), sizeof values);
+        }
+    }
+
+    /* Writes them to a strip's narrow panels, where they go with the same weights. */
+    __device__ __forceinline__ void stash(uint32_t panels, int place) const
+    {
+        using Layout = Panel<WIDTH>;
+#pragma unroll
+        for (int i = 0; i < 2 * PANELS; i++)
+            store_matrices(panels + i / 2 * STRIP * Layout::ROW_BYTES +
+                               Layout::offset(place + lane_index() % MMA_ROWS,
+                                              i % 2 * 2 + lane_index() / MMA_ROWS),
+                           fragments_[i]);
+    }
+
 private:
     static constexpr int WIDTH = VOXEN_NARROW_PANEL, DEPTH = PANELS * WIDTH, HALF = CHUNK / 2;
     /* Every row has all of these panels. */
@@ -61,6 +116,27 @@ private:
         const T *from;
         int count;
     };
+
+    /* Of the four in a fragment, counted from the lane's first. */
+    __device__ static constexpr int first_column(int fragment)
+    {
+        return fragment / 2 * WIDTH + fragment % 2 * HALF;
+    }
+
+    /* Calls `visit(half, col, value)`. Values are converted anew each time, for want of registers. */
+    template <class Visit>
+    __device__ __forceinline__ void for_values(Visit visit)
+    {
+#pragma unroll
+        for (int i = 0; i < 2 * PANELS; i++) {
+            pin_operand(fragments_[i]);
+            T values[CHUNK];
+            memcpy(static_cast<void *>(values), &fragments_[i], sizeof values);
+#pragma unroll
+            for (int at = 0; at < CHUNK; at++)
+                visit(at / 2 % 2, first_column(i) + at / 4 * 2 + at % 2, float(values[at]));
+        }
+    }
 
     /* Conditional loads would be waited for in several batches. So what does not exist is read from
      * the weights, which are large enough, and then zeroed. */
@@ -88,14 +164,11 @@ private:
             chunks[i % 2][i / 2] = load_chunk<IN_HALVES>(sources[i % 2], i / 2, weights);
 #pragma unroll
         for (int i = 0; i < 2 * PANELS; i++) {
-            const int panel = i / 2, col = panel < WHOLE ? 0 : panel * WIDTH + i % 2 * HALF;
-            const auto pair = [&](int half) {
-                const uint4 chunk = chunks[half][panel];
-                return col >= sources[half].count ? uint2{}
-                       : i % 2                    ? uint2{chunk.z, chunk.w}
-                                                  : uint2{chunk.x, chunk.y};
+            const int panel = i / 2, col = panel < WHOLE ? 0 : first_column(i);
+            const auto chunk = [&](int half) {
+                return col >= sources[half].count ? uint4{} : chunks[half][panel];
             };
-            fragments_[i] = {pair(0).x, pair(1).x, pair(0).y, pair(1).y};
+            fragments_[i] = fragment_of(chunk(0), chunk(1), i % 2);
             pin_operand(fragments_[i]);
         }
     }

@@ -83,9 +83,9 @@ constexpr voxen_gather_tile sole_tile(decltype(voxen_gather_tile::launch) launch
 }
 
 template <int COUNT>
-constexpr voxen_gather_tiles tiles_of(const voxen_gather_tile (&tiles)[COUNT])
+constexpr voxen_gather_tiles tiles_of(const voxen_gather_tile (&tiles)[COUNT], bool widens_depth = false)
 {
-    return {tiles, COUNT};
+    return {tiles, COUNT, widens_depth};
 }
 
 } // namespace voxen

@@ -128,4 +128,4 @@ constexpr voxen_gather_tile TILES[] = {
 } // namespace
 } // namespace voxen
 
-const voxen_gather_tiles voxen_gather_wgmma = voxen::tiles_of(voxen::TILES);
+const voxen_gather_tiles voxen_gather_wgmma = voxen::tiles_of(voxen::TILES, true);

@@ -41,18 +41,6 @@ struct Rings {
     Barrier stage_full[MAX_STAGES], stage_empty[MAX_STAGES];
 };
 
-struct RingPlace {
-    int index = 0;
-    uint32_t parity = 0;
-
-    __device__ void advance(int size)
-    {
-        const bool wraps = index + 1 == size;
-        index = wraps ? 0 : index + 1;
-        parity ^= wraps;
-    }
-};
-
 /* With 512 threads, each starts with 128. */
 constexpr int MULTIPLIER_REGISTERS = 200, LOADER_REGISTERS = 56;
 

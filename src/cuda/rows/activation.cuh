@@ -22,10 +22,11 @@ __device__ W slope_at(const voxen_activation &f, W x)
 }
 
 /* GELU for 16-bit results, in a tenth of the instructions. The share of a normal distribution
- * beyond |x| is 2 to the power of a polynomial, within 4e-5 of itself or 2e-8. */
+ * beyond |x| is 2 to the power of a polynomial, within 4e-5 of itself or 2e-8. As in PyTorch,
+ * minus infinity gives NaN. */
 class ShortGelu {
 public:
-    __device__ explicit ShortGelu(float x) : x_(x), size_(fminf(fabsf(x), 9))
+    __device__ explicit ShortGelu(float x) : x_(x), size_(fabsf(fminf(x, 9)))
     {
         float power = -0.00038130028F;
 #pragma unroll

@@ -16,39 +16,6 @@ __device__ W &value_of(const void *array, int64_t col)
     return static_cast<W *>(const_cast<void *>(array))[col];
 }
 
-/* A thread's part in settling the columns of its block's slab. */
-template <class V>
-struct Slab {
-    using W = WideOf<V>;
-    const int width = blockDim.x * V::COUNT;
-    const int64_t col = (int64_t)blockIdx.x * width + rank_in_block();
-    const bool has_column;
-
-    __device__ explicit Slab(const Partials &partials)
-        : has_column(rank_in_block() < width && col < partials.cols)
-    {
-    }
-
-    __device__ SumPair<double> totals(const Partials &partials) const
-    {
-        return add_chunks<SLAB_THREADS, W>(partials, width);
-    }
-
-    /* Hands two values of each column to the threads that sweep it. */
-    __device__ void share(SumPair<W> own, V &firsts, V &seconds) const
-    {
-        __shared__ SumPair<W> shared[SLAB_COLUMNS];
-        if (rank_in_block() < width)
-            shared[rank_in_block()] = own;
-        __syncthreads();
-#pragma unroll
-        for (int i = 0; i < V::COUNT; i++) {
-            firsts.at[i] = shared[threadIdx.x * V::COUNT + i].first;
-            seconds.at[i] = shared[threadIdx.x * V::COUNT + i].second;
-        }
-    }
-};
-
 /* Threads beyond the last column read that one, and store nothing. */
 template <class V>
 __device__ int64_t read_column(const Partials &partials)
@@ -102,7 +69,7 @@ __global__ void __launch_bounds__(SLAB_THREADS, 1) sum_moments(const __grid_cons
             sums[i].second = fma(deviation, deviation, sums[i].second);
         }
     });
-    write_chunk(job.partials, sums);
+    Slab<V>(job.partials).write_chunk(job.partials, sums);
 }
 
 template <class W>
@@ -297,7 +264,7 @@ __global__ void __launch_bounds__(SLAB_THREADS, 1)
         if (job.grad_residual.data && col < job.partials.cols)
             job.grad_residual.store(row, col, gated);
     });
-    write_chunk(job.partials, sums);
+    Slab<V>(job.partials).write_chunk(job.partials, sums);
 }
 
 /* For a whole block. The first of each slab stores the parameters' gradients. */

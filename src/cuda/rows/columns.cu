@@ -23,7 +23,7 @@ __global__ void __launch_bounds__(SLAB_THREADS, 1)
                 for (int i = 0; i < V::COUNT; i++)
                     sums[i].first += read.value(0, i);
             });
-    write_chunk(partials, sums);
+    Slab<V>(partials).write_chunk(partials, sums);
 }
 
 template <class W>

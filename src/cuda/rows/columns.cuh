@@ -130,14 +130,45 @@ voxen_cuda_grid slab_grid(const voxen_context *ctx, int64_t rows, int64_t cols)
     return {dim3((unsigned)slabs, (unsigned)chunks), dim3(across, down), 0};
 }
 
-template <class W, int COUNT>
-__device__ __forceinline__ void write_chunk(const Partials &partials, SumPair<W> (&own)[COUNT])
-{
-    const SumPair<W> total = add_down<SLAB_THREADS>(own, blockDim.x);
-    const int width = blockDim.x * COUNT;
+/* A thread's part in settling the columns of its block's slab. */
+template <class V>
+struct Slab {
+    using W = Wide<typename V::Element>;
+    const int width = blockDim.x * V::COUNT;
     const int64_t col = (int64_t)blockIdx.x * width + rank_in_block();
-    if (rank_in_block() < width && col < partials.cols)
-        partials.of_chunk<W>(blockIdx.y)[col] = total;
-}
+    const bool has_column;
+
+    __device__ explicit Slab(const Partials &partials)
+        : has_column(rank_in_block() < width && col < partials.cols)
+    {
+    }
+
+    __device__ __forceinline__ void write_chunk(const Partials &partials,
+                                                SumPair<W> (&own)[V::COUNT]) const
+    {
+        const SumPair<W> total = add_down<SLAB_THREADS>(own, blockDim.x);
+        if (has_column)
+            partials.of_chunk<W>(blockIdx.y)[col] = total;
+    }
+
+    __device__ SumPair<double> totals(const Partials &partials) const
+    {
+        return add_chunks<SLAB_THREADS, W>(partials, width);
+    }
+
+    /* Hands two values of each column to the threads that sweep it. */
+    __device__ void share(SumPair<W> own, V &firsts, V &seconds) const
+    {
+        __shared__ SumPair<W> shared[SLAB_COLUMNS];
+        if (rank_in_block() < width)
+            shared[rank_in_block()] = own;
+        __syncthreads();
+#pragma unroll
+        for (int i = 0; i < V::COUNT; i++) {
+            firsts.at[i] = shared[threadIdx.x * V::COUNT + i].first;
+            seconds.at[i] = shared[threadIdx.x * V::COUNT + i].second;
+        }
+    }
+};
 
 } // namespace voxen

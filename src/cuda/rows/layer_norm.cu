@@ -8,6 +8,10 @@ namespace {
 constexpr int MAX_HELD = 4;    /* Vectors of a row in one lane. */
 constexpr int LEAST_LANES = 4; /* Fewer would read too little of each line at once. */
 
+/* Blocks of a forward pass whose registers a multiprocessor holds. */
+template <class V, int HELD>
+constexpr int RESIDENT = std::min<int>(MAX_HELD, MAX_HELD * VECTOR_BYTES / (HELD * sizeof(typename V::Stored)));
+
 struct Stage {
     Rows out;
     const void *weight, *bias;
@@ -164,7 +168,7 @@ __device__ __forceinline__ void normalize_again(const Team<V, HELD> &team, const
 }
 
 template <class V, int HELD, bool HAS_NEXT>
-__global__ void __launch_bounds__(BLOCK, MAX_HELD / HELD)
+__global__ void __launch_bounds__(BLOCK, RESIDENT<V, HELD>)
     normalize_held(const __grid_constant__ LayerNorm job)
 {
     await_earlier_kernels();
@@ -252,7 +256,7 @@ voxen_status run(voxen_context *ctx, const LayerNorm &job, const voxen_row_sums 
     using W = Wide<typename V::Element>;
     const char *action = "normalise rows";
     /* The blocks whose registers a multiprocessor holds. */
-    const int resident = !job.grad_out.data ? MAX_HELD / HELD : HELD == 1 ? 3 : 1;
+    const int resident = !job.grad_out.data ? RESIDENT<V, HELD> : HELD == 1 ? 3 : 1;
     const int64_t blocks = std::min<int64_t>(voxen_ceil_div(job.rows * job.lanes, BLOCK),
                                              resident * voxen_cuda(ctx)->card.multiprocessors);
     const voxen_cuda_grid grid = {(unsigned)blocks, BLOCK, 0};
@@ -295,8 +299,9 @@ voxen_status voxen_cuda_layer_norm(voxen_context *ctx, const voxen_row_norm *giv
             LayerNorm job = {stage_of(given), in, given->grad_out,      given->residual, in->rows,
                              (int)in->cols,   1,  stage_of(given->next)};
             const int vectors = job.width / V::COUNT;
-            /* A forward pass has the registers to share a row's shuffles among two vectors. */
-            const int wanted = given->grad_out || vectors <= LEAST_LANES ? 1 : 2;
+            /* A forward pass has the registers to share a row's shuffles among two whole vectors. */
+            const int most = 2 * VECTOR_BYTES / sizeof(typename V::Stored);
+            const int wanted = given->grad_out ? 1 : std::min(most, ceil_div(vectors, LEAST_LANES));
             while (job.lanes < WARP && job.lanes * wanted < vectors)
                 job.lanes *= 2;
             if (*served)

@@ -14,9 +14,7 @@ namespace voxen {
 namespace {
 
 constexpr int ENTRIES_PER_PART = 16, MAX_PARTS = 4096, MIN_CUT_LENGTH = 64;
-constexpr int PIECE = 4, PIECE_COLUMNS = BLOCK / WARP, NARROW_WIDTH = 8;
-
-enum class Kind { PLAIN_SUM, SUM, MAX };
+constexpr int PIECE = 4, PIECE_COLUMNS = BLOCK / WARP;
 
 struct ListJob {
     voxen_lists lists;
@@ -32,12 +30,6 @@ struct ListJob {
     void *partials;           /* Wide, [count][parts][cols]. Null if the lists are not cut. */
     int32_t *partial_winners; /* Likewise; -1 for a part without entries. */
 };
-
-template <class W>
-__device__ bool exceeds(W value, W best)
-{
-    return !(value <= best) && best == best;
-}
 
 /* What one thread has made of its entries so far. */
 template <class V, Kind KIND>
@@ -251,33 +243,6 @@ __global__ void __launch_bounds__(BLOCK) sum_short_lists(const __grid_constant__
     }
 }
 
-/* For lists of at most WIDTH places each, such as a pool's of 2x2x2, where walking a list would
- * take most of the time. It finds no winners. */
-template <class V, Kind KIND, int WIDTH>
-__global__ void __launch_bounds__(BLOCK) reduce_narrow_lists(const __grid_constant__ ListJob job)
-{
-    await_earlier_kernels();
-    const int64_t col = sweep_column<V>();
-    for (int64_t index = (int64_t)blockIdx.y * blockDim.y + threadIdx.y;
-         index < job.lists.count && col < job.cols; index += (int64_t)gridDim.y * blockDim.y) {
-        const int32_t *places = job.lists.rows + index * job.lists.width;
-        int32_t rows[WIDTH];
-        typename V::Stored terms[WIDTH];
-#pragma unroll
-        for (int k = 0; k < WIDTH; k++)
-            rows[k] = load_if(k < job.lists.width, places + k, VOXEN_NO_ROW);
-#pragma unroll
-        for (int k = 0; k < WIDTH; k++)
-            terms[k] = load_row_if<V>(rows[k] >= 0, job.in, rows[k], col);
-        Reduction<V, KIND> result;
-#pragma unroll
-        for (int k = 0; k < WIDTH; k++)
-            if (rows[k] >= 0)
-                result.take(V::load(terms[k].at), [](int) { return -1; });
-        store_result(job, result, index, col);
-    }
-}
-
 /* What a piece of a list came to. */
 template <class V, Kind KIND>
 struct Piece {
@@ -415,13 +380,6 @@ int32_t count_parts(const voxen_list_job &job)
     return (int32_t)std::min<int64_t>(length / ENTRIES_PER_PART, MAX_PARTS);
 }
 
-Kind kind_of(const voxen_list_job &job)
-{
-    const bool plain = job.reduction != VOXEN_REDUCE_FIRST && !job.lists->weights && !job.factors &&
-                       !job.divisors && !job.chosen && !job.peaks;
-    return job.reduction == VOXEN_REDUCE_MAX ? Kind::MAX : plain ? Kind::PLAIN_SUM : Kind::SUM;
-}
-
 template <class V, int AT_ONCE>
 auto kernel_for(Kind kind)
 {
@@ -463,15 +421,8 @@ voxen_status run(voxen_context *ctx, ListJob job, const voxen_list_job &given)
         return run_in_pieces<V>(ctx, job, kind);
     auto kernel =
         has_pieces && kind == Kind::PLAIN_SUM ? sum_short_lists<V> : kernel_for<V, 1>(kind);
-    if constexpr (V::COUNT > 1) {
-        if (kind != Kind::SUM && job.lists.form == VOXEN_LISTS_ROWS && job.lists.rows &&
-            job.lists.width <= NARROW_WIDTH && !job.winners)
-            kernel = kind == Kind::MAX      ? reduce_narrow_lists<V, Kind::MAX, NARROW_WIDTH>
-                     : job.lists.width == 1 ? reduce_narrow_lists<V, Kind::PLAIN_SUM, 1>
-                                            : reduce_narrow_lists<V, Kind::PLAIN_SUM, NARROW_WIDTH>;
-        else if (!are_short)
-            kernel = kernel_for<V, 4>(kind);
-    }
+    if constexpr (V::COUNT > 1)
+        kernel = are_short ? kernel : kernel_for<V, 4>(kind);
     VOXEN_TRY(launch(ctx, action, kernel, sweep_grid(ctx, tasks, job.cols / V::COUNT, 1), job));
     if (!job.partials)
         return VOXEN_OK;
@@ -492,8 +443,10 @@ using namespace voxen;
 voxen_status voxen_cuda_reduce_lists(voxen_context *ctx, const voxen_list_job *given)
 {
     bool served = false;
-    if (ctx->forced[VOXEN_ROUTE_SEGMENT_CUSPARSE])
-        VOXEN_TRY(voxen_cusparse_reduce(ctx, given, &served));
+    const voxen_epilogue identity{};
+    VOXEN_TRY(ctx->forced[VOXEN_ROUTE_SEGMENT_CUSPARSE]
+                  ? voxen_cusparse_reduce(ctx, given, &served)
+                  : voxen_cuda_reduce_narrow_lists(ctx, given, &identity, &served));
     if (served)
         return VOXEN_OK;
     voxen_count_route(ctx, VOXEN_ROUTE_SEGMENT_KERNEL);

@@ -5,6 +5,21 @@
 
 namespace voxen {
 
+enum class Kind { PLAIN_SUM, SUM, MAX };
+
+inline Kind kind_of(const voxen_list_job &job)
+{
+    const bool plain = job.reduction != VOXEN_REDUCE_FIRST && !job.lists->weights && !job.factors &&
+                       !job.divisors && !job.chosen && !job.peaks;
+    return job.reduction == VOXEN_REDUCE_MAX ? Kind::MAX : plain ? Kind::PLAIN_SUM : Kind::SUM;
+}
+
+template <class W>
+__device__ bool exceeds(W value, W best)
+{
+    return !(value <= best) && best == best;
+}
+
 struct Entry {
     int64_t number;
     int32_t row; /* Negative for none. */

@@ -8,6 +8,7 @@ kernel_sources += files(
   'list_reduce.cu',
   'list_sort.cu',
   'loss.cu',
+  'narrow_lists.cu',
   'optimizer.cu',
   'pad.cu',
   'row_norm.cu',

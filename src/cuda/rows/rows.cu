@@ -1,6 +1,5 @@
 /* Row-wise maps: the epilogue on its own, conversions and arithmetic. */
-#include "cuda/rows/activation.cuh"
-#include "cuda/rows/sweep.cuh"
+#include "cuda/rows/finish.cuh"
 
 namespace voxen {
 namespace {
@@ -8,23 +7,10 @@ namespace {
 constexpr int ROWS_PER_THREAD = 4;
 
 struct Affine {
-    Rows out, in, residual;
+    Rows out, in;
     int64_t rows, cols;
-    const void *scale, *shift;
-    bool activates;
-    voxen_activation activation;
+    RowEpilogue epilogue;
 };
-
-template <Function FUNCTION, class W>
-__device__ W activated(const Affine &job, W value)
-{
-    if constexpr (FUNCTION == Function::ANY)
-        return job.activates ? value_at(job.activation, value) : value;
-    else if constexpr (FUNCTION == Function::SHORT_GELU)
-        return ShortGelu(value).value();
-    else
-        return job.activates ? rectified(value) : value;
-}
 
 template <class V, Function FUNCTION>
 __global__ void __launch_bounds__(BLOCK) apply_affine(const __grid_constant__ Affine job)
@@ -34,18 +20,14 @@ __global__ void __launch_bounds__(BLOCK) apply_affine(const __grid_constant__ Af
     const int64_t col = sweep_column<V>();
     if (col >= job.cols)
         return;
-    /* Adding minus zero changes nothing, not even the sign of a zero. */
-    const V scale = V::per_column(job.scale, col, 1), shift = V::per_column(job.shift, col, -0.0);
+    const Finisher<V, FUNCTION> finish(job.epilogue, col);
     sweep_rows(
-        job.rows, [&](int64_t row) { return fetch<V>(row, col, job.in, job.residual); },
+        job.rows, [&](int64_t row) { return fetch<V>(row, col, job.in, job.epilogue.residual); },
         [&](int64_t row, const Fetched<V, 2> &read) {
             V result;
 #pragma unroll
-            for (int i = 0; i < V::COUNT; i++) {
-                auto value = fma(read.value(IN, i), scale.at[i], shift.at[i]);
-                value = job.residual.data ? value + read.value(RESIDUAL, i) : value;
-                result.at[i] = activated<FUNCTION>(job, value);
-            }
+            for (int i = 0; i < V::COUNT; i++)
+                result.at[i] = finish(i, read.value(IN, i), read.value(RESIDUAL, i));
             job.out.store(row, col, result);
         });
 }
@@ -58,18 +40,19 @@ __global__ void convert(const __grid_constant__ Affine job, voxen_dtype to, voxe
     const int64_t col = thread_index();
     if (col >= job.cols)
         return;
+    const RowEpilogue &epilogue = job.epilogue;
     const voxen_dtype wide = to == VOXEN_F64 ? VOXEN_F64 : VOXEN_F32;
-    const W scale = job.scale ? load_as<W>(job.scale, wide, col) : W(1);
-    const W shift = job.shift ? load_as<W>(job.shift, wide, col) : W(-0.0);
+    const W scale = epilogue.scale ? load_as<W>(epilogue.scale, wide, col) : W(1);
+    const W shift = epilogue.shift ? load_as<W>(epilogue.shift, wide, col) : W(-0.0);
     sweep_rows(
         job.rows,
         [&](int64_t row) { return load_as<W>(job.in.data, from, row * job.in.stride + col); },
         [&](int64_t row, W value) {
             value = fma(value, scale, shift);
-            if (job.residual.data)
-                value += load_as<W>(job.residual.data, to, row * job.residual.stride + col);
+            if (epilogue.residual.data)
+                value += load_as<W>(epilogue.residual.data, to, row * epilogue.residual.stride + col);
             store_as(job.out.data, to, row * job.out.stride + col,
-                     activated<Function::ANY>(job, value));
+                     epilogue.activated<Function::ANY>(value));
         });
 }
 
@@ -154,15 +137,7 @@ using namespace voxen;
 voxen_status voxen_cuda_affine(voxen_context *ctx, const voxen_matrix *out, const voxen_matrix *in,
                                const voxen_epilogue *epilogue)
 {
-    const Affine job = {out,
-                        in,
-                        epilogue->residual,
-                        out->rows,
-                        out->cols,
-                        epilogue->scale,
-                        epilogue->shift,
-                        epilogue->activation != nullptr,
-                        epilogue->activation ? *epilogue->activation : voxen_activation{}};
+    const Affine job = {out, in, out->rows, out->cols, epilogue};
     if (out->dtype != in->dtype) {
         const bool any_f64 = out->dtype == VOXEN_F64 || in->dtype == VOXEN_F64;
         return launch(ctx, "convert a matrix", any_f64 ? convert<double> : convert<float>,

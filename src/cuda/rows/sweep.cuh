@@ -8,17 +8,16 @@
 
 namespace voxen {
 
-/* `rows_per_thread` is an aim. Fewer are taken to fill the GPU, and more to stay in `max_blocks`.
- */
+/* `rows_per_thread` is an aim. Fewer are taken to fill the GPU, and more to fit a grid. */
 inline voxen_cuda_grid sweep_grid(const voxen_context *ctx, int64_t rows, int64_t vectors,
-                                  int rows_per_thread, int64_t max_blocks = UINT16_MAX)
+                                  int rows_per_thread)
 {
     const int64_t across = voxen_ceil_div(vectors, BLOCK);
     const unsigned width = (unsigned)voxen_ceil_div(vectors, across), height = BLOCK / width;
     const int64_t passes = voxen_ceil_div(rows, height);
     const int64_t filling = std::min<int64_t>(passes, voxen_cuda(ctx)->card.multiprocessors);
     const int64_t down = std::max(voxen_ceil_div(passes, rows_per_thread), filling);
-    return {dim3((unsigned)across, (unsigned)std::min(down, max_blocks)), dim3(width, height), 0};
+    return {dim3((unsigned)across, (unsigned)std::min<int64_t>(down, UINT16_MAX)), dim3(width, height), 0};
 }
 
 template <class V>

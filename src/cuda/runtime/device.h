@@ -92,15 +92,18 @@ voxen_status voxen_cuda_allow_big_shared_memory(voxen_context *ctx, const void *
  * It may take VOXEN_ALIGNMENT bytes of scratch. */
 voxen_status voxen_cuda_work_counter(voxen_context *ctx, uint32_t **counter);
 
+/* A power of two divides this if it divides every row's address and length in bytes. */
+static inline size_t voxen_cuda_row_bits(const voxen_matrix *matrix)
+{
+    return matrix ? (uintptr_t)matrix->data |
+                        (size_t)(matrix->stride | matrix->cols) * voxen_dtype_size(matrix->dtype)
+                  : 0;
+}
+
 /* Whether rows can be read and written in whole vectors of 16 bytes. Null can. */
 static inline bool voxen_cuda_in_vectors(const voxen_matrix *matrix)
 {
-    if (!matrix)
-        return true;
-    const size_t size = voxen_dtype_size(matrix->dtype);
-    return ((uintptr_t)matrix->data | (size_t)matrix->stride * size | (size_t)matrix->cols * size) %
-               16 ==
-           0;
+    return voxen_cuda_row_bits(matrix) % 16 == 0;
 }
 
 /* Likewise for each of `runs` equal runs of its columns. */

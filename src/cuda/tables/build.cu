@@ -14,7 +14,7 @@
 namespace voxen {
 namespace {
 
-static_assert(sizeof(voxen_table_batch) <= 4096);
+static_assert(sizeof(voxen_table_batch) <= 4096 && VOXEN_SCAN_CHUNK == 4 * BLOCK);
 
 using Batch = voxen_table_batch;
 
@@ -103,12 +103,13 @@ __device__ uint32_t key_of_marked(const voxen_table_job &job, int32_t row)
 __device__ uint32_t mark_neighbours(const voxen_table_job &job, int32_t row,
                                     const BlockNeighbours<false> &neighbours)
 {
+    constexpr int AT_ONCE = BlockNeighbours<false>::AT_ONCE;
     const voxen_table_view &view = job.view;
     uint32_t key = 0;
     for (int word = 0; word < view.words; word++) {
         const int first = word * VOXEN_MASK_BITS, count = min(VOXEN_MASK_BITS, view.volume - first);
         uint32_t mask = 0;
-#pragma unroll BlockNeighbours < false> ::AT_ONCE
+#pragma unroll AT_ONCE
         for (int bit = 0; bit < count; bit++) {
             const uint32_t present = neighbours.has(first + bit);
             mask |= present << bit;
@@ -184,17 +185,6 @@ __global__ void __launch_bounds__(BLOCK) mark_rows(const __grid_constant__ Batch
         job.row_bins[row] = bin;
         job.view.places[row] = rank;
     }
-}
-
-/* For a whole block, whose threads bring a chunk of counts: stores the sums of those before each,
- * and returns their total. */
-__device__ int32_t scan_chunk(int4 &starts, int4 counts)
-{
-    static_assert(VOXEN_SCAN_CHUNK == 4 * BLOCK);
-    const Prefix prefix = block_prefix(counts.x + counts.y + counts.z + counts.w);
-    const int second = prefix.before + counts.x, third = second + counts.y;
-    starts = {prefix.before, second, third, third + counts.z};
-    return prefix.total;
 }
 
 /* Turns each chunk of bins into its prefix sums, and notes its total. */

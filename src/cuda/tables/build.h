@@ -97,6 +97,9 @@ extern "C" {
 
 voxen_status voxen_cuda_run_table_batch(voxen_context *ctx, const voxen_table_batch *batch);
 
+/* Of a set that has memory for its block hash. It has no scratch yet. */
+voxen_index_job voxen_index_job_of(const voxen_coord_set *set);
+
 /* Sets `key_bits` of each offset, and returns how many bits a key has. */
 int voxen_choose_sort_keys(uint16_t *key_bits, const voxen_stencil *stencil, int32_t dims);
 

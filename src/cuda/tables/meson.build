@@ -1,2 +1,2 @@
 engine_sources += files('layout.c', 'plan.c', 'stencil.c')
-kernel_sources += files('build.cu', 'pair_lists.cu')
+kernel_sources += files('build.cu', 'pair_lists.cu', 'parents.cu')

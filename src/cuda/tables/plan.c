@@ -63,9 +63,13 @@ static int32_t find_steps(const voxen_table_batch *batch, const voxen_steps *ste
     return batch->step_count;
 }
 
-static voxen_block_index block_index_of(const voxen_coord_set *set)
+voxen_index_job voxen_index_job_of(const voxen_coord_set *set)
 {
-    return (voxen_block_index){set->block_index.data, voxen_block_slots(set->host.rows)};
+    voxen_index_job job = {{set->block_index.data, voxen_block_slots(set->host.rows)}, set->coords,
+                           .rows = set->host.rows, .true_rows = voxen_true_rows(set)};
+    for (int axis = 0; axis < VOXEN_BLOCK_DIMS; axis++)
+        job.cell_shift[axis] = (uint8_t)__builtin_ctz((unsigned)set->tensor_stride[axis]);
+    return job;
 }
 
 static voxen_status add_index_job(planner *plan, voxen_coord_set *set)
@@ -75,11 +79,7 @@ static voxen_status add_index_job(planner *plan, voxen_coord_set *set)
         plan->ctx, &set->block_index,
         slots * sizeof(voxen_block_slot) + (slots + rows) * sizeof(int32_t), "a block hash"));
     plan->unbuilt[plan->batch.index_count] = set;
-    voxen_index_job *job = &plan->batch.indexes[plan->batch.index_count++];
-    *job = (voxen_index_job){block_index_of(set), set->coords, .rows = set->host.rows,
-                             .true_rows = voxen_true_rows(set)};
-    for (int axis = 0; axis < VOXEN_BLOCK_DIMS; axis++)
-        job->cell_shift[axis] = (uint8_t)__builtin_ctz((unsigned)set->tensor_stride[axis]);
+    plan->batch.indexes[plan->batch.index_count++] = voxen_index_job_of(set);
     return VOXEN_OK;
 }
 
@@ -101,7 +101,7 @@ static voxen_status plan_block_search(planner *plan, voxen_block_search *search,
     }
     if (!indexed)
         VOXEN_TRY(add_index_job(plan, table->target));
-    search->index = block_index_of(table->target);
+    search->index = voxen_index_job_of(table->target).index;
     voxen_count_route(plan->ctx, VOXEN_ROUTE_TABLE_BLOCKS);
     return VOXEN_OK;
 }

@@ -191,6 +191,16 @@ __device__ inline Prefix block_prefix(int value)
     return {through - value + warp_sum(lane < warp ? sum : 0), warp_sum(sum)};
 }
 
+/* For a whole block, whose threads bring four counts each: stores the sums of those before each,
+ * and returns their total. */
+__device__ inline int32_t scan_chunk(int4 &starts, int4 counts)
+{
+    const Prefix prefix = block_prefix(counts.x + counts.y + counts.z + counts.w);
+    const int second = prefix.before + counts.x, third = second + counts.y;
+    starts = {prefix.before, second, third, third + counts.z};
+    return prefix.total;
+}
+
 /* Predicated loads. The compiler may make a branch of `?:`, and wait for the load inside it. */
 __device__ inline int32_t load_if(bool wanted, const int32_t *from, int32_t otherwise)
 {

@@ -143,9 +143,7 @@ inline Access access_to(std::initializer_list<const voxen_matrix *> matrices)
 {
     size_t bytes = 0;
     for (const voxen_matrix *matrix : matrices)
-        if (matrix)
-            bytes |= (uintptr_t)matrix->data |
-                     (size_t)(matrix->stride | matrix->cols) * voxen_dtype_size(matrix->dtype);
+        bytes |= voxen_cuda_row_bits(matrix);
     return bytes % VECTOR_BYTES == 0         ? Access::BY_VECTOR
            : bytes % (VECTOR_BYTES / 2) == 0 ? Access::BY_HALF_VECTOR
                                              : Access::BY_ELEMENT;

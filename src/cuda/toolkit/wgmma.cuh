@@ -69,6 +69,19 @@ private:
     [[maybe_unused]] uint64_t state_;
 };
 
+/* A slot in a ring of barriers, and the parity of its phase. */
+struct RingPlace {
+    int index = 0;
+    uint32_t parity = 0;
+
+    __device__ void advance(int size)
+    {
+        const bool wraps = index + 1 == size;
+        index = wraps ? 0 : index + 1;
+        parity ^= wraps;
+    }
+};
+
 /* Lets wgmma and bulk copies see what threads wrote to shared memory, by copy_chunk() too. No test
  * is likely to notice if one is missing. */
 __device__ inline void fence_async_proxy()
@@ -81,6 +94,14 @@ __device__ inline void sync_warpgroup()
 {
     asm volatile("bar.sync %0, %1;" ::"r"(1 + unhoisted_thread() / WARPGROUP), "n"(WARPGROUP)
                  : "memory");
+}
+
+/* The opposite of load_matrices(). */
+__device__ inline void store_matrices(uint32_t address, uint4 four)
+{
+    SM90A_ASM("stmatrix.sync.aligned.m8n8.x4.shared.b16 [%0], {%1, %2, %3, %4};" ::"r"(address),
+              "r"(four.x), "r"(four.y), "r"(four.z), "r"(four.w)
+              : "memory");
 }
 
 /* Describes panels to wgmma. `panel_bytes` matters only to a transposed operand of several. */

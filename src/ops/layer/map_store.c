@@ -98,6 +98,7 @@ voxen_status voxen_store_kernel_map(voxen_context *ctx, voxen_map_store *store,
             VOXEN_TRY(make_stand_in(ctx, &entry->map, in, own, store->stand_ins));
         VOXEN_TRY(relate(ctx, &entry->maps.kernel_map, in, out ? out : entry->map, own));
     }
+    entry->needs_tables |= !layer->reads_cells;
     *kernel_map = entry->maps.kernel_map;
     return VOXEN_OK;
 }

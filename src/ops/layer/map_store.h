@@ -22,6 +22,7 @@ typedef struct voxen_stored_maps {
 
     voxen_map *map; /* One reference to each of these that is not null. */
     voxen_maps maps;
+    bool needs_tables; /* Of its kernel map. */
     uint64_t seed;
 } voxen_stored_maps;
 

@@ -82,6 +82,7 @@ typedef struct voxen_layer {
     bool backward_reads_result;
     bool is_linear;              /* See voxen_net_is_linear(). */
     bool generates;              /* Its map may have many times the rows of its input. */
+    bool reads_cells; /* Of its window, and so none of its tables. */
     bool takes_field;            /* Of an input, */
     const int32_t *shape;        /* as are the extents that its sites must lie in. May be null. */
     voxen_activation activation; /* Of VOXEN_STAGE_ACTIVATION. */
@@ -161,6 +162,7 @@ typedef struct voxen_operator {
     voxen_onto onto; /* Whether it takes that attribute. */
     voxen_stage stage;
     bool takes_residual;   /* Alone, it still adds its epilogue's, and its gradients' addend. */
+    bool infers_with_epilogue; /* Alone, it still applies one where no gradient follows. */
     bool joins_columns;    /* Its result is its inputs side by side. */
     bool has_mask;         /* Its last input decides its map, and gets no gradient. */
     bool has_positions;    /* Its second input has any type, and gets no gradient. */
@@ -173,9 +175,6 @@ typedef struct voxen_operator {
     /* Optional: without it, the inputs must share their rows, which are also the result's. */
     voxen_status (*locate)(voxen_context *ctx, voxen_locating *place);
     voxen_status (*forward)(voxen_context *ctx, const voxen_call *call);
-    /* Optional: two nodes at once. The second has no epilogue, and reads the first's result. */
-    voxen_status (*forward_pair)(voxen_context *ctx, const voxen_call *first,
-                                 const voxen_call *second);
     /* `grad->out` has already gone back through the epilogue, unless the layer is a norm. Optional:
      * without it, each input gets its own columns of that gradient as they are. */
     voxen_status (*backward)(voxen_context *ctx, const voxen_call *call,
@@ -186,6 +185,8 @@ typedef struct voxen_operator {
     /* A norm's job, which may be run ahead on its running values. Its forward() then finds the
      * results in its epilogue. */
     voxen_status (*norm)(voxen_context *ctx, voxen_norm *norm, const voxen_call *call);
+    /* A layer norm's forward job, which a pass may run within another kernel. */
+    voxen_status (*layer_norm)(voxen_context *ctx, voxen_row_norm *job, const voxen_call *call);
 } voxen_operator;
 
 /* registry.c */

@@ -134,15 +134,22 @@ voxen_weights voxen_layer_weights(const voxen_layer *layer, const voxen_matrix *
                            .device = matrix->device};
 }
 
+voxen_status voxen_product_epilogue(voxen_context *ctx, voxen_epilogue *epilogue,
+                                    const voxen_call *call, voxen_dtype dtype)
+{
+    *epilogue = call->epilogue;
+    if (!call->layer->has_bias || epilogue->shift)
+        return VOXEN_OK;
+    return voxen_widen_row(ctx, &epilogue->shift, &call->parameters[BIAS], voxen_wide_dtype(dtype));
+}
+
 voxen_status voxen_product_forward(voxen_context *ctx, const voxen_call *call)
 {
     const voxen_layer *layer = call->layer;
     const voxen_weights weights = layer->op->weights(layer, &call->parameters[WEIGHTS]);
     const voxen_factor factor = {&weights, call->packed};
-    voxen_epilogue epilogue = call->epilogue;
-    if (layer->has_bias && !epilogue.shift)
-        VOXEN_TRY(voxen_widen_row(ctx, &epilogue.shift, &call->parameters[BIAS],
-                                  voxen_wide_dtype(call->out->dtype)));
+    voxen_epilogue epilogue;
+    VOXEN_TRY(voxen_product_epilogue(ctx, &epilogue, call, call->out->dtype));
     if (voxen_has_duplicates(&call->maps))
         return voxen_convolve_duplicates(ctx, call, factor, &epilogue);
     return voxen_convolve(ctx, call->maps.kernel_map, call->out, &call->inputs[0], factor,

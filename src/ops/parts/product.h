@@ -45,6 +45,10 @@ void voxen_declare_product(voxen_layer *layer, voxen_parameter_spec weights, boo
 voxen_weights voxen_layer_weights(const voxen_layer *layer, const voxen_matrix *matrix,
                                   int32_t groups, bool out_major);
 
+/* The call's, with the layer's bias, for results of that type. */
+voxen_status voxen_product_epilogue(voxen_context *ctx, voxen_epilogue *epilogue,
+                                    const voxen_call *call, voxen_dtype dtype);
+
 voxen_status voxen_product_forward(voxen_context *ctx, const voxen_call *call);
 voxen_status voxen_product_backward(voxen_context *ctx, const voxen_call *call,
                                     const voxen_gradients *grad);

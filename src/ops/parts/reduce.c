@@ -39,13 +39,34 @@ static voxen_lists weighted_for(const voxen_lists *lists, voxen_reduction reduct
     return copy;
 }
 
-voxen_status voxen_reduce(voxen_context *ctx, const voxen_matrix *out, const voxen_matrix *in,
-                          const voxen_lists *by_output, voxen_reduction reduction)
+voxen_status voxen_finish_in_place(voxen_context *ctx, const voxen_matrix *out,
+                                   const voxen_epilogue *epilogue)
+{
+    return epilogue->scale || epilogue->shift || epilogue->residual || epilogue->activation
+               ? voxen_affine(ctx, out, out, epilogue)
+               : VOXEN_OK;
+}
+
+voxen_status voxen_reduce_and_finish(voxen_context *ctx, const voxen_matrix *out,
+                                     const voxen_matrix *in, const voxen_lists *by_output,
+                                     voxen_reduction reduction, const voxen_epilogue *epilogue)
 {
     const voxen_lists lists = weighted_for(by_output, reduction);
     const voxen_list_job job = {
         out, in, &lists, .reduction = voxen_is_max(reduction) ? VOXEN_REDUCE_MAX : reduction};
-    return voxen_run_lists(ctx, &job);
+    bool served = false;
+    if (ctx->primitives->reduce_narrow_lists && !voxen_is_empty(out))
+        VOXEN_TRY(ctx->primitives->reduce_narrow_lists(ctx, &job, epilogue, &served));
+    if (served)
+        return VOXEN_OK;
+    VOXEN_TRY(voxen_run_lists(ctx, &job));
+    return voxen_finish_in_place(ctx, out, epilogue);
+}
+
+voxen_status voxen_reduce(voxen_context *ctx, const voxen_matrix *out, const voxen_matrix *in,
+                          const voxen_lists *by_output, voxen_reduction reduction)
+{
+    return voxen_reduce_and_finish(ctx, out, in, by_output, reduction, &(voxen_epilogue){0});
 }
 
 /* Runs the forward pass again, which costs less than keeping its winners would. */

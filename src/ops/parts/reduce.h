@@ -35,6 +35,13 @@ static inline voxen_status voxen_calculate(voxen_context *ctx, const voxen_matri
 voxen_status voxen_reduce(voxen_context *ctx, const voxen_matrix *out, const voxen_matrix *in,
                           const voxen_lists *by_output, voxen_reduction reduction);
 
+/* Likewise with an epilogue, whose residual is not `out`. It may round twice. */
+voxen_status voxen_reduce_and_finish(voxen_context *ctx, const voxen_matrix *out,
+                                     const voxen_matrix *in, const voxen_lists *by_output,
+                                     voxen_reduction reduction, const voxen_epilogue *epilogue);
+voxen_status voxen_finish_in_place(voxen_context *ctx, const voxen_matrix *out,
+                                   const voxen_epilogue *epilogue);
+
 /* `by_output` is not read for a sum, nor `in` except for a maximum. */
 voxen_status voxen_reduce_gradient(voxen_context *ctx, const voxen_matrix *grad_in,
                                    const voxen_matrix *grad_out, const voxen_matrix *in,

@@ -51,7 +51,7 @@ static voxen_status run(voxen_context *ctx, voxen_row_norm job, voxen_row_sums s
     return sums.bias ? voxen_sum_columns(ctx, sums.bias, job.grad_out, sums.accumulate) : VOXEN_OK;
 }
 
-static voxen_status describe_forward(voxen_context *ctx, voxen_row_norm *job,
+voxen_status voxen_describe_row_norm(voxen_context *ctx, voxen_row_norm *job,
                                      const voxen_call *call)
 {
     job->out = call->out;
@@ -60,18 +60,15 @@ static voxen_status describe_forward(voxen_context *ctx, voxen_row_norm *job,
     return take_operands(ctx, job, call);
 }
 
-voxen_status voxen_row_norm_forward(voxen_context *ctx, const voxen_call *call, voxen_row_norm job)
+voxen_status voxen_run_row_norm(voxen_context *ctx, const voxen_row_norm *job)
 {
-    VOXEN_TRY(describe_forward(ctx, &job, call));
-    return run(ctx, job, (voxen_row_sums){0});
+    return run(ctx, *job, (voxen_row_sums){0});
 }
 
-voxen_status voxen_row_norm_pair(voxen_context *ctx, const voxen_call *first, voxen_row_norm job,
-                                 const voxen_call *second, voxen_row_norm next)
+voxen_status voxen_row_norm_forward(voxen_context *ctx, const voxen_call *call, voxen_row_norm job)
 {
-    VOXEN_TRY(describe_forward(ctx, &next, second));
-    job.next = &next;
-    return voxen_row_norm_forward(ctx, first, job);
+    VOXEN_TRY(voxen_describe_row_norm(ctx, &job, call));
+    return voxen_run_row_norm(ctx, &job);
 }
 
 voxen_status voxen_row_norm_backward(voxen_context *ctx, const voxen_call *call,

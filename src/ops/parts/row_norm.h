@@ -10,9 +10,12 @@ void voxen_declare_weight_and_bias(voxen_layer *layer);
 
 /* `job` has its function, groups and epsilon. */
 voxen_status voxen_row_norm_forward(voxen_context *ctx, const voxen_call *call, voxen_row_norm job);
-voxen_status voxen_row_norm_pair(voxen_context *ctx, const voxen_call *first, voxen_row_norm job,
-                                 const voxen_call *second, voxen_row_norm next);
 voxen_status voxen_row_norm_backward(voxen_context *ctx, const voxen_call *call,
                                      const voxen_gradients *grad, voxen_row_norm job);
+
+/* The two halves of voxen_row_norm_forward(). */
+voxen_status voxen_describe_row_norm(voxen_context *ctx, voxen_row_norm *job,
+                                     const voxen_call *call);
+voxen_status voxen_run_row_norm(voxen_context *ctx, const voxen_row_norm *job);
 
 #endif

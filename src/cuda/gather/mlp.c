@@ -1,0 +1,46 @@
+/* Which pairs of linear layers run as one kernel, and that kernel's job. */
+#include "cuda/gather/gather.h"
+#include "cuda/primitives.h"
+
+static bool is_linear(const voxen_packed *packed)
+{
+    return packed->volume == 1 && packed->groups == 1 && voxen_dtype_size(packed->dtype) == 2;
+}
+
+static const voxen_mlp_kernel *find_kernel(const voxen_packed *first, const voxen_packed *second)
+{
+    if (!is_linear(first) || !is_linear(second))
+        return NULL;
+    const voxen_weight_layout in = voxen_weight_layout_of(first),
+                              out = voxen_weight_layout_of(second);
+    if (in.form != VOXEN_WEIGHTS_PERMUTED || in.columns > VOXEN_MOST_HIDDEN ||
+        in.columns > out.offset_depth)
+        return NULL;
+    for (const voxen_mlp_kernel *kernel = voxen_mlp_kernels; kernel->launch; kernel++)
+        if (kernel->depth == in.offset_depth && kernel->columns == out.columns &&
+            kernel->form == out.form && kernel->panel_width == out.panel_width)
+            return kernel;
+    return NULL;
+}
+
+bool voxen_cuda_takes_mlp(const voxen_packed *first, const voxen_packed *second)
+{
+    return find_kernel(first, second) != NULL;
+}
+
+voxen_status voxen_cuda_mlp(voxen_context *ctx, const voxen_mlp_job *job)
+{
+    const voxen_row_norm *norm = job->norm;
+    voxen_mlp_launch own = {voxen_start_gather(ctx, job->first, job->out->rows),
+                            voxen_start_gather(ctx, job->second, job->out->rows),
+                            .normalizes = norm != NULL,
+                            .epsilon = norm ? (float)norm->epsilon : 0,
+                            .norm_weight = norm ? norm->weight : NULL,
+                            .norm_bias = norm ? norm->bias : NULL};
+    VOXEN_TRY(voxen_give_gather_rows(ctx, &own.first, job->in));
+    own.first.scale = job->hidden_scale;
+    own.first.shift = job->hidden_shift;
+    voxen_give_gather_results(&own.second, job->out, &job->epilogue);
+    voxen_count_route(ctx, VOXEN_ROUTE_GATHER_RESIDENT);
+    return find_kernel(job->first, job->second)->launch(ctx, &own);
+}

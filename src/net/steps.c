@@ -1,0 +1,140 @@
+/* Running a plan's steps forward: one at a time, or several in one kernel. */
+#include "coords/manager.h"
+#include "core/dtype.h"
+#include "net/run.h"
+#include "ops/parts/product.h"
+#include "ops/parts/row_norm.h"
+
+/* Gives a value its memory. The first part of a concatenation brings that of the whole. */
+static voxen_status place(voxen_context *ctx, voxen_run *run, voxen_value value)
+{
+    const voxen_residence *placement = &run->plan->placements[value];
+    voxen_slot *home = &run->slots[placement->home];
+    if (!home->value.present)
+        VOXEN_TRY(voxen_take_like(ctx, run, &home->value, home));
+    if (placement->home != value)
+        run->slots[value].value = voxen_hold_columns(&home->value, placement->first_column,
+                                                     voxen_channels_of(run, &run->slots[value]));
+    return VOXEN_OK;
+}
+
+static voxen_status describe_step(voxen_context *ctx, voxen_step_call *own, voxen_run *run,
+                                  const voxen_step *step)
+{
+    voxen_prepare_call(ctx, own, run, step);
+    if (step->norm && !run->training)
+        VOXEN_TRY(voxen_read_folded_norm(ctx, &own->call.epilogue, run->net, step, &run->memory));
+    if (ctx->ledger)
+        ctx->ledger->results = &run->slots[step->result].on.map->set;
+    return VOXEN_OK;
+}
+
+static voxen_status begin_step(voxen_context *ctx, voxen_step_call *own, voxen_run *run,
+                               const voxen_step *step)
+{
+    const voxen_slot *result = &run->slots[step->result];
+    VOXEN_TRY(place(ctx, run, step->result));
+    if (run->can_go_backward && step->head->layer.noted_channels > 0)
+        VOXEN_TRY(voxen_recycler_take(ctx, &run->recycler, &run->slots[step->head->value].notes,
+                                      result->rows, step->head->layer.noted_channels,
+                                      voxen_wide_dtype(result->dtype)));
+    return describe_step(ctx, own, run, step);
+}
+
+static void end_step(voxen_run *run, const voxen_step *step)
+{
+    voxen_slot *result = &run->slots[step->result];
+    for (int32_t i = 0; i < step->input_count; i++)
+        voxen_finish_read(run, voxen_input_slot(run, step->head, i));
+    if (step->residual != VOXEN_NO_VALUE)
+        voxen_finish_read(run, &run->slots[step->residual]);
+    if (result->reads_left == 0)
+        voxen_recycler_drop(&run->recycler, &result->value);
+}
+
+voxen_status voxen_run_step(voxen_context *ctx, voxen_run *run, const voxen_step *step)
+{
+    voxen_step_call own;
+    VOXEN_TRY(begin_step(ctx, &own, run, step));
+    VOXEN_TRY(own.call.layer->op->forward(ctx, &own.call));
+    end_step(run, step);
+    return VOXEN_OK;
+}
+
+/* Calls share the run's operands, so the job's input is pointed at its slot. */
+static voxen_status read_row_norm(voxen_context *ctx, voxen_row_norm *job, const voxen_run *run,
+                                  const voxen_step *step, const voxen_call *call)
+{
+    VOXEN_TRY(call->layer->op->layer_norm(ctx, job, call));
+    job->in = &voxen_input_slot(run, step->head, 0)->value.matrix;
+    return VOXEN_OK;
+}
+
+static voxen_status run_norm_pair(voxen_context *ctx, voxen_run *run, const voxen_step steps[2])
+{
+    voxen_row_norm jobs[2];
+    for (int i = 0; i < 2; i++) {
+        voxen_step_call own;
+        VOXEN_TRY(begin_step(ctx, &own, run, &steps[i]));
+        VOXEN_TRY(read_row_norm(ctx, &jobs[i], run, &steps[i], &own.call));
+    }
+    jobs[0].next = &jobs[1];
+    return voxen_run_row_norm(ctx, jobs);
+}
+
+/* Only the last step's result gets memory. */
+static voxen_status run_mlp(voxen_context *ctx, voxen_run *run, const voxen_step *steps,
+                            bool has_norm)
+{
+    voxen_mlp_job job = {.in = &voxen_input_slot(run, steps->head, 0)->value.matrix};
+    voxen_step_call own;
+    voxen_row_norm norm;
+    if (has_norm) {
+        VOXEN_TRY(describe_step(ctx, &own, run, steps));
+        VOXEN_TRY(read_row_norm(ctx, &norm, run, steps++, &own.call));
+        job.norm = &norm;
+    }
+    const voxen_dtype dtype = job.in->dtype;
+    voxen_epilogue hidden;
+    VOXEN_TRY(describe_step(ctx, &own, run, &steps[0]));
+    VOXEN_TRY(voxen_product_epilogue(ctx, &hidden, &own.call, dtype));
+    job.first = &own.call.packed->filter;
+    job.hidden_scale = hidden.scale;
+    job.hidden_shift = hidden.shift;
+
+    VOXEN_TRY(begin_step(ctx, &own, run, &steps[1]));
+    VOXEN_TRY(voxen_product_epilogue(ctx, &job.epilogue, &own.call, dtype));
+    job.second = &own.call.packed->filter;
+    job.out = own.call.out;
+    return ctx->primitives->mlp(ctx, &job);
+}
+
+static bool is_served(const voxen_context *ctx, const voxen_run *run, const voxen_step *last,
+                      voxen_fusion fusion)
+{
+    if (fusion == VOXEN_FUSE_NORMS)
+        return true;
+    return ctx->primitives->takes_mlp && run->slots[last->result].rows > 0 &&
+           ctx->primitives->takes_mlp(&voxen_packed_of(run, last[-1].head)->filter,
+                                      &voxen_packed_of(run, last->head)->filter);
+}
+
+voxen_status voxen_run_steps(voxen_context *ctx, voxen_run *run, int32_t *next, int32_t end)
+{
+    const voxen_step *steps = &run->plan->steps[*next];
+    const voxen_fusion fusion = steps->fusion;
+    const int32_t count = fusion == VOXEN_FUSE_NORM_AND_MLP ? 3 : 2;
+    if (fusion == VOXEN_FUSE_NOTHING || *next + count > end ||
+        steps[count - 1].result >= run->located ||
+        !is_served(ctx, run, &steps[count - 1], fusion)) {
+        ++*next;
+        return voxen_run_step(ctx, run, steps);
+    }
+    *next += count;
+    VOXEN_TRY(fusion == VOXEN_FUSE_NORMS
+                  ? run_norm_pair(ctx, run, steps)
+                  : run_mlp(ctx, run, steps, fusion == VOXEN_FUSE_NORM_AND_MLP));
+    for (int32_t i = 0; i < count; i++)
+        end_step(run, &steps[i]);
+    return VOXEN_OK;
+}

@@ -1,0 +1,227 @@
+/* Steps that run as one kernel, against the same steps one by one. */
+#include "net/support.h"
+#include "voxen/quantize.h"
+
+#include <math.h>
+
+enum { GELU = 5 }; /* As docs/networks.md numbers it. */
+
+typedef struct two_norms {
+    int32_t channels;
+    bool are_apart; /* Another step comes between them. */
+} two_norms;
+
+static int32_t norm_after_norm(voxen_net *net, voxen_value *outputs, const void *argument)
+{
+    const two_norms *own = argument;
+    const voxen_value x = voxen_net_input(net, "", own->channels);
+    const voxen_attribute epsilon = {"epsilon", NUMBER(0.25)};
+    const voxen_value first =
+        voxen_net_append(net, &(voxen_node){"layer_norm", "first", 1, &x, 0, NULL});
+    outputs[0] = voxen_net_add(net, first, x);
+    if (own->are_apart)
+        voxen_net_relu(net, x);
+    outputs[1] =
+        voxen_net_append(net, &(voxen_node){"layer_norm", "second", 1, outputs, 1, &epsilon});
+    return 2;
+}
+
+BACKEND_TEST(smoke_layer_norms_that_run_as_a_pair_give_the_same_values)
+{
+    static const int32_t widths[] = {7, 32, 252, 512, 1000, 1032};
+    for (int i = 0; i < 2 * COUNT_OF(widths); i++) {
+        const voxen_dtype dtype = i % 2 ? VOXEN_F16 : VOXEN_F32;
+        test_case("%d channels, %s", widths[i / 2], voxen_dtype_name(dtype));
+        test_values results[2];
+        for (int apart = 0; apart < 2; apart++) {
+            voxen_net *net = net_randomize(
+                ctx, net_build(ctx, norm_after_norm, &(two_norms){widths[i / 2], apart}), dtype);
+            const net_inputs inputs = net_random_inputs(ctx, net, net_line(ctx, 75), 1, dtype);
+            results[apart] = net_outputs(ctx, net_forward(ctx, net, inputs, VOXEN_RUN_INFERENCE));
+        }
+        net_expect_close("the results", results[0], results[1], 0);
+    }
+}
+
+static voxen_value gelu(voxen_net *net, voxen_value x)
+{
+    return NODE(net, "activation", (x), {"function", NUMBER(GELU)});
+}
+
+/* The first output. `launches` may be null. */
+static test_values infer(voxen_context *ctx, voxen_net *net, net_inputs inputs, int64_t *launches)
+{
+    voxen_context_reset_counters(ctx);
+    const voxen_run *run = net_forward(ctx, net, inputs, VOXEN_RUN_INFERENCE);
+    if (launches)
+        *launches = voxen_context_counters(ctx).launches;
+    return test_download(ctx, &voxen_run_output(run, 0)->features);
+}
+
+/* Two units in the last place of the largest value. */
+static double tolerance_of(voxen_dtype dtype)
+{
+    return dtype == VOXEN_BF16 ? 0x1p-6 : dtype == VOXEN_F16 ? 0x1p-9 : 0x1p-20;
+}
+
+typedef struct mlp {
+    int32_t channels, hidden, outputs;
+    bool is_plain;     /* Without the layer norm, and with batch norms and a ReLU for the biases. */
+    bool stores_inner; /* Which keeps its steps apart. */
+} mlp;
+
+static int32_t build_mlp(voxen_net *net, voxen_value *outputs, const void *argument)
+{
+    const mlp *own = argument;
+    const voxen_value x = voxen_net_input(net, "", own->channels);
+    const voxen_attribute epsilon = {"epsilon", NUMBER(0.01)};
+    voxen_value y = own->is_plain ? x : voxen_net_append(net, &(voxen_node){"layer_norm", "norm", 1, &x, 1, &epsilon});
+    y = voxen_net_linear(net, "first", y, own->hidden, !own->is_plain);
+    y = outputs[1] = gelu(net, own->is_plain ? voxen_net_batch_norm(net, "inner", y) : y);
+    y = voxen_net_linear(net, "second", y, own->outputs, !own->is_plain);
+    y = own->is_plain ? voxen_net_batch_norm(net, "outer", y) : y;
+    y = own->outputs == own->channels ? voxen_net_add(net, x, y) : y;
+    outputs[0] = own->is_plain ? voxen_net_relu(net, y) : y;
+    return 1 + own->stores_inner;
+}
+
+static bool fuses_mlps(voxen_context *ctx)
+{
+    const bool is_hopper = voxen_context_force_route(ctx, VOXEN_ROUTE_GATHER_RESIDENT) == VOXEN_OK;
+    voxen_context_reset_routes(ctx);
+    return is_hopper;
+}
+
+static void check_mlp(voxen_context *ctx, mlp shape, int64_t rows, voxen_dtype dtype,
+                      test_layout layout)
+{
+    test_case("%d, %d and %d channels, plain %d, %d rows, %s, %s", shape.channels, shape.hidden,
+              shape.outputs, shape.is_plain, (int)rows, voxen_dtype_name(dtype),
+              test_layout_name(layout));
+    const test_scope scope = test_scope_open();
+    const test_values flat = net_random_flat(3, rows * shape.channels);
+    for (int64_t i = 0; i < flat.rows; i++) /* Each row has its own mean. */
+        flat.data[i] += (double)(i / shape.channels % 3);
+    test_values results[2];
+    int64_t launches[2];
+    for (int apart = 0; apart < 2; apart++) {
+        shape.stores_inner = apart;
+        voxen_net *net = net_randomize(ctx, net_build(ctx, build_mlp, &shape), dtype);
+        const net_inputs inputs =
+            net_inputs_from(ctx, net, net_line(ctx, rows), flat, dtype, layout);
+        results[apart] = infer(ctx, net, inputs, &launches[apart]);
+        REQUIRE_OK(ctx, voxen_net_freeze(ctx, net, dtype));
+        EXPECT_EQUAL("the frozen results", infer(ctx, net, inputs, NULL), results[apart]);
+    }
+    net_expect_close("the results", results[0], results[1], tolerance_of(dtype));
+    if (fuses_mlps(ctx))
+        EXPECT(launches[0] < launches[1], "it took %d launches either way", (int)launches[0]);
+    test_scope_close(scope);
+}
+
+static const int32_t WIDTHS[][3] = {{32, 128, 32},    {36, 128, 36},   {64, 256, 64},    {96, 384, 96},
+                           {128, 512, 128},  {192, 768, 192}, {252, 1008, 252}, {256, 1024, 256},
+                           {45, 61, 13},     {128, 320, 100},  {250, 900, 250}};
+
+static mlp mlp_at(int index, bool is_plain)
+{
+    return (mlp){WIDTHS[index][0], WIDTHS[index][1], WIDTHS[index][2], .is_plain = is_plain};
+}
+
+CUDA_TEST(smoke_an_mlp_in_one_kernel_gives_the_same_values)
+{
+    for (int i = 0; i < COUNT_OF(WIDTHS); i++)
+        check_mlp(ctx, mlp_at(i, false), 70, VOXEN_F16, TEST_DENSE);
+}
+
+/* On two multiprocessors, a block takes several rounds, and not all its warpgroups the last. */
+CUDA_TEST(an_mlp_in_one_kernel_takes_any_rows)
+{
+    static const int64_t rows[] = {1, 64, 129, 450, 833};
+    REQUIRE_OK(ctx, voxen_context_limit_multiprocessors(ctx, 2));
+    for (int i = 0; i < COUNT_OF(WIDTHS); i++) {
+        for (int turn = 0; turn < COUNT_OF(rows); turn++) {
+            check_mlp(ctx, mlp_at(i, (i + turn) % 4 == 0), rows[turn], (i + turn) % 2 ? VOXEN_BF16 : VOXEN_F16,
+                      (i + turn) % TEST_LAYOUT_COUNT);
+        }
+    }
+}
+
+FAST_BACKEND_TEST(a_bad_value_in_an_mlp_stays_in_its_row)
+{
+    enum { ROWS = 20, BAD_ROW = 9, CHANNELS = 252 };
+    const mlp shape = {CHANNELS, 4 * CHANNELS, .outputs = CHANNELS};
+    voxen_net *net = net_randomize(ctx, net_build(ctx, build_mlp, &shape), VOXEN_F16);
+    const test_values flat = net_random_flat(3, (int64_t)ROWS * CHANNELS);
+    flat.data[(int64_t)BAD_ROW * CHANNELS] = INFINITY;
+    const test_values got = infer(
+        ctx, net, net_inputs_from(ctx, net, net_line(ctx, ROWS), flat, VOXEN_F16, TEST_PADDED), NULL);
+    for (int i = 0; i < ROWS * CHANNELS; i++)
+        EXPECT(!isnan(got.data[i]) == (i / CHANNELS != BAD_ROW), "value %d is %g", i, got.data[i]);
+}
+
+static int32_t lone_gelu(voxen_net *net, voxen_value *outputs, const void *argument)
+{
+    (void)argument;
+    const voxen_value x = voxen_net_input(net, "", 8);
+    outputs[0] = gelu(net, x);
+    return 1;
+}
+
+BACKEND_TEST(gelu_hides_no_overflow)
+{
+    const test_values in = {(double[]){-INFINITY, INFINITY, NAN, -60000, 60000, -10, 10, 0}, 8, 1};
+    for (int i = 0; i < TEST_FLOAT_TYPE_COUNT; i++) {
+        const voxen_dtype dtype = test_float_types[i];
+        test_case("%s", voxen_dtype_name(dtype));
+        voxen_net *net = net_randomize(ctx, net_build(ctx, lone_gelu, NULL), dtype);
+        const test_values got = infer(
+            ctx, net, net_inputs_from(ctx, net, net_line(ctx, 1), in, dtype, TEST_DENSE), NULL);
+        EXPECT(isnan(got.data[0]) && got.data[1] == INFINITY && isnan(got.data[2]),
+               "they are %g, %g and %g", got.data[0], got.data[1], got.data[2]);
+        EXPECT_WITHIN("the others", ((test_values){got.data + 3, 1, 5}),
+                      VALUES(5, 0, test_round(60000, dtype), 0, 10, 0), 1e-7);
+    }
+}
+
+/* Down by a maximum, and back by cells onto a skip, as in a point transformer. */
+static int32_t down_and_up(voxen_net *net, voxen_value *outputs, const void *argument)
+{
+    const voxen_value x = voxen_net_input(net, "", *(const int32_t *)argument);
+    voxen_value y = NODE(net, "pool", (x), {"size", NUMBER(2)}, {"stride", NUMBER(2)},
+                         {"reduction", NUMBER(VOXEN_REDUCE_MAX)});
+    y = gelu(net, voxen_net_batch_norm(net, "norm", y));
+    y = NODE(net, "pool", (y), {"size", NUMBER(3)}, {"reduction", NUMBER(VOXEN_REDUCE_MEAN)});
+    y = voxen_net_relu(net, y);
+    y = NODE(net, "pool", (y), {"size", NUMBER(2)}, {"stride", NUMBER(2)},
+             {"transposed", NUMBER(1)}, {"by_cell", NUMBER(1)}, {"onto", NUMBER(x)},
+             {"reduction", NUMBER(VOXEN_REDUCE_SUM)});
+    outputs[0] = voxen_net_add(net, y, x);
+    return 1;
+}
+
+static test_values run_down_and_up(voxen_context *ctx, test_values cloud, int32_t channels,
+                                   voxen_dtype dtype, uint32_t mode)
+{
+    voxen_net *net = net_randomize(ctx, net_build(ctx, down_and_up, &channels), dtype);
+    const net_inputs inputs = net_random_inputs(ctx, net, test_map(ctx, cloud), 1, dtype);
+    return net_outputs(ctx, net_forward(ctx, net, inputs, mode));
+}
+
+/* A pass that keeps gradients fuses nothing into a pool. Far clouds have no block hash. */
+BACKEND_TEST(smoke_pools_apply_what_follows_them)
+{
+    static const int32_t widths[] = {7, 36, 64};
+    voxen_context *reference = test_context(VOXEN_BACKEND_REFERENCE);
+    for (int i = 0; i < COUNT_OF(widths) * TEST_FLOAT_TYPE_COUNT; i++) {
+        const voxen_dtype dtype = test_float_types[i % TEST_FLOAT_TYPE_COUNT];
+        const int32_t channels = widths[i / TEST_FLOAT_TYPE_COUNT];
+        test_case("%d channels, %s", channels, voxen_dtype_name(dtype));
+        const test_values cloud =
+            test_moved(test_cloud(&(test_random){i}, 300, 3, 2, 0.2), 1, i % 5 == 4 ? 1e8 : 0);
+        net_expect_close(
+            "the results", run_down_and_up(ctx, cloud, channels, dtype, VOXEN_RUN_INFERENCE),
+            run_down_and_up(reference, cloud, channels, VOXEN_F64, VOXEN_RUN_GRADIENTS),
+            tolerance_of(dtype));
+    }
+}
