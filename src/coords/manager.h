@@ -126,6 +126,14 @@ voxen_map *voxen_manager_look_ahead(voxen_map *source, const int32_t *tensor_str
 voxen_status voxen_map_draft(voxen_context *ctx, voxen_manager *manager, voxen_map **map,
                              const int32_t *tensor_stride, const char *id, int64_t capacity);
 
+/* Each new level at least doubles the stride of one axis, which stays inside int32. */
+enum { VOXEN_MAX_DRAFTS = 31 * VOXEN_MAX_DIMS };
+
+/* Several at once, whose tensor strides are VOXEN_MAX_DIMS apart. */
+voxen_status voxen_map_drafts(voxen_context *ctx, voxen_manager *manager, voxen_map **maps,
+                              int32_t count, const int32_t *tensor_strides, const char *id,
+                              int64_t capacity);
+
 /* Stores a draft, hidden behind `source` unless that is null. The caller gets one reference. */
 void voxen_map_publish(voxen_map *map, voxen_map *source);
 

@@ -25,8 +25,8 @@ static void adopt_storage(voxen_coord_set *set, voxen_buffer storage, int64_t ca
     set->coords = (int32_t *)((char *)storage.data + VOXEN_ALIGNMENT);
 }
 
-voxen_status voxen_map_draft(voxen_context *ctx, voxen_manager *manager, voxen_map **map,
-                             const int32_t *tensor_stride, const char *id, int64_t capacity)
+static voxen_status draft_without_storage(voxen_context *ctx, voxen_manager *manager, voxen_map **map,
+                             const int32_t *tensor_stride, const char *id)
 {
     char generated[24];
     if (!id) {
@@ -48,19 +48,43 @@ voxen_status voxen_map_draft(voxen_context *ctx, voxen_manager *manager, voxen_m
     for (int axis = 0; axis < VOXEN_MAX_DIMS; axis++)
         set->tensor_stride[axis] = axis < set->dims ? tensor_stride[axis] : 1;
     set->host.first_bad_row = UINT32_MAX;
-    set->fetched = capacity == 0;
-    if (capacity > 0) {
-        voxen_buffer storage;
-        const voxen_status status =
-            voxen_buffer_allocate(ctx, &storage, storage_bytes(set, capacity), "coordinates");
-        if (status != VOXEN_OK) {
-            voxen_transient_free(ctx, draft);
-            return status;
-        }
-        adopt_storage(set, storage, capacity);
-    }
     *map = draft;
     return VOXEN_OK;
+}
+
+voxen_status voxen_map_drafts(voxen_context *ctx, voxen_manager *manager, voxen_map **maps,
+                              int32_t count, const int32_t *tensor_strides, const char *id,
+                              int64_t capacity)
+{
+    voxen_buffer_part parts[VOXEN_MAX_DRAFTS];
+    voxen_status status = VOXEN_OK;
+    int32_t made = 0;
+    for (; made < count; made++) {
+        status = draft_without_storage(ctx, manager, &maps[made],
+                                       tensor_strides + (size_t)made * VOXEN_MAX_DIMS, id);
+        if (status != VOXEN_OK)
+            break;
+        voxen_coord_set *set = &maps[made]->set;
+        set->fetched = capacity == 0;
+        parts[made] = (voxen_buffer_part){&set->storage, storage_bytes(set, capacity)};
+    }
+    if (status == VOXEN_OK && capacity > 0 && count > 0)
+        status = voxen_buffers_allocate(ctx, parts, count, "coordinates");
+    for (int32_t i = 0; i < made; i++) {
+        if (status != VOXEN_OK) {
+            voxen_transient_free(ctx, maps[i]);
+            maps[i] = NULL;
+        } else if (capacity > 0) {
+            adopt_storage(&maps[i]->set, maps[i]->set.storage, capacity);
+        }
+    }
+    return status;
+}
+
+voxen_status voxen_map_draft(voxen_context *ctx, voxen_manager *manager, voxen_map **map,
+                             const int32_t *tensor_stride, const char *id, int64_t capacity)
+{
+    return voxen_map_drafts(ctx, manager, map, 1, tensor_stride, id, capacity);
 }
 
 voxen_status voxen_map_trim(voxen_context *ctx, voxen_map *map)

@@ -6,9 +6,6 @@
 
 #include <string.h>
 
-/* Each new level at least doubles the stride of one axis, which stays inside int32. */
-enum { MAX_NEW_LEVELS = 31 * VOXEN_MAX_DIMS };
-
 typedef struct axes {
     int32_t of[VOXEN_MAX_DIMS];
 } axes;
@@ -55,20 +52,19 @@ static voxen_map *existing_level(voxen_map *source, axes tensor_stride)
 static voxen_status build_levels(voxen_context *ctx, voxen_map *source, const axes *tensor_strides,
                                  int32_t count)
 {
-    voxen_map *drafts[MAX_NEW_LEVELS] = {0};
-    voxen_coord_set *sets[MAX_NEW_LEVELS];
+    voxen_map *drafts[VOXEN_MAX_DRAFTS];
+    voxen_coord_set *sets[VOXEN_MAX_DRAFTS];
     const int64_t capacity = source->set.fetched ? source->set.host.rows : source->set.capacity;
+    VOXEN_TRY(voxen_map_drafts(ctx, source->manager, drafts, count, (const int32_t *)tensor_strides,
+                               source->id, capacity));
+    for (int32_t i = 0; i < count; i++)
+        sets[i] = &drafts[i]->set;
     voxen_status status = VOXEN_OK;
-    for (int32_t i = 0; i < count && status == VOXEN_OK; i++) {
-        status = voxen_map_draft(ctx, source->manager, &drafts[i], tensor_strides[i].of, source->id,
-                                 capacity);
-        sets[i] = drafts[i] ? &drafts[i]->set : NULL;
-    }
-    if (status == VOXEN_OK && count > 0 && capacity > 0) {
+    if (count > 0 && capacity > 0) {
         status = VOXEN_CALL(ctx, ctx->primitives->insert_strided(ctx, sets, count, &source->set));
         voxen_manager_mark_built(ctx, source->manager);
     }
-    for (int32_t i = 0; i < count && drafts[i]; i++) {
+    for (int32_t i = 0; i < count; i++) {
         if (status != VOXEN_OK) {
             voxen_map_discard(drafts[i]);
             continue;
@@ -137,7 +133,7 @@ static voxen_status stride_ahead(voxen_context *ctx, voxen_map *map, const int32
         VOXEN_CHECK_NOT_NULL(ctx, strides);
     VOXEN_TRY(voxen_manager_enter(ctx, map->manager, "map"));
 
-    axes missing[MAX_NEW_LEVELS], tensor_stride = tensor_stride_of(map);
+    axes missing[VOXEN_MAX_DRAFTS], tensor_stride = tensor_stride_of(map);
     int32_t count = 0;
     voxen_map *source = voxen_map_retain(map);
     voxen_status status = VOXEN_OK;

@@ -10,6 +10,12 @@ extern "C" {
 
 enum { VOXEN_MAX_CALL_DEPTH = 16, VOXEN_MAX_DEFERRED = 2 };
 
+typedef enum voxen_deferrable {
+    VOXEN_DEFER_NOTHING,
+    VOXEN_DEFER_PAIR_GEMM,
+    VOXEN_DEFER_NEIGHBOURS,
+} voxen_deferrable;
+
 /* How much scratch was in use when a call began. */
 typedef struct voxen_scratch_mark {
     size_t workspace_used;
@@ -46,10 +52,11 @@ struct voxen_context {
     voxen_ledger *ledger; /* Null, unless nothing may wait. */
     voxen_report *report; /* Host memory that kernels can write. Null on the host. */
 
-    /* While `may_defer` is set, pair_gemm() may run beside the stream's later work, and then counts
-     * itself in `deferrals`. Its operands must stay as they are, and its result is not ready, until
-     * VOXEN_MAX_DEFERRED later ones have begun or the runtime's finish_deferred() is called. */
-    bool may_defer;
+    /* The primitive that `may_defer` names may run beside the stream's later
+     * work, and then counts itself in `deferrals`. Its operands must stay as they are, and its
+     * results are not ready, until VOXEN_MAX_DEFERRED later ones have begun or the runtime's
+     * finish_deferred() is called. */
+    voxen_deferrable may_defer;
     int64_t deferrals;
 
     bool is_inner; /* Its errors are passed on to the user's context, which names the call. */
@@ -87,6 +94,15 @@ void voxen_set_message(voxen_context *ctx, const char *format, ...)
 
 /* Internal references, which voxen_context_destroy() drops. Safe from any thread. */
 voxen_context *voxen_context_retain(voxen_context *ctx);
+
+/* Waits for what was deferred since `deferrals` was `earlier`, even if `status` is a failure. */
+static inline voxen_status voxen_finish_deferred(voxen_context *ctx, int64_t earlier,
+                                                 voxen_status status)
+{
+    const voxen_status finished =
+        ctx->deferrals > earlier ? ctx->primitives->runtime->finish_deferred(ctx) : VOXEN_OK;
+    return status != VOXEN_OK ? status : finished;
+}
 
 static inline void voxen_count_route(voxen_context *ctx, voxen_route route)
 {

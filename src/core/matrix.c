@@ -92,7 +92,7 @@ void voxen_matrix_free(voxen_context *ctx, voxen_matrix *matrix)
     if (!ctx || !matrix)
         return;
     const size_t bytes = (size_t)(matrix->rows * matrix->cols) * voxen_dtype_size(matrix->dtype);
-    voxen_buffer buffer = {matrix->data, bytes, ctx, ctx->stream};
+    voxen_buffer buffer = {matrix->data, bytes, ctx, .stream = ctx->stream};
     voxen_buffer_free(&buffer);
     *matrix = (voxen_matrix){0};
 }

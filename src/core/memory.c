@@ -53,17 +53,52 @@ voxen_status voxen_buffer_allocate(voxen_context *ctx, voxen_buffer *buffer, siz
                           data, purpose, VOXEN_BLOCK_ALIGNMENT);
     }
     count_bytes(ctx, (int64_t)bytes);
-    *buffer = (voxen_buffer){data, bytes, voxen_context_retain(ctx), ctx->stream};
+    *buffer = (voxen_buffer){data, bytes, voxen_context_retain(ctx), .stream = ctx->stream};
+    return VOXEN_OK;
+}
+
+typedef struct voxen_shared_block {
+    voxen_buffer buffer;
+    int32_t parts; /* Atomic. */
+} voxen_shared_block;
+
+voxen_status voxen_buffers_allocate(voxen_context *ctx, const voxen_buffer_part *parts, int32_t count,
+                                    const char *purpose)
+{
+    if (count == 1)
+        return voxen_buffer_allocate(ctx, parts->buffer, parts->bytes, purpose);
+    size_t total = 0;
+    for (int32_t i = 0; i < count; i++)
+        total += voxen_aligned(parts[i].bytes);
+    voxen_shared_block *whole = voxen_transient_allocate(ctx, 1, sizeof *whole, purpose);
+    if (!whole)
+        return VOXEN_ERR_MEMORY;
+    const voxen_status status = voxen_buffer_allocate(ctx, &whole->buffer, total, purpose);
+    if (status != VOXEN_OK || count == 0) {
+        voxen_transient_free(ctx, whole);
+        return status;
+    }
+    whole->parts = count;
+    char *data = whole->buffer.data;
+    for (int32_t i = 0; i < count; data += voxen_aligned(parts[i++].bytes))
+        *parts[i].buffer = (voxen_buffer){data, parts[i].bytes, ctx, ctx->stream, whole};
     return VOXEN_OK;
 }
 
 void voxen_buffer_free(voxen_buffer *buffer)
 {
-    const voxen_buffer freed = *buffer;
+    voxen_buffer freed = *buffer;
     *buffer = (voxen_buffer){0};
     if (!freed.data)
         return;
     voxen_context *ctx = freed.ctx;
+    voxen_shared_block *whole = freed.whole;
+    if (whole) {
+        if (__atomic_sub_fetch(&whole->parts, 1, __ATOMIC_ACQ_REL) > 0)
+            return;
+        freed = whole->buffer;
+        voxen_transient_free(ctx, whole);
+    }
     voxen_raw_release(ctx, freed.data, freed.bytes, freed.stream);
     count_bytes(ctx, -(int64_t)freed.bytes);
     voxen_context_destroy(ctx);

@@ -19,6 +19,7 @@ typedef struct voxen_buffer {
     size_t bytes;
     voxen_context *ctx;
     void *stream; /* It was allocated on this stream, and is freed in its order. */
+    struct voxen_shared_block *whole; /* Null, unless it is one of several parts. */
 } voxen_buffer;
 
 static inline size_t voxen_aligned(size_t bytes)
@@ -39,6 +40,16 @@ static inline int64_t voxen_round_up(int64_t value, int64_t multiple)
 /* `purpose` completes "out of memory: N bytes for ...". Zero bytes gives the empty buffer. */
 voxen_status voxen_buffer_allocate(voxen_context *ctx, voxen_buffer *buffer, size_t bytes,
                                    const char *purpose);
+
+typedef struct voxen_buffer_part {
+    voxen_buffer *buffer;
+    size_t bytes; /* At least one. */
+} voxen_buffer_part;
+
+/* Several buffers from one allocation, which goes back when the last of them is freed. That spares
+ * the host some microseconds for each. */
+voxen_status voxen_buffers_allocate(voxen_context *ctx, const voxen_buffer_part *parts, int32_t count,
+                                    const char *purpose);
 
 /* Safe from any thread. Leaves the empty buffer. */
 void voxen_buffer_free(voxen_buffer *buffer);

@@ -147,10 +147,11 @@ static voxen_status call_backward(voxen_context *ctx, voxen_run *run, const voxe
     voxen_prepare_call(ctx, &own, run, step);
     const voxen_operator *op = step->head->layer.op;
     const int64_t earlier = ctx->deferrals;
-    ctx->may_defer = op->stage == VOXEN_STAGE_PRODUCT && step != run->plan->steps &&
-                     !run->accumulate && !voxen_has_duplicates(&own.call.maps);
+    if (op->stage == VOXEN_STAGE_PRODUCT && step != run->plan->steps &&
+                     !run->accumulate && !voxen_has_duplicates(&own.call.maps))
+        ctx->may_defer = VOXEN_DEFER_PAIR_GEMM;
     const voxen_status status = op->backward(ctx, &own.call, grad);
-    ctx->may_defer = false;
+    ctx->may_defer = VOXEN_DEFER_NOTHING;
     if (ctx->deferrals > earlier) {
         voxen_held *operands = run->deferred[earlier % VOXEN_MAX_DEFERRED];
         drop_deferred(run, operands);
@@ -270,12 +271,11 @@ voxen_status voxen_reverse_plan(voxen_context *ctx, voxen_run *run, const voxen_
                                 const voxen_matrix *grad_outputs)
 {
     const int64_t earlier = ctx->deferrals;
-    const voxen_status status = reverse_steps(ctx, run, grad_inputs, grad_outputs);
-    const voxen_status finished =
-        ctx->deferrals > earlier ? ctx->primitives->runtime->finish_deferred(ctx) : VOXEN_OK;
+    const voxen_status status =
+        voxen_finish_deferred(ctx, earlier, reverse_steps(ctx, run, grad_inputs, grad_outputs));
     for (int i = 0; i < VOXEN_MAX_DEFERRED; i++)
         drop_deferred(run, run->deferred[i]);
-    return status != VOXEN_OK ? status : finished;
+    return status;
 }
 
 static voxen_status check_gradient(voxen_context *ctx, const voxen_run *run, const char *array,

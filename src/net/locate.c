@@ -155,20 +155,28 @@ static voxen_status prepare_kernel_maps(voxen_context *ctx, const voxen_run *run
     return status;
 }
 
-/* Likewise for the nodes from `first` on that have been located. */
-static voxen_status build_orders(voxen_context *ctx, const voxen_run *run, int32_t first)
+/* Sorting leaves most of a GPU idle, so the tables of a pass without pair lists are built beside
+ * it. `first` and `stored` are the first node and entry that have been located since last time. */
+static voxen_status build_tables_and_orders(voxen_context *ctx, const voxen_run *run, int32_t first,
+                                            int32_t stored)
 {
-    voxen_order **list = voxen_transient_allocate(ctx, (size_t)(run->located - first),
-                                                  sizeof(voxen_order *), "a list of orders");
-    if (!list)
+    voxen_order **orders = voxen_transient_allocate(ctx, (size_t)(run->located - first),
+                                                    sizeof(voxen_order *), "a list of orders");
+    if (!orders)
         return VOXEN_ERR_MEMORY;
     int32_t count = 0;
     for (int32_t value = first; value < run->located; value++)
-        if (run->slots[value].maps.order)
-            list[count++] = run->slots[value].maps.order;
-    const voxen_status status = voxen_orders_build(ctx, list, count);
-    voxen_transient_free(ctx, list);
-    return status;
+        if (run->slots[value].maps.order && !run->slots[value].maps.order->storage.data)
+            orders[count++] = run->slots[value].maps.order;
+    const int64_t earlier = ctx->deferrals;
+    if (count > 0 && !run->can_go_backward && !ctx->ledger)
+        ctx->may_defer = VOXEN_DEFER_NEIGHBOURS;
+    voxen_status status = prepare_kernel_maps(ctx, run, stored);
+    ctx->may_defer = VOXEN_DEFER_NOTHING;
+    if (status == VOXEN_OK)
+        status = voxen_orders_build(ctx, orders, count);
+    voxen_transient_free(ctx, orders);
+    return voxen_finish_deferred(ctx, earlier, status);
 }
 
 voxen_status voxen_locate_further(voxen_context *ctx, voxen_run *run)
@@ -179,8 +187,7 @@ voxen_status voxen_locate_further(voxen_context *ctx, voxen_run *run)
         const voxen_vertex *vertex = net->vertices[run->located++];
         VOXEN_TRY(voxen_blame(ctx, vertex, VOXEN_CALL(ctx, locate(ctx, run, vertex))));
     } while (run->located < net->vertex_count && !net->vertices[run->located]->layer.op->has_mask);
-    VOXEN_TRY(prepare_kernel_maps(ctx, run, stored));
-    VOXEN_TRY(build_orders(ctx, run, first));
+    VOXEN_TRY(build_tables_and_orders(ctx, run, first, stored));
     /* Every input is checked before any step runs. */
     for (int32_t i = 0; first == 0 && i < net->entry_count; i++) {
         const voxen_vertex *input = net->vertices[net->entries[i]];

@@ -112,12 +112,15 @@ static int32_t widest_tile(int32_t outputs)
 }
 
 /* The first tile that can take a layer gives its weights their panels. One that is wider than
- * MAX_TILE_COLUMNS spans several of those. */
+ * MAX_TILE_COLUMNS spans several of those, or else all the outputs. */
 static bool can_take(const voxen_gather_tiles *tiles, int32_t index, int32_t offset_depth,
                      int32_t outputs)
 {
     const int32_t narrowest = tiles->at[tiles->count - 1].columns;
     const int32_t columns = tiles->at[index].columns;
+    if (columns > MAX_TILE_COLUMNS && columns % MAX_TILE_COLUMNS != 0)
+        return offset_depth % tiles->at[index].depth == 0 &&
+               voxen_round_up(outputs, VOXEN_COLUMN_GROUP) == columns;
     const int32_t span = columns > MAX_TILE_COLUMNS
                              ? (int32_t)voxen_round_up(outputs, MAX_TILE_COLUMNS)
                              : widest_tile(outputs > narrowest ? outputs : narrowest);

@@ -109,7 +109,7 @@ constexpr voxen_gather_tile tile(float least_load = 0)
 
 /* clang-format off */
 constexpr voxen_gather_tile TILES[] = {
-    tile<2, 256, 64>(3.5),
+    tile<2, 160, 64>(1), tile<2, 192, 64>(1), tile<2, 256, 64>(3.5),
 
     tile<2, 128, 128>(0.7), tile<2, 96, 128>(1), tile<1, 96, 128>(),
     tile<2, 64, 128>(0.75), tile<1, 64, 128>(),

@@ -192,7 +192,7 @@ static voxen_status launch_plan(voxen_context *ctx, const pair_plan *plan,
 static bool is_worth_deferring(const voxen_context *ctx, const voxen_gemm_shape *shape)
 {
     const double least_products = 4e8;
-    return ctx->may_defer && shape->volume > 1 &&
+    return ctx->may_defer == VOXEN_DEFER_PAIR_GEMM && shape->volume > 1 &&
            !voxen_cuda_is_capturing(voxen_cuda_stream(ctx)) &&
            (double)shape->query_rows * shape->target_channels * shape->query_channels *
                    shape->groups >=

@@ -6,7 +6,7 @@
 namespace voxen {
 namespace {
 
-constexpr int NARROW_WIDTH = 8;
+constexpr int NARROW_WIDTH = 8, LISTS_PER_THREAD = 4;
 
 struct NarrowJob {
     voxen_lists lists;
@@ -16,43 +16,73 @@ struct NarrowJob {
     RowEpilogue epilogue;
 };
 
+/* NaN is the largest. */
+template <class T, int COUNT>
+__device__ void raise_to(T (&best)[COUNT], const T (&term)[COUNT])
+{
+#pragma unroll
+    for (int i = 0; i < COUNT; i++) {
+        if constexpr (sizeof(T) > 2)
+            best[i] = exceeds(term[i], best[i]) ? term[i] : best[i];
+        else if (i % 2 == 0)
+            raise_pair(best + i, term[i], term[i + 1]);
+    }
+}
+
+template <class V, bool IS_MAX, int WIDTH>
+__device__ __forceinline__ V reduce(const NarrowJob &job, const int32_t (&rows)[WIDTH], int64_t col)
+{
+    using W = Wide<typename V::Element>;
+    typename V::Stored terms[WIDTH], best = {};
+#pragma unroll
+    for (int k = 0; k < WIDTH; k++)
+        terms[k] = V::load_if(rows[k] >= 0, job.in.at<typename V::Element>(rows[k], col));
+    V sums{};
+    int count = 0;
+#pragma unroll
+    for (int k = 0; k < WIDTH; k++) {
+        if (rows[k] < 0)
+            continue;
+        if (count == 0)
+            best = terms[k];
+        else
+            raise_to(best.at, terms[k].at);
+#pragma unroll
+        for (int i = 0; i < V::COUNT; i++)
+            sums.at[i] = count == 0 ? W(terms[k].at[i]) : sums.at[i] + W(terms[k].at[i]);
+        count++;
+    }
+    if (job.averages && count > 1)
+        for (W &sum : sums.at)
+            sum /= W(count);
+    return IS_MAX ? V::load(best.at) : sums;
+}
+
+/* A list's places are read while the one before it is reduced. */
 template <class V, bool IS_MAX, int WIDTH, Function FUNCTION>
 __global__ void __launch_bounds__(BLOCK) reduce_narrow_lists(const __grid_constant__ NarrowJob job)
 {
     await_earlier_kernels();
-    using W = Wide<typename V::Element>;
-    const int64_t col = sweep_column<V>();
-    for (int64_t index = (int64_t)blockIdx.y * blockDim.y + threadIdx.y;
-         index < job.lists.count && col < job.cols; index += (int64_t)gridDim.y * blockDim.y) {
+    const int64_t col = sweep_column<V>(), step = (int64_t)gridDim.y * blockDim.y;
+    if (col >= job.cols)
+        return;
+    int32_t rows[WIDTH];
+    const auto read_places = [&](int64_t index) {
         const int32_t *places = job.lists.rows + index * job.lists.width;
-        int32_t rows[WIDTH];
-        typename V::Stored terms[WIDTH];
+        const int width = index < job.lists.count ? job.lists.width : 0;
 #pragma unroll
         for (int k = 0; k < WIDTH; k++)
-            rows[k] = load_if(k < job.lists.width, places + k, VOXEN_NO_ROW);
+            rows[k] = load_if(k < width, places + k, VOXEN_NO_ROW);
+    };
+    int64_t index = (int64_t)blockIdx.y * blockDim.y + threadIdx.y;
+    read_places(index);
+    const Finisher<V, FUNCTION> finish(job.epilogue, col);
+    for (; index < job.lists.count; index += step) {
+        int32_t own[WIDTH];
+        memcpy(own, rows, sizeof own);
+        read_places(index + step);
         const auto residual = fetch<V>(index, col, job.epilogue.residual);
-#pragma unroll
-        for (int k = 0; k < WIDTH; k++)
-            terms[k] = V::load_if(rows[k] >= 0, job.in.at<typename V::Element>(rows[k], col));
-        V result{};
-        int count = 0;
-#pragma unroll
-        for (int k = 0; k < WIDTH; k++) {
-            if (rows[k] < 0)
-                continue;
-#pragma unroll
-            for (int i = 0; i < V::COUNT; i++) {
-                const W term = W(terms[k].at[i]), before = result.at[i];
-                result.at[i] = count == 0 ? term
-                               : !IS_MAX  ? before + term
-                               : exceeds(term, before) ? term : before;
-            }
-            count++;
-        }
-        if (!IS_MAX && job.averages && count > 1)
-            for (W &value : result.at)
-                value /= W(count);
-        const Finisher<V, FUNCTION> finish(job.epilogue, col);
+        V result = reduce<V, IS_MAX>(job, own, col);
 #pragma unroll
         for (int i = 0; i < V::COUNT; i++)
             result.at[i] = finish(i, result.at[i], residual.value(0, i));
@@ -91,7 +121,7 @@ voxen_status voxen_cuda_reduce_narrow_lists(voxen_context *ctx, const voxen_list
                                         ? reduce_narrow_lists<V, true, NARROW_WIDTH, FUNCTION>
                                         : reduce_narrow_lists<V, false, NARROW_WIDTH, FUNCTION>;
                 return launch(ctx, "reduce rows", kernel,
-                              sweep_grid(ctx, lists.count, job.cols / V::COUNT, 1), job);
+                              sweep_grid(ctx, lists.count, job.cols / V::COUNT, LISTS_PER_THREAD), job);
             }
         });
     });

@@ -71,6 +71,7 @@ voxen_status voxen_cuda_finish_deferred(voxen_context *ctx)
         const voxen_status own = finish(ctx, &aside->ring[i]);
         status = status != VOXEN_OK ? status : own;
     }
+    voxen_cuda(ctx)->has_settled_operands = false;
     return status;
 }
 

@@ -1,11 +1,13 @@
 /* Gathers the tables of one call into batches, and gives each its memory and its way to search. */
 #include "cuda/primitives.h"
+#include "cuda/runtime/aside.h"
 #include "cuda/tables/build.h"
 
 typedef struct planner {
     voxen_context *ctx;
     voxen_table_batch batch;
-    voxen_coord_set *unbuilt[VOXEN_BATCH_INDEXES]; /* The sets of the batch's index jobs. */
+    voxen_table *tables[VOXEN_BATCH_TABLES]; /* Of the batch's jobs, as are the next. */
+    voxen_coord_set *unbuilt[VOXEN_BATCH_INDEXES];
 } planner;
 
 /* Returns the bytes used. The first `zeroed_bytes` of them must start at zero. */
@@ -34,14 +36,73 @@ static size_t carve_scratch(voxen_table_batch *batch, void *memory)
     return used;
 }
 
-static voxen_status flush(planner *plan)
+voxen_index_job voxen_index_job_of(const voxen_coord_set *set)
+{
+    voxen_index_job job = {{set->block_index.data, voxen_block_slots(set->host.rows)}, set->coords,
+                           .rows = set->host.rows, .true_rows = voxen_true_rows(set)};
+    for (int axis = 0; axis < VOXEN_BLOCK_DIMS; axis++)
+        job.cell_shift[axis] = (uint8_t)__builtin_ctz((unsigned)set->tensor_stride[axis]);
+    return job;
+}
+
+static size_t index_bytes(const voxen_coord_set *set)
+{
+    const size_t rows = (size_t)set->host.rows, slots = voxen_block_slots(set->host.rows);
+    return slots * sizeof(voxen_block_slot) + (slots + rows) * sizeof(int32_t);
+}
+
+/* Gives the batch's tables and indexes their memory, and the jobs their addresses. */
+static voxen_status allocate(planner *plan)
 {
     voxen_table_batch *batch = &plan->batch;
-    void *memory = voxen_scratch(plan->ctx, carve_scratch(batch, NULL), "sorting rows");
+    voxen_buffer_part parts[VOXEN_BATCH_TABLES + VOXEN_BATCH_INDEXES];
+    int32_t count = 0;
+    for (int32_t i = 0; i < batch->table_count; i++)
+        parts[count++] = (voxen_buffer_part){&plan->tables[i]->neighbours,
+                                      voxen_view_table(&batch->tables[i].view, plan->tables[i])};
+    for (int32_t i = 0; i < batch->index_count; i++)
+        parts[count++] =
+            (voxen_buffer_part){&plan->unbuilt[i]->block_index, index_bytes(plan->unbuilt[i])};
+    VOXEN_TRY(voxen_buffers_allocate(plan->ctx, parts, count, "neighbour tables"));
+    for (int32_t i = 0; i < batch->index_count; i++)
+        batch->indexes[i] = voxen_index_job_of(plan->unbuilt[i]);
+    for (int32_t i = 0; i < batch->table_count; i++) {
+        voxen_table_job *job = &batch->tables[i];
+        voxen_view_table(&job->view, plan->tables[i]);
+        if (!job->hash)
+            job->blocks.index = voxen_index_job_of(plan->tables[i]->target).index;
+    }
+    return VOXEN_OK;
+}
+
+static voxen_status launch_batch(voxen_context *ctx, voxen_table_batch *batch)
+{
+    void *memory = voxen_scratch(ctx, carve_scratch(batch, NULL), "sorting rows");
     if (!memory)
         return VOXEN_ERR_MEMORY;
     carve_scratch(batch, memory);
-    VOXEN_TRY(voxen_cuda_run_table_batch(plan->ctx, batch));
+    return voxen_cuda_run_table_batch(ctx, batch);
+}
+
+/* A batch with a general search reads scratch that would not last on a second stream. */
+static bool can_defer(const planner *plan)
+{
+    for (int32_t i = 0; i < plan->batch.table_count; i++)
+        if (plan->batch.tables[i].hash)
+            return false;
+    return plan->ctx->may_defer == VOXEN_DEFER_NEIGHBOURS && !voxen_cuda_is_capturing(voxen_cuda_stream(plan->ctx));
+}
+
+static voxen_status flush(planner *plan, bool is_last)
+{
+    voxen_context *ctx = plan->ctx;
+    voxen_table_batch *batch = &plan->batch;
+    VOXEN_TRY(allocate(plan));
+    const bool defers = is_last && can_defer(plan);
+    if (defers)
+        VOXEN_TRY(voxen_cuda_begin_aside(ctx));
+    const voxen_status status = launch_batch(ctx, batch);
+    VOXEN_TRY(defers ? voxen_cuda_end_aside(ctx, status) : status);
     batch->table_count = batch->index_count = batch->step_count = 0;
     return VOXEN_OK;
 }
@@ -63,24 +124,12 @@ static int32_t find_steps(const voxen_table_batch *batch, const voxen_steps *ste
     return batch->step_count;
 }
 
-voxen_index_job voxen_index_job_of(const voxen_coord_set *set)
+static bool has_index(const planner *plan, const voxen_coord_set *set)
 {
-    voxen_index_job job = {{set->block_index.data, voxen_block_slots(set->host.rows)}, set->coords,
-                           .rows = set->host.rows, .true_rows = voxen_true_rows(set)};
-    for (int axis = 0; axis < VOXEN_BLOCK_DIMS; axis++)
-        job.cell_shift[axis] = (uint8_t)__builtin_ctz((unsigned)set->tensor_stride[axis]);
-    return job;
-}
-
-static voxen_status add_index_job(planner *plan, voxen_coord_set *set)
-{
-    const size_t rows = (size_t)set->host.rows, slots = voxen_block_slots(set->host.rows);
-    VOXEN_TRY(voxen_buffer_allocate(
-        plan->ctx, &set->block_index,
-        slots * sizeof(voxen_block_slot) + (slots + rows) * sizeof(int32_t), "a block hash"));
-    plan->unbuilt[plan->batch.index_count] = set;
-    plan->batch.indexes[plan->batch.index_count++] = voxen_index_job_of(set);
-    return VOXEN_OK;
+    for (int32_t i = 0; i < plan->batch.index_count; i++)
+        if (plan->unbuilt[i] == set)
+            return true;
+    return set->block_index.data != NULL;
 }
 
 static voxen_status plan_block_search(planner *plan, voxen_block_search *search,
@@ -88,10 +137,10 @@ static voxen_status plan_block_search(planner *plan, voxen_block_search *search,
 {
     voxen_table_batch *batch = &plan->batch;
     const int32_t volume = table->stencil.volume;
-    const bool indexed = table->target->block_index.data != NULL;
+    const bool indexed = has_index(plan, table->target);
     if (find_steps(batch, steps, volume) + volume > VOXEN_BATCH_STEPS ||
         (!indexed && batch->index_count == VOXEN_BATCH_INDEXES))
-        VOXEN_TRY(flush(plan));
+        VOXEN_TRY(flush(plan, false));
     search->first_step = (uint8_t)find_steps(batch, steps, volume);
     if (search->first_step == batch->step_count) {
         for (int32_t j = 0; j < volume; j++, batch->step_count++) {
@@ -100,8 +149,7 @@ static voxen_status plan_block_search(planner *plan, voxen_block_search *search,
         }
     }
     if (!indexed)
-        VOXEN_TRY(add_index_job(plan, table->target));
-    search->index = voxen_index_job_of(table->target).index;
+        plan->unbuilt[batch->index_count++] = table->target;
     voxen_count_route(plan->ctx, VOXEN_ROUTE_TABLE_BLOCKS);
     return VOXEN_OK;
 }
@@ -151,10 +199,8 @@ static voxen_status add_table(planner *plan, voxen_table *table)
 {
     voxen_context *ctx = plan->ctx;
     if (plan->batch.table_count == VOXEN_BATCH_TABLES)
-        VOXEN_TRY(flush(plan));
+        VOXEN_TRY(flush(plan, false));
     voxen_table_job job = {.coords = table->query->coords};
-    VOXEN_TRY(voxen_buffer_allocate(ctx, &table->neighbours, voxen_view_table(&job.view, table),
-                                    "a neighbour table"));
     voxen_view_table(&job.view, table);
 
     voxen_steps steps;
@@ -166,6 +212,7 @@ static voxen_status add_table(planner *plan, voxen_table *table)
     const int64_t keys = 1 << (volume < VOXEN_SORT_KEY_BITS ? volume : VOXEN_SORT_KEY_BITS);
     job.regions = count_regions(ctx, &job);
     job.bins = job.regions * (int32_t)voxen_round_up(keys, VOXEN_SCAN_CHUNK);
+    plan->tables[plan->batch.table_count] = table;
     plan->batch.tables[plan->batch.table_count++] = job;
     return VOXEN_OK;
 }
@@ -178,9 +225,11 @@ voxen_status voxen_cuda_build_neighbours(voxen_context *ctx, voxen_table *const 
     for (int32_t i = 0; i < count && status == VOXEN_OK; i++)
         status = add_table(&plan, tables[i]);
     if (status == VOXEN_OK)
-        status = flush(&plan);
+        status = flush(&plan, true);
     if (status == VOXEN_OK)
         return VOXEN_OK;
+    if (ctx->may_defer == VOXEN_DEFER_NEIGHBOURS)
+        (void)voxen_cuda_finish_deferred(ctx);
     for (int32_t i = 0; i < plan.batch.index_count; i++)
         voxen_buffer_free(&plan.unbuilt[i]->block_index);
     for (int32_t i = 0; i < count; i++)

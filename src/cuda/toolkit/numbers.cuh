@@ -248,17 +248,25 @@ __device__ W rectified(W value)
     return value < 0 ? W(0) : value;
 }
 
+/* Raises two 16-bit values to at least two others. NaN counts as the largest. */
+template <class T>
+__device__ void raise_pair(T *values, T first, T second)
+{
+#if __CUDA_ARCH__ >= 800
+    using Pair = std::conditional_t<std::is_same_v<T, f16>, __half2, __nv_bfloat162>;
+    const Pair pair = __hmax2_nan(Pair(values[0], values[1]), Pair(first, second));
+    values[0] = pair.x, values[1] = pair.y;
+#else
+    const auto larger = [](float a, float b) { return a < b || b != b ? b : a; };
+    round_pair(values, larger(values[0], first), larger(values[1], second));
+#endif
+}
+
 /* ReLU on two values at once. It passes NaN on. */
 template <class T>
 __device__ void rectify_pair(T *values)
 {
-#if __CUDA_ARCH__ >= 800
-    using Pair = std::conditional_t<std::is_same_v<T, f16>, __half2, __nv_bfloat162>;
-    const Pair pair = __hmax2_nan(Pair(values[0], values[1]), Pair(T(0.F), T(0.F)));
-    values[0] = pair.x, values[1] = pair.y;
-#else
-    round_pair(values, rectified(float(values[0])), rectified(float(values[1])));
-#endif
+    raise_pair(values, T(0.F), T(0.F));
 }
 
 } // namespace voxen

@@ -175,6 +175,8 @@ __device__ void await_wgmma()
 #define SUMS_32(i) SUMS_16(i), SUMS_16((i) + 16)
 #define SUMS_48(i) SUMS_32(i), SUMS_16((i) + 32)
 #define SUMS_64(i) SUMS_32(i), SUMS_32((i) + 32)
+#define SUMS_80(i) SUMS_64(i), SUMS_16((i) + 64)
+#define SUMS_96(i) SUMS_64(i), SUMS_32((i) + 64)
 #define SUMS_128(i) SUMS_64(i), SUMS_64((i) + 64)
 
 #define WGMMA_AS(columns, count, type, transposed)                                                 \
@@ -198,10 +200,12 @@ __device__ void await_wgmma()
 template <class T, bool TRANSPOSED, int COUNT>
 __device__ __forceinline__ void wgmma(float (&sums)[COUNT], uint64_t a, uint64_t b)
 {
-    static_assert(COUNT == 32 || COUNT == 48 || COUNT == 64 || COUNT == 128);
+    static_assert(COUNT == 32 || COUNT == 48 || COUNT == 64 || COUNT == 80 || COUNT == 96 || COUNT == 128);
     WGMMA_IF_COLUMNS(64, 32);
     WGMMA_IF_COLUMNS(96, 48);
     WGMMA_IF_COLUMNS(128, 64);
+    WGMMA_IF_COLUMNS(160, 80);
+    WGMMA_IF_COLUMNS(192, 96);
     WGMMA_IF_COLUMNS(256, 128);
 }
 
