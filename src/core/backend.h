@@ -63,13 +63,13 @@ typedef struct voxen_epilogue {
     const voxen_activation *activation;
 } voxen_epilogue;
 
-/* out = epilogue(gelu(norm(in) * first * hidden_scale + hidden_shift) * second). It rounds where
+/* out = epilogue(gelu(norm(in) * first + hidden_bias) * second). It rounds where
  * separate primitives would. The epilogue's activation is ReLU or none. */
 typedef struct voxen_mlp_job {
     const voxen_matrix *out, *in;
     const voxen_row_norm *norm; /* Null, or a layer norm's epsilon, weight and bias. */
     const voxen_packed *first, *second;
-    const void *hidden_scale, *hidden_shift; /* As in an epilogue. */
+    const void *hidden_bias; /* Wide. May be null. */
     voxen_epilogue epilogue;
 } voxen_mlp_job;
 

@@ -99,8 +99,7 @@ static voxen_status run_mlp(voxen_context *ctx, voxen_run *run, const voxen_step
     VOXEN_TRY(describe_step(ctx, &own, run, &steps[0]));
     VOXEN_TRY(voxen_product_epilogue(ctx, &hidden, &own.call, dtype));
     job.first = &own.call.packed->filter;
-    job.hidden_scale = hidden.scale;
-    job.hidden_shift = hidden.shift;
+    job.hidden_bias = hidden.shift;
 
     VOXEN_TRY(begin_step(ctx, &own, run, &steps[1]));
     VOXEN_TRY(voxen_product_epilogue(ctx, &job.epilogue, &own.call, dtype));

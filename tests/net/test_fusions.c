@@ -66,7 +66,7 @@ static double tolerance_of(voxen_dtype dtype)
 
 typedef struct mlp {
     int32_t channels, hidden, outputs;
-    bool is_plain;     /* Without the layer norm, and with batch norms and a ReLU for the biases. */
+    bool is_plain;     /* Without the layer norm and the biases, but with a batch norm and a ReLU. */
     bool stores_inner; /* Which keeps its steps apart. */
 } mlp;
 
@@ -77,7 +77,7 @@ static int32_t build_mlp(voxen_net *net, voxen_value *outputs, const void *argum
     const voxen_attribute epsilon = {"epsilon", NUMBER(0.01)};
     voxen_value y = own->is_plain ? x : voxen_net_append(net, &(voxen_node){"layer_norm", "norm", 1, &x, 1, &epsilon});
     y = voxen_net_linear(net, "first", y, own->hidden, !own->is_plain);
-    y = outputs[1] = gelu(net, own->is_plain ? voxen_net_batch_norm(net, "inner", y) : y);
+    y = outputs[1] = gelu(net, y);
     y = voxen_net_linear(net, "second", y, own->outputs, !own->is_plain);
     y = own->is_plain ? voxen_net_batch_norm(net, "outer", y) : y;
     y = own->outputs == own->channels ? voxen_net_add(net, x, y) : y;

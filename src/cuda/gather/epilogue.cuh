@@ -113,7 +113,7 @@ struct ChunkAccess {
     __device__ static uint4 load(bool wanted, const void *from, Columns at)
     {
         if (!IN_HALVES)
-            return load_vector_if(wanted, from, 0);
+            return load_vector_if(wanted, from);
         const uint2 *halves = static_cast<const uint2 *>(from);
         const uint2 low = wanted ? halves[0] : uint2{};
         const uint2 high = wanted && has_second_half(at) ? halves[1] : uint2{};

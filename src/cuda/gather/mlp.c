@@ -38,8 +38,7 @@ voxen_status voxen_cuda_mlp(voxen_context *ctx, const voxen_mlp_job *job)
                             .norm_weight = norm ? norm->weight : NULL,
                             .norm_bias = norm ? norm->bias : NULL};
     VOXEN_TRY(voxen_give_gather_rows(ctx, &own.first, job->in));
-    own.first.scale = job->hidden_scale;
-    own.first.shift = job->hidden_shift;
+    own.first.shift = job->hidden_bias;
     voxen_give_gather_results(&own.second, job->out, &job->epilogue);
     voxen_count_route(ctx, VOXEN_ROUTE_GATHER_RESIDENT);
     return find_kernel(job->first, job->second)->launch(ctx, &own);

@@ -38,27 +38,37 @@ struct MlpShape {
     static constexpr int HALVES = IS_WIDE ? 2 : 1; /* Products that span the columns. */
 
     struct State {
-        Barrier full[STAGES], empty[STAGES];
-        Factors norm[PANELS * Narrow::WIDTH / 4], hidden[VOXEN_MOST_HIDDEN / 4], last[COLUMNS / 4];
+        Barrier full[STAGES], empty[STAGES], staged;
+        Factors norm[PANELS * Narrow::WIDTH / 4], last[COLUMNS / 4];
+        float4 biases[VOXEN_MOST_HIDDEN / 2]; /* Each pair twice, as the sums of two rows start. */
     };
-
-    __device__ static uint32_t stage_address(RingPlace stage)
-    {
-        return aligned_shared_memory() + RING_AT + stage.index * STAGE_BYTES;
-    }
 };
 
-/* For a whole block. Those from `count` on are zeros. */
+__device__ float value_or(const void *values, int col, int count, float otherwise)
+{
+    return col >= count ? 0 : values ? static_cast<const float *>(values)[col] : otherwise;
+}
+
+/* For the loading warpgroup. Those from `count` on are zeros. */
 template <int QUARTETS>
 __device__ void stage_factors(Factors (&staged)[QUARTETS], const void *scale, const void *shift,
                               int count)
 {
-    for (int col = threadIdx.x; col < 4 * QUARTETS; col += blockDim.x) {
-        const auto value = [&](const void *from, float otherwise) {
-            return col >= count ? 0 : from ? static_cast<const float *>(from)[col] : otherwise;
-        };
-        (&staged[col / 4].scale.x)[col % 4] = value(scale, 1);
-        (&staged[col / 4].shift.x)[col % 4] = value(shift, 0);
+    for (int col = threadIdx.x % WARPGROUP; col < 4 * QUARTETS; col += WARPGROUP) {
+        (&staged[col / 4].scale.x)[col % 4] = value_or(scale, col, count, 1);
+        (&staged[col / 4].shift.x)[col % 4] = value_or(shift, col, count, 0);
+    }
+}
+
+/* Likewise. A pass's are in the order of the sums, and then of a quad's lanes. */
+__device__ void stage_biases(float4 *biases, const voxen_gather_job &first)
+{
+#pragma unroll
+    for (int round = 0; round < VOXEN_MOST_HIDDEN / 2 / WARPGROUP; round++) {
+        const int pair = round * WARPGROUP + threadIdx.x % WARPGROUP, col = column_at(2 * pair);
+        const float even = value_or(first.shift, col, first.group_outputs, 0);
+        const float odd = value_or(first.shift, col + 1, first.group_outputs, 0);
+        biases[pair] = {even, odd, even, odd};
     }
 }
 
@@ -72,6 +82,7 @@ template <class Shape>
 __device__ void fetch_weights(const voxen_mlp_launch &job, typename Shape::State &state, int rounds)
 {
     const int passes = count_passes(job);
+    const uint32_t ring = aligned_shared_memory() + Shape::RING_AT;
     RingPlace stage;
     const auto fetch = [&](const void *weights, int first_byte, int runs, int run_bytes,
                            int pitch) {
@@ -80,7 +91,7 @@ __device__ void fetch_weights(const voxen_mlp_launch &job, typename Shape::State
 #pragma unroll 1
         for (int run = 0; run < runs; run++)
             state.full[stage.index].copy_bulk(
-                Shape::stage_address(stage) + run * run_bytes,
+                ring + stage.index * Shape::STAGE_BYTES + run * run_bytes,
                 static_cast<const char *>(weights) + first_byte + run * pitch, run_bytes);
         stage.advance(Shape::STAGES);
     };
@@ -101,7 +112,8 @@ template <class T, class Shape>
 class StripWorker {
 public:
     __device__ StripWorker(const voxen_mlp_launch &job, typename Shape::State &state, int index)
-        : job_(job), state_(state), memory_(aligned_shared_memory() + index * Shape::STRIP_BYTES)
+        : job_(job), state_(shared_at<typename Shape::State>(settled(shared_address(&state)))), memory_(uniform(aligned_shared_memory() + index * Shape::STRIP_BYTES)),
+ ring_(uniform(aligned_shared_memory() + Shape::RING_AT))
     {
     }
 
@@ -112,22 +124,29 @@ public:
         Hidden hidden;
         Activated activated;
         Fragments fragments;
-        start_first(hidden);
+        take_biases(hidden, 0);
+        const uint32_t earliest = take_stage();
+        begin_wgmma();
+        start_first(hidden, earliest);
         await_wgmma<0>();
         release();
         activate(activated, hidden, 0);
         arrange(fragments, activated);
 #pragma unroll 1
         for (int pass = 1; pass < count_passes(job_); pass++) {
-            start_first(hidden);
-            start_second(sums, fragments);
+            const uint32_t first = take_stage(), second = take_stage();
+            begin_wgmma();
+            start_first(hidden, first);
+            start_second(sums, fragments, second);
             await_wgmma<1>();
             release();
             activate(activated, hidden, pass);
             finish_second(sums, fragments);
             arrange(fragments, activated);
         }
-        start_second(sums, fragments);
+        const uint32_t last = take_stage();
+        begin_wgmma();
+        start_second(sums, fragments, last);
         finish_second(sums, fragments);
         store(sums, strip);
     }
@@ -152,7 +171,7 @@ private:
     __device__ uint32_t take_stage()
     {
         state_.full[taken_.index].wait(taken_.parity);
-        const uint32_t address = Shape::stage_address(taken_);
+        const uint32_t address = ring_ + taken_.index * Shape::STAGE_BYTES;
         taken_.advance(Shape::STAGES);
         return address;
     }
@@ -166,6 +185,7 @@ private:
     __device__ __forceinline__ void take_rows(int strip)
     {
         HeldRows<T, Shape::PANELS> rows(job_.first, strip, place());
+        state_.staged.wait(0);
         if (job_.normalizes)
             rows.normalize(state_.norm, job_.first.group_inputs, job_.epsilon);
         sync_warpgroup();
@@ -174,15 +194,21 @@ private:
         sync_warpgroup();
     }
 
-    __device__ __forceinline__ void start_first(Hidden &hidden)
+    __device__ __forceinline__ void take_biases(Hidden &hidden, int pass) const
     {
+        const float4 *own = state_.biases + pass % (VOXEN_MOST_HIDDEN / PASS_COLUMNS) * (PASS_COLUMNS / 2) + lane_index() % QUAD;
 #pragma unroll
-        for (float &sum : hidden)
-            sum = 0;
-        const uint64_t rows = describe_panel<Narrow::WIDTH>(memory_);
-        const uint64_t weights = describe_panel<Narrow::WIDTH>(take_stage());
+        for (int i = 0; i < PASS_COLUMNS / MMA_COLUMNS; i++) {
+            const float4 four = own[i * QUAD];
+            memcpy(hidden + i * MMA_SUMS, &four, sizeof four);
+        }
         pin_sums(hidden);
-        begin_wgmma();
+    }
+
+    __device__ __forceinline__ void start_first(Hidden &hidden, uint32_t stage)
+    {
+        const uint64_t rows = describe_panel<Narrow::WIDTH>(memory_);
+        const uint64_t weights = describe_panel<Narrow::WIDTH>(stage);
 #pragma unroll
         for (int i = 0; i < 2 * Shape::PANELS; i++) {
             const uint32_t at = i / 2 * (PANEL_BYTES / VECTOR_BYTES) + i % 2 * (MMA_DEPTH / CHUNK);
@@ -191,27 +217,29 @@ private:
         commit_wgmma();
     }
 
+    /* It leaves the next pass's biases in `hidden`. */
     __device__ __forceinline__ void activate(Activated &activated, Hidden &hidden, int pass) const
     {
         pin_sums(hidden);
 #pragma unroll
-        for (int group = 0; group < PASS_GROUPS; group++) {
-            ChunkPair<T> chunks(Residuals{});
-            chunks.template finish<Ending::GELU>(
-                job_.first, [&](int col) { return state_.hidden[(uint32_t)col / 4]; },
-                hidden + group * GROUP_SUMS,
-                pass * PASS_COLUMNS + group * GROUP + lane_index() % QUAD * CHUNK);
+        for (int i = 0; i < 2 * PASS_GROUPS; i++) {
+            const int group = i / 2, half = i % 2;
+            const auto value = [&](int at) {
+                return ShortGelu(channel_sum(hidden + group * GROUP_SUMS, half, at)).value();
+            };
+            T values[CHUNK];
 #pragma unroll
-            for (int half = 0; half < 2; half++) {
-                activated[group][half] = chunks.words(half);
-                if constexpr (!Shape::IS_PERMUTED)
-                    shared_at<uint4>(hidden_address(half * MMA_ROWS / 2 + lane_index() / QUAD,
-                                                group * QUAD + lane_index() % QUAD)) =
-                                 activated[group][half];
-                else
-                    pin_operand(activated[group][half]);
-            }
+            for (int at = 0; at < CHUNK; at += 2)
+                round_pair(values + at, value(at), value(at + 1));
+            uint4 &chunk = activated[group][half];
+            memcpy(&chunk, static_cast<const void *>(values), sizeof chunk);
+            if constexpr (Shape::IS_PERMUTED)
+                pin_operand(chunk);
+            else
+                shared_at<uint4>(hidden_address(half * MMA_ROWS / 2 + lane_index() / QUAD,
+                                                group * QUAD + lane_index() % QUAD)) = chunk;
         }
+        take_biases(hidden, pass + 1);
     }
 
     __device__ uint32_t hidden_address(int row, int chunk) const
@@ -236,12 +264,11 @@ private:
         __syncwarp();
     }
 
-    __device__ __forceinline__ void start_second(Sums &sums, const Fragments &fragments)
+    __device__ __forceinline__ void start_second(Sums &sums, const Fragments &fragments, uint32_t stage)
     {
         using Layout = typename Shape::Second;
         constexpr int PANEL_CHUNKS = Shape::COLUMNS * Layout::CHUNKS;
-        const uint64_t weights = describe_panel<Layout::WIDTH>(take_stage());
-        begin_wgmma();
+        const uint64_t weights = describe_panel<Layout::WIDTH>(stage);
 #pragma unroll
         for (int chunk = 0; chunk < PASS_COLUMNS / CHUNK; chunk += MMA_DEPTH / CHUNK)
 #pragma unroll
@@ -283,7 +310,7 @@ private:
 
     const voxen_mlp_launch &job_;
     typename Shape::State &state_;
-    const uint32_t memory_;
+    const uint32_t memory_, ring_;
     RingPlace taken_, released_;
 };
 
@@ -302,14 +329,17 @@ __global__ void __launch_bounds__(Shape::THREADS, 1)
             state.empty[threadIdx.x].initialize(Shape::STRIPS * WARPGROUP);
             fence_async_proxy();
         }
-        stage_factors(state.norm, job.norm_weight, job.norm_bias, job.first.group_inputs);
-        stage_factors(state.hidden, job.first.scale, job.first.shift, job.first.group_outputs);
-        stage_factors(state.last, job.second.scale, job.second.shift, job.second.group_outputs);
+        if (threadIdx.x == Shape::STAGES)
+            state.staged.initialize(WARPGROUP);
         __syncthreads();
 
         const int warpgroup = uniform((int)threadIdx.x / WARPGROUP);
         if (warpgroup == Shape::STRIPS) {
             give_up_registers<Shape::LOADER_REGISTERS>();
+            stage_factors(state.norm, job.norm_weight, job.norm_bias, job.first.group_inputs);
+            stage_biases(state.biases, job.first);
+            stage_factors(state.last, job.second.scale, job.second.shift, job.second.group_outputs);
+            state.staged.arrive();
             if (threadIdx.x % WARPGROUP == 0)
                 fetch_weights<Shape>(job, state, rounds);
             return;

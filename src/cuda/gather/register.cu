@@ -87,7 +87,7 @@ private:
         const int first_bit = (__ffs(mask) - 1) & -FOLD, bit = first_bit + offset_in_round();
         const bool present = mask >> (bit & (VOXEN_MASK_BITS - 1)) & 1;
         mask &= ~(((1U << FOLD) - 1) << (first_bit & (VOXEN_MASK_BITS - 1)));
-        return {first_bit / FOLD, load_vector_if(present, sources + bit * STRIP, ~0U)};
+        return {first_bit / FOLD, load_if(present, reinterpret_cast<const uint4 *>(sources + bit * STRIP), {~0U, ~0U, ~0U, ~0U})};
     }
 
     __device__ Operands load(const Round &round) const
@@ -99,7 +99,7 @@ private:
 #pragma unroll
         for (int i = 0; i < LANE_ROWS; i++)
             operands.rows[i] =
-                load_vector_if(rows[i] < row_limit_, column_ + (uint64_t)rows[i] * pitch_, 0);
+                load_vector_if(rows[i] < row_limit_, column_ + (uint64_t)rows[i] * pitch_);
 #pragma unroll
         for (int j = 0; j < WEIGHT_LOADS; j++)
             operands.weights[j] = load_weights(weights + j * WARP);

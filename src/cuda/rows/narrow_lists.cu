@@ -29,33 +29,37 @@ __device__ void raise_to(T (&best)[COUNT], const T (&term)[COUNT])
     }
 }
 
+/* Absent rows count as a value that changes nothing, so that no lane takes a branch of its own. */
 template <class V, bool IS_MAX, int WIDTH>
 __device__ __forceinline__ V reduce(const NarrowJob &job, const int32_t (&rows)[WIDTH], int64_t col)
 {
-    using W = Wide<typename V::Element>;
-    typename V::Stored terms[WIDTH], best = {};
-#pragma unroll
-    for (int k = 0; k < WIDTH; k++)
-        terms[k] = V::load_if(rows[k] >= 0, job.in.at<typename V::Element>(rows[k], col));
-    V sums{};
+    using T = typename V::Element;
+    using Words = typename Fetched<V, 1>::Words;
+    typename V::Stored terms[WIDTH];
+    for (T &value : terms[0].at)
+        value = T(IS_MAX ? -INFINITY : -0.0F);
+    Words neutral;
+    memcpy(&neutral, static_cast<const void *>(terms), sizeof neutral);
+    const T *first = settled(job.in.at<T>(0, col));
     int count = 0;
 #pragma unroll
     for (int k = 0; k < WIDTH; k++) {
-        if (rows[k] < 0)
-            continue;
-        if (count == 0)
-            best = terms[k];
-        else
-            raise_to(best.at, terms[k].at);
-#pragma unroll
-        for (int i = 0; i < V::COUNT; i++)
-            sums.at[i] = count == 0 ? W(terms[k].at[i]) : sums.at[i] + W(terms[k].at[i]);
-        count++;
+        const T *from = first + (uint64_t)(uint32_t)rows[k] * (uint32_t)job.in.stride;
+        const Words words = load_if(rows[k] >= 0, reinterpret_cast<const Words *>(from), neutral);
+        memcpy(static_cast<void *>(&terms[k]), &words, sizeof words);
+        count += rows[k] >= 0;
     }
-    if (job.averages && count > 1)
-        for (W &sum : sums.at)
-            sum /= W(count);
-    return IS_MAX ? V::load(best.at) : sums;
+#pragma unroll
+    for (int k = 1; IS_MAX && k < WIDTH; k++)
+        raise_to(terms[0].at, terms[k].at);
+    V result = V::load(terms[0].at);
+#pragma unroll
+    for (int i = 0; !IS_MAX && i < (WIDTH - 1) * V::COUNT; i++)
+        result.at[i % V::COUNT] += Wide<T>(terms[1 + i / V::COUNT].at[i % V::COUNT]);
+    if (!IS_MAX && job.averages && count > 1)
+        for (Wide<T> &sum : result.at)
+            sum /= Wide<T>(count);
+    return count > 0 ? result : V{};
 }
 
 /* A list's places are read while the one before it is reduced. */
@@ -101,7 +105,7 @@ voxen_status voxen_cuda_reduce_narrow_lists(voxen_context *ctx, const voxen_list
     const voxen_lists &lists = *given->lists;
     *served = false;
     if (kind_of(*given) == Kind::SUM || lists.form != VOXEN_LISTS_ROWS || !lists.rows ||
-        lists.width > NARROW_WIDTH || given->winners || given->out->dtype != given->in->dtype ||
+        lists.width > NARROW_WIDTH || given->winners || given->in->stride > UINT32_MAX || given->out->dtype != given->in->dtype ||
         ctx->forced[VOXEN_ROUTE_SEGMENT_CUSPARSE])
         return VOXEN_OK;
     const NarrowJob job = {lists, given->out, given->in, given->in->cols,

@@ -219,7 +219,7 @@ private:
 
     __device__ ulonglong2 read_slot(bool wanted, uint32_t slot) const
     {
-        const uint4 four = load_vector_if(wanted, index_.slots + slot, 0);
+        const uint4 four = load_vector_if(wanted, index_.slots + slot);
         return {(uint64_t)four.y << 32 | four.x, (uint64_t)four.w << 32 | four.z};
     }
 

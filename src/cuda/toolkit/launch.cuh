@@ -210,14 +210,27 @@ __device__ inline int32_t load_if(bool wanted, const int32_t *from, int32_t othe
     return otherwise;
 }
 
-__device__ inline uint4 load_vector_if(bool wanted, const void *from, uint32_t otherwise)
+__device__ inline uint2 load_if(bool wanted, const uint2 *from, uint2 two)
 {
-    uint4 four = {otherwise, otherwise, otherwise, otherwise};
+    asm volatile("{ .reg .pred wanted; setp.ne.u32 wanted, %3, 0;\n"
+                 "@wanted ld.global.nc.v2.u32 {%0, %1}, [%2]; }"
+                 : "+r"(two.x), "+r"(two.y)
+                 : "l"(from), "r"((uint32_t)wanted));
+    return two;
+}
+
+__device__ inline uint4 load_if(bool wanted, const uint4 *from, uint4 four)
+{
     asm volatile("{ .reg .pred wanted; setp.ne.u32 wanted, %5, 0;\n"
                  "@wanted ld.global.nc.v4.u32 {%0, %1, %2, %3}, [%4]; }"
                  : "+r"(four.x), "+r"(four.y), "+r"(four.z), "+r"(four.w)
                  : "l"(from), "r"((uint32_t)wanted));
     return four;
+}
+
+__device__ inline uint4 load_vector_if(bool wanted, const void *from)
+{
+    return load_if(wanted, static_cast<const uint4 *>(from), uint4{});
 }
 
 __device__ inline void store_vector_if(bool wanted, void *to, uint4 four)

@@ -77,7 +77,7 @@ struct Values {
     {
         Stored stored{};
         if constexpr (sizeof(Stored) == VECTOR_BYTES) {
-            const uint4 bits = load_vector_if(wanted, from, 0);
+            const uint4 bits = load_vector_if(wanted, from);
             memcpy(static_cast<void *>(&stored), &bits, sizeof bits);
         } else if (wanted) {
             stored = *reinterpret_cast<const Stored *>(from);

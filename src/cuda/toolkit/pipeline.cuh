@@ -132,7 +132,7 @@ private:
                 continue;
             const Source chunk = loader_.chunk(filling_, i);
             if constexpr (THROUGH_REGISTERS)
-                held_[i] = load_vector_if(chunk.present, chunk.from, 0);
+                held_[i] = load_vector_if(chunk.present, chunk.from);
             else
                 copy_chunk(free_ + Loader::place(i), chunk.from, chunk.present);
         }
