@@ -9,16 +9,20 @@
 namespace voxen {
 namespace {
 
-/* Calls `add(first, is_whole)` for each fragment of a step's places. */
-template <class Add>
-__device__ __forceinline__ void for_fragments(const Step &step, bool is_whole, Add add)
+/* Calls `add(first, is_whole)` for each fragment of a step's places, and `copy_next()` once. */
+template <class CopyNext, class Add>
+__device__ __forceinline__ void for_fragments(const Step &step, bool is_whole, CopyNext copy_next, Add add)
 {
     if (is_whole) {
 #pragma unroll
-        for (int first = 0; first < STEP_PLACES; first += FRAGMENT)
+        for (int first = 0; first < STEP_PLACES; first += FRAGMENT) {
             add(first, std::true_type());
+            if (first == 0)
+                copy_next();
+        }
         return;
     }
+    copy_next();
 #pragma unroll 1
     for (int first = 0; first < min(step.count, STEP_PLACES); first += FRAGMENT)
         add(first, std::false_type());
@@ -100,8 +104,8 @@ __global__ void __launch_bounds__(SWEEP_THREADS, Shape::PITCH == 16 ? BLOCKS : 1
 
         sweep<Shape, false>(
             job, own, job.inputs[VOXEN_KEYS], job.inputs[VOXEN_VALUES], prepare,
-            [&](const Step &step) {
-                for_fragments(step, step.count >= STEP_PLACES, [&](int first, auto is_whole) {
+            [&](const Step &step, auto copy_next) {
+                for_fragments(step, step.count >= STEP_PLACES, copy_next, [&](int first, auto is_whole) {
                     const uint32_t offset = first * Shape::ROW_BYTES;
                     typename Shape::Scores scores, slopes;
                     for_sums(Shape::DOWN, [&](int down, int i) {
@@ -141,9 +145,9 @@ __global__ void __launch_bounds__(SWEEP_THREADS, Shape::PITCH == 16 ? BLOCKS : 1
             await_loads(values);
         };
         sweep<Shape, true>(
-            job, own, job.inputs[VOXEN_QUERIES], job.grad_out, prepare, [&](const Step &step) {
+            job, own, job.inputs[VOXEN_QUERIES], job.grad_out, prepare, [&](const Step &step, auto copy_next) {
                 const int in_patch = own.tile.patch_end - step.first;
-                for_fragments(step, in_patch >= STEP_PLACES, [&](int first, auto is_whole) {
+                for_fragments(step, in_patch >= STEP_PLACES, copy_next, [&](int first, auto is_whole) {
                     const uint32_t offset = first * Shape::ROW_BYTES;
                     typename Shape::Scores scores, slopes;
                     Sums log_sums, means;

@@ -22,9 +22,10 @@ public:
 
     __device__ explicit Softmax(double scale) : exponentials_(scale) {}
 
-    /* Takes ACROSS fragments of the step's keys, from `first` on. */
-    template <bool IS_WHOLE>
-    __device__ __forceinline__ void add(const Step &step, int first, bool is_first)
+    /* Takes ACROSS fragments of the step's keys, from `first` on. It calls `between()` once
+     * it has their scores. */
+    template <bool IS_WHOLE, class Between>
+    __device__ __forceinline__ void add(const Step &step, int first, bool is_first, Between between)
     {
         typename Shape::Scores scores[ACROSS];
         uint32_t signs = is_first ? 0 : UINT32_MAX;
@@ -43,6 +44,7 @@ public:
         }
         if (__any_sync(ALL_LANES, (int32_t)signs >= 0))
             raise_bounds(scores, is_first);
+        between();
 
         const uint32_t ones = pack_pair<T>(1, 1);
 #pragma unroll
@@ -118,19 +120,19 @@ __global__ void __launch_bounds__(SWEEP_THREADS, Shape::PITCH <= 32 ? BLOCKS : 1
         Softmax<Shape> softmax(job.scale);
         own.load(softmax.queries, job.inputs[VOXEN_QUERIES]);
         const auto prepare = [&] { await_loads(softmax.queries); };
-        sweep<Shape, false>(job, own, job.inputs[VOXEN_KEYS], job.inputs[VOXEN_VALUES], prepare,
-                            [&](const Step &step) {
-                                const bool is_first = step.first == own.tile.other_first;
-                                if (step.count >= STEP_PLACES) {
-#pragma unroll
-                                    for (int key = 0; key < STEP_PLACES; key += ACROSS * FRAGMENT)
-                                        softmax.template add<true>(step, key, is_first && key == 0);
-                                    return;
-                                }
+        const auto use = [&](const Step &step, auto copy_next) {
+            const bool is_first = step.first == own.tile.other_first;
+            if (step.count >= STEP_PLACES) {
+                static_assert(STEP_PLACES == 2 * ACROSS * FRAGMENT);
+                softmax.template add<true>(step, 0, is_first, copy_next);
+                softmax.template add<true>(step, STEP_PLACES / 2, false, [] {});
+                return;
+            }
 #pragma unroll 1
-                                for (int key = 0; key < step.count; key += ACROSS * FRAGMENT)
-                                    softmax.template add<false>(step, key, is_first && key == 0);
-                            });
+            for (int key = 0; key < step.count; key += ACROSS * FRAGMENT) /* No step follows. */
+                softmax.template add<false>(step, key, is_first && key == 0, [] {});
+        };
+        sweep<Shape, false>(job, own, job.inputs[VOXEN_KEYS], job.inputs[VOXEN_VALUES], prepare, use);
 
         const bool has_keys = own.tile.other_first < own.tile.other_end;
         own.store(job.out, softmax.results,

@@ -303,9 +303,9 @@ struct Step {
     int first, count;
 };
 
-/* Calls `prepare()` during the first copy, and `use(step)` for the places that the tile meets,
- * while the next step is copied. Two threads copy each place, whose row they look up a step earlier
- * still. */
+/* Calls `prepare()` during the first copy, and `use(step, copy_next)` for the places that the tile
+ * meets. That calls `copy_next()` once, best after its first products, which would else queue behind
+ * the copies. A few adjacent threads copy each place, whose row they look up a step earlier. */
 template <class Shape, bool WITH_NOTES, class Prepare, class Use>
 __device__ __forceinline__ void sweep(const voxen_head_job &job, const OwnRows<Shape> &own,
                                       const voxen_matrix &first_matrix,
@@ -313,53 +313,75 @@ __device__ __forceinline__ void sweep(const voxen_head_job &job, const OwnRows<S
 {
     using T = typename Shape::T;
     const HeadTile &tile = own.tile;
-    const int lane_place = threadIdx.x / 2, half = threadIdx.x % 2;
-    const int col = tile.head * Shape::PITCH + half * CHUNK;
-    const T *firsts = settled(element_at<T>(first_matrix, 0, col));
-    const T *seconds = settled(element_at<T>(second_matrix, 0, own.value_column() - own.shift() + half * CHUNK));
+    /* The L2 cache is bound by requests here, and a place's threads share theirs. */
+    constexpr int CHUNKS = Shape::PITCH / CHUNK, LANES = CHUNKS == 2 ? 2 : 4;
+    constexpr int ROUND_PLACES = SWEEP_THREADS / LANES, ROUNDS = STEP_PLACES / ROUND_PLACES;
+    const int lane_place = threadIdx.x / LANES, lane = threadIdx.x % LANES;
+    const T *firsts = settled(element_at<T>(first_matrix, 0, tile.head * Shape::PITCH + lane * CHUNK));
+    const T *seconds =
+        settled(element_at<T>(second_matrix, 0, own.value_column() - own.shift() + lane * CHUNK));
     const uint32_t memory = shared_memory(), notes = memory + 2 * Shape::MATRIX_BYTES;
-    const uint32_t chunks = settled(memory + lane_place * Shape::ROW_BYTES + half * VECTOR_BYTES);
-    const uint32_t words = settled(notes + lane_place / 2 * (uint32_t)sizeof(NotePair) +
-                                   (half * MMA_SUMS + lane_place % 2) * (uint32_t)sizeof(float));
+    const uint32_t chunks = settled(memory + lane_place * Shape::ROW_BYTES + lane * VECTOR_BYTES);
+    /* Two threads copy each place's note. */
+    const int noted = threadIdx.x / 2, half = threadIdx.x % 2;
+    const uint32_t words = settled(notes + noted / 2 * (uint32_t)sizeof(NotePair) +
+                                   (half * MMA_SUMS + noted % 2) * (uint32_t)sizeof(float));
     const float *note_words = &notes_of_head<float>(job, tile.head)->log_sum + half;
-    uint32_t place = tile.other_first + lane_place;
-    int row = row_before(job, place, tile.other_end);
-    const auto copy_step = [&](uint32_t stage) {
-        const bool exists = row >= 0;
-        const T *first = firsts + (uint64_t)max(row, 0) * (uint32_t)first_matrix.stride;
-        const T *second = seconds + (uint64_t)max(row, 0) * (uint32_t)second_matrix.stride;
+    uint32_t first_place = tile.other_first;
+    int next_rows[ROUNDS];
+    const auto look_up = [&] {
 #pragma unroll
-        for (int slice = 0; slice < Shape::SLICES; slice++) {
-            if (half && !Shape::is_whole(slice))
-                break;
-            const uint32_t to = chunks + stage + slice * FRAGMENT * UNIT_BYTES;
-            copy_chunk(to, first + slice * FRAGMENT, exists);
-            copy_chunk(to + Shape::MATRIX_BYTES, second + slice * FRAGMENT, exists);
+        for (int round = 0; round < ROUNDS; round++)
+            next_rows[round] =
+                row_before(job, first_place + round * ROUND_PLACES + lane_place, tile.other_end);
+    };
+    const auto copy_step = [&](uint32_t stage) {
+#pragma unroll
+        for (int round = 0; round < ROUNDS; round++) {
+            const bool exists = next_rows[round] >= 0;
+            const uint64_t row = (uint32_t)max(next_rows[round], 0);
+            const T *first = firsts + row * (uint32_t)first_matrix.stride;
+            const T *second = seconds + row * (uint32_t)second_matrix.stride;
+#pragma unroll
+            for (int chunk = 0; chunk < CHUNKS; chunk += LANES) {
+                if (CHUNKS % LANES != 0 && lane >= CHUNKS)
+                    break;
+                const uint32_t to =
+                    chunks + stage + round * ROUND_PLACES * Shape::ROW_BYTES + chunk * VECTOR_BYTES;
+                copy_chunk(to, first + chunk * CHUNK, exists);
+                copy_chunk(to + Shape::MATRIX_BYTES, second + chunk * CHUNK, exists);
+            }
         }
+        const bool has_note = first_place + noted < (uint32_t)tile.other_end;
 #pragma unroll
         for (int copy = 0; WITH_NOTES && copy < 2; copy++)
             copy_word(words + stage + copy * sizeof(float2),
-                      note_words + 2UL * (exists ? place : 0), exists);
+                      note_words + 2UL * (has_note ? first_place + noted : 0), has_note);
         commit_copies();
-        place += STEP_PLACES;
-        row = row_before(job, place, tile.other_end);
+        first_place += STEP_PLACES;
+        look_up();
     };
 
     const StagedRows rows = Shape::rows_at(memory);
     const bool is_idle = uniform(own.is_idle());
     uint32_t stage = 0;
+    look_up();
     copy_step(stage);
     prepare();
     for (int left = tile.other_end - tile.other_first; left > 0; left -= STEP_PLACES) {
         await_copies<0>();
         __syncthreads();
-        if (left > STEP_PLACES)
-            copy_step(stage ^ Shape::STAGE_BYTES);
+        const auto copy_next = [&] {
+            if (left > STEP_PLACES)
+                copy_step(stage ^ Shape::STAGE_BYTES);
+        };
         if (left <= LAST_PLACES)
             admit_next_kernel();
-        if (!is_idle)
+        if (is_idle)
+            copy_next();
+        else
             use(Step{rows + stage, rows + (stage + Shape::MATRIX_BYTES), notes + stage,
-                     tile.other_end - left, left});
+                     tile.other_end - left, left}, copy_next);
         stage ^= Shape::STAGE_BYTES;
     }
     await_copies<0>();
