@@ -33,6 +33,7 @@ struct Slabs {
 
 struct SlabState {
     Barrier loaded[MOST_PASSES]; /* Each pass can start as soon as its own weights are there. */
+    Barrier has_rows;            /* The first warpgroup has its first. */
     Factors factors[MOST_PASSES * PASS_COLUMNS / 4];
 };
 
@@ -58,6 +59,8 @@ struct Slab {
                                  from + (int64_t)panel * job.layout.columns * Layout::ROW_BYTES,
                                  PANEL_BYTES);
         }
+        if (threadIdx.x == 0)
+            state.has_rows.initialize(WARPGROUP);
         await_earlier_kernels<Successor::HELD>();
         const int col = first_column + 4 * (int)threadIdx.x;
         if ((job.in_vectors || job.in_halves) && col < first_column + passes * PASS_COLUMNS)
@@ -151,14 +154,20 @@ __global__ void __launch_bounds__(WARPGROUPS<PANELS> *WARPGROUP, 1)
             min(slabs.passes, job.layout.columns / PASS_COLUMNS - first_pass)};
         slab.fetch(job);
 
-        const int warp = uniform((int)threadIdx.x / WARP),
-                  place = warp % (WARPGROUP / WARP) * MMA_ROWS;
-        const int peers = gridDim.x / slabs.count;
-        for (int strip = warp / (WARPGROUP / WARP) * peers + blockIdx.x / slabs.count;
-             strip < strips; strip += WARPGROUPS<PANELS> * peers)
-            StripWork<T, PANELS>{
-                job, slab, fragment_rows(job.table, strip, place), {job, strip, place}}
-                .run();
+        const int warp = uniform((int)threadIdx.x / WARP), warpgroup = warp / (WARPGROUP / WARP);
+        const int place = warp % (WARPGROUP / WARP) * MMA_ROWS, peers = gridDim.x / slabs.count;
+        const int first_strip = warpgroup * peers + blockIdx.x / slabs.count;
+        /* Of two warpgroups, one is to multiply while the other loads. */
+        constexpr bool STAGGERS = WARPGROUPS<PANELS> == 2;
+        if (STAGGERS && warpgroup == 1)
+            state.has_rows.wait(0);
+        for (int strip = first_strip; strip < strips; strip += WARPGROUPS<PANELS> * peers) {
+            const StripWork<T, PANELS> work = {
+                job, slab, fragment_rows(job.table, strip, place), {job, strip, place}};
+            if (STAGGERS && warpgroup == 0 && strip == first_strip)
+                state.has_rows.arrive();
+            work.run();
+        }
         admit_next_kernel();
     }
 }
