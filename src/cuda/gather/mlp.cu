@@ -3,8 +3,7 @@
  * A warpgroup normalises a strip of rows into shared memory. It then makes a pass of 64 hidden
  * channels at a time, and adds their product with the second weights to the sums of whole rows. One
  * pass's GELU runs during the second product of the pass before. Both weights stream through a ring
- * that the block's warpgroups share. They take turns at the tensor cores: left alone, they would all
- * multiply at once, and then all leave those idle.
+ * that the block's warpgroups share.
  */
 #include <algorithm>
 
@@ -39,7 +38,7 @@ struct MlpShape {
     static constexpr int HALVES = IS_WIDE ? 2 : 1; /* Products that span the columns. */
 
     struct State {
-        Barrier full[STAGES], empty[STAGES], turns[STRIPS], staged;
+        Barrier full[STAGES], empty[STAGES], staged;
         Factors norm[PANELS * Narrow::WIDTH / 4], last[COLUMNS / 4];
         float4 biases[VOXEN_MOST_HIDDEN / 2]; /* Each pair twice, as the sums of two rows start. */
     };
@@ -114,7 +113,7 @@ class StripWorker {
 public:
     __device__ StripWorker(const voxen_mlp_launch &job, typename Shape::State &state, int index)
         : job_(job), state_(shared_at<typename Shape::State>(settled(shared_address(&state)))), memory_(uniform(aligned_shared_memory() + index * Shape::STRIP_BYTES)),
- ring_(uniform(aligned_shared_memory() + Shape::RING_AT)), index_(index), turn_parity_(index == 0)
+ ring_(uniform(aligned_shared_memory() + Shape::RING_AT))
     {
     }
 
@@ -136,12 +135,10 @@ public:
 #pragma unroll 1
         for (int pass = 1; pass < count_passes(job_); pass++) {
             const uint32_t first = take_stage(), second = take_stage();
-            await_turn();
             begin_wgmma();
             start_first(hidden, first);
             start_second(sums, fragments, second);
             await_wgmma<1>();
-            pass_turn();
             release();
             activate(activated, hidden, pass);
             finish_second(sums, fragments);
@@ -160,10 +157,6 @@ public:
         for (int i = 0; i < 2 * count_passes(job_); i++) {
             take_stage();
             release();
-            if (i > 0 && i % 2 == 0) {
-                await_turn();
-                pass_turn();
-            }
         }
     }
 
@@ -182,14 +175,6 @@ private:
         taken_.advance(Shape::STAGES);
         return address;
     }
-
-    __device__ void await_turn()
-    {
-        state_.turns[index_].wait(turn_parity_);
-        turn_parity_ ^= 1;
-    }
-
-    __device__ void pass_turn() { state_.turns[index_ + 1 < Shape::STRIPS ? index_ + 1 : 0].arrive(); }
 
     __device__ void release()
     {
@@ -326,8 +311,6 @@ private:
     const voxen_mlp_launch &job_;
     typename Shape::State &state_;
     const uint32_t memory_, ring_;
-    const int index_;
-    uint32_t turn_parity_;
     RingPlace taken_, released_;
 };
 
@@ -346,8 +329,6 @@ __global__ void __launch_bounds__(Shape::THREADS, 1)
             state.empty[threadIdx.x].initialize(Shape::STRIPS * WARPGROUP);
             fence_async_proxy();
         }
-        if (threadIdx.x < Shape::STRIPS)
-            state.turns[threadIdx.x].initialize(WARPGROUP);
         if (threadIdx.x == 0)
             state.staged.initialize(WARPGROUP);
         __syncthreads();
