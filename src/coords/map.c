@@ -25,8 +25,9 @@ static void adopt_storage(voxen_coord_set *set, voxen_buffer storage, int64_t ca
     set->coords = (int32_t *)((char *)storage.data + VOXEN_ALIGNMENT);
 }
 
-static voxen_status draft_without_storage(voxen_context *ctx, voxen_manager *manager, voxen_map **map,
-                             const int32_t *tensor_stride, const char *id)
+static voxen_status draft_without_storage(voxen_context *ctx, voxen_manager *manager,
+                                          voxen_map **map, const int32_t *tensor_stride,
+                                          const char *id)
 {
     char generated[24];
     if (!id) {

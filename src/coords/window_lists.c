@@ -14,8 +14,8 @@ static voxen_status link_cells(voxen_context *ctx, voxen_relation *relation)
     }
     *cells = (voxen_links){fine.rows, coarse->set.host.rows, fine.rows, .width = 1};
     VOXEN_TRY(voxen_links_allocate(ctx, cells, VOXEN_I32));
-    const voxen_status status = ctx->primitives->find_parents(
-        ctx, cells->entry_voxels, &relation->target->set, &coarse->set);
+    const voxen_status status = ctx->primitives->find_parents(ctx, cells->entry_voxels,
+                                                              &relation->target->set, &coarse->set);
     voxen_manager_mark_built(ctx, coarse->manager);
     return status;
 }

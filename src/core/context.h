@@ -14,6 +14,7 @@ typedef enum voxen_deferrable {
     VOXEN_DEFER_NOTHING,
     VOXEN_DEFER_PAIR_GEMM,
     VOXEN_DEFER_NEIGHBOURS,
+    VOXEN_DEFER_PAIR_LISTS,
 } voxen_deferrable;
 
 /* How much scratch was in use when a call began. */

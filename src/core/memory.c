@@ -62,8 +62,8 @@ typedef struct voxen_shared_block {
     int32_t parts; /* Atomic. */
 } voxen_shared_block;
 
-voxen_status voxen_buffers_allocate(voxen_context *ctx, const voxen_buffer_part *parts, int32_t count,
-                                    const char *purpose)
+voxen_status voxen_buffers_allocate(voxen_context *ctx, const voxen_buffer_part *parts,
+                                    int32_t count, const char *purpose)
 {
     if (count == 1)
         return voxen_buffer_allocate(ctx, parts->buffer, parts->bytes, purpose);

@@ -48,8 +48,8 @@ typedef struct voxen_buffer_part {
 
 /* Several buffers from one allocation, which goes back when the last of them is freed. That spares
  * the host some microseconds for each. */
-voxen_status voxen_buffers_allocate(voxen_context *ctx, const voxen_buffer_part *parts, int32_t count,
-                                    const char *purpose);
+voxen_status voxen_buffers_allocate(voxen_context *ctx, const voxen_buffer_part *parts,
+                                    int32_t count, const char *purpose);
 
 /* Safe from any thread. Leaves the empty buffer. */
 void voxen_buffer_free(voxen_buffer *buffer);

@@ -67,8 +67,8 @@ voxen_status voxen_cuda_find(voxen_context *ctx, voxen_coord_set *set, const vox
 
 /* plan.c, pair_lists.cu, parents.cu */
 
-voxen_status voxen_cuda_find_parents(voxen_context *ctx, int32_t *parents, const voxen_coord_set *fine,
- const voxen_coord_set *coarse);
+voxen_status voxen_cuda_find_parents(voxen_context *ctx, int32_t *parents,
+                                     const voxen_coord_set *fine, const voxen_coord_set *coarse);
 voxen_status voxen_cuda_build_neighbours(voxen_context *ctx, voxen_table *const *tables,
                                          int32_t count);
 voxen_status voxen_cuda_build_pairs(voxen_context *ctx, voxen_table *const *tables, int32_t count);
@@ -110,7 +110,7 @@ size_t voxen_cuda_pad_scratch(voxen_dtype dtype, int64_t rows, int64_t run_cols,
 
 voxen_status voxen_cuda_reduce_lists(voxen_context *ctx, const voxen_list_job *job);
 voxen_status voxen_cuda_reduce_narrow_lists(voxen_context *ctx, const voxen_list_job *job,
- const voxen_epilogue *epilogue, bool *served);
+                                            const voxen_epilogue *epilogue, bool *served);
 voxen_status voxen_cuda_survey_lists(voxen_context *ctx, int32_t *marks, const voxen_lists *lists,
                                      bool first_tags);
 voxen_status voxen_cuda_agree_labels(voxen_context *ctx, const voxen_matrix *out,

@@ -147,8 +147,9 @@ static voxen_status call_backward(voxen_context *ctx, voxen_run *run, const voxe
     voxen_prepare_call(ctx, &own, run, step);
     const voxen_operator *op = step->head->layer.op;
     const int64_t earlier = ctx->deferrals;
-    if (op->stage == VOXEN_STAGE_PRODUCT && step != run->plan->steps &&
-                     !run->accumulate && !voxen_has_duplicates(&own.call.maps))
+    if (op->stage == VOXEN_STAGE_PRODUCT &&
+        (step != run->plan->steps || step->head->layer.has_bias) && !run->accumulate &&
+        !voxen_has_duplicates(&own.call.maps))
         ctx->may_defer = VOXEN_DEFER_PAIR_GEMM;
     const voxen_status status = op->backward(ctx, &own.call, grad);
     ctx->may_defer = VOXEN_DEFER_NOTHING;

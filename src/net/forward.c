@@ -143,7 +143,8 @@ static voxen_status forward(voxen_context *ctx, voxen_net *net, voxen_run **run,
     voxen_run *fresh;
     VOXEN_TRY(voxen_run_create(ctx, &fresh, net, inputs[0].features.dtype, mode));
     take_inputs(ctx, fresh, inputs);
-    const voxen_status status = run_plan(ctx, fresh);
+    const int64_t earlier = ctx->deferrals;
+    const voxen_status status = voxen_finish_deferred(ctx, earlier, run_plan(ctx, fresh));
     voxen_buffer_free(&fresh->packed_weights);
     if (status == VOXEN_OK)
         *run = fresh;

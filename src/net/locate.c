@@ -155,8 +155,9 @@ static voxen_status prepare_kernel_maps(voxen_context *ctx, const voxen_run *run
     return status;
 }
 
-/* Sorting leaves most of a GPU idle, so the tables of a pass without pair lists are built beside
- * it. `first` and `stored` are the first node and entry that have been located since last time. */
+/* Pair lists may be built beside the rest of the pass. Without those, the tables are built beside
+ * the sort, which leaves most of a GPU idle. `first` and `stored` are the first node and entry that
+ * have been located since last time. */
 static voxen_status build_tables_and_orders(voxen_context *ctx, const voxen_run *run, int32_t first,
                                             int32_t stored)
 {
@@ -169,14 +170,16 @@ static voxen_status build_tables_and_orders(voxen_context *ctx, const voxen_run 
         if (run->slots[value].maps.order && !run->slots[value].maps.order->storage.data)
             orders[count++] = run->slots[value].maps.order;
     const int64_t earlier = ctx->deferrals;
-    if (count > 0 && !run->can_go_backward && !ctx->ledger)
+    if (run->can_go_backward)
+        ctx->may_defer = VOXEN_DEFER_PAIR_LISTS;
+    else if (count > 0 && !ctx->ledger)
         ctx->may_defer = VOXEN_DEFER_NEIGHBOURS;
     voxen_status status = prepare_kernel_maps(ctx, run, stored);
     ctx->may_defer = VOXEN_DEFER_NOTHING;
     if (status == VOXEN_OK)
         status = voxen_orders_build(ctx, orders, count);
     voxen_transient_free(ctx, orders);
-    return voxen_finish_deferred(ctx, earlier, status);
+    return run->can_go_backward ? status : voxen_finish_deferred(ctx, earlier, status);
 }
 
 voxen_status voxen_locate_further(voxen_context *ctx, voxen_run *run)

@@ -138,8 +138,9 @@ static voxen_fusion find_fusion(const node_facts *facts, const voxen_step *step,
         return VOXEN_FUSE_NOTHING;
     if (is_layer_norm(step) && next->fusion == VOXEN_FUSE_MLP)
         return VOXEN_FUSE_NORM_AND_MLP;
-    return is_linear(step) && !step->norm && step->activation && step->activation->function == VOXEN_GELU &&
-                   is_linear(next) && !voxen_is_other_than_relu(next->activation)
+    return is_linear(step) && !step->norm && step->activation &&
+                   step->activation->function == VOXEN_GELU && is_linear(next) &&
+                   !voxen_is_other_than_relu(next->activation)
                ? VOXEN_FUSE_MLP
                : VOXEN_FUSE_NOTHING;
 }

@@ -104,7 +104,8 @@ voxen_status voxen_take_like(voxen_context *ctx, voxen_run *run, voxen_held *hel
 /* locate.c */
 
 /* Gives further slots their maps and row counts, and prepares their kernel maps, up to the next
- * node that needs features for that. The slots of the inputs already have their maps or fields. */
+ * node that needs features for that. The slots of the inputs already have their maps or fields.
+ * It may leave pair lists deferred. */
 voxen_status voxen_locate_further(voxen_context *ctx, voxen_run *run);
 
 /* Checks that the point maps suit the operator, and completes their counts. */

@@ -23,7 +23,8 @@ static voxen_status read_lists(voxen_context *ctx, voxen_lists *lists, voxen_ker
 
 static voxen_status reduce(voxen_context *ctx, voxen_kernel_map *kernel_map,
                            const voxen_matrix *out, const voxen_matrix *in,
-                           voxen_reduction reduction, voxen_pool_extent extent, const voxen_epilogue *epilogue)
+                           voxen_reduction reduction, voxen_pool_extent extent,
+                           const voxen_epilogue *epilogue)
 {
     voxen_lists lists;
     VOXEN_TRY(read_lists(ctx, &lists, kernel_map, extent, true));

@@ -66,7 +66,7 @@ static double tolerance_of(voxen_dtype dtype)
 
 typedef struct mlp {
     int32_t channels, hidden, outputs;
-    bool is_plain;     /* Without the layer norm and the biases, but with a batch norm and a ReLU. */
+    bool is_plain; /* Without the layer norm and the biases, but with a batch norm and a ReLU. */
     bool stores_inner; /* Which keeps its steps apart. */
 } mlp;
 
@@ -75,7 +75,10 @@ static int32_t build_mlp(voxen_net *net, voxen_value *outputs, const void *argum
     const mlp *own = argument;
     const voxen_value x = voxen_net_input(net, "", own->channels);
     const voxen_attribute epsilon = {"epsilon", NUMBER(0.01)};
-    voxen_value y = own->is_plain ? x : voxen_net_append(net, &(voxen_node){"layer_norm", "norm", 1, &x, 1, &epsilon});
+    voxen_value y =
+        own->is_plain
+            ? x
+            : voxen_net_append(net, &(voxen_node){"layer_norm", "norm", 1, &x, 1, &epsilon});
     y = voxen_net_linear(net, "first", y, own->hidden, !own->is_plain);
     y = outputs[1] = gelu(net, y);
     y = voxen_net_linear(net, "second", y, own->outputs, !own->is_plain);
@@ -119,9 +122,10 @@ static void check_mlp(voxen_context *ctx, mlp shape, int64_t rows, voxen_dtype d
     test_scope_close(scope);
 }
 
-static const int32_t WIDTHS[][3] = {{32, 128, 32},    {36, 128, 36},   {64, 256, 64},    {96, 384, 96},
-                           {128, 512, 128},  {192, 768, 192}, {252, 1008, 252}, {256, 1024, 256},
-                           {45, 61, 13},     {128, 320, 100},  {250, 900, 250}};
+static const int32_t WIDTHS[][3] = {{32, 128, 32},    {36, 128, 36},    {64, 256, 64},
+                                    {96, 384, 96},    {128, 512, 128},  {192, 768, 192},
+                                    {252, 1008, 252}, {256, 1024, 256}, {45, 61, 13},
+                                    {128, 320, 100},  {250, 900, 250}};
 
 static mlp mlp_at(int index, bool is_plain)
 {
@@ -141,8 +145,8 @@ CUDA_TEST(an_mlp_in_one_kernel_takes_any_rows)
     REQUIRE_OK(ctx, voxen_context_limit_multiprocessors(ctx, 2));
     for (int i = 0; i < COUNT_OF(WIDTHS); i++) {
         for (int turn = 0; turn < COUNT_OF(rows); turn++) {
-            check_mlp(ctx, mlp_at(i, (i + turn) % 4 == 0), rows[turn], (i + turn) % 2 ? VOXEN_BF16 : VOXEN_F16,
-                      (i + turn) % TEST_LAYOUT_COUNT);
+            check_mlp(ctx, mlp_at(i, (i + turn) % 4 == 0), rows[turn],
+                      (i + turn) % 2 ? VOXEN_BF16 : VOXEN_F16, (i + turn) % TEST_LAYOUT_COUNT);
         }
     }
 }
@@ -154,8 +158,9 @@ FAST_BACKEND_TEST(a_bad_value_in_an_mlp_stays_in_its_row)
     voxen_net *net = net_randomize(ctx, net_build(ctx, build_mlp, &shape), VOXEN_F16);
     const test_values flat = net_random_flat(3, (int64_t)ROWS * CHANNELS);
     flat.data[(int64_t)BAD_ROW * CHANNELS] = INFINITY;
-    const test_values got = infer(
-        ctx, net, net_inputs_from(ctx, net, net_line(ctx, ROWS), flat, VOXEN_F16, TEST_PADDED), NULL);
+    const test_values got =
+        infer(ctx, net,
+              net_inputs_from(ctx, net, net_line(ctx, ROWS), flat, VOXEN_F16, TEST_PADDED), NULL);
     for (int i = 0; i < ROWS * CHANNELS; i++)
         EXPECT(!isnan(got.data[i]) == (i / CHANNELS != BAD_ROW), "value %d is %g", i, got.data[i]);
 }

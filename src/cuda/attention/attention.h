@@ -17,8 +17,8 @@ typedef struct voxen_head_job {
     voxen_matrix inputs[VOXEN_ATTENTION_INPUTS], grad_out;
     voxen_matrix out, log_sums, gradients[VOXEN_ATTENTION_INPUTS];
     int32_t heads, width, pitch;
-    /* `pitch`, or in a forward pass on mma.sync also `width`. Each head then lies within the `pitch`
-     * columns from the start of its first vector. */
+    /* `pitch`, or in a forward pass on mma.sync also `width`. Each head then lies within the
+     * `pitch` columns from the start of its first vector. */
     int32_t value_pitch;
     double scale;
     voxen_patches patches;

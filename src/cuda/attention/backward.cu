@@ -11,7 +11,8 @@ namespace {
 
 /* Calls `add(first, is_whole)` for each fragment of a step's places, and `copy_next()` once. */
 template <class CopyNext, class Add>
-__device__ __forceinline__ void for_fragments(const Step &step, bool is_whole, CopyNext copy_next, Add add)
+__device__ __forceinline__ void for_fragments(const Step &step, bool is_whole, CopyNext copy_next,
+                                              Add add)
 {
     if (is_whole) {
 #pragma unroll
@@ -105,19 +106,21 @@ __global__ void __launch_bounds__(SWEEP_THREADS, Shape::PITCH == 16 ? BLOCKS : 1
         sweep<Shape, false>(
             job, own, job.inputs[VOXEN_KEYS], job.inputs[VOXEN_VALUES], prepare,
             [&](const Step &step, auto copy_next) {
-                for_fragments(step, step.count >= STEP_PLACES, copy_next, [&](int first, auto is_whole) {
-                    const uint32_t offset = first * Shape::ROW_BYTES;
-                    typename Shape::Scores scores, slopes;
-                    for_sums(Shape::DOWN, [&](int down, int i) {
-                        const bool exists = is_whole.value || first + column_of(i) < step.count;
-                        scores[down][i] = exists ? log_sums[down].sums[i % MMA_SUMS] : -INFINITY;
-                        slopes[down][i] = means[down].sums[i % MMA_SUMS];
+                for_fragments(
+                    step, step.count >= STEP_PLACES, copy_next, [&](int first, auto is_whole) {
+                        const uint32_t offset = first * Shape::ROW_BYTES;
+                        typename Shape::Scores scores, slopes;
+                        for_sums(Shape::DOWN, [&](int down, int i) {
+                            const bool exists = is_whole.value || first + column_of(i) < step.count;
+                            scores[down][i] =
+                                exists ? log_sums[down].sums[i % MMA_SUMS] : -INFINITY;
+                            slopes[down][i] = means[down].sums[i % MMA_SUMS];
+                        });
+                        Shape::project(scores, queries, step.first_rows + offset);
+                        Shape::project(slopes, given, step.second_rows + offset);
+                        weigh<Shape>(scores, slopes, exponentials);
+                        add_rows<Shape>(results, slopes, step.first_rows + offset);
                     });
-                    Shape::project(scores, queries, step.first_rows + offset);
-                    Shape::project(slopes, given, step.second_rows + offset);
-                    weigh<Shape>(scores, slopes, exponentials);
-                    add_rows<Shape>(results, slopes, step.first_rows + offset);
-                });
             });
         own.store(job.gradients[VOXEN_QUERIES], results,
                   [&](int, int) { return float(job.scale); });
@@ -145,33 +148,35 @@ __global__ void __launch_bounds__(SWEEP_THREADS, Shape::PITCH == 16 ? BLOCKS : 1
             await_loads(values);
         };
         sweep<Shape, true>(
-            job, own, job.inputs[VOXEN_QUERIES], job.grad_out, prepare, [&](const Step &step, auto copy_next) {
+            job, own, job.inputs[VOXEN_QUERIES], job.grad_out, prepare,
+            [&](const Step &step, auto copy_next) {
                 const int in_patch = own.tile.patch_end - step.first;
-                for_fragments(step, in_patch >= STEP_PLACES, copy_next, [&](int first, auto is_whole) {
-                    const uint32_t offset = first * Shape::ROW_BYTES;
-                    typename Shape::Scores scores, slopes;
-                    Sums log_sums, means;
+                for_fragments(
+                    step, in_patch >= STEP_PLACES, copy_next, [&](int first, auto is_whole) {
+                        const uint32_t offset = first * Shape::ROW_BYTES;
+                        typename Shape::Scores scores, slopes;
+                        Sums log_sums, means;
 #pragma unroll
-                    for (int i = 0; i < FRAGMENT_SUMS; i += MMA_SUMS) {
-                        const uint32_t pair = (first + i * 2) / 2 + threadIdx.x % QUAD;
-                        const NotePair notes =
-                            shared_at<NotePair>(step.notes + pair * sizeof notes);
-                        memcpy(log_sums + i, &notes.log_sums, sizeof notes.log_sums);
-                        memcpy(means + i, &notes.mean_slopes, sizeof notes.mean_slopes);
-                    }
-                    for_sums(Shape::DOWN, [&](int down, int i) {
-                        const int query = first + column_of(i);
-                        const bool meets = is_whole.value || query < in_patch ||
-                                           own.place(down, half_of(i)) >= own.tile.lent_first;
-                        scores[down][i] = meets ? log_sums[i] : -INFINITY;
-                        slopes[down][i] = means[i];
+                        for (int i = 0; i < FRAGMENT_SUMS; i += MMA_SUMS) {
+                            const uint32_t pair = (first + i * 2) / 2 + threadIdx.x % QUAD;
+                            const NotePair notes =
+                                shared_at<NotePair>(step.notes + pair * sizeof notes);
+                            memcpy(log_sums + i, &notes.log_sums, sizeof notes.log_sums);
+                            memcpy(means + i, &notes.mean_slopes, sizeof notes.mean_slopes);
+                        }
+                        for_sums(Shape::DOWN, [&](int down, int i) {
+                            const int query = first + column_of(i);
+                            const bool meets = is_whole.value || query < in_patch ||
+                                               own.place(down, half_of(i)) >= own.tile.lent_first;
+                            scores[down][i] = meets ? log_sums[i] : -INFINITY;
+                            slopes[down][i] = means[i];
+                        });
+                        Shape::project(scores, keys, step.first_rows + offset);
+                        Shape::project(slopes, values, step.second_rows + offset);
+                        weigh<Shape>(scores, slopes, exponentials);
+                        add_rows<Shape>(value_sums, scores, step.second_rows + offset);
+                        add_rows<Shape>(key_sums, slopes, step.first_rows + offset);
                     });
-                    Shape::project(scores, keys, step.first_rows + offset);
-                    Shape::project(slopes, values, step.second_rows + offset);
-                    weigh<Shape>(scores, slopes, exponentials);
-                    add_rows<Shape>(value_sums, scores, step.second_rows + offset);
-                    add_rows<Shape>(key_sums, slopes, step.first_rows + offset);
-                });
             });
         own.store(job.gradients[VOXEN_KEYS], key_sums, [&](int, int) { return float(job.scale); });
         own.store(job.gradients[VOXEN_VALUES], value_sums, [](int, int) { return 1.F; });

@@ -132,7 +132,8 @@ __global__ void __launch_bounds__(SWEEP_THREADS, Shape::PITCH <= 32 ? BLOCKS : 1
             for (int key = 0; key < step.count; key += ACROSS * FRAGMENT) /* No step follows. */
                 softmax.template add<false>(step, key, is_first && key == 0, [] {});
         };
-        sweep<Shape, false>(job, own, job.inputs[VOXEN_KEYS], job.inputs[VOXEN_VALUES], prepare, use);
+        sweep<Shape, false>(job, own, job.inputs[VOXEN_KEYS], job.inputs[VOXEN_VALUES], prepare,
+                            use);
 
         const bool has_keys = own.tile.other_first < own.tile.other_end;
         own.store(job.out, softmax.results,

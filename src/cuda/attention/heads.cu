@@ -168,8 +168,8 @@ voxen_status voxen_copy_heads(voxen_context *ctx, const voxen_head_copy *copies,
         in_pairs &=
             voxen_is_in_pairs(copies[i].to, heads) && voxen_is_in_pairs(copies[i].from, heads);
     }
-    if (!given->grad_out && count == 2 && copies[1].direction && in_pairs && job.pairs == AXIS_PAIRS &&
-        job.to_width == 24 && job.at[0].rows == job.at[1].rows)
+    if (!given->grad_out && count == 2 && copies[1].direction && in_pairs &&
+        job.pairs == AXIS_PAIRS && job.to_width == 24 && job.at[0].rows == job.at[1].rows)
         return with_16_bit_type(to->dtype, [&](auto element) {
             return launch(ctx, "rotate heads", rotate_by_axes<decltype(element)>,
                           threads_for(rows * ROW_THREADS), job);

@@ -261,7 +261,8 @@ public:
         T *head = element_at<T>(matrix, row, tile.head * job_.width);
 #pragma unroll
         for (int i = 0; i < 2 * SLICES; i++) {
-            const int sum = i % 2 * MMA_SUMS + 2 * half, col = i / 2 * FRAGMENT + column_of(sum) - shift();
+            const int sum = i % 2 * MMA_SUMS + 2 * half,
+                      col = i / 2 * FRAGMENT + column_of(sum) - shift();
             if (i * CHUNK < Shape::PITCH && col >= 0 && col < job_.width)
                 visit(i / 2, sum, head + col, job_.width - col);
         }
@@ -304,8 +305,9 @@ struct Step {
 };
 
 /* Calls `prepare()` during the first copy, and `use(step, copy_next)` for the places that the tile
- * meets. That calls `copy_next()` once, best after its first products, which would else queue behind
- * the copies. A few adjacent threads copy each place, whose row they look up a step earlier. */
+ * meets. That calls `copy_next()` once, best after its first products, which would else queue
+ * behind the copies. A few adjacent threads copy each place, whose row they look up a step earlier.
+ */
 template <class Shape, bool WITH_NOTES, class Prepare, class Use>
 __device__ __forceinline__ void sweep(const voxen_head_job &job, const OwnRows<Shape> &own,
                                       const voxen_matrix &first_matrix,
@@ -317,7 +319,8 @@ __device__ __forceinline__ void sweep(const voxen_head_job &job, const OwnRows<S
     constexpr int CHUNKS = Shape::PITCH / CHUNK, LANES = CHUNKS == 2 ? 2 : 4;
     constexpr int ROUND_PLACES = SWEEP_THREADS / LANES, ROUNDS = STEP_PLACES / ROUND_PLACES;
     const int lane_place = threadIdx.x / LANES, lane = threadIdx.x % LANES;
-    const T *firsts = settled(element_at<T>(first_matrix, 0, tile.head * Shape::PITCH + lane * CHUNK));
+    const T *firsts =
+        settled(element_at<T>(first_matrix, 0, tile.head * Shape::PITCH + lane * CHUNK));
     const T *seconds =
         settled(element_at<T>(second_matrix, 0, own.value_column() - own.shift() + lane * CHUNK));
     const uint32_t memory = shared_memory(), notes = memory + 2 * Shape::MATRIX_BYTES;
@@ -381,7 +384,8 @@ __device__ __forceinline__ void sweep(const voxen_head_job &job, const OwnRows<S
             copy_next();
         else
             use(Step{rows + stage, rows + (stage + Shape::MATRIX_BYTES), notes + stage,
-                     tile.other_end - left, left}, copy_next);
+                     tile.other_end - left, left},
+                copy_next);
         stage ^= Shape::STAGE_BYTES;
     }
     await_copies<0>();

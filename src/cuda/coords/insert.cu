@@ -28,8 +28,8 @@ struct Insertion {
     uint32_t table_slots; /* Per level. */
     int32_t most_rows;
     uint32_t *table; /* With one more slot, which stays empty. */
-    int32_t *slots; /* Of each candidate. Those without a coordinate have that slot. */
-    int32_t *ranks; /* Of each winner within its chunk, and -1 for the others. */
+    int32_t *slots;  /* Of each candidate. Those without a coordinate have that slot. */
+    int32_t *ranks;  /* Of each winner within its chunk, and -1 for the others. */
     int32_t *totals; /* [levels][MAX_CHUNKS] */
     int32_t chunks, chunk_shift;
     int32_t *unique; /* These two may be null, and go with a single level. */

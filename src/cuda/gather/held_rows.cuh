@@ -67,7 +67,8 @@ public:
         for (float &centre : centres)
             centre = warp_sum<QUAD>(centre) * share;
         for_values([&](int half, int col, float value) {
-            const float offset = col < WHOLE * WIDTH || first + col < channels ? value - centres[half] : 0;
+            const float offset =
+                col < WHOLE * WIDTH || first + col < channels ? value - centres[half] : 0;
             scales[half] = fmaf(offset, offset, scales[half]);
         });
         for (float &scale : scales)
@@ -123,7 +124,8 @@ private:
         return fragment / 2 * WIDTH + fragment % 2 * HALF;
     }
 
-    /* Calls `visit(half, col, value)`. Values are converted anew each time, for want of registers. */
+    /* Calls `visit(half, col, value)`. Values are converted anew each time, for want of registers.
+     */
     template <class Visit>
     __device__ __forceinline__ void for_values(Visit visit)
     {

@@ -112,8 +112,9 @@ template <class T, class Shape>
 class StripWorker {
 public:
     __device__ StripWorker(const voxen_mlp_launch &job, typename Shape::State &state, int index)
-        : job_(job), state_(shared_at<typename Shape::State>(settled(shared_address(&state)))), memory_(uniform(aligned_shared_memory() + index * Shape::STRIP_BYTES)),
- ring_(uniform(aligned_shared_memory() + Shape::RING_AT))
+        : job_(job), state_(shared_at<typename Shape::State>(settled(shared_address(&state)))),
+          memory_(uniform(aligned_shared_memory() + index * Shape::STRIP_BYTES)),
+          ring_(uniform(aligned_shared_memory() + Shape::RING_AT))
     {
     }
 
@@ -166,7 +167,10 @@ private:
     using Fragments = uint4[PASS_FRAGMENTS];
     using Sums = float[Shape::HALVES][Shape::COLUMNS / Shape::HALVES / 2];
 
-    __device__ static int place() { return unhoisted_thread() % WARPGROUP / WARP * MMA_ROWS; }
+    __device__ static int place()
+    {
+        return unhoisted_thread() % WARPGROUP / WARP * MMA_ROWS;
+    }
 
     __device__ uint32_t take_stage()
     {
@@ -196,7 +200,9 @@ private:
 
     __device__ __forceinline__ void take_biases(Hidden &hidden, int pass) const
     {
-        const float4 *own = state_.biases + pass % (VOXEN_MOST_HIDDEN / PASS_COLUMNS) * (PASS_COLUMNS / 2) + lane_index() % QUAD;
+        const float4 *own = state_.biases +
+                            pass % (VOXEN_MOST_HIDDEN / PASS_COLUMNS) * (PASS_COLUMNS / 2) +
+                            lane_index() % QUAD;
 #pragma unroll
         for (int i = 0; i < PASS_COLUMNS / MMA_COLUMNS; i++) {
             const float4 four = own[i * QUAD];
@@ -244,7 +250,8 @@ private:
 
     __device__ uint32_t hidden_address(int row, int chunk) const
     {
-        return memory_ + Shape::HIDDEN_AT + threadIdx.x % WARPGROUP / WARP * MMA_ROWS * Wider::ROW_BYTES +
+        return memory_ + Shape::HIDDEN_AT +
+               threadIdx.x % WARPGROUP / WARP * MMA_ROWS * Wider::ROW_BYTES +
                Wider::offset(row, chunk);
     }
 
@@ -264,7 +271,8 @@ private:
         __syncwarp();
     }
 
-    __device__ __forceinline__ void start_second(Sums &sums, const Fragments &fragments, uint32_t stage)
+    __device__ __forceinline__ void start_second(Sums &sums, const Fragments &fragments,
+                                                 uint32_t stage)
     {
         using Layout = typename Shape::Second;
         constexpr int PANEL_CHUNKS = Shape::COLUMNS * Layout::CHUNKS;
@@ -379,6 +387,10 @@ constexpr voxen_mlp_kernel kernel()
 
 using namespace voxen;
 
-const voxen_mlp_kernel voxen_mlp_kernels[] = {
-    kernel<1, 64>(),  kernel<2, 64>(),  kernel<3, 96>(), kernel<4, 128>(),
-    kernel<6, 192>(), kernel<8, 256>(), {}};
+const voxen_mlp_kernel voxen_mlp_kernels[] = {kernel<1, 64>(),
+                                              kernel<2, 64>(),
+                                              kernel<3, 96>(),
+                                              kernel<4, 128>(),
+                                              kernel<6, 192>(),
+                                              kernel<8, 256>(),
+                                              {}};

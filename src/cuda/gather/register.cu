@@ -87,7 +87,9 @@ private:
         const int first_bit = (__ffs(mask) - 1) & -FOLD, bit = first_bit + offset_in_round();
         const bool present = mask >> (bit & (VOXEN_MASK_BITS - 1)) & 1;
         mask &= ~(((1U << FOLD) - 1) << (first_bit & (VOXEN_MASK_BITS - 1)));
-        return {first_bit / FOLD, load_if(present, reinterpret_cast<const uint4 *>(sources + bit * STRIP), {~0U, ~0U, ~0U, ~0U})};
+        return {first_bit / FOLD,
+                load_if(present, reinterpret_cast<const uint4 *>(sources + bit * STRIP),
+                        {~0U, ~0U, ~0U, ~0U})};
     }
 
     __device__ Operands load(const Round &round) const

@@ -83,7 +83,8 @@ constexpr voxen_gather_tile sole_tile(decltype(voxen_gather_tile::launch) launch
 }
 
 template <int COUNT>
-constexpr voxen_gather_tiles tiles_of(const voxen_gather_tile (&tiles)[COUNT], bool widens_depth = false)
+constexpr voxen_gather_tiles tiles_of(const voxen_gather_tile (&tiles)[COUNT],
+                                      bool widens_depth = false)
 {
     return {tiles, COUNT, widens_depth};
 }

@@ -186,17 +186,15 @@ static voxen_status launch_plan(voxen_context *ctx, const pair_plan *plan,
     return voxen_pair_sum(ctx, &sums, &job, accumulate);
 }
 
-/* Then it fills the gaps among the small kernels that follow. For a short one, the host would spend
- * more on the second stream than the GPU gains. Linear layers gain too little for the
- * memory that their wide operands hold meanwhile. */
+/* Then it fills the gaps among the small kernels that follow. A second stream costs the host more
+ * than a short or linear layer gains, unless the host is ahead anyway. */
 static bool is_worth_deferring(const voxen_context *ctx, const voxen_gemm_shape *shape)
 {
     const double least_products = 4e8;
-    return ctx->may_defer == VOXEN_DEFER_PAIR_GEMM && shape->volume > 1 &&
-           !voxen_cuda_is_capturing(voxen_cuda_stream(ctx)) &&
-           (double)shape->query_rows * shape->target_channels * shape->query_channels *
-                   shape->groups >=
-               least_products;
+    const double products =
+        (double)shape->query_rows * shape->target_channels * shape->query_channels * shape->groups;
+    return voxen_cuda_may_defer(ctx, VOXEN_DEFER_PAIR_GEMM) &&
+           ((shape->volume > 1 && products >= least_products) || voxen_cuda_is_behind(ctx));
 }
 
 voxen_status voxen_cuda_pair_gemm(voxen_context *ctx, const voxen_filter *result,

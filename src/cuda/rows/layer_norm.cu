@@ -10,7 +10,8 @@ constexpr int LEAST_LANES = 4; /* Fewer would read too little of each line at on
 
 /* Blocks of a forward pass whose registers a multiprocessor holds. */
 template <class V, int HELD>
-constexpr int RESIDENT = std::min<int>(MAX_HELD, MAX_HELD * VECTOR_BYTES / (HELD * sizeof(typename V::Stored)));
+constexpr int RESIDENT = std::min<int>(MAX_HELD, MAX_HELD *VECTOR_BYTES /
+                                                     (HELD * sizeof(typename V::Stored)));
 
 struct Stage {
     Rows out;
@@ -299,7 +300,8 @@ voxen_status voxen_cuda_layer_norm(voxen_context *ctx, const voxen_row_norm *giv
             LayerNorm job = {stage_of(given), in, given->grad_out,      given->residual, in->rows,
                              (int)in->cols,   1,  stage_of(given->next)};
             const int vectors = job.width / V::COUNT;
-            /* A forward pass has the registers to share a row's shuffles among two whole vectors. */
+            /* A forward pass has the registers to share a row's shuffles among two whole vectors.
+             */
             const int most = 2 * VECTOR_BYTES / sizeof(typename V::Stored);
             const int wanted = given->grad_out ? 1 : std::min(most, ceil_div(vectors, LEAST_LANES));
             while (job.lanes < WARP && job.lanes * wanted < vectors)

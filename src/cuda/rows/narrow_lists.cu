@@ -105,11 +105,12 @@ voxen_status voxen_cuda_reduce_narrow_lists(voxen_context *ctx, const voxen_list
     const voxen_lists &lists = *given->lists;
     *served = false;
     if (kind_of(*given) == Kind::SUM || lists.form != VOXEN_LISTS_ROWS || !lists.rows ||
-        lists.width > NARROW_WIDTH || given->winners || given->in->stride > UINT32_MAX || given->out->dtype != given->in->dtype ||
-        ctx->forced[VOXEN_ROUTE_SEGMENT_CUSPARSE])
+        lists.width > NARROW_WIDTH || given->winners || given->in->stride > UINT32_MAX ||
+        given->out->dtype != given->in->dtype || ctx->forced[VOXEN_ROUTE_SEGMENT_CUSPARSE])
         return VOXEN_OK;
-    const NarrowJob job = {lists, given->out, given->in, given->in->cols,
-                           given->reduction == VOXEN_REDUCE_MEAN, epilogue};
+    const NarrowJob job = {
+        lists,   given->out, given->in, given->in->cols, given->reduction == VOXEN_REDUCE_MEAN,
+        epilogue};
     const Access access = access_to({given->out, given->in, epilogue->residual});
     return with_values(given->in->dtype, access, [&](auto values) {
         using V = decltype(values);
@@ -125,7 +126,8 @@ voxen_status voxen_cuda_reduce_narrow_lists(voxen_context *ctx, const voxen_list
                                         ? reduce_narrow_lists<V, true, NARROW_WIDTH, FUNCTION>
                                         : reduce_narrow_lists<V, false, NARROW_WIDTH, FUNCTION>;
                 return launch(ctx, "reduce rows", kernel,
-                              sweep_grid(ctx, lists.count, job.cols / V::COUNT, LISTS_PER_THREAD), job);
+                              sweep_grid(ctx, lists.count, job.cols / V::COUNT, LISTS_PER_THREAD),
+                              job);
             }
         });
     });

@@ -50,7 +50,8 @@ __global__ void convert(const __grid_constant__ Affine job, voxen_dtype to, voxe
         [&](int64_t row, W value) {
             value = fma(value, scale, shift);
             if (epilogue.residual.data)
-                value += load_as<W>(epilogue.residual.data, to, row * epilogue.residual.stride + col);
+                value +=
+                    load_as<W>(epilogue.residual.data, to, row * epilogue.residual.stride + col);
             store_as(job.out.data, to, row * job.out.stride + col,
                      epilogue.activated<Function::ANY>(value));
         });

@@ -17,7 +17,8 @@ inline voxen_cuda_grid sweep_grid(const voxen_context *ctx, int64_t rows, int64_
     const int64_t passes = voxen_ceil_div(rows, height);
     const int64_t filling = std::min<int64_t>(passes, voxen_cuda(ctx)->card.multiprocessors);
     const int64_t down = std::max(voxen_ceil_div(passes, rows_per_thread), filling);
-    return {dim3((unsigned)across, (unsigned)std::min<int64_t>(down, UINT16_MAX)), dim3(width, height), 0};
+    return {dim3((unsigned)across, (unsigned)std::min<int64_t>(down, UINT16_MAX)),
+            dim3(width, height), 0};
 }
 
 template <class V>

@@ -75,6 +75,18 @@ voxen_status voxen_cuda_finish_deferred(voxen_context *ctx)
     return status;
 }
 
+bool voxen_cuda_is_behind(const voxen_context *ctx)
+{
+    const voxen_aside *aside = voxen_cuda(ctx)->aside;
+    if (!aside || ctx->deferrals == 0)
+        return false;
+    const deferred_work *latest = &aside->ring[(ctx->deferrals - 1) % VOXEN_MAX_DEFERRED];
+    if (!latest->is_pending || cudaEventQuery(latest->end) != cudaErrorNotReady)
+        return false;
+    cudaGetLastError();
+    return true;
+}
+
 voxen_status voxen_cuda_begin_aside(voxen_context *ctx)
 {
     if (!voxen_cuda(ctx)->aside)

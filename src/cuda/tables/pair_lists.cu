@@ -1,6 +1,7 @@
 /* A table in the caller's row order: as a matrix, and as lists of pairs shared out among blocks. */
 #include <algorithm>
 
+#include "cuda/runtime/aside.h"
 #include "cuda/tables/table.cuh"
 #include "cuda/toolkit/numbers.cuh"
 
@@ -131,11 +132,13 @@ voxen_status build_batch(voxen_context *ctx, voxen_table *const *tables, int cou
     batch.count = count;
     for (int i = 0; i < VOXEN_PAIR_BUDGETS; i++)
         batch.budgets[i] = voxen_pair_budget(ctx, i, 1);
+    voxen_buffer_part parts[MAX_JOBS];
+    for (int i = 0; i < count; i++)
+        parts[i] = {&tables[i]->pairs, voxen_view_pairs(&batch.jobs[i].pairs, tables[i])};
+    VOXEN_TRY(voxen_buffers_allocate(ctx, parts, count, "pair lists"));
     int64_t blocks = 0;
     for (int i = 0; i < count; i++) {
         ListJob &job = batch.jobs[i];
-        VOXEN_TRY(voxen_buffer_allocate(ctx, &tables[i]->pairs,
-                                        voxen_view_pairs(&job.pairs, tables[i]), "pair lists"));
         voxen_view_pairs(&job.pairs, tables[i]);
         voxen_view_table(&job.table, tables[i]);
         job.chunks = ceil_div(job.table.rows, CHUNK_ROWS);
@@ -169,9 +172,14 @@ using namespace voxen;
 
 voxen_status voxen_cuda_build_pairs(voxen_context *ctx, voxen_table *const *tables, int32_t count)
 {
+    const bool defers = voxen_cuda_may_defer(ctx, VOXEN_DEFER_PAIR_LISTS);
+    if (defers)
+        VOXEN_TRY(voxen_cuda_begin_aside(ctx));
     voxen_status status = VOXEN_OK;
     for (int first = 0; first < count && status == VOXEN_OK; first += MAX_JOBS)
         status = build_batch(ctx, tables + first, std::min(MAX_JOBS, count - first));
+    if (defers && (status = voxen_cuda_end_aside(ctx, status)) != VOXEN_OK)
+        (void)voxen_cuda_finish_deferred(ctx);
     for (int i = 0; i < count && status != VOXEN_OK; i++)
         voxen_buffer_free(&tables[i]->pairs);
     return status;

@@ -38,8 +38,10 @@ static size_t carve_scratch(voxen_table_batch *batch, void *memory)
 
 voxen_index_job voxen_index_job_of(const voxen_coord_set *set)
 {
-    voxen_index_job job = {{set->block_index.data, voxen_block_slots(set->host.rows)}, set->coords,
-                           .rows = set->host.rows, .true_rows = voxen_true_rows(set)};
+    voxen_index_job job = {{set->block_index.data, voxen_block_slots(set->host.rows)},
+                           set->coords,
+                           .rows = set->host.rows,
+                           .true_rows = voxen_true_rows(set)};
     for (int axis = 0; axis < VOXEN_BLOCK_DIMS; axis++)
         job.cell_shift[axis] = (uint8_t)__builtin_ctz((unsigned)set->tensor_stride[axis]);
     return job;
@@ -58,8 +60,9 @@ static voxen_status allocate(planner *plan)
     voxen_buffer_part parts[VOXEN_BATCH_TABLES + VOXEN_BATCH_INDEXES];
     int32_t count = 0;
     for (int32_t i = 0; i < batch->table_count; i++)
-        parts[count++] = (voxen_buffer_part){&plan->tables[i]->neighbours,
-                                      voxen_view_table(&batch->tables[i].view, plan->tables[i])};
+        parts[count++] =
+            (voxen_buffer_part){&plan->tables[i]->neighbours,
+                                voxen_view_table(&batch->tables[i].view, plan->tables[i])};
     for (int32_t i = 0; i < batch->index_count; i++)
         parts[count++] =
             (voxen_buffer_part){&plan->unbuilt[i]->block_index, index_bytes(plan->unbuilt[i])};
@@ -90,7 +93,7 @@ static bool can_defer(const planner *plan)
     for (int32_t i = 0; i < plan->batch.table_count; i++)
         if (plan->batch.tables[i].hash)
             return false;
-    return plan->ctx->may_defer == VOXEN_DEFER_NEIGHBOURS && !voxen_cuda_is_capturing(voxen_cuda_stream(plan->ctx));
+    return voxen_cuda_may_defer(plan->ctx, VOXEN_DEFER_NEIGHBOURS);
 }
 
 static voxen_status flush(planner *plan, bool is_last)

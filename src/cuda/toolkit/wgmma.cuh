@@ -200,7 +200,8 @@ __device__ void await_wgmma()
 template <class T, bool TRANSPOSED, int COUNT>
 __device__ __forceinline__ void wgmma(float (&sums)[COUNT], uint64_t a, uint64_t b)
 {
-    static_assert(COUNT == 32 || COUNT == 48 || COUNT == 64 || COUNT == 80 || COUNT == 96 || COUNT == 128);
+    static_assert(COUNT == 32 || COUNT == 48 || COUNT == 64 || COUNT == 80 || COUNT == 96 ||
+                  COUNT == 128);
     WGMMA_IF_COLUMNS(64, 32);
     WGMMA_IF_COLUMNS(96, 48);
     WGMMA_IF_COLUMNS(128, 64);

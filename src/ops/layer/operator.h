@@ -82,7 +82,7 @@ typedef struct voxen_layer {
     bool backward_reads_result;
     bool is_linear;              /* See voxen_net_is_linear(). */
     bool generates;              /* Its map may have many times the rows of its input. */
-    bool reads_cells; /* Of its window, and so none of its tables. */
+    bool reads_cells;            /* Of its window, and so none of its tables. */
     bool takes_field;            /* Of an input, */
     const int32_t *shape;        /* as are the extents that its sites must lie in. May be null. */
     voxen_activation activation; /* Of VOXEN_STAGE_ACTIVATION. */
@@ -161,14 +161,14 @@ typedef struct voxen_operator {
     size_t config_size;
     voxen_onto onto; /* Whether it takes that attribute. */
     voxen_stage stage;
-    bool takes_residual;   /* Alone, it still adds its epilogue's, and its gradients' addend. */
+    bool takes_residual;       /* Alone, it still adds its epilogue's, and its gradients' addend. */
     bool infers_with_epilogue; /* Alone, it still applies one where no gradient follows. */
-    bool joins_columns;    /* Its result is its inputs side by side. */
-    bool has_mask;         /* Its last input decides its map, and gets no gradient. */
-    bool has_positions;    /* Its second input has any type, and gets no gradient. */
-    bool unites_maps;      /* So its result may have more rows than any input. */
-    bool starts_pyramid;   /* The strides that follow it are built ahead, from its map. */
-    bool acts_in_training; /* Otherwise its result is its input. */
+    bool joins_columns;        /* Its result is its inputs side by side. */
+    bool has_mask;             /* Its last input decides its map, and gets no gradient. */
+    bool has_positions;        /* Its second input has any type, and gets no gradient. */
+    bool unites_maps;          /* So its result may have more rows than any input. */
+    bool starts_pyramid;       /* The strides that follow it are built ahead, from its map. */
+    bool acts_in_training;     /* Otherwise its result is its input. */
 
     /* `ctx` only takes messages. Optional. */
     voxen_status (*configure)(voxen_context *ctx, voxen_layer *layer);

@@ -84,15 +84,10 @@ static voxen_status zero_weights(voxen_context *ctx, const voxen_weights *weight
     return VOXEN_OK;
 }
 
-voxen_status voxen_convolve_weight_gradient(voxen_context *ctx, voxen_kernel_map *kernel_map,
-                                            const voxen_weights *grad_weights,
-                                            const voxen_matrix *grad_bias, const voxen_matrix *in,
-                                            const voxen_matrix *grad_out, bool accumulate)
+static voxen_status sum_pairs(voxen_context *ctx, voxen_kernel_map *kernel_map,
+                              const voxen_weights *grad_weights, const voxen_matrix *in,
+                              const voxen_matrix *grad_out, bool accumulate)
 {
-    if (grad_bias)
-        VOXEN_TRY(VOXEN_CALL(ctx, voxen_sum_columns(ctx, grad_bias, grad_out, accumulate)));
-    if (!grad_weights)
-        return VOXEN_OK;
     voxen_pass_plan plan;
     VOXEN_TRY(voxen_plan_pass(ctx, &plan, kernel_map, VOXEN_PASS_WEIGHT_GRADIENT));
     if (in->rows == 0 || grad_out->rows == 0)
@@ -103,6 +98,18 @@ voxen_status voxen_convolve_weight_gradient(voxen_context *ctx, voxen_kernel_map
     const voxen_filter result = voxen_weights_filter(grad_weights, plan.gathers_output, false);
     return VOXEN_CALL(
         ctx, ctx->primitives->pair_gemm(ctx, &result, target, query, plan.table, accumulate));
+}
+
+/* The bias comes second, so that it runs beside weights that are deferred. */
+voxen_status voxen_convolve_weight_gradient(voxen_context *ctx, voxen_kernel_map *kernel_map,
+                                            const voxen_weights *grad_weights,
+                                            const voxen_matrix *grad_bias, const voxen_matrix *in,
+                                            const voxen_matrix *grad_out, bool accumulate)
+{
+    if (grad_weights)
+        VOXEN_TRY(sum_pairs(ctx, kernel_map, grad_weights, in, grad_out, accumulate));
+    return grad_bias ? VOXEN_CALL(ctx, voxen_sum_columns(ctx, grad_bias, grad_out, accumulate))
+                     : VOXEN_OK;
 }
 
 enum { WEIGHTS, BIAS };
