@@ -154,14 +154,32 @@ static size_t order_bytes(const voxen_curve_job *job)
     return ((size_t)job->rows + (size_t)job->items + 1) * sizeof(int32_t);
 }
 
-static voxen_status allocate(voxen_context *ctx, voxen_order *order)
+static voxen_status build(voxen_context *ctx, voxen_order *const *orders, int32_t count)
 {
-    voxen_curve_job *job = &order->job;
-    VOXEN_TRY(voxen_buffer_allocate(ctx, &order->storage, order_bytes(job), "an order"));
-    job->order = order->storage.data;
-    job->starts = job->order + job->rows;
-    const voxen_matrix starts = starts_of(ctx, job);
-    return job->rows == 0 ? voxen_zero(ctx, &starts) : VOXEN_OK;
+    voxen_buffer_part parts[VOXEN_MAX_SORTED_TOGETHER] = {0};
+    for (int32_t i = 0; i < count; i++)
+        parts[i] = (voxen_buffer_part){&orders[i]->storage, order_bytes(&orders[i]->job)};
+    VOXEN_TRY(voxen_buffers_allocate(ctx, parts, count, "orders"));
+    voxen_curve_job jobs[VOXEN_MAX_SORTED_TOGETHER];
+    int32_t job_count = 0;
+    for (int32_t i = 0; i < count; i++) {
+        voxen_curve_job *job = &orders[i]->job;
+        job->order = orders[i]->storage.data;
+        job->starts = job->order + job->rows;
+        const voxen_matrix starts = starts_of(ctx, job);
+        if (job->rows > 0)
+            jobs[job_count++] = *job;
+        else
+            VOXEN_TRY(voxen_zero(ctx, &starts));
+    }
+    return job_count > 0 ? ctx->primitives->sort_along_curves(ctx, jobs, job_count) : VOXEN_OK;
+}
+
+static bool is_among(const voxen_order *order, voxen_order *const *orders, int32_t count)
+{
+    while (count > 0 && orders[count - 1] != order)
+        count--;
+    return count > 0;
 }
 
 /* Builds those from `*next` on that can share a sort, in which a job's number lies above its codes.
@@ -170,25 +188,19 @@ static voxen_status build_together(voxen_context *ctx, voxen_order *const *order
                                    int32_t *next)
 {
     voxen_order *taken[VOXEN_MAX_SORTED_TOGETHER];
-    voxen_curve_job jobs[VOXEN_MAX_SORTED_TOGETHER];
-    int32_t taken_count = 0, job_count = 0, bits = 0;
+    int32_t taken_count = 0, bits = 0;
     int64_t rows = 0;
-    voxen_status status = VOXEN_OK;
-    for (; *next < count && taken_count < VOXEN_MAX_SORTED_TOGETHER && status == VOXEN_OK;
-         ++*next) {
+    for (; *next < count && taken_count < VOXEN_MAX_SORTED_TOGETHER; ++*next) {
         voxen_order *order = orders[*next];
-        if (order->storage.data)
+        if (order->storage.data || is_among(order, taken, taken_count))
             continue;
         bits = voxen_code_bits(&order->job) > bits ? voxen_code_bits(&order->job) : bits;
         rows += order->job.rows;
-        if (bits + voxen_bit_length((uint64_t)job_count) > MAX_CODE_BITS || rows > INT32_MAX)
+        if (bits + voxen_bit_length((uint64_t)taken_count) > MAX_CODE_BITS || rows > INT32_MAX)
             break;
-        status = allocate(ctx, taken[taken_count++] = order);
-        if (order->job.rows > 0)
-            jobs[job_count++] = order->job;
+        taken[taken_count++] = order;
     }
-    if (status == VOXEN_OK && job_count > 0)
-        status = ctx->primitives->sort_along_curves(ctx, jobs, job_count);
+    const voxen_status status = taken_count > 0 ? build(ctx, taken, taken_count) : VOXEN_OK;
     for (int32_t i = 0; i < taken_count; i++) {
         voxen_manager_mark_built(ctx, taken[i]->manager);
         if (status != VOXEN_OK)

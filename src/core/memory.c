@@ -74,7 +74,7 @@ voxen_status voxen_buffers_allocate(voxen_context *ctx, const voxen_buffer_part 
     if (!whole)
         return VOXEN_ERR_MEMORY;
     const voxen_status status = voxen_buffer_allocate(ctx, &whole->buffer, total, purpose);
-    if (status != VOXEN_OK || count == 0) {
+    if (status != VOXEN_OK) {
         voxen_transient_free(ctx, whole);
         return status;
     }

@@ -112,7 +112,10 @@ static void check_gather_tiles(voxen_context *ctx, voxen_dtype dtype)
                         dtype, VOXEN_PASS_FORWARD);
     /* Two blocks on the multiprocessor, which claim tiles from a counter. */
     check_tiles(ctx, (layer_spec){SHAPE(600, 2, 32, 64)}, dtype, VOXEN_PASS_FORWARD);
-    /* The widest tile. */
+    /* Those of more than 128 columns. */
+    check_tiles(ctx, (layer_spec){SHAPE(300, 2, 144, 144), .bias = true}, dtype,
+                VOXEN_PASS_FORWARD);
+    check_tiles(ctx, (layer_spec){SHAPE(300, 2, 64, 188)}, dtype, VOXEN_PASS_FORWARD);
     check_tiles(ctx, (layer_spec){SHAPE(600, 2, 64, 252), .bias = true}, dtype, VOXEN_PASS_FORWARD);
     check_tiles(ctx, (layer_spec){SHAPE(300, 1, 576, 480)}, dtype, VOXEN_PASS_FORWARD);
 }

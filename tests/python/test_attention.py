@@ -67,6 +67,25 @@ def test_patches_through_an_order(device, dtype, width, patch_size):
     check(device, dtype, packed.unbind(1), starts, order=torch.randperm(891), patch_size=patch_size)
 
 
+@pytest.mark.parametrize("dtype", [torch.float16, torch.bfloat16])
+@pytest.mark.parametrize("heads", [3, 14, 28])
+def test_heads_of_18_share_vectors_but_no_values(device, dtype, heads):
+    """Rows start on vectors here, so a GPU reads the values in place, with their neighbours."""
+    wide = torch.randn(3, 300, 512).to(dtype)
+    wide[2, :, 18:36] = wide[:, :, heads * 18 :] = torch.nan
+    given = {"positions": torch.randint(900, (300, 3)), "order": torch.randperm(300)}
+
+    def attend(function, rows):
+        inputs = rows[:, :, : heads * 18].unflatten(2, (heads, 18))
+        moved = {name: each.to(rows.device) for name, each in given.items()}
+        starts = starts_of(300).to(rows.device)
+        return function(*inputs, starts, patch_size=200, rotary_base=100, **moved)
+
+    got = attend(ops.attention, wide.to(device)).cpu().double()
+    want = attend(by_definition, wide.double())
+    torch.testing.assert_close(got, want, atol=TOLERANCES[dtype], rtol=0, equal_nan=True)
+
+
 @pytest.mark.parametrize("dtype", TOLERANCES)
 @pytest.mark.parametrize("width", [6, 18, 24, 48])
 @pytest.mark.parametrize("kind", [torch.int64, torch.float32])

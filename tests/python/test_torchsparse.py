@@ -387,6 +387,20 @@ def test_compile(legacy, device, size, spatial_range):
     assert report.graphs > 0 == report.eager_layers, report
 
 
+@pytest.mark.parametrize("pool", [spnn.GlobalAvgPool, spnn.GlobalMaxPool])
+def test_a_compiled_global_pool_counts_every_duplicate(legacy, device, pool):
+    model = nn.Sequential(spnn.Conv3d(4, 4, 1), spnn.Conv3d(4, 4, 3), pool()).to(device)
+    compiled = voxen.compile(copy.deepcopy(model))
+    x = cloud(device)
+    for rows in (torch.arange(200), torch.randint(200, (300,))):
+        got, want = (each(SparseTensor(x.F[rows], x.C[rows])) for each in (compiled, model))
+        torch.testing.assert_close(got, want)
+        (got + want).square().sum().backward()
+    gradients = [[p.grad for p in each.parameters()] for each in (compiled, model)]
+    torch.testing.assert_close(*gradients)
+    assert voxen.report(compiled).eager_layers == 0
+
+
 @pytest.mark.filterwarnings("error")
 def test_an_export_follows_coordinates_that_stay_the_same(legacy, tmp_path):
     import MinkowskiEngine as ME

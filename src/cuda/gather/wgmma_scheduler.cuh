@@ -65,7 +65,7 @@ private:
         return ceil_div(tiles * __popc(__ballot_sync(ALL_LANES, offsets > SLACK * share)), WARP);
     }
 
-    /* To the L2 cache. The multipliers are still some steps from the tile's end. */
+    /* To the L2 cache, some steps before the tile ends. It helps f32 and large clouds. */
     __device__ void prefetch_residuals(const voxen_tile &tile, Columns columns) const
     {
         constexpr int LINE_BYTES = 128;

@@ -1,6 +1,7 @@
 #include "ops/layer/map_store.h"
 
 #include "coords/manager.h"
+#include "coords/point_map.h"
 #include "core/matrix.h"
 #include "ops/layer/window.h"
 
@@ -109,6 +110,20 @@ uint64_t voxen_store_seed(voxen_locating *place, voxen_rows rows)
         ->seed;
 }
 
+/* The site of each row, as a field. With duplicates it lies in scratch. */
+static voxen_status list_sites(voxen_context *ctx, voxen_point_field *sites, voxen_rows rows)
+{
+    sites->manager = rows.map->manager;
+    VOXEN_TRY(voxen_map_coordinates(ctx, rows.map, &sites->points));
+    if (!rows.duplicates)
+        return VOXEN_OK;
+    const voxen_links *links = &rows.duplicates->links;
+    voxen_site_job job = {&sites->points, links->entry_voxels, .count = links->points};
+    VOXEN_TRY(voxen_make_sites(ctx, &job));
+    sites->points = voxen_device_matrix(ctx, job.sites, job.count, sites->points.cols, VOXEN_I32);
+    return VOXEN_OK;
+}
+
 voxen_status voxen_store_items(voxen_context *ctx, voxen_locating *place, voxen_map **origin,
                                voxen_rows rows)
 {
@@ -116,11 +131,8 @@ voxen_status voxen_store_items(voxen_context *ctx, voxen_locating *place, voxen_
         ask(place->store, (voxen_stored_maps){VOXEN_ASKED_ITEMS, .from = rows});
     if (!entry->map) {
         voxen_point_field sites = rows.field ? *rows.field : (voxen_point_field){0};
-        if (!rows.field) {
-            VOXEN_TRY(voxen_require_sites(ctx, "its input", rows));
-            VOXEN_TRY(voxen_map_coordinates(ctx, rows.map, &sites.points));
-            sites.manager = rows.map->manager;
-        }
+        if (!rows.field)
+            VOXEN_TRY(list_sites(ctx, &sites, rows));
         VOXEN_TRY(voxen_map_batches(ctx, sites.manager, &entry->map, entry->maps.point_maps,
                                     &sites.points));
     }
