@@ -65,8 +65,9 @@ typedef struct voxen_shared_block {
 voxen_status voxen_buffers_allocate(voxen_context *ctx, const voxen_buffer_part *parts,
                                     int32_t count, const char *purpose)
 {
-    if (count == 1)
-        return voxen_buffer_allocate(ctx, parts->buffer, parts->bytes, purpose);
+    if (count < 2)
+        return count == 1 ? voxen_buffer_allocate(ctx, parts->buffer, parts->bytes, purpose)
+                          : VOXEN_OK;
     size_t total = 0;
     for (int32_t i = 0; i < count; i++)
         total += voxen_aligned(parts[i].bytes);

@@ -46,7 +46,7 @@ typedef struct voxen_buffer_part {
     size_t bytes; /* At least one. */
 } voxen_buffer_part;
 
-/* One or more buffers from one allocation, which goes back when the last of them is freed. That
+/* Several buffers from one allocation, which goes back when the last of them is freed. That
  * spares the host some microseconds for each. */
 voxen_status voxen_buffers_allocate(voxen_context *ctx, const voxen_buffer_part *parts,
                                     int32_t count, const char *purpose);

@@ -6,6 +6,10 @@
 
 namespace voxen {
 
+/* Held rows meet their weights in passes of so many columns. */
+constexpr int PASS_COLUMNS = 64, PASS_GROUPS = PASS_COLUMNS / GROUP;
+constexpr int PANEL_BYTES = PASS_COLUMNS * Panel<VOXEN_NARROW_PANEL>::ROW_BYTES; /* Of one pass. */
+
 /* One of the two fragments in a lane's chunks of its upper and lower row. */
 __device__ inline uint4 fragment_of(uint4 upper, uint4 lower, int index)
 {

@@ -15,19 +15,17 @@ namespace {
 
 using Narrow = Panel<VOXEN_NARROW_PANEL>;
 using Wider = Panel<VOXEN_WIDE_PANEL>;
-constexpr int PASS_COLUMNS = 64, PASS_GROUPS = PASS_COLUMNS / GROUP;
 constexpr int PASS_FRAGMENTS = PASS_COLUMNS / MMA_DEPTH;
-constexpr int PANEL_BYTES = PASS_COLUMNS * Narrow::ROW_BYTES;
 static_assert(STRIP == PASS_COLUMNS, "panels of rows and of weights have one size");
 
 /* The input has PANELS narrow panels, and the second weights have COLUMNS. */
 template <int PANELS_, int COLUMNS_>
 struct MlpShape {
     static constexpr int PANELS = PANELS_, COLUMNS = COLUMNS_;
-    /* Beyond that, the second weights are too deep to be resident, and have wide panels. */
+    /* Wider MLPs' second weights are too deep to be resident, so they come in wide panels. */
     static constexpr bool IS_PERMUTED = COLUMNS <= PASS_COLUMNS;
     using Second = std::conditional_t<IS_PERMUTED, Narrow, Wider>;
-    static constexpr bool IS_WIDE = COLUMNS > 128;
+    static constexpr bool IS_WIDE = COLUMNS > 128; /* Its sums leave registers for fewer strips. */
     static constexpr int STRIPS = IS_WIDE ? 2 : 3, THREADS = (STRIPS + 1) * WARPGROUP;
     static constexpr int REGISTERS = IS_WIDE ? 232 : 160, LOADER_REGISTERS = 32;
     static constexpr int STAGES = IS_WIDE ? 4 : 8, STAGE_BYTES = COLUMNS * Wider::ROW_BYTES;

@@ -14,8 +14,6 @@ namespace voxen {
 namespace {
 
 using Layout = Panel<VOXEN_NARROW_PANEL>;
-constexpr int PASS_COLUMNS = 64, PASS_GROUPS = PASS_COLUMNS / GROUP;
-constexpr int PANEL_BYTES = PASS_COLUMNS * Layout::ROW_BYTES; /* Of one pass. */
 constexpr int SLAB_BYTES = 192 * 1024, MOST_PASSES = 8;
 
 using PassSums = float[PASS_COLUMNS / 2];
