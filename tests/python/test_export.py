@@ -42,6 +42,8 @@ def test_a_loaded_model_has_the_same_names_and_trains_alike(device, tmp_path):
     got, want = (observe(each, "", device) for each in (loaded, model))
     statistics = {name: value for name, value in want[3].items() if "running" in name}
     assert_agree(got, (*want[:3], statistics))
+    compiled = voxen.compile(voxen.load(tmp_path / "m", device).train(), strict=True)
+    assert_agree(observe(compiled, "", device), got)
 
 
 INFO = {

@@ -94,6 +94,27 @@ def test_chance_follows_the_seed_and_survives_checkpointing(config, device):
     assert same_bits(step(model.eval(), data), step(build(config, device).eval(), data))
 
 
+class Wrapper(nn.Module):
+    def __init__(self, backbone):
+        super().__init__()
+        self.backbone = backbone
+
+    def forward(self, data):
+        return self.backbone(data)
+
+
+@pytest.mark.parametrize("config", [M1, LITEPT, SPUNET])
+@pytest.mark.parametrize("trains", [False, True])
+def test_compiling_a_model_changes_nothing(config, trains, device):
+    model, data = build(config, device).train(trains), scene(device=device)
+    want, compiled = step(model, data), voxen.compile(model, strict=True)
+    assert same_bits(step(model, data, compiled), want)
+    assert voxen.report(compiled).graphs == 1
+    with pytest.warns(UserWarning, match="leaves Wrapper eager.*graph of its own") as warned:
+        assert same_bits(step(model, data, voxen.compile(Wrapper(model))), want)
+    assert len(warned) == 1
+
+
 def test_items_do_not_see_each_other(device):
     model, data = build(LITEPT, device).eval(), scene((500, 300), device=device)
     first = {name: data[name][:500] for name in ("feat", "grid_coord")}

@@ -15,6 +15,7 @@ from voxen._deploy.exported import Exported, trace_for_file
 from voxen._deploy.network import Network
 from voxen._deploy.ports import Port
 from voxen._graph import twins
+from voxen._graph.program import is_graph
 from voxen.minkowski.convolution import MinkowskiConvolutionBase
 from voxen.minkowski.manager import CoordinateManager
 from voxen.minkowski.sparse_tensor import SparseTensor
@@ -57,9 +58,9 @@ def _warn_of_wrappers(model: nn.Module) -> None:
 
 def _trace(model: nn.Module, example: Any) -> Exported:
     _warn_of_wrappers(model)
-    if own := getattr(model, "program_for_file", None):  # Of the modules that are graphs already.
+    if is_graph(model):
         ports = (model.inputs, model.outputs) if isinstance(model, Network) else ()
-        return Exported(own(example), *ports)
+        return Exported(model.program_for_file(example), *ports)
     example = _guess_example(model) if example is None else example
     return trace_for_file(model, example if type(example) is tuple else (example,))
 

@@ -18,6 +18,7 @@ from voxen._graph import freezing, twins
 from voxen._graph.ambient import Ambient
 from voxen._graph.arguments import Arguments
 from voxen._graph.blame import callers_level
+from voxen._graph.program import is_graph
 from voxen._graph.prologue import Body, Variables
 from voxen._graph.structures import is_front_end
 from voxen._graph.trace import TRACING, EarlyFailure, Trace, shares_state
@@ -69,7 +70,9 @@ def _synchronizes(module: nn.Module) -> bool:
 
 
 def _is_worth_a_twin(module: nn.Module) -> bool:
-    return twins.can_have_twin(module) and (_may_gain(module) or _synchronizes(module))
+    if is_graph(module) or not twins.can_have_twin(module):
+        return False
+    return _may_gain(module) or _synchronizes(module)
 
 
 def _gains(trace: Trace, arguments: Arguments) -> bool:
@@ -248,6 +251,9 @@ class _ModelCompiler(Compiler):
     @eager
     def __call__(self, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
         if THREAD.recording is not None:  # It becomes part of a larger trace.
+            return self.module.forward(*args, **kwargs)
+        if is_graph(self.module):
+            self.shared.graphs = 1
             return self.module.forward(*args, **kwargs)
         shared, layers, traces = self.shared, layers_run[0], self.shared.traces
         shared.graphs = 0

@@ -9,7 +9,7 @@ from array import array
 from collections import OrderedDict
 from collections.abc import Sequence
 from dataclasses import dataclass
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, Protocol, TypeGuard
 
 import torch
 from torch import Tensor
@@ -26,6 +26,16 @@ Maps = Sequence[Map | Field]  # One for each input.
 
 FLOAT_DTYPES = DTYPES[:4]
 GRADIENT_ALIGNMENT = 64  # In elements, so that kernels can write each gradient in vectors.
+
+
+class GraphModule(Protocol):
+    """A module that runs a program of its own, so that there is nothing to trace."""
+
+    def program_for_file(self, example: Any) -> Program: ...
+
+
+def is_graph(module: object) -> TypeGuard[GraphModule]:
+    return hasattr(module, "program_for_file")
 
 
 class Setting(NamedTuple):
