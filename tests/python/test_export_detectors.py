@@ -179,6 +179,16 @@ def test_a_stored_tensor_at_other_indices_is_reported(tmp_path):
         voxen.export(Moving(), tmp_path / "m", batch_of(scan(100)))
 
 
+def test_a_returned_parameter_is_reported(tmp_path):
+    class Scaled(Backbone):
+        def forward(self, batch):
+            return {"scale": next(self.parameters()), "map": super().forward(batch)["map"]}
+
+    with pytest.warns(UserWarning, match="lack scale,"):
+        voxen.export(Scaled(), tmp_path / "m", batch_of(scan(100)))
+    assert voxen.load(tmp_path / "m").outputs[0].name == "map"
+
+
 def test_work_around_forward_is_reported(tmp_path):
     class Called(Backbone):
         def __call__(self, batch):

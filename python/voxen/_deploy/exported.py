@@ -64,8 +64,9 @@ def _name_of(path: Path) -> str:
 def _results(recorded: Recorded) -> list[_Found]:
     """What the model returned, and then what else it put into the containers that it was given."""
     given = {id(made) for made, _ in recorded.stand_ins.structures}
-    results = [each for each in _tensors_in(recorded.result, (), given) if is_traced(each.features)]
-    left_out = []
+    returned = list(_tensors_in(recorded.result, (), given))
+    results = [each for each in returned if is_traced(each.features)]
+    left_out = [_name_of(each.path) for each in returned if not is_traced(each.features)]
     for target, before, now in recorded.changes:
         if adapter_for(type(target)).rows(target) and now.keys() == before.keys():
             raise TraceError("it changes a sparse tensor that it was given")
