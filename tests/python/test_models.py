@@ -30,6 +30,7 @@ from torch import nn
 from torch.distributed.algorithms._checkpoint.checkpoint_wrapper import checkpoint_wrapper
 from torch.optim.swa_utils import update_bn
 from torch.utils.checkpoint import checkpoint
+from torch.utils.flop_counter import FlopCounterMode
 
 import voxen
 from voxen import spconv
@@ -113,6 +114,23 @@ def test_compiling_a_model_changes_nothing(config, trains, device):
     with pytest.warns(UserWarning, match="leaves Wrapper eager.*graph of its own") as warned:
         assert same_bits(step(model, data, voxen.compile(Wrapper(model))), want)
     assert len(warned) == 1
+
+
+def test_tools_that_cannot_see_into_the_graph_say_so():
+    model, data = build(SPUNET).eval(), scene()
+    with pytest.warns(UserWarning, match="leaves out this model"), FlopCounterMode(display=False):
+        model(data)
+    with pytest.raises(RuntimeError, match=r"use voxen\.export"):
+        torch.export.export(model, (data,), strict=False)
+
+
+@pytest.mark.parametrize("config", [M1, M2, M3, LITEPT, SPUNET])
+def test_a_model_can_be_built_without_memory(config):
+    model, data = build(config).eval(), scene()
+    with torch.device("meta"):
+        other = voxen.models.build(config).eval()
+    other.to_empty(device="cpu").load_state_dict(model.state_dict())
+    assert same_bits(step(other, data), step(model, data))
 
 
 def test_items_do_not_see_each_other(device):

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import functools
 import operator
+import warnings
 import weakref
 from array import array
 from collections import OrderedDict
@@ -17,7 +18,7 @@ from torch import Tensor
 from voxen import _engine
 from voxen._core.graph import Graph
 from voxen._core.maps import Field, Manager, Map
-from voxen._core.observers import is_observed, refuse_observers
+from voxen._core.observers import counts_flops, is_observed, refuse_observers
 from voxen._core.operator import GRADIENTS, TRAINING, Collective, Gradients
 from voxen._core.runtime import DTYPES, context_for
 from voxen._core.symbols import TraceError
@@ -62,6 +63,7 @@ class Program:
     """`tensors` are the graph's parameters and statistics, in its order."""
 
     def __init__(self, graph: Graph, tensors: Sequence[Tensor], device: torch.device) -> None:
+        refuse_observers()  # A tracer's parameters have no memory to bind.
         self.graph, self.tensors, self.device = graph, list(tensors), device
         self.context = context_for(device)
         self.net = graph.create(self.context)
@@ -153,6 +155,12 @@ class Program:
         """The run and the outputs' features. Call bind() first."""
         if is_observed():
             refuse_observers(features)
+            if counts_flops():
+                warnings.warn(
+                    "FlopCounterMode leaves out this model, which is one graph; count one that is "
+                    "made of a front end's layers",
+                    stacklevel=1,
+                )
         mode = TRAINING if setting.trains else 0
         features = [each.contiguous() for each in features]
         if not torch.is_grad_enabled():

@@ -67,7 +67,8 @@ def _attention(options: Transformer, side: str, level: int, index: int) -> Atten
 def _blocks(options: Transformer, side: str, level: int) -> dict[str, Block]:
     """The chance of dropping a path rises with the level, and in the encoder with each block."""
     depths, channels = options.get(f"{side}_depths"), options.get(f"{side}_channels")[level]
-    chances = torch.linspace(0, options.drop_path, sum(depths)).split(list(depths))[level].tolist()
+    all_chances = torch.linspace(0, options.drop_path, sum(depths), device="cpu")
+    chances = all_chances.split(list(depths))[level].tolist()
     conv_name = "conv" if isinstance(options, LitePT) else "cpe"
     return {
         f"block{index}": Block(
