@@ -32,6 +32,8 @@ GRADIENT_ALIGNMENT = 64  # In elements, so that kernels can write each gradient 
 class GraphModule(Protocol):
     """A module that runs a program of its own, so that there is nothing to trace."""
 
+    def forward(self, *args: Any, **kwargs: Any) -> Any: ...
+
     def program_for_file(self, example: Any) -> Program: ...
 
 
