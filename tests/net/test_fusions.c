@@ -6,6 +6,12 @@
 
 enum { GELU = 5 }; /* As docs/networks.md numbers it. */
 
+static voxen_value layer_norm(voxen_net *net, const char *name, voxen_value x, double epsilon)
+{
+    const voxen_attribute attribute = {"epsilon", NUMBER(epsilon)};
+    return voxen_net_append(net, &(voxen_node){"layer_norm", name, 1, &x, 1, &attribute});
+}
+
 typedef struct two_norms {
     int32_t channels;
     bool are_apart; /* Another step comes between them. */
@@ -15,14 +21,12 @@ static int32_t norm_after_norm(voxen_net *net, voxen_value *outputs, const void 
 {
     const two_norms *own = argument;
     const voxen_value x = voxen_net_input(net, "", own->channels);
-    const voxen_attribute epsilon = {"epsilon", NUMBER(0.25)};
     const voxen_value first =
         voxen_net_append(net, &(voxen_node){"layer_norm", "first", 1, &x, 0, NULL});
     outputs[0] = voxen_net_add(net, first, x);
     if (own->are_apart)
         voxen_net_relu(net, x);
-    outputs[1] =
-        voxen_net_append(net, &(voxen_node){"layer_norm", "second", 1, outputs, 1, &epsilon});
+    outputs[1] = layer_norm(net, "second", outputs[0], 0.25);
     return 2;
 }
 
@@ -74,11 +78,7 @@ static int32_t build_mlp(voxen_net *net, voxen_value *outputs, const void *argum
 {
     const mlp *own = argument;
     const voxen_value x = voxen_net_input(net, "", own->channels);
-    const voxen_attribute epsilon = {"epsilon", NUMBER(0.01)};
-    voxen_value y =
-        own->is_plain
-            ? x
-            : voxen_net_append(net, &(voxen_node){"layer_norm", "norm", 1, &x, 1, &epsilon});
+    voxen_value y = own->is_plain ? x : layer_norm(net, "norm", x, 0.01);
     y = voxen_net_linear(net, "first", y, own->hidden, !own->is_plain);
     y = outputs[1] = gelu(net, y);
     y = voxen_net_linear(net, "second", y, own->outputs, !own->is_plain);
