@@ -5,6 +5,8 @@
 #include "cuda/primitives.h"
 #include "cuda/runtime/choice.h"
 
+#include <string.h>
+
 static bool takes_mma(const voxen_context *ctx, const voxen_head_job *job)
 {
     return voxen_dtype_size(job->out.dtype) == 2 && job->pitch <= VOXEN_WIDEST_MMA_HEAD &&
@@ -20,14 +22,7 @@ static bool is_rotated(const voxen_attention_job *job, int input)
 static bool starts_on_vectors(const voxen_matrix *matrix)
 {
     const size_t pitch = (size_t)matrix->stride * voxen_dtype_size(matrix->dtype);
-    return ((uintptr_t)matrix->data | pitch) % 16 == 0 && matrix->stride <= UINT32_MAX;
-}
-
-/* Heads of 18 touch exactly three vectors each. Values need no zeros around them, since the
- * results of the other columns are dropped. */
-static bool can_read_values_unpadded(const voxen_head_job *own, const voxen_attention_job *job)
-{
-    return !job->grad_out && own->width == 18 && starts_on_vectors(&job->inputs[VOXEN_VALUES]);
+    return ((uintptr_t)matrix->data | pitch) % 16 == 0 && pitch <= UINT32_MAX;
 }
 
 /* Gives `own` the inputs, and `grad_out` if there is one, as the kernels need them. */
@@ -42,8 +37,7 @@ static voxen_status make_ready(voxen_context *ctx, voxen_head_job *own,
         const voxen_matrix *given = is_input ? &job->inputs[i] : job->grad_out;
         voxen_matrix *ready = is_input ? &own->inputs[i] : &own->grad_out;
         *ready = *given;
-        if ((i == VOXEN_VALUES && own->value_pitch != own->pitch) ||
-            (!rotates && given->dtype == dtype && given->cols == cols && starts_on_vectors(given)))
+        if (!rotates && given->dtype == dtype && given->cols == cols && starts_on_vectors(given))
             continue;
         VOXEN_TRY(voxen_scratch_matrix(ctx, ready, given->rows, cols, dtype, "heads"));
         copies[count++] = (voxen_head_copy){ready, given, rotates};
@@ -74,6 +68,47 @@ static voxen_status differentiate(voxen_context *ctx, voxen_head_job *own,
     return is_rotated(job, VOXEN_QUERIES) ? voxen_copy_heads(ctx, copies, 2, job) : VOXEN_OK;
 }
 
+/* The scale goes into the queries before they are rounded, so it must not cost them their range. */
+static bool is_axial(const voxen_head_job *own, const voxen_attention_job *job)
+{
+    const voxen_matrix *positions = &job->rotation.positions;
+    return !job->grad_out && own->width == VOXEN_AXIAL_WIDTH && positions->cols > 0 &&
+           positions->dtype != VOXEN_F64 && job->scale >= M_LN2 / 16 && job->scale <= M_LN2 &&
+           own->in_pairs && voxen_is_in_pairs(&job->inputs[VOXEN_KEYS], own->heads);
+}
+
+static voxen_axis_rotation describe_axes(const voxen_rotation *given)
+{
+    voxen_axis_rotation rotation = {given->positions.data, given->positions.stride,
+                                    given->positions.dtype == VOXEN_I32, .sites = given->sites};
+    for (int pair = 0; pair < VOXEN_AXIS_PAIRS; pair++) {
+        const double unscaled = voxen_turns_of_pair(given, pair, VOXEN_AXIS_PAIRS);
+        for (int axis = 0; axis < VOXEN_ROTARY_AXES; axis++) {
+            const double turns = given->scale[axis] * unscaled;
+            rotation.turns[axis][pair] = (float2){(float)turns, (float)(turns - (float)turns)};
+        }
+    }
+    return rotation;
+}
+
+/* Values need no zeros around them, since the results of the other columns are dropped. */
+static voxen_status attend_axially(voxen_context *ctx, voxen_head_job *own,
+                                   const voxen_attention_job *job)
+{
+    const voxen_matrix *values = &job->inputs[VOXEN_VALUES];
+    memcpy(own->inputs, job->inputs, sizeof own->inputs);
+    own->rotation = describe_axes(&job->rotation);
+    own->value_pitch = starts_on_vectors(values) ? own->width : own->pitch;
+    if (own->value_pitch == own->pitch) {
+        const voxen_head_copy copy = {&own->inputs[VOXEN_VALUES], values, 0};
+        VOXEN_TRY(voxen_scratch_matrix(ctx, &own->inputs[VOXEN_VALUES], values->rows,
+                                       (int64_t)own->heads * own->pitch, values->dtype, "heads"));
+        VOXEN_TRY(voxen_copy_heads(ctx, &copy, 1, job));
+    }
+    VOXEN_TRY(voxen_rotate_axial_keys(ctx, own));
+    return voxen_attend_axially(ctx, own);
+}
+
 voxen_status voxen_cuda_attend(voxen_context *ctx, const voxen_attention_job *job)
 {
     voxen_head_job own = {.out = *job->out,
@@ -90,9 +125,10 @@ voxen_status voxen_cuda_attend(voxen_context *ctx, const voxen_attention_job *jo
     const bool on_mma = takes_mma(ctx, &own);
     if (on_mma && own.pitch == 32 && own.width <= 24)
         own.pitch = 24;
-    own.value_pitch = on_mma && can_read_values_unpadded(&own, job) ? own.width : own.pitch;
-    VOXEN_TRY(make_ready(ctx, &own, job, on_mma ? own.out.dtype : voxen_wide_dtype(own.out.dtype)));
     voxen_count_route(ctx, on_mma ? VOXEN_ROUTE_ATTENTION_MMA : VOXEN_ROUTE_ATTENTION_PLAIN);
+    if (on_mma && is_axial(&own, job))
+        return attend_axially(ctx, &own, job);
+    VOXEN_TRY(make_ready(ctx, &own, job, on_mma ? own.out.dtype : voxen_wide_dtype(own.out.dtype)));
     if (job->grad_out)
         return differentiate(ctx, &own, job, on_mma);
     return (on_mma ? voxen_attend_on_mma : voxen_attend_plainly)(ctx, &own);

@@ -101,7 +101,7 @@ __global__ void __launch_bounds__(SWEEP_THREADS, Shape::PITCH == 16 ? BLOCKS : 1
             await_loads(queries);
             await_loads(given);
         };
-        const Exponentials exponentials(job.scale);
+        const Exponentials exponentials = Exponentials::of(job.scale);
 
         sweep<Shape, false>(
             job, own, job.inputs[VOXEN_KEYS], job.inputs[VOXEN_VALUES], prepare,
@@ -141,7 +141,7 @@ __global__ void __launch_bounds__(SWEEP_THREADS, Shape::PITCH == 16 ? BLOCKS : 1
         typename Shape::Results key_sums = {}, value_sums = {};
         own.load(keys, job.inputs[VOXEN_KEYS]);
         own.load(values, job.inputs[VOXEN_VALUES]);
-        const Exponentials exponentials(job.scale);
+        const Exponentials exponentials = Exponentials::of(job.scale);
 
         const auto prepare = [&] {
             await_loads(keys);

@@ -1,112 +1,67 @@
-/* Attention's forward pass on mma.sync.
- *
- * Softmax needs each row's scores less some bound on them. Here the products start from minus that
- * bound, so one test of the sign bits tells whether it still holds. It is raised with a margin, and
- * so seldom that the usual search for each step's maximum is spared.
- */
-#include "cuda/attention/sweep.cuh"
+/* Attention's forward pass on mma.sync. */
+#include "cuda/attention/axes.cuh"
+#include "cuda/attention/softmax.cuh"
 
 namespace voxen {
 namespace {
 
-constexpr int ACROSS = 2;   /* Fragments of keys that are tested together. */
-constexpr float MARGIN = 3; /* In powers of two. Weights lose that much of their type's range. */
-
+/* Rotates and scales them. A lane has one pair of each axis, and a quad's last lane the padding. */
 template <class Shape>
-class Softmax {
-public:
+__device__ __forceinline__ void load_axial_queries(typename Shape::Factors &factors,
+                                                   const voxen_head_job &job,
+                                                   const OwnRows<Shape> &own)
+{
     using T = typename Shape::T;
-    static constexpr int DOWN = Shape::DOWN;
-    typename Shape::Factors queries = {};
-    typename Shape::Results results = {};
-
-    __device__ explicit Softmax(double scale) : exponentials_(scale) {}
-
-    /* Takes ACROSS fragments of the step's keys, from `first` on. It calls `between()` once
-     * it has their scores. */
-    template <bool IS_WHOLE, class Between>
-    __device__ __forceinline__ void add(const Step &step, int first, bool is_first, Between between)
-    {
-        typename Shape::Scores scores[ACROSS];
-        uint32_t signs = is_first ? 0 : UINT32_MAX;
+    constexpr int ROWS = 2 * Shape::DOWN;
+    const int pair = min(lane_index() % QUAD, AXIS_PAIRS - 1);
+    const float factor = Exponentials::of(job.scale).factor;
+    int rows[ROWS], sites[ROWS];
 #pragma unroll
-        for (int across = 0; across < ACROSS; across++) {
-            const int key = first + across * FRAGMENT;
-            for_sums(DOWN, [&](int down, int i) {
-                scores[across][down][i] = bias_[down].sums[i % MMA_SUMS];
-            });
-            Shape::project(scores[across], queries, step.first_rows + key * Shape::ROW_BYTES);
-            for_sums(DOWN, [&](int down, int i) {
-                if (!IS_WHOLE && key + column_of(i) >= step.count)
-                    scores[across][down][i] = -INFINITY;
-                signs &= __float_as_uint(scores[across][down][i]);
-            });
-        }
-        if (__any_sync(ALL_LANES, (int32_t)signs >= 0))
-            raise_bounds(scores, is_first);
-        between();
-
-        const uint32_t ones = pack_pair<T>(1, 1);
+    for (int i = 0; i < ROWS; i++)
+        rows[i] = row_before(job, min(own.place(i / 2, i % 2), own.tile.end - 1), own.tile.end);
 #pragma unroll
-        for (int across = 0; across < ACROSS; across++) {
-            uint4 weights[DOWN];
+    for (int i = 0; i < ROWS; i++)
+        sites[i] = AxisPosition::site_of(job.rotation, rows[i]);
 #pragma unroll
-            for (int down = 0; down < DOWN; down++) {
-                exponentials_.raise(scores[across][down]);
-                weights[down] = pack_fragment<T>(scores[across][down]);
-                mma<T>(totals_[down], weights[down], ones, ones);
-            }
-            Shape::add_weighted(results, weights,
-                                step.second_rows + (first + across * FRAGMENT) * Shape::ROW_BYTES);
+    for (int i = 0; i < ROWS; i++) {
+        const T *from = element_at<T>(job.inputs[VOXEN_QUERIES], rows[i],
+                                      own.tile.head * VOXEN_AXIAL_WIDTH + pair);
+#pragma unroll
+        for (int axis = 0; axis < VOXEN_ROTARY_AXES; axis++, from += AXIS_CHANNELS) {
+            const PairTurn turn = AxisPosition(job.rotation, sites[i], axis)
+                                      .turn(job.rotation.turns[axis][pair], factor);
+            const uint32_t word = turn(__ldg(from), __ldg(from + AXIS_PAIRS));
+            (&factors[i / 2][axis / 2].x)[axis % 2 * 2 + i % 2] =
+                lane_index() % QUAD == pair ? word : 0;
         }
     }
+}
 
-    __device__ float total(int down, int half) const
-    {
-        return totals_[down][2 * half];
+/* The second half's products are under way during the first half's exponentials. */
+template <class Shape, class CopyNext>
+__device__ __forceinline__ void add_step(Softmax<Shape> &softmax, const Step &step, bool is_first,
+                                         CopyNext copy_next)
+{
+    constexpr int HALF = Softmax<Shape>::KEYS;
+    static_assert(STEP_PLACES == 2 * HALF);
+    typename Softmax<Shape>::Scores scores, later;
+    if (step.count >= STEP_PLACES) {
+        softmax.score(scores, step.first_rows);
+        softmax.bound(scores, is_first);
+        copy_next();
+        softmax.score(later, step.first_rows + HALF * Shape::ROW_BYTES);
+        softmax.add(scores, step.second_rows);
+        softmax.bound(later, false);
+        softmax.add(later, step.second_rows + HALF * Shape::ROW_BYTES);
+        return;
     }
-
-    __device__ float log_sum(int down, int half) const
-    {
-        return (__log2f(total(down, half)) - bias_[down].of(half) * exponentials_.factor) / LOG2_E;
+#pragma unroll 1
+    for (int key = 0; key < step.count; key += HALF) { /* No step follows. */
+        softmax.score(scores, step.first_rows + key * Shape::ROW_BYTES, step.count - key);
+        softmax.bound(scores, is_first && key == 0);
+        softmax.add(scores, step.second_rows + key * Shape::ROW_BYTES);
     }
-
-private:
-    __device__ __forceinline__ void raise_bounds(typename Shape::Scores (&scores)[ACROSS],
-                                                 bool is_first)
-    {
-        const float margin = __fdividef(MARGIN, exponentials_.factor);
-#pragma unroll
-        for (int row = 0; row < 2 * DOWN; row++) {
-            const int down = row / 2, half = row % 2;
-            float largest = -INFINITY;
-            for_sums(ACROSS, [&](int across, int i) {
-                if (half_of(i) == half)
-                    largest = fmaxf(largest, scores[across][down][i]);
-            });
-            for (int distance = 1; distance < QUAD; distance *= 2)
-                largest = fmaxf(largest, __shfl_xor_sync(ALL_LANES, largest, distance));
-            const float before = bias_[down].of(half);
-            bias_[down].set(half,
-                            before - (is_first ? largest + margin : fmaxf(largest + margin, 0)));
-            const float change = bias_[down].of(half) - before;
-            const float factor = is_first ? 0 : power_of_two(change * exponentials_.factor);
-            for_sums(ACROSS, [&](int across, int i) {
-                if (half_of(i) == half)
-                    scores[across][down][i] += change;
-            });
-            for_sums(Shape::SLICES, [&](int slice, int i) {
-                if (half_of(i) == half)
-                    results[down][slice][i] *= factor;
-            });
-            totals_[down][2 * half] *= factor;
-        }
-    }
-
-    const Exponentials exponentials_;
-    Start bias_[DOWN];                  /* Minus the bound. */
-    float totals_[DOWN][MMA_SUMS] = {}; /* Of the rounded weights, by a product with ones. */
-};
+}
 
 template <class Shape>
 __global__ void __launch_bounds__(SWEEP_THREADS, Shape::PITCH <= 32 ? BLOCKS : 1)
@@ -118,32 +73,27 @@ __global__ void __launch_bounds__(SWEEP_THREADS, Shape::PITCH <= 32 ? BLOCKS : 1
         if (own.tile.first >= own.tile.end)
             return;
         Softmax<Shape> softmax(job.scale);
-        own.load(softmax.queries, job.inputs[VOXEN_QUERIES]);
-        const auto prepare = [&] { await_loads(softmax.queries); };
+        if constexpr (!Shape::IS_AXIAL)
+            own.load(softmax.queries, job.inputs[VOXEN_QUERIES]);
+        const auto prepare = [&] {
+            if constexpr (Shape::IS_AXIAL)
+                load_axial_queries(softmax.queries, job, own);
+            await_loads(softmax.queries);
+        };
         const auto use = [&](const Step &step, auto copy_next) {
-            const bool is_first = step.first == own.tile.other_first;
-            if (step.count >= STEP_PLACES) {
-                static_assert(STEP_PLACES == 2 * ACROSS * FRAGMENT);
-                softmax.template add<true>(step, 0, is_first, copy_next);
-                softmax.template add<true>(step, STEP_PLACES / 2, false, [] {});
-                return;
-            }
-#pragma unroll 1
-            for (int key = 0; key < step.count; key += ACROSS * FRAGMENT) /* No step follows. */
-                softmax.template add<false>(step, key, is_first && key == 0, [] {});
+            add_step(softmax, step, step.first == own.tile.other_first, copy_next);
         };
         sweep<Shape, false>(job, own, job.inputs[VOXEN_KEYS], job.inputs[VOXEN_VALUES], prepare,
                             use);
-
-        const bool has_keys = own.tile.other_first < own.tile.other_end;
-        own.store(job.out, softmax.results,
-                  [&](int down, int half) { return has_keys ? 1 / softmax.total(down, half) : 0; });
-        if (job.log_sums.data && lane_index() % QUAD == 0)
-            own.for_rows([&](int down, int half, int row) {
-                *element_at<float>(job.log_sums, row, own.tile.head) =
-                    has_keys ? softmax.log_sum(down, half) : 0;
-            });
+        softmax.store(job, own);
     }
+}
+
+template <class Shape>
+voxen_status launch_shape(voxen_context *ctx, const voxen_head_job &job)
+{
+    return launch_tiles(ctx, attend<Shape>, job, VOXEN_QUERIES, Shape::TILE, SWEEP_THREADS,
+                        Shape::SHARED_BYTES);
 }
 
 } // namespace
@@ -153,9 +103,13 @@ using namespace voxen;
 
 voxen_status voxen_attend_on_mma(voxen_context *ctx, const voxen_head_job *job)
 {
-    return with_warp_shape(*job, [&](auto shape) {
-        using Shape = decltype(shape);
-        return launch_tiles(ctx, attend<Shape>, *job, VOXEN_QUERIES, Shape::TILE, SWEEP_THREADS,
-                            Shape::SHARED_BYTES);
+    return with_warp_shape(*job,
+                           [&](auto shape) { return launch_shape<decltype(shape)>(ctx, *job); });
+}
+
+voxen_status voxen_attend_axially(voxen_context *ctx, const voxen_head_job *job)
+{
+    return with_16_bit_type(job->out.dtype, [&](auto element) {
+        return launch_shape<WarpShape<decltype(element), VOXEN_AXIAL_PITCH, 2, true>>(ctx, *job);
     });
 }

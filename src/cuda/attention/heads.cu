@@ -2,8 +2,7 @@
  * share their angles. Each layer of the grid makes one copy. */
 #include <algorithm>
 
-#include "cuda/attention/attention.h"
-#include "cuda/toolkit/numbers.cuh"
+#include "cuda/attention/axes.cuh"
 
 namespace voxen {
 namespace {
@@ -98,48 +97,42 @@ __global__ void __launch_bounds__(BLOCK) copy_heads(const __grid_constant__ Head
         copy_channels<false, To, From, COUNT>(job, copy, row, channel);
 }
 
-/* A head of 18 has three pairs for each axis, which a thread pads to a vector of their own. Scores
- * do not depend on where the zeros are. A row has a few threads, which keep their angles. */
-constexpr int AXIS_PAIRS = 3, ROW_THREADS = 4 * VOXEN_ROTARY_AXES;
+/* A row has a few threads, which keep their angles. A run is one axis of one head. */
+constexpr int ROW_THREADS = 2 * VOXEN_ROTARY_AXES;
 
 template <class T>
-__global__ void __launch_bounds__(BLOCK) rotate_by_axes(const __grid_constant__ HeadCopies job)
+__global__ void __launch_bounds__(BLOCK)
+    rotate_by_axes(Rows to, Rows from, int64_t rows, int runs,
+                   const __grid_constant__ voxen_axis_rotation rotation)
 {
     await_earlier_kernels();
-    constexpr int AT_ONCE = 4, COPIES = 2;
+    constexpr int AT_ONCE = 7;
     const int64_t row = thread_index() / ROW_THREADS;
-    const int own = (int)(thread_index() % ROW_THREADS), runs = job.heads * VOXEN_ROTARY_AXES;
-    if (row >= job.at->rows)
+    const int own = (int)(thread_index() % ROW_THREADS), axis = own % VOXEN_ROTARY_AXES;
+    if (row >= rows)
         return;
-    uint32_t words[AT_ONCE][COPIES][AXIS_PAIRS];
+    uint32_t held[AT_ONCE][AXIS_PAIRS];
     const auto for_runs = [&](int first, auto visit) {
 #pragma unroll
-        for (int i = 0; i < AT_ONCE * COPIES; i++)
-            if (const int run = first + i / COPIES * ROW_THREADS; run < runs)
-                visit(job.at[i % COPIES], run, words[i / COPIES][i % COPIES]);
+        for (int i = 0; i < AT_ONCE; i++)
+            if (const int run = first + i * ROW_THREADS; run < runs)
+                visit(run, held[i]);
     };
-    const auto read = [&](const HeadCopy &copy, int run, uint32_t(&to)[AXIS_PAIRS]) {
+    const auto read = [&](int run, uint32_t(&words)[AXIS_PAIRS]) {
 #pragma unroll
-        for (int j = 0; j < AXIS_PAIRS; j++)
-            to[j] = *reinterpret_cast<uint32_t *>(copy.from.at<T>(row, 2 * (run * AXIS_PAIRS + j)));
+        for (int i = 0; i < AXIS_PAIRS; i++)
+            words[i] = reinterpret_cast<const uint32_t *>(from.at<T>(row, 0))[run * AXIS_PAIRS + i];
     };
     for_runs(own, read);
-    Turn<float> turns[AXIS_PAIRS];
-#pragma unroll
-    for (int j = 0; j < AXIS_PAIRS; j++)
-        turns[j] = turn_of<float>(job, 1, row, own % VOXEN_ROTARY_AXES * 2 * AXIS_PAIRS + j);
+    const AxisPosition position(rotation, AxisPosition::site_of(rotation, row), axis);
+    const auto turn = [&](int pair) { return position.turn(rotation.turns[axis][pair]); };
+    const PairTurn turns[] = {turn(0), turn(1), turn(2)};
     for (int first = own; first < runs; first += AT_ONCE * ROW_THREADS) {
-        for_runs(first, [&](const HeadCopy &copy, int run, const uint32_t(&from)[AXIS_PAIRS]) {
-            T values[2 * AXIS_PAIRS];
-            memcpy(static_cast<void *>(values), from, sizeof values);
-            Values<T, VECTOR_BYTES / sizeof(T)> result{};
-#pragma unroll
-            for (int j = 0; j < AXIS_PAIRS; j++) {
-                const float low = values[j], high = values[AXIS_PAIRS + j];
-                result.at[j] = fmaf(low, turns[j].cosine, high * turns[j].sine);
-                result.at[AXIS_PAIRS + j] = fmaf(high, turns[j].cosine, low * -turns[j].sine);
-            }
-            copy.to.store(row, run * result.COUNT, result);
+        for_runs(first, [&](int run, const uint32_t(&words)[AXIS_PAIRS]) {
+            T values[AXIS_CHANNELS];
+            memcpy(static_cast<void *>(values), words, sizeof values);
+            const auto pair = [&](int i) { return turns[i](values[i], values[AXIS_PAIRS + i]); };
+            reinterpret_cast<uint4 *>(to.at<T>(row, 0))[run] = {pair(0), pair(1), pair(2), 0};
         });
         for_runs(first + AT_ONCE * ROW_THREADS, read);
     }
@@ -159,7 +152,7 @@ voxen_status voxen_copy_heads(voxen_context *ctx, const voxen_head_copy *copies,
                       width, given->rotation, width / VOXEN_ROTARY_AXES / 2,
                       {}};
     for (int i = 0; job.rotation.positions.cols > 0 && i < job.pairs; i++)
-        job.turns[i] = pow(job.rotation.base, -(double)i / job.pairs) / (2 * M_PI);
+        job.turns[i] = voxen_turns_of_pair(&job.rotation, i, job.pairs);
     int64_t rows = 0;
     bool in_pairs = true;
     for (int i = 0; i < count; i++) {
@@ -168,12 +161,6 @@ voxen_status voxen_copy_heads(voxen_context *ctx, const voxen_head_copy *copies,
         in_pairs &=
             voxen_is_in_pairs(copies[i].to, heads) && voxen_is_in_pairs(copies[i].from, heads);
     }
-    if (!given->grad_out && count == 2 && copies[1].direction && in_pairs &&
-        job.pairs == AXIS_PAIRS && job.to_width == 24 && job.at[0].rows == job.at[1].rows)
-        return with_16_bit_type(to->dtype, [&](auto element) {
-            return launch(ctx, "rotate heads", rotate_by_axes<decltype(element)>,
-                          threads_for(rows * ROW_THREADS), job);
-        });
     const bool narrows = voxen_dtype_size(to->dtype) < voxen_dtype_size(from->dtype);
     return with_type(narrows ? to->dtype : from->dtype, [&](auto element) {
         using T = decltype(element);
@@ -185,5 +172,18 @@ voxen_status voxen_copy_heads(voxen_context *ctx, const voxen_head_copy *copies,
                                           : copy_heads<Wide<T>, T, 1>;
         return launch(ctx, "copy heads", kernel, threads_for(rows * job.to_width / channels, count),
                       job);
+    });
+}
+
+voxen_status voxen_rotate_axial_keys(voxen_context *ctx, voxen_head_job *job)
+{
+    voxen_matrix *keys = &job->inputs[VOXEN_KEYS];
+    const voxen_matrix given = *keys;
+    VOXEN_TRY(voxen_scratch_matrix(ctx, keys, given.rows, (int64_t)job->heads * job->pitch,
+                                   given.dtype, "heads"));
+    return with_16_bit_type(given.dtype, [&](auto element) {
+        return launch(ctx, "rotate heads", rotate_by_axes<decltype(element)>,
+                      threads_for(given.rows * ROW_THREADS), keys, &given, given.rows,
+                      job->heads * VOXEN_ROTARY_AXES, job->rotation);
     });
 }

@@ -28,16 +28,6 @@ __device__ inline int column_of(int sum)
     return sum / MMA_SUMS * MMA_COLUMNS + lane_index() % QUAD * 2 + sum % 2;
 }
 
-template <class T>
-__device__ uint32_t pack_pair(float first, float second)
-{
-    T pair[2];
-    round_pair(pair, first, second);
-    uint32_t word;
-    memcpy(&word, pair, sizeof word);
-    return word;
-}
-
 /* Sums as the left factor of the next product. */
 template <class T>
 __device__ uint4 pack_fragment(const Sums &sums)
@@ -67,12 +57,13 @@ struct Start {
     }
 };
 
-/* Narrow heads keep the unit for powers busy two thirds of the time. Giving it less work, by a
- * polynomial for some of the scores, measured slower, and products on wgmma no faster. */
+/* Narrow heads keep the unit for powers busy two thirds of the time, and nothing is issued during a
+ * product. A polynomial for some of the scores measured slower, as did keeping all of a patch's
+ * keys in shared memory. Products on wgmma were no faster. */
 struct Exponentials {
     float factor;
 
-    __device__ explicit Exponentials(double scale) : factor(float(scale) * LOG2_E) {}
+    __device__ static Exponentials of(double scale) { return {float(scale) * LOG2_E}; }
 
     __device__ void raise(Sums &scores) const
     {
@@ -100,9 +91,10 @@ struct StagedRows {
 
 /* A warp's places: DOWN fragments of them, with SLICES fragments of channels. The last slice may
  * have only its first half. */
-template <class T_, int PITCH_, int DOWN_>
+template <class T_, int PITCH_, int DOWN_, bool IS_AXIAL_ = false>
 struct WarpShape {
     using T = T_;
+    static constexpr bool IS_AXIAL = IS_AXIAL_;
     static constexpr int PITCH = PITCH_, DOWN = DOWN_, SLICES = ceil_div(PITCH, FRAGMENT);
     static constexpr int TILE = SWEEP_WARPS * DOWN * FRAGMENT;
     /* Rows are padded, so that any 8 cover all banks. */
@@ -208,11 +200,14 @@ public:
 
     __device__ int value_column() const
     {
-        return tile.head * (Shape::PITCH == 24 ? job_.value_pitch : Shape::PITCH);
+        return tile.head * (Shape::IS_AXIAL ? job_.value_pitch : Shape::PITCH);
     }
 
     /* The columns that come before the head's own, in the values' vectors and so in the results. */
     __device__ int shift() const { return value_column() & (CHUNK - 1); }
+
+    /* Of an axial head. That column of the values is made of ones, to add up the weights. */
+    __device__ int spare_column() const { return (shift() + VOXEN_AXIAL_WIDTH) % Shape::PITCH; }
 
     __device__ bool is_idle() const { return first_in_tile() >= tile.end - tile.first; }
 
@@ -258,13 +253,14 @@ public:
     __device__ __forceinline__ void for_pairs(const voxen_matrix &matrix, int half, int row,
                                               Visit visit) const
     {
-        T *head = element_at<T>(matrix, row, tile.head * job_.width);
+        const int width = Shape::IS_AXIAL ? VOXEN_AXIAL_WIDTH : job_.width;
+        T *head = element_at<T>(matrix, row, tile.head * width);
 #pragma unroll
         for (int i = 0; i < 2 * SLICES; i++) {
             const int sum = i % 2 * MMA_SUMS + 2 * half,
                       col = i / 2 * FRAGMENT + column_of(sum) - shift();
-            if (i * CHUNK < Shape::PITCH && col >= 0 && col < job_.width)
-                visit(i / 2, sum, head + col, job_.width - col);
+            if (i * CHUNK < Shape::PITCH && col >= 0 && col < width)
+                visit(i / 2, sum, head + col, width - col);
         }
     }
 
@@ -276,7 +272,7 @@ public:
             const float factor = factor_of(down, half);
             for_pairs(matrix, half, row, [&](int slice, int sum, T *to, int count) {
                 const float *pair = results[down][slice] + sum;
-                if (job_.in_pairs) {
+                if (Shape::IS_AXIAL || job_.in_pairs) {
                     *reinterpret_cast<uint32_t *>(to) =
                         pack_pair<T>(factor * pair[0], factor * pair[1]);
                     return;
@@ -295,6 +291,27 @@ private:
     }
 
     const voxen_head_job &job_;
+};
+
+/* One column of a matrix whose rows are less than 4 GiB apart. An address takes one instruction. */
+template <class T>
+class RowAddresses {
+public:
+    __device__ RowAddresses(const voxen_matrix &matrix, int col)
+        : first_(settled(element_at<T>(matrix, 0, col))), pitch_((uint32_t)matrix.stride * sizeof(T))
+    {
+    }
+
+    __device__ const T *of(uint32_t row) const
+    {
+        const T *address;
+        asm("mad.wide.u32 %0, %1, %2, %3;" : "=l"(address) : "r"(row), "r"(pitch_), "l"(first_));
+        return address;
+    }
+
+private:
+    const T *first_;
+    uint32_t pitch_;
 };
 
 /* One step in shared memory. Rows beyond `count` are zeros. */
@@ -319,10 +336,8 @@ __device__ __forceinline__ void sweep(const voxen_head_job &job, const OwnRows<S
     constexpr int CHUNKS = Shape::PITCH / CHUNK, LANES = CHUNKS == 2 ? 2 : 4;
     constexpr int ROUND_PLACES = SWEEP_THREADS / LANES, ROUNDS = STEP_PLACES / ROUND_PLACES;
     const int lane_place = threadIdx.x / LANES, lane = threadIdx.x % LANES;
-    const T *firsts =
-        settled(element_at<T>(first_matrix, 0, tile.head * Shape::PITCH + lane * CHUNK));
-    const T *seconds =
-        settled(element_at<T>(second_matrix, 0, own.value_column() - own.shift() + lane * CHUNK));
+    const RowAddresses<T> firsts(first_matrix, tile.head * Shape::PITCH + lane * CHUNK);
+    const RowAddresses<T> seconds(second_matrix, own.value_column() - own.shift() + lane * CHUNK);
     const uint32_t memory = shared_memory(), notes = memory + 2 * Shape::MATRIX_BYTES;
     const uint32_t chunks = settled(memory + lane_place * Shape::ROW_BYTES + lane * VECTOR_BYTES);
     /* Two threads copy each place's note. */
@@ -330,21 +345,20 @@ __device__ __forceinline__ void sweep(const voxen_head_job &job, const OwnRows<S
     const uint32_t words = settled(notes + noted / 2 * (uint32_t)sizeof(NotePair) +
                                    (half * MMA_SUMS + noted % 2) * (uint32_t)sizeof(float));
     const float *note_words = &notes_of_head<float>(job, tile.head)->log_sum + half;
-    uint32_t first_place = tile.other_first;
+    const uint32_t end = tile.other_end, ordered_end = settled(job.patches.order ? end : 0);
+    uint32_t place = settled((uint32_t)tile.other_first + lane_place);
     int next_rows[ROUNDS];
     const auto look_up = [&] {
+        const int32_t *order = settled(job.patches.order + place);
 #pragma unroll
-        for (int round = 0; round < ROUNDS; round++)
-            next_rows[round] =
-                row_before(job, first_place + round * ROUND_PLACES + lane_place, tile.other_end);
+        for (int at = 0; at < STEP_PLACES; at += ROUND_PLACES)
+            next_rows[at / ROUND_PLACES] = load_if(place + at < ordered_end, order + at, place + at);
     };
     const auto copy_step = [&](uint32_t stage) {
 #pragma unroll
         for (int round = 0; round < ROUNDS; round++) {
-            const bool exists = next_rows[round] >= 0;
-            const uint64_t row = (uint32_t)max(next_rows[round], 0);
-            const T *first = firsts + row * (uint32_t)first_matrix.stride;
-            const T *second = seconds + row * (uint32_t)second_matrix.stride;
+            const bool exists = place + round * ROUND_PLACES < end;
+            const T *first = firsts.of(next_rows[round]), *second = seconds.of(next_rows[round]);
 #pragma unroll
             for (int chunk = 0; chunk < CHUNKS; chunk += LANES) {
                 if (CHUNKS % LANES != 0 && lane >= CHUNKS)
@@ -355,16 +369,20 @@ __device__ __forceinline__ void sweep(const voxen_head_job &job, const OwnRows<S
                 copy_chunk(to + Shape::MATRIX_BYTES, second + chunk * CHUNK, exists);
             }
         }
-        const bool has_note = first_place + noted < (uint32_t)tile.other_end;
+        const uint32_t noted_place = place - lane_place + noted;
+        const bool has_note = noted_place < end;
 #pragma unroll
         for (int copy = 0; WITH_NOTES && copy < 2; copy++)
             copy_word(words + stage + copy * sizeof(float2),
-                      note_words + 2UL * (has_note ? first_place + noted : 0), has_note);
+                      note_words + 2UL * (has_note ? noted_place : 0), has_note);
         commit_copies();
-        first_place += STEP_PLACES;
+        place += STEP_PLACES;
         look_up();
     };
 
+    const uint32_t ones = settled(own.spare_column() / CHUNK != lane
+                                      ? 0
+                                      : chunks + Shape::MATRIX_BYTES + own.spare_column() % CHUNK * UNIT_BYTES);
     const StagedRows rows = Shape::rows_at(memory);
     const bool is_idle = uniform(own.is_idle());
     uint32_t stage = 0;
@@ -373,6 +391,10 @@ __device__ __forceinline__ void sweep(const voxen_head_job &job, const OwnRows<S
     prepare();
     for (int left = tile.other_end - tile.other_first; left > 0; left -= STEP_PLACES) {
         await_copies<0>();
+#pragma unroll
+        for (int round = 0; Shape::IS_AXIAL && round < ROUNDS; round++)
+            if (ones)
+                shared_at<uint32_t>(ones + stage + round * ROUND_PLACES * Shape::ROW_BYTES) = pack_pair<T>(1, 1);
         __syncthreads();
         const auto copy_next = [&] {
             if (left > STEP_PLACES)

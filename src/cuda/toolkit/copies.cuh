@@ -9,8 +9,9 @@ namespace voxen {
 /* Starts copying a chunk to shared memory, or zeros if it is not `present`. */
 __device__ inline void copy_chunk(uint32_t to, const void *from, bool present = true)
 {
-    SM80_ASM("cp.async.cg.shared.global [%0], [%1], 16, %2;" ::"r"(to), "l"(from),
-             "r"(present ? VECTOR_BYTES : 0)
+    SM80_ASM("{ .reg .pred absent; setp.eq.u32 absent, %2, 0;\n"
+             "cp.async.cg.shared.global [%0], [%1], 16, absent; }" ::"r"(to), "l"(from),
+             "r"((uint32_t)present)
              : "memory");
 }
 

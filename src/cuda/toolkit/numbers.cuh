@@ -51,6 +51,16 @@ __device__ inline void round_pair(bf16 *to, float first, float second)
     to[0] = pair.x, to[1] = pair.y;
 }
 
+template <class T>
+__device__ uint32_t pack_pair(float first, float second)
+{
+    T pair[2];
+    round_pair(pair, first, second);
+    uint32_t word;
+    memcpy(&word, pair, sizeof word);
+    return word;
+}
+
 /* N wide values that are stored as one aligned run of T. */
 template <class T, int N>
 struct Values {
