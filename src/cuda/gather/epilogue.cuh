@@ -122,7 +122,7 @@ struct ChunkAccess {
 
     __device__ static void store(bool wanted, void *to, Columns at, uint4 chunk)
     {
-        store_vector_if(wanted && is_whole(to, at), to, chunk);
+        store_if(wanted && is_whole(to, at), static_cast<uint4 *>(to), chunk);
         if (!wanted || is_whole(to, at))
             return;
         static_cast<uint2 *>(to)[0] = {chunk.x, chunk.y};

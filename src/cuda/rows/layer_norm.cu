@@ -76,17 +76,33 @@ public:
         return row;
     }
 
+    /* For parameters that there are no registers for. The block must then synchronise. */
+    __device__ void stage(V *staged, const void *values, W otherwise) const
+    {
+        const int col = threadIdx.x * V::COUNT;
+        if (threadIdx.x < HELD * job_.lanes)
+            staged[threadIdx.x] = col < job_.width ? V::per_column(values, col, otherwise) : V{};
+    }
+
+    __device__ W staged_value(const V *staged, int i) const
+    {
+        return staged[i / V::COUNT * job_.lanes + lane_].at[i % V::COUNT];
+    }
+
     /* Calls `use(row, read)` while the next row is read. A team beyond the last row gets zeros, and
      * stays for its warp's shuffles. */
     template <class Use, class... Matrices>
     __device__ __forceinline__ void for_rows(Use use, const Matrices &...matrices) const
     {
         const auto read = [&](int64_t row) {
-            Read<sizeof...(Matrices)> values{};
-#pragma unroll
-            for (int i = 0; i < HELD; i++)
-                if (row < job_.rows && has(i))
-                    values.of[i] = fetch<V>(row, column(i), matrices...);
+            Read<sizeof...(Matrices)> values;
+            int which = 0;
+            for (const Rows *matrix : {&matrices...}) {
+                for_vectors(*matrix, row, [&](int i, bool exists, const Words *from) {
+                    values.of[i].of[which] = load_if(exists && matrix->data, from, Words{});
+                });
+                which++;
+            }
             return values;
         };
         const int shift = __ffs(job_.lanes) - 1, teams = BLOCK >> shift,
@@ -139,34 +155,30 @@ public:
 
     __device__ void store(const Rows &out, int64_t row, const Row &values) const
     {
-#pragma unroll
-        for (int i = 0; i < HELD; i++)
-            if (row < job_.rows && has(i))
-                out.store(row, column(i), values.of[i]);
+        for_vectors(out, row, [&](int i, bool exists, Words *to) {
+            Words words;
+            const auto rounded = values.of[i].rounded();
+            memcpy(&words, static_cast<const void *>(&rounded), sizeof words);
+            store_if(exists, to, words);
+        });
     }
 
 private:
+    using Words = typename Fetched<V, 1>::Words;
+
+    template <class Visit>
+    __device__ __forceinline__ void for_vectors(const Rows &matrix, int64_t row, Visit visit) const
+    {
+        Words *first = settled(reinterpret_cast<Words *>(matrix.at<typename V::Element>(row, 0)) + lane_);
+#pragma unroll
+        for (int i = 0; i < HELD; i++)
+            visit(i, row < job_.rows && has(i), first + (uint32_t)(i * job_.lanes));
+    }
+
     const LayerNorm &job_;
     const int lane_;
     const W share_;
 };
-
-/* Goes on from `x` as it was stored. The parameters stay in the cache, for want of registers. */
-template <class V, int HELD>
-__device__ __forceinline__ void normalize_again(const Team<V, HELD> &team, const Stage &stage,
-                                                int64_t row, typename Team<V, HELD>::Row &x)
-{
-    using T = typename V::Element;
-#pragma unroll
-    for (int i = 0; i < team.COUNT; i++)
-        x[i] = team.has(i / V::COUNT) ? Wide<T>(T(x[i])) : 0;
-    team.standardize(x, stage.epsilon);
-    auto weight = team.per_column(stage.weight, 1), bias = team.per_column(stage.bias, 0);
-#pragma unroll
-    for (int i = 0; i < team.COUNT; i++)
-        x[i] = fma(x[i], weight[i], bias[i]);
-    team.store(stage.out, row, x);
-}
 
 template <class V, int HELD, bool HAS_NEXT>
 __global__ void __launch_bounds__(BLOCK, RESIDENT<V, HELD>)
@@ -175,6 +187,12 @@ __global__ void __launch_bounds__(BLOCK, RESIDENT<V, HELD>)
     await_earlier_kernels();
     const Team<V, HELD> team(job);
     auto weight = team.per_column(job.weight, 1), bias = team.per_column(job.bias, 0);
+    __shared__ __align__(VECTOR_BYTES) V next_weight[HELD * WARP], next_bias[HELD * WARP];
+    if constexpr (HAS_NEXT) {
+        team.stage(next_weight, job.next.weight, 1);
+        team.stage(next_bias, job.next.bias, 0);
+        __syncthreads();
+    }
     team.for_rows(
         [&](int64_t row, const auto &read) {
             auto x = read.row(0), residual = read.row(1);
@@ -183,8 +201,19 @@ __global__ void __launch_bounds__(BLOCK, RESIDENT<V, HELD>)
             for (int i = 0; i < team.COUNT; i++)
                 x[i] = fma(x[i], weight[i], bias[i]) + residual[i];
             team.store(job.out, row, x);
-            if constexpr (HAS_NEXT)
-                normalize_again(team, job.next, row, x);
+            if constexpr (HAS_NEXT) { /* It goes on from `x` as that was stored. */
+#pragma unroll
+                for (int i = 0; i < HELD; i++) {
+                    const auto stored = x.of[i].rounded();
+                    x.of[i] = team.has(i) ? V::load(stored.at) : V{};
+                }
+                team.standardize(x, job.next.epsilon);
+#pragma unroll
+                for (int i = 0; i < team.COUNT; i++)
+                    x[i] = fma(x[i], team.staged_value(next_weight, i),
+                               team.staged_value(next_bias, i));
+                team.store(job.next.out, row, x);
+            }
         },
         job.in, job.residual);
 }

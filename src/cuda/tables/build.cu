@@ -9,7 +9,7 @@
  */
 #include <algorithm>
 
-#include "cuda/tables/blocks.cuh"
+#include "cuda/tables/nearby.cuh"
 
 namespace voxen {
 namespace {
@@ -18,12 +18,10 @@ static_assert(sizeof(voxen_table_batch) <= 4096 && VOXEN_SCAN_CHUNK == 4 * BLOCK
 
 using Batch = voxen_table_batch;
 
-/* Like BlockNeighbours, over the general hash table. Each look-up waits for memory, so a thread
+/* A row's neighbours in the general hash table. Each look-up waits for memory, so a thread
  * takes only one word of a row's offsets, and the grid's third axis counts the words. */
 class HashNeighbours {
 public:
-    static constexpr int AT_ONCE = 1;
-
     __device__ HashNeighbours(const voxen_table_job &job, int32_t row)
         : search_(*job.hash), coord_(Coord<ANY_WIDTH>::load(job.coords, row, search_.dims))
     {
@@ -100,24 +98,9 @@ __device__ uint32_t key_of_marked(const voxen_table_job &job, int32_t row)
 }
 
 /* Writes the row's mask and returns its bin. */
-__device__ uint32_t mark_neighbours(const voxen_table_job &job, int32_t row,
-                                    const BlockNeighbours<false> &neighbours)
+__device__ uint32_t mark_neighbours(const voxen_table_job &job, BlockNeighbours neighbours)
 {
-    constexpr int AT_ONCE = BlockNeighbours<false>::AT_ONCE;
-    const voxen_table_view &view = job.view;
-    uint32_t key = 0;
-    for (int word = 0; word < view.words; word++) {
-        const int first = word * VOXEN_MASK_BITS, count = min(VOXEN_MASK_BITS, view.volume - first);
-        uint32_t mask = 0;
-#pragma unroll AT_ONCE
-        for (int bit = 0; bit < count; bit++) {
-            const uint32_t present = neighbours.has(first + bit);
-            mask |= present << bit;
-            key |= present * neighbours.key_bits(first + bit);
-        }
-        view.row_masks[(int64_t)word * view.rows + row] = mask;
-    }
-    return neighbours.region(job.regions) * (job.bins / job.regions) + gray_rank(key);
+    return neighbours.region(job.regions) * (job.bins / job.regions) + gray_rank(neighbours.mark());
 }
 
 /* A few keys are very common, and atomic additions to one address queue up. So a block's rows first
@@ -163,7 +146,7 @@ __global__ void __launch_bounds__(BLOCK) mark_rows(const __grid_constant__ Batch
 {
     await_earlier_kernels<Successor::HELD>();
     __shared__ BinRanker ranker;
-    __shared__ NearbyBlocks nearby;
+    __shared__ Nearby nearby;
     const int32_t row = (int32_t)thread_index();
     if (blockIdx.y >= batch.table_count) {
         const voxen_index_job &job = batch.indexes[blockIdx.y - batch.table_count];
@@ -175,11 +158,13 @@ __global__ void __launch_bounds__(BLOCK) mark_rows(const __grid_constant__ Batch
     const int32_t rows = true_rows(job.view);
     if (row - (int)threadIdx.x >= rows)
         return;
+    if (!job.hash)
+        nearby.take_steps(batch.steps, job);
     ranker.clear();
     uint32_t bin = EMPTY_SLOT;
     if (row < rows)
         bin = job.hash ? key_of_marked(job, row)
-                       : mark_neighbours(job, row, {batch, job, nearby, row});
+                       : mark_neighbours(job, {job, nearby, row});
     const int32_t rank = ranker.rank(job.histogram, bin);
     if (row < rows) {
         job.row_bins[row] = bin;
@@ -245,53 +230,63 @@ __device__ uint32_t strip_or(uint32_t mask)
     return mask | warp_masks[warp ^ 1];
 }
 
-template <class Neighbours>
-__device__ void write_strip(const voxen_table_view &view, int32_t place, int32_t row,
-                            const Neighbours &neighbours, int first_word, int end_word)
+/* For a whole block: writes a word of the strip's mask. Calls `visit(offset, has, source)` for each
+ * offset in it, with whether the row has that too. */
+template <class Visit>
+__device__ void visit_strip(const voxen_table_view &view, int32_t place, uint32_t own, int word,
+                            Visit visit)
 {
-    constexpr int AT_ONCE = Neighbours::AT_ONCE;
-    const int64_t strip = place / VOXEN_STRIP_ROWS;
-    for (int word = first_word; word < min(end_word, view.words); word++) {
-        const uint32_t own = row >= 0 ? view.row_masks[(int64_t)word * view.rows + row] : 0;
-        uint32_t left = strip_or(own);
-        if (place % VOXEN_STRIP_ROWS == 0 && strip < view.strips)
-            view.strip_masks[strip * view.words + word] = left;
-        const int first = word * VOXEN_MASK_BITS;
-        int32_t *column = view.sources + (strip * view.volume + first) * VOXEN_STRIP_ROWS +
-                          place % VOXEN_STRIP_ROWS;
-        while (left) {
-            int bits[AT_ONCE];
-            int32_t sources[AT_ONCE];
-#pragma unroll
-            for (int i = 0; i < AT_ONCE; i++) {
-                bits[i] = pop_lowest(left);
-                const bool present = bits[i] >= 0 && (own >> bits[i] & 1);
-                sources[i] = neighbours.source(first + max(bits[i], 0), present);
-            }
-#pragma unroll
-            for (int i = 0; i < AT_ONCE; i++)
-                if (bits[i] >= 0)
-                    column[bits[i] * VOXEN_STRIP_ROWS] = sources[i];
-        }
+    const int64_t strip = place / STRIP;
+    uint32_t left = strip_or(own);
+    if (place % STRIP == 0 && strip < view.strips)
+        view.strip_masks[strip * view.words + word] = left;
+    const int first = word * VOXEN_MASK_BITS;
+    int32_t *column = view.sources + (strip * view.volume + first) * STRIP + place % STRIP;
+    while (left) {
+        const int bit = pop_lowest(left);
+        visit(first + bit, own >> bit & 1, column[bit * STRIP]);
     }
 }
 
+/* Searches in the sorted order would share no lines of the cache. So with the block hash, a thread
+ * writes only the absent sources of its place, and then the present ones of its row. */
 template <bool ANY_HASH>
-__global__ void __launch_bounds__(BLOCK) write_sources(const __grid_constant__ Batch batch)
+__global__ void __launch_bounds__(BLOCK, 5) write_sources(const __grid_constant__ Batch batch)
 {
     await_earlier_kernels<Successor::HELD>();
-    __shared__ NearbyBlocks nearby;
+    __shared__ Nearby nearby;
     const voxen_table_job &job = batch.tables[blockIdx.y];
     const voxen_table_view &view = job.view;
-    const int32_t place = (int32_t)thread_index();
-    if (place - (int)threadIdx.x >= true_strips(view) * VOXEN_STRIP_ROWS)
+    const int32_t place = (int32_t)thread_index(), rows = true_rows(view);
+    if (place - (int)threadIdx.x >= true_strips(view) * STRIP)
         return;
-    const int32_t row = place < true_rows(view) ? view.sorted_rows[place] : VOXEN_NO_ROW;
-    if (ANY_HASH && job.hash)
-        write_strip(view, place, row, HashNeighbours(job, max(row, 0)), blockIdx.z, blockIdx.z + 1);
-    else if (blockIdx.z == 0)
-        write_strip(view, place, row, BlockNeighbours<true>(batch, job, nearby, max(row, 0)), 0,
-                    view.words);
+    const int32_t row = place < rows ? view.sorted_rows[place] : VOXEN_NO_ROW;
+    const auto mask_of = [&](int word) {
+        return row >= 0 && word < view.words ? view.row_masks[(int64_t)word * view.rows + row] : 0;
+    };
+    if (ANY_HASH && job.hash) {
+        const HashNeighbours neighbours(job, max(row, 0));
+        if (blockIdx.z < view.words)
+            visit_strip(view, place, mask_of(blockIdx.z), blockIdx.z,
+                        [&](int offset, bool has, int32_t &source) {
+                            source = neighbours.source(offset, has);
+                        });
+        return;
+    }
+    if (blockIdx.z > 0)
+        return;
+    nearby.take_steps(batch.steps, job);
+    uint32_t next = mask_of(0);
+    for (int word = 0; word < view.words; word++) {
+        const uint32_t own = next;
+        next = mask_of(word + 1);
+        visit_strip(view, place, own, word, [](int, bool has, int32_t &source) {
+            if (!has)
+                source = VOXEN_NO_ROW;
+        });
+    }
+    if (place < rows)
+        BlockNeighbours(job, nearby, place).scatter_sources();
 }
 
 constexpr int TILE_SORT_THREADS = 1024;

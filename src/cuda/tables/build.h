@@ -8,17 +8,22 @@
 /* A batch is a kernel argument, and so at most 4 KiB. That holds the tables of a U-Net. */
 enum { VOXEN_BATCH_TABLES = 14, VOXEN_BATCH_INDEXES = 6, VOXEN_BATCH_STEPS = 184 };
 
-enum { VOXEN_SORT_KEY_BITS = 16, VOXEN_SCAN_CHUNK = 1024, VOXEN_FINDING_VECTORS = 3 };
+enum { VOXEN_SORT_KEY_BITS = 16, VOXEN_SCAN_CHUNK = 1024 };
 
 /* The totals of a histogram's chunks must fit one chunk. */
 enum { VOXEN_MOST_REGIONS = VOXEN_SCAN_CHUNK * VOXEN_SCAN_CHUNK >> VOXEN_SORT_KEY_BITS };
 
-/* A spot is a position within 2x2x2 blocks: per axis, three bits of cell and a binary fraction.
- * Adding an offset is then one addition, and the site is a cell if all fractions are zero. */
-enum {
-    VOXEN_SPOT_FRACTION_BITS = 7,
-    VOXEN_SPOT_AXIS_BITS = VOXEN_SPOT_FRACTION_BITS + VOXEN_BLOCK_SHIFT + 1,
-};
+/* A spot is a position in a cube of 2x2x2 blocks: the number of a cell, a bit for its carry, and a
+ * binary fraction for each axis. An offset's spot is rounded down, and that of a row's lowest site
+ * up, with negative fractions. So their sum is a cell's number if the site is a cell, and else
+ * larger than any. */
+enum { VOXEN_CUBE_BITS = VOXEN_BLOCK_SHIFT + 1, VOXEN_FRACTION_BITS = 7 };
+
+VOXEN_BOTH_SIDES static inline uint32_t voxen_spot(int axis, uint32_t cell, uint32_t fraction)
+{
+    return (cell << axis * VOXEN_CUBE_BITS) +
+           (fraction << (VOXEN_BLOCK_DIMS * VOXEN_CUBE_BITS + 1 + axis * VOXEN_FRACTION_BITS));
+}
 
 typedef struct __attribute__((aligned(16))) voxen_block_slot {
     unsigned long long key;   /* 0 if the slot is empty. */
@@ -55,7 +60,7 @@ typedef struct voxen_block_search {
     int32_t lowest[VOXEN_BLOCK_DIMS];
     uint8_t shift[VOXEN_BLOCK_DIMS];
     uint8_t first_step;
-    uint32_t reach; /* The spot of the highest offset along each axis. */
+    uint16_t reach[VOXEN_BLOCK_DIMS]; /* To the highest offset, in fractions of a cell. */
 } voxen_block_search;
 
 /* On the device. */
@@ -77,7 +82,6 @@ typedef struct voxen_table_job {
     int32_t bins;       /* Each region has the same whole number of chunks. */
     int32_t *histogram; /* [bins], starting at zero; then the total of each chunk. */
     uint32_t *row_bins; /* [rows] */
-    uint4 *findings;    /* [rows][VOXEN_FINDING_VECTORS]: what each row found in the block hash. */
 } voxen_table_job;
 
 typedef struct voxen_table_batch {

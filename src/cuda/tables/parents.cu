@@ -16,16 +16,7 @@ __global__ void find_parents(int32_t *parents, const __grid_constant__ voxen_ind
 #pragma unroll
     for (int axis = 0; axis < VOXEN_BLOCK_DIMS; axis++)
         has_key &= is_within_blocks(coord.at[1 + axis] >> job.cell_shift[axis]);
-    const Cell cell = cell_of(job, row);
-    const voxen_block_index &index = job.index;
-    uint32_t slot = home_slot(scramble(cell.key), index.slot_count);
-    voxen_block_slot found = index.slots[slot];
-    while (found.key != 0 && found.key != cell.key)
-        found = index.slots[slot = next_slot(slot, index.slot_count)];
-    parents[row] =
-        has_key && found.cells >> cell.bit & 1
-            ? block_rows(index)[block_starts(index)[slot] + cells_below(found.cells, cell.bit)]
-            : VOXEN_NO_ROW;
+    parents[row] = has_key ? find_cell(job.index, cell_of(job, row)) : VOXEN_NO_ROW;
 }
 
 } // namespace

@@ -25,10 +25,7 @@ static size_t carve_scratch(voxen_table_batch *batch, void *memory)
     batch->zeroed_bytes = used;
     for (int32_t i = 0; i < batch->table_count; i++) {
         voxen_table_job *job = &batch->tables[i];
-        const size_t rows = (size_t)job->view.rows;
-        job->row_bins = voxen_carve(memory, &used, rows * sizeof(uint32_t));
-        job->findings = voxen_carve(memory, &used,
-                                    job->hash ? 0 : rows * VOXEN_FINDING_VECTORS * sizeof(uint4));
+        job->row_bins = voxen_carve(memory, &used, (size_t)job->view.rows * sizeof(uint32_t));
     }
     for (int32_t i = 0; i < batch->index_count; i++)
         batch->indexes[i].row_slots =

@@ -77,16 +77,17 @@ static bool fit_axis(voxen_block_search *search, voxen_steps *steps, const voxen
     search->lowest[axis] = (int32_t)range.lowest;
     search->shift[axis] = (uint8_t)__builtin_ctzll((unsigned long long)cell);
 
-    const int place = axis * VOXEN_SPOT_AXIS_BITS;
+    const int shift = search->shift[axis];
     for (int32_t j = 0; j < stencil->volume; j++) {
-        const int64_t fractions = (addend(stencil, VOXEN_BLOCK_DIMS, j, axis) - range.lowest)
-                                  << VOXEN_SPOT_FRACTION_BITS;
-        if (fractions % cell != 0)
+        const int64_t scaled = (addend(stencil, VOXEN_BLOCK_DIMS, j, axis) - range.lowest)
+                               << VOXEN_FRACTION_BITS;
+        if (scaled & (cell - 1))
             return false;
-        steps->spots[j] |= (uint32_t)(fractions / cell) << place;
+        const uint32_t fractions = (uint32_t)(scaled >> shift);
+        steps->spots[j] += voxen_spot(axis, fractions >> VOXEN_FRACTION_BITS,
+                                      fractions % (1 << VOXEN_FRACTION_BITS));
     }
-    search->reach |= (uint32_t)(((range.highest - range.lowest) << VOXEN_SPOT_FRACTION_BITS) / cell)
-                     << place;
+    search->reach[axis] = (uint16_t)((range.highest - range.lowest) << VOXEN_FRACTION_BITS >> shift);
     return true;
 }
 

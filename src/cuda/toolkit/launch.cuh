@@ -233,7 +233,14 @@ __device__ inline uint4 load_vector_if(bool wanted, const void *from)
     return load_if(wanted, static_cast<const uint4 *>(from), uint4{});
 }
 
-__device__ inline void store_vector_if(bool wanted, void *to, uint4 four)
+__device__ inline void store_if(bool wanted, uint2 *to, uint2 two)
+{
+    asm volatile("{ .reg .pred wanted; setp.ne.u32 wanted, %3, 0;\n"
+                 "@wanted st.global.v2.u32 [%2], {%0, %1}; }" ::"r"(two.x),
+                 "r"(two.y), "l"(to), "r"((uint32_t)wanted));
+}
+
+__device__ inline void store_if(bool wanted, uint4 *to, uint4 four)
 {
     asm volatile("{ .reg .pred wanted; setp.ne.u32 wanted, %5, 0;\n"
                  "@wanted st.global.v4.u32 [%4], {%0, %1, %2, %3}; }" ::"r"(four.x),

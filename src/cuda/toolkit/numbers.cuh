@@ -121,7 +121,7 @@ struct Values {
         return values;
     }
 
-    __device__ void store(T *to) const
+    __device__ Stored rounded() const
     {
         Stored stored;
 #pragma unroll
@@ -131,8 +131,10 @@ struct Values {
             else if (i % 2 == 0)
                 round_pair(stored.at + i, at[i], at[i + 1]);
         }
-        *reinterpret_cast<Stored *>(to) = stored;
+        return stored;
     }
+
+    __device__ void store(T *to) const { *reinterpret_cast<Stored *>(to) = rounded(); }
 };
 
 /* Calls `work` with Values of the type: whole vectors, or single elements. */
