@@ -73,6 +73,18 @@ typedef struct voxen_mlp_job {
     voxen_epilogue epilogue;
 } voxen_mlp_job;
 
+/* out[r] = norm(epilogue(in[r] * weights)) + addend[addend_rows[r]]. It rounds where separate
+ * primitives would. The epilogue has no residual. It has a GELU, or else no activation but a norm.
+ */
+typedef struct voxen_branch_job {
+    const voxen_matrix *out, *in;
+    const voxen_packed *weights;
+    voxen_epilogue epilogue;
+    const voxen_row_norm *norm; /* Null, or a layer norm's epsilon, weight and bias. */
+    const voxen_matrix *addend; /* May be null. */
+    const int32_t *addend_rows; /* Negative for none. Null: the row's own number. */
+} voxen_branch_job;
+
 /* out = in * (kept ? scale : 0) + residual. Element i in row order, or with `whole_rows` row i, is
  * kept if the upper half of voxen_random_at(seed, i) is at least `threshold`. `out` may be either
  * other matrix. */
@@ -299,6 +311,8 @@ typedef struct voxen_primitives {
     /* Whether mlp() can take these weights. Both are optional. */
     bool (*takes_mlp)(const voxen_packed *first, const voxen_packed *second);
     voxen_status (*mlp)(voxen_context *ctx, const voxen_mlp_job *job);
+    /* It says whether it has `served` the job. Optional. */
+    voxen_status (*add_branch)(voxen_context *ctx, const voxen_branch_job *job, bool *served);
 
     /* See voxen_attend() and voxen_attend_gradient(). */
     voxen_status (*attend)(voxen_context *ctx, const voxen_attention_job *job);

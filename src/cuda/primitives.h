@@ -75,7 +75,7 @@ voxen_status voxen_cuda_build_pairs(voxen_context *ctx, voxen_table *const *tabl
 voxen_status voxen_cuda_export_neighbours(voxen_context *ctx, const voxen_matrix *out,
                                           const voxen_table *table);
 
-/* gather.c, pack.cu, mlp.c, pair.c */
+/* gather.c, pack.cu, fused.c, pair.c */
 
 void voxen_cuda_plan_packed(voxen_context *ctx, voxen_packed *packed);
 voxen_status voxen_cuda_pack(voxen_context *ctx, const voxen_packed *packed,
@@ -88,6 +88,7 @@ voxen_status voxen_cuda_gather_gemm(voxen_context *ctx, const voxen_matrix *out,
 size_t voxen_cuda_gather_gemm_scratch(voxen_context *ctx, const voxen_gemm_shape *shape);
 bool voxen_cuda_takes_mlp(const voxen_packed *first, const voxen_packed *second);
 voxen_status voxen_cuda_mlp(voxen_context *ctx, const voxen_mlp_job *job);
+voxen_status voxen_cuda_add_branch(voxen_context *ctx, const voxen_branch_job *job, bool *served);
 voxen_status voxen_cuda_pair_gemm(voxen_context *ctx, const voxen_filter *result,
                                   const voxen_matrix *target, const voxen_matrix *query,
                                   const voxen_table *table, bool accumulate);

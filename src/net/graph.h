@@ -42,6 +42,8 @@ typedef enum voxen_fusion {
     VOXEN_FUSE_NORMS, /* Two layer norms. */
     VOXEN_FUSE_MLP,   /* Two linear layers with a GELU between them. */
     VOXEN_FUSE_NORM_AND_MLP,
+    VOXEN_FUSE_LINEAR_AND_NORM,
+    VOXEN_FUSE_SKIP, /* A linear layer with a GELU, and the unpooling that it is added to. */
 } voxen_fusion;
 
 /* One operator, and the nodes after it that run as its epilogue. */

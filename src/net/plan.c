@@ -126,20 +126,38 @@ static bool is_linear(const voxen_step *step)
     return step->head->layer.op->weights && !step->head->layer.window;
 }
 
-/* The next step has its own fusion already. An MLP's inner values are never stored. */
+static bool ends_with_gelu(const voxen_step *step)
+{
+    return step->activation && step->activation->function == VOXEN_GELU;
+}
+
+static bool only_unpools(const voxen_step *step)
+{
+    const voxen_layer *layer = &step->head->layer;
+    return layer->reads_cells && layer->window && layer->window->window.transposed && !step->norm &&
+           !step->activation;
+}
+
+/* The next step has its own fusion already. Only two layer norms both store their results. */
 static voxen_fusion find_fusion(const node_facts *facts, const voxen_step *step, bool is_inference)
 {
     const voxen_step *next = step + 1;
+    const bool is_inner =
+        is_inference && facts[step->result].readers == 1 && step->residual == VOXEN_NO_VALUE;
     if (next->head->node.inputs[0] != step->result)
-        return VOXEN_FUSE_NOTHING;
+        return is_inner && next->residual == step->result && is_linear(step) &&
+                       ends_with_gelu(step) && only_unpools(next)
+                   ? VOXEN_FUSE_SKIP
+                   : VOXEN_FUSE_NOTHING;
     if (is_layer_norm(step) && is_layer_norm(next) && next->residual == VOXEN_NO_VALUE)
         return VOXEN_FUSE_NORMS;
-    if (!is_inference || facts[step->result].readers > 1 || step->residual != VOXEN_NO_VALUE)
-        return VOXEN_FUSE_NOTHING;
-    if (is_layer_norm(step) && next->fusion == VOXEN_FUSE_MLP)
+    if (is_inner && is_layer_norm(step) && next->fusion == VOXEN_FUSE_MLP)
         return VOXEN_FUSE_NORM_AND_MLP;
-    return is_linear(step) && !step->norm && step->activation &&
-                   step->activation->function == VOXEN_GELU && is_linear(next) &&
+    if (!is_inner || !is_linear(step))
+        return VOXEN_FUSE_NOTHING;
+    if (!step->activation && is_layer_norm(next))
+        return VOXEN_FUSE_LINEAR_AND_NORM;
+    return !step->norm && ends_with_gelu(step) && is_linear(next) &&
                    !voxen_is_other_than_relu(next->activation)
                ? VOXEN_FUSE_MLP
                : VOXEN_FUSE_NOTHING;

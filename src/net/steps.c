@@ -1,7 +1,9 @@
 /* Running a plan's steps forward: one at a time, or several in one kernel. */
 #include "coords/manager.h"
+#include "coords/tables.h"
 #include "core/dtype.h"
 #include "net/run.h"
+#include "ops/parts/duplicates.h"
 #include "ops/parts/product.h"
 #include "ops/parts/row_norm.h"
 
@@ -12,7 +14,7 @@ static voxen_status place(voxen_context *ctx, voxen_run *run, voxen_value value)
     voxen_slot *home = &run->slots[placement->home];
     if (!home->value.present)
         VOXEN_TRY(voxen_take_like(ctx, run, &home->value, home));
-    if (placement->home != value)
+    if (!run->slots[value].value.present)
         run->slots[value].value = voxen_hold_columns(&home->value, placement->first_column,
                                                      voxen_channels_of(run, &run->slots[value]));
     return VOXEN_OK;
@@ -108,32 +110,70 @@ static voxen_status run_mlp(voxen_context *ctx, voxen_run *run, const voxen_step
     return ctx->primitives->mlp(ctx, &job);
 }
 
-static bool is_served(const voxen_context *ctx, const voxen_run *run, const voxen_step *last,
-                      voxen_fusion fusion)
+/* Likewise. */
+static voxen_status run_branch(voxen_context *ctx, voxen_run *run, const voxen_step steps[2],
+                               bool *served)
 {
-    if (fusion == VOXEN_FUSE_NORMS)
-        return true;
-    return ctx->primitives->takes_mlp && run->slots[last->result].rows > 0 &&
+    voxen_branch_job job = {.in = &voxen_input_slot(run, steps->head, 0)->value.matrix};
+    voxen_step_call own;
+    VOXEN_TRY(describe_step(ctx, &own, run, &steps[0]));
+    VOXEN_TRY(voxen_product_epilogue(ctx, &job.epilogue, &own.call, job.in->dtype));
+    job.weights = &own.call.packed->filter;
+
+    VOXEN_TRY(begin_step(ctx, &own, run, &steps[1]));
+    job.out = own.call.out;
+    voxen_row_norm norm;
+    voxen_lists parents;
+    if (steps->fusion == VOXEN_FUSE_SKIP) {
+        VOXEN_TRY(voxen_cell_lists(ctx, &parents, own.call.maps.kernel_map, true));
+        job.addend = &own.call.inputs[0];
+        job.addend_rows = parents.rows;
+    } else {
+        run->operands[0] = *job.out; /* In place of the value that is never stored. */
+        VOXEN_TRY(own.call.layer->op->layer_norm(ctx, &norm, &own.call));
+        job.norm = &norm;
+        job.addend = norm.residual;
+    }
+    return ctx->primitives->add_branch(ctx, &job, served);
+}
+
+static bool takes_mlp(const voxen_context *ctx, const voxen_run *run, const voxen_step *last)
+{
+    return ctx->primitives->takes_mlp &&
            ctx->primitives->takes_mlp(&voxen_packed_of(run, last[-1].head)->filter,
                                       &voxen_packed_of(run, last->head)->filter);
+}
+
+/* It says whether it has `served` them. */
+static voxen_status run_fused(voxen_context *ctx, voxen_run *run, const voxen_step *steps,
+                              int32_t count, bool *served)
+{
+    const voxen_step *last = &steps[count - 1];
+    switch (steps->fusion) {
+    case VOXEN_FUSE_NORMS:
+        *served = true;
+        return run_norm_pair(ctx, run, steps);
+    case VOXEN_FUSE_MLP:
+    case VOXEN_FUSE_NORM_AND_MLP:
+        *served = takes_mlp(ctx, run, last);
+        return *served ? run_mlp(ctx, run, steps, count > 2) : VOXEN_OK;
+    default:
+        return ctx->primitives->add_branch && !voxen_has_duplicates(&run->slots[last->head->value].maps)
+                   ? run_branch(ctx, run, steps, served)
+                   : VOXEN_OK;
+    }
 }
 
 voxen_status voxen_run_steps(voxen_context *ctx, voxen_run *run, int32_t *next, int32_t end)
 {
     const voxen_step *steps = &run->plan->steps[*next];
-    const voxen_fusion fusion = steps->fusion;
-    const int32_t count = fusion == VOXEN_FUSE_NORM_AND_MLP ? 3 : 2;
-    if (fusion == VOXEN_FUSE_NOTHING || *next + count > end ||
-        steps[count - 1].result >= run->located ||
-        !is_served(ctx, run, &steps[count - 1], fusion)) {
-        ++*next;
-        return voxen_run_step(ctx, run, steps);
-    }
-    *next += count;
-    VOXEN_TRY(fusion == VOXEN_FUSE_NORMS
-                  ? run_norm_pair(ctx, run, steps)
-                  : run_mlp(ctx, run, steps, fusion == VOXEN_FUSE_NORM_AND_MLP));
-    for (int32_t i = 0; i < count; i++)
+    const int32_t count = steps->fusion == VOXEN_FUSE_NORM_AND_MLP ? 3 : 2;
+    bool served = false;
+    if (steps->fusion != VOXEN_FUSE_NOTHING && *next + count <= end &&
+        steps[count - 1].result < run->located && run->slots[steps->result].rows > 0)
+        VOXEN_TRY(run_fused(ctx, run, steps, count, &served));
+    *next += served ? count : 1;
+    for (int32_t i = 0; served && i < count; i++)
         end_step(run, &steps[i]);
-    return VOXEN_OK;
+    return served ? VOXEN_OK : voxen_run_step(ctx, run, steps);
 }

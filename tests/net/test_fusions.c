@@ -88,11 +88,44 @@ static int32_t build_mlp(voxen_net *net, voxen_value *outputs, const void *argum
     return 1 + own->stores_inner;
 }
 
-static bool fuses_mlps(voxen_context *ctx)
+static bool has_fused_kernels(voxen_context *ctx)
 {
     const bool is_hopper = voxen_context_force_route(ctx, VOXEN_ROUTE_GATHER_RESIDENT) == VOXEN_OK;
     voxen_context_reset_routes(ctx);
     return is_hopper;
+}
+
+/* With `*stores_inner`, which lies in `shape`, the graph's steps must run apart. */
+typedef struct fusable {
+    int32_t (*build)(voxen_net *net, voxen_value *outputs, const void *shape);
+    const void *shape;
+    bool *stores_inner;
+    int32_t channels;
+    bool is_served;
+} fusable;
+
+static void check_fusion(voxen_context *ctx, fusable graph, int64_t rows, voxen_dtype dtype,
+                         test_layout layout)
+{
+    const test_scope scope = test_scope_open();
+    const test_values flat = net_random_flat(3, rows * graph.channels);
+    for (int64_t i = 0; i < flat.rows; i++) /* Each row has its own mean. */
+        flat.data[i] += (double)(i / graph.channels % 3);
+    test_values results[2];
+    int64_t launches[2];
+    for (int apart = 0; apart < 2; apart++) {
+        *graph.stores_inner = apart;
+        voxen_net *net = net_randomize(ctx, net_build(ctx, graph.build, graph.shape), dtype);
+        const net_inputs inputs =
+            net_inputs_from(ctx, net, net_line(ctx, rows), flat, dtype, layout);
+        results[apart] = infer(ctx, net, inputs, &launches[apart]);
+        REQUIRE_OK(ctx, voxen_net_freeze(ctx, net, dtype));
+        EXPECT_EQUAL("the frozen results", infer(ctx, net, inputs, NULL), results[apart]);
+    }
+    net_expect_close("the results", results[0], results[1], tolerance_of(dtype));
+    if (graph.is_served && has_fused_kernels(ctx))
+        EXPECT(launches[0] < launches[1], "it took %d launches either way", (int)launches[0]);
+    test_scope_close(scope);
 }
 
 static void check_mlp(voxen_context *ctx, mlp shape, int64_t rows, voxen_dtype dtype,
@@ -101,25 +134,8 @@ static void check_mlp(voxen_context *ctx, mlp shape, int64_t rows, voxen_dtype d
     test_case("%d, %d and %d channels, plain %d, %d rows, %s, %s", shape.channels, shape.hidden,
               shape.outputs, shape.is_plain, (int)rows, voxen_dtype_name(dtype),
               test_layout_name(layout));
-    const test_scope scope = test_scope_open();
-    const test_values flat = net_random_flat(3, rows * shape.channels);
-    for (int64_t i = 0; i < flat.rows; i++) /* Each row has its own mean. */
-        flat.data[i] += (double)(i / shape.channels % 3);
-    test_values results[2];
-    int64_t launches[2];
-    for (int apart = 0; apart < 2; apart++) {
-        shape.stores_inner = apart;
-        voxen_net *net = net_randomize(ctx, net_build(ctx, build_mlp, &shape), dtype);
-        const net_inputs inputs =
-            net_inputs_from(ctx, net, net_line(ctx, rows), flat, dtype, layout);
-        results[apart] = infer(ctx, net, inputs, &launches[apart]);
-        REQUIRE_OK(ctx, voxen_net_freeze(ctx, net, dtype));
-        EXPECT_EQUAL("the frozen results", infer(ctx, net, inputs, NULL), results[apart]);
-    }
-    net_expect_close("the results", results[0], results[1], tolerance_of(dtype));
-    if (fuses_mlps(ctx))
-        EXPECT(launches[0] < launches[1], "it took %d launches either way", (int)launches[0]);
-    test_scope_close(scope);
+    const fusable graph = {build_mlp, &shape, &shape.stores_inner, shape.channels, true};
+    check_fusion(ctx, graph, rows, dtype, layout);
 }
 
 static const int32_t WIDTHS[][3] = {{32, 128, 32},    {36, 128, 36},    {64, 256, 64},
@@ -165,6 +181,72 @@ FAST_BACKEND_TEST(a_bad_value_in_an_mlp_stays_in_its_row)
         EXPECT(!isnan(got.data[i]) == (i / CHANNELS != BAD_ROW), "value %d is %g", i, got.data[i]);
 }
 
+typedef struct branch {
+    int32_t channels, outputs;
+    bool is_skip; /* It has a GELU and meets an unpooling, and else a layer norm. */
+    bool stores_inner;
+} branch;
+
+static voxen_value unpool(voxen_net *net, voxen_value x, voxen_value onto)
+{
+    return NODE(net, "pool", (x), {"size", NUMBER(2)}, {"stride", NUMBER(2)},
+                {"transposed", NUMBER(1)}, {"by_cell", NUMBER(1)}, {"onto", NUMBER(onto)},
+                {"reduction", NUMBER(VOXEN_REDUCE_SUM)});
+}
+
+static int32_t build_branch(voxen_net *net, voxen_value *outputs, const void *argument)
+{
+    const branch *own = argument;
+    const voxen_value x = voxen_net_input(net, "", own->channels);
+    if (own->is_skip) {
+        voxen_value coarse = NODE(net, "pool", (x), {"size", NUMBER(2)}, {"stride", NUMBER(2)});
+        coarse = voxen_net_linear(net, "coarse", coarse, own->outputs, true);
+        const voxen_value skip = voxen_net_linear(net, "skip", x, own->outputs, true);
+        outputs[1] = gelu(net, voxen_net_batch_norm(net, "norm", skip));
+        outputs[0] = voxen_net_add(net, unpool(net, coarse, x), outputs[1]);
+    } else {
+        outputs[1] = voxen_net_linear(net, "linear", x, own->outputs, true);
+        const voxen_value y = layer_norm(net, "norm", outputs[1], 0.01);
+        outputs[0] = own->outputs == own->channels ? voxen_net_add(net, y, x) : y;
+    }
+    return 1 + own->stores_inner;
+}
+
+/* The last two are too odd and too wide for one kernel. */
+static const int32_t BRANCHES[][2] = {{36, 36},   {36, 72},   {72, 72},  {128, 128}, {144, 144},
+                                      {190, 100}, {220, 4},   {252, 252}, {256, 256}, {24, 40},
+                                      {45, 45},   {64, 320}};
+
+static void check_branch(voxen_context *ctx, int index, bool is_skip, int64_t rows,
+                         voxen_dtype dtype, test_layout layout)
+{
+    branch shape = {BRANCHES[index][0], BRANCHES[index][1], .is_skip = is_skip};
+    test_case("%d and %d channels, skip %d, %d rows, %s, %s", shape.channels, shape.outputs,
+              is_skip, (int)rows, voxen_dtype_name(dtype), test_layout_name(layout));
+    const bool adds_input = !is_skip && shape.channels == shape.outputs;
+    const bool is_served = index < COUNT_OF(BRANCHES) - 2 && (!adds_input || layout == TEST_DENSE);
+    const fusable graph = {build_branch, &shape, &shape.stores_inner, shape.channels, is_served};
+    check_fusion(ctx, graph, rows, dtype, layout);
+}
+
+FAST_BACKEND_TEST(smoke_a_branch_in_one_kernel_gives_the_same_values)
+{
+    for (int i = 0; i < 2 * COUNT_OF(BRANCHES); i++)
+        check_branch(ctx, i / 2, i % 2, 70, VOXEN_F16, TEST_DENSE);
+}
+
+CUDA_TEST(a_branch_in_one_kernel_takes_any_rows)
+{
+    static const int64_t rows[] = {1, 64, 129, 833};
+    REQUIRE_OK(ctx, voxen_context_limit_multiprocessors(ctx, 2));
+    for (int i = 0; i < 2 * COUNT_OF(BRANCHES); i++) {
+        for (int turn = 0; turn < COUNT_OF(rows); turn++) {
+            check_branch(ctx, i / 2, i % 2, rows[turn], (i / 2 + turn) % 2 ? VOXEN_BF16 : VOXEN_F16,
+                         (i + turn) % TEST_LAYOUT_COUNT);
+        }
+    }
+}
+
 static int32_t lone_gelu(voxen_net *net, voxen_value *outputs, const void *argument)
 {
     (void)argument;
@@ -198,9 +280,7 @@ static int32_t down_and_up(voxen_net *net, voxen_value *outputs, const void *arg
     y = gelu(net, voxen_net_batch_norm(net, "norm", y));
     y = NODE(net, "pool", (y), {"size", NUMBER(3)}, {"reduction", NUMBER(VOXEN_REDUCE_MEAN)});
     y = voxen_net_relu(net, y);
-    y = NODE(net, "pool", (y), {"size", NUMBER(2)}, {"stride", NUMBER(2)},
-             {"transposed", NUMBER(1)}, {"by_cell", NUMBER(1)}, {"onto", NUMBER(x)},
-             {"reduction", NUMBER(VOXEN_REDUCE_SUM)});
+    y = unpool(net, y, x);
     outputs[0] = voxen_net_add(net, y, x);
     return 1;
 }

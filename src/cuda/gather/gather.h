@@ -106,14 +106,27 @@ extern const voxen_gather_tiles voxen_gather_mma, voxen_gather_mma_tf32, voxen_g
 extern const voxen_gather_tiles voxen_gather_turing, voxen_gather_volta;
 extern const voxen_gather_tiles voxen_gather_scalar, voxen_gather_scalar_before_ampere;
 
-enum { VOXEN_MOST_HIDDEN = 1024 };
+enum { VOXEN_MOST_HIDDEN = 1024, VOXEN_MOST_BRANCH_CHANNELS = 256 };
+
+typedef struct voxen_fused_norm {
+    bool exists;
+    float epsilon;
+    const void *weight, *bias;
+} voxen_fused_norm;
+
+/* See voxen_branch_job. The product's residual is the addend, and it is `in_halves`. */
+typedef struct voxen_branch_launch {
+    voxen_gather_job product;
+    voxen_fused_norm norm;
+    const int32_t *addend_rows;
+} voxen_branch_launch;
+
+voxen_status voxen_launch_branch(voxen_context *ctx, const voxen_branch_launch *job);
 
 /* See voxen_mlp_job. `first` has no results, and `second` no rows. */
 typedef struct voxen_mlp_launch {
     voxen_gather_job first, second;
-    bool normalizes;
-    float epsilon;
-    const void *norm_weight, *norm_bias;
+    voxen_fused_norm norm;
 } voxen_mlp_launch;
 
 typedef struct voxen_mlp_kernel {

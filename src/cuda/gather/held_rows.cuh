@@ -10,6 +10,22 @@ namespace voxen {
 constexpr int PASS_COLUMNS = 64, PASS_GROUPS = PASS_COLUMNS / GROUP;
 constexpr int PANEL_BYTES = PASS_COLUMNS * Panel<VOXEN_NARROW_PANEL>::ROW_BYTES; /* Of one pass. */
 
+__device__ inline float value_or(const void *values, int col, int count, float otherwise)
+{
+    return col >= count ? 0 : values ? static_cast<const float *>(values)[col] : otherwise;
+}
+
+/* For a warpgroup. Those from `count` on are zeros. */
+template <int QUARTETS>
+__device__ void stage_factors(Factors (&staged)[QUARTETS], const void *scale, const void *shift,
+                              int count)
+{
+    for (int col = threadIdx.x % WARPGROUP; col < 4 * QUARTETS; col += WARPGROUP) {
+        (&staged[col / 4].scale.x)[col % 4] = value_or(scale, col, count, 1);
+        (&staged[col / 4].shift.x)[col % 4] = value_or(shift, col, count, 0);
+    }
+}
+
 /* One of the two fragments in a lane's chunks of its upper and lower row. */
 __device__ inline uint4 fragment_of(uint4 upper, uint4 lower, int index)
 {

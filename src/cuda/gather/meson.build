@@ -1,4 +1,4 @@
-engine_sources += files('gather.c', 'mlp.c')
+engine_sources += files('gather.c', 'fused.c')
 kernel_sources += files(
   'wgmma.cu',
   'mma.cu',
@@ -6,6 +6,7 @@ kernel_sources += files(
   'scalar.cu',
   'before_ampere.cu',
   'depthwise.cu',
+  'branch.cu',
   'mlp.cu',
   'pack.cu',
   'plain.cu',

@@ -42,23 +42,7 @@ struct MlpShape {
     };
 };
 
-__device__ float value_or(const void *values, int col, int count, float otherwise)
-{
-    return col >= count ? 0 : values ? static_cast<const float *>(values)[col] : otherwise;
-}
-
-/* For the loading warpgroup. Those from `count` on are zeros. */
-template <int QUARTETS>
-__device__ void stage_factors(Factors (&staged)[QUARTETS], const void *scale, const void *shift,
-                              int count)
-{
-    for (int col = threadIdx.x % WARPGROUP; col < 4 * QUARTETS; col += WARPGROUP) {
-        (&staged[col / 4].scale.x)[col % 4] = value_or(scale, col, count, 1);
-        (&staged[col / 4].shift.x)[col % 4] = value_or(shift, col, count, 0);
-    }
-}
-
-/* Likewise. A pass's are in the order of the sums, and then of a quad's lanes. */
+/* For the loading warpgroup. A pass's are in the order of the sums, and then of a quad's lanes. */
 __device__ void stage_biases(float4 *biases, const voxen_gather_job &first)
 {
 #pragma unroll
@@ -188,8 +172,8 @@ private:
     {
         HeldRows<T, Shape::PANELS> rows(job_.first, strip, place());
         state_.staged.wait(0);
-        if (job_.normalizes)
-            rows.normalize(state_.norm, job_.first.group_inputs, job_.epsilon);
+        if (job_.norm.exists)
+            rows.normalize(state_.norm, job_.first.group_inputs, job_.norm.epsilon);
         sync_warpgroup();
         rows.stash(memory_, place());
         fence_async_proxy();
@@ -342,7 +326,7 @@ __global__ void __launch_bounds__(Shape::THREADS, 1)
         const int warpgroup = uniform((int)threadIdx.x / WARPGROUP);
         if (warpgroup == Shape::STRIPS) {
             give_up_registers<Shape::LOADER_REGISTERS>();
-            stage_factors(state.norm, job.norm_weight, job.norm_bias, job.first.group_inputs);
+            stage_factors(state.norm, job.norm.weight, job.norm.bias, job.first.group_inputs);
             stage_biases(state.biases, job.first);
             stage_factors(state.last, job.second.scale, job.second.shift, job.second.group_outputs);
             state.staged.arrive();

@@ -7,73 +7,13 @@
  */
 #include <algorithm>
 
-#include "cuda/gather/epilogue.cuh"
-#include "cuda/gather/held_rows.cuh"
+#include "cuda/gather/slab.cuh"
 
 namespace voxen {
 namespace {
 
-using Layout = Panel<VOXEN_NARROW_PANEL>;
-constexpr int SLAB_BYTES = 192 * 1024, MOST_PASSES = 8;
-
-using PassSums = float[PASS_COLUMNS / 2];
-
-/* As many as the registers hold. */
-template <int PANELS>
-constexpr int WARPGROUPS = PANELS > 8   ? 2
-                           : PANELS > 4 ? 3
-                           : PANELS > 2 ? 4
-                                        : 5;
-
 struct Slabs {
     int count, passes; /* The last may have fewer passes. */
-};
-
-struct SlabState {
-    Barrier loaded[MOST_PASSES]; /* Each pass can start as soon as its own weights are there. */
-    Barrier has_rows;            /* The first warpgroup has its first. */
-    Factors factors[MOST_PASSES * PASS_COLUMNS / 4];
-};
-
-/* A block's columns. */
-template <int PANELS>
-struct Slab {
-    static constexpr int PASS_BYTES = PANELS * PANEL_BYTES;
-    SlabState &state;
-    int first_column, passes;
-
-    __device__ void fetch(const voxen_gather_job &job) const
-    {
-        if (const int pass = uniform((int)threadIdx.x / WARP); pass < passes && lane_index() == 0) {
-            Barrier &loaded = state.loaded[pass];
-            loaded.initialize(1);
-            fence_async_proxy();
-            loaded.arrive_expecting(PASS_BYTES);
-            const char *from = static_cast<const char *>(job.weights) +
-                               (int64_t)(first_column + pass * PASS_COLUMNS) * Layout::ROW_BYTES;
-#pragma unroll
-            for (int panel = 0; panel < PANELS; panel++)
-                loaded.copy_bulk(aligned_shared_memory() + pass * PASS_BYTES + panel * PANEL_BYTES,
-                                 from + (int64_t)panel * job.layout.columns * Layout::ROW_BYTES,
-                                 PANEL_BYTES);
-        }
-        if (threadIdx.x == 0)
-            state.has_rows.initialize(WARPGROUP);
-        await_earlier_kernels<Successor::HELD>();
-        const int col = first_column + 4 * (int)threadIdx.x;
-        if ((job.in_vectors || job.in_halves) && col < first_column + passes * PASS_COLUMNS)
-            state.factors[threadIdx.x] = JobFactors{job, job.out_columns}(col);
-        __syncthreads();
-    }
-
-    template <class Rows>
-    __device__ __forceinline__ void multiply(PassSums &sums, const Rows &rows, int pass) const
-    {
-        state.loaded[pass].wait(0);
-        rows.multiply(sums,
-                      describe_panel<Layout::WIDTH>(aligned_shared_memory() + pass * PASS_BYTES),
-                      PANEL_BYTES / VECTOR_BYTES);
-    }
 };
 
 /* A warp's part of a strip, through all passes. */
@@ -94,14 +34,8 @@ struct StripWork {
         for (int pass = 0; pass < slab.passes; pass++) {
             PassSums sums;
             slab.multiply(sums, rows, pass);
-            store_singly<T, PASS_GROUPS>(job, sums, results, own_columns(pass));
+            store_singly<T, PASS_GROUPS>(job, sums, results, slab.own_columns(job, pass));
         }
-    }
-
-    __device__ Columns own_columns(int pass) const
-    {
-        return {slab.first_column + pass * PASS_COLUMNS + lane_index() % QUAD * CHUNK,
-                job.out_columns};
     }
 
     template <bool IN_HALVES>
@@ -119,12 +53,10 @@ struct StripWork {
     template <bool IN_HALVES, Ending ENDING>
     __device__ __forceinline__ void run_passes() const
     {
-        const auto factors_at = [&](int col) {
-            return slab.state.factors[(col - slab.first_column) >> 2];
-        };
+        const auto factors_at = [&](int col) { return slab.factors_at(col); };
 #pragma unroll 1
         for (int pass = 0; pass < slab.passes; pass++) {
-            const Columns own = own_columns(pass);
+            const Columns own = slab.own_columns(job, pass);
             ResidualQueue<T, PASS_GROUPS, IN_HALVES> residuals;
             if (ENDING == Ending::RESIDUAL)
                 residuals.fill(job, results, own);
@@ -150,7 +82,7 @@ __global__ void __launch_bounds__(WARPGROUPS<PANELS> *WARPGROUP, 1)
         const Slab<PANELS> slab = {
             state, first_pass * PASS_COLUMNS,
             min(slabs.passes, job.layout.columns / PASS_COLUMNS - first_pass)};
-        slab.fetch(job);
+        slab.fetch(job, [] {});
 
         const int warp = uniform((int)threadIdx.x / WARP), warpgroup = warp / (WARPGROUP / WARP);
         const int place = warp % (WARPGROUP / WARP) * MMA_ROWS, peers = gridDim.x / slabs.count;
@@ -188,19 +120,12 @@ voxen_status launch_panels(voxen_context *ctx, const voxen_gather_job &job)
     return launch(ctx, "multiply rows", gather_resident<T, PANELS>, grid, job, slabs);
 }
 
-template <class T, int PANELS, int... MORE>
-voxen_status launch_among(voxen_context *ctx, const voxen_gather_job &job)
-{
-    if constexpr (sizeof...(MORE) > 0)
-        if (job.layout.offset_depth > PANELS * Layout::WIDTH)
-            return launch_among<T, MORE...>(ctx, job);
-    return launch_panels<T, PANELS>(ctx, job);
-}
-
 voxen_status launch_resident(voxen_context *ctx, const voxen_gather_job *job)
 {
     return with_16_bit_type(job->dtype, [&](auto element) {
-        return launch_among<decltype(element), 1, 2, 3, 4, 5, 6, 7, 8, 12, 16>(ctx, *job);
+        return with_panels<1, 2, 3, 4, 5, 6, 7, 8, 12, 16>(*job, [&](auto panels) {
+            return launch_panels<decltype(element), decltype(panels)::value>(ctx, *job);
+        });
     });
 }
 

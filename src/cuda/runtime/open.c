@@ -100,6 +100,7 @@ static const voxen_primitives primitives = {
     .pair_gemm_scratch = voxen_cuda_pair_gemm_scratch,
     .takes_mlp = voxen_cuda_takes_mlp,
     .mlp = voxen_cuda_mlp,
+    .add_branch = voxen_cuda_add_branch,
     .attend = voxen_cuda_attend,
     .build_segments = voxen_cuda_build_segments,
     .reduce_lists = voxen_cuda_reduce_lists,

@@ -1,10 +1,16 @@
-/* Which pairs of linear layers run as one kernel, and that kernel's job. */
+/* Which linear layers run as one kernel with what is around them, and those kernels' jobs. */
 #include "cuda/gather/gather.h"
 #include "cuda/primitives.h"
 
 static bool is_linear(const voxen_packed *packed)
 {
     return packed->volume == 1 && packed->groups == 1 && voxen_dtype_size(packed->dtype) == 2;
+}
+
+static voxen_fused_norm fuse_norm(const voxen_row_norm *norm)
+{
+    return norm ? (voxen_fused_norm){true, (float)norm->epsilon, norm->weight, norm->bias}
+                : (voxen_fused_norm){0};
 }
 
 static const voxen_mlp_kernel *find_kernel(const voxen_packed *first, const voxen_packed *second)
@@ -30,16 +36,29 @@ bool voxen_cuda_takes_mlp(const voxen_packed *first, const voxen_packed *second)
 
 voxen_status voxen_cuda_mlp(voxen_context *ctx, const voxen_mlp_job *job)
 {
-    const voxen_row_norm *norm = job->norm;
     voxen_mlp_launch own = {voxen_start_gather(ctx, job->first, job->out->rows),
                             voxen_start_gather(ctx, job->second, job->out->rows),
-                            .normalizes = norm != NULL,
-                            .epsilon = norm ? (float)norm->epsilon : 0,
-                            .norm_weight = norm ? norm->weight : NULL,
-                            .norm_bias = norm ? norm->bias : NULL};
+fuse_norm(job->norm)};
     VOXEN_TRY(voxen_give_gather_rows(ctx, &own.first, job->in));
     own.first.shift = job->hidden_bias;
     voxen_give_gather_results(&own.second, job->out, &job->epilogue);
     voxen_count_route(ctx, VOXEN_ROUTE_GATHER_RESIDENT);
     return find_kernel(job->first, job->second)->launch(ctx, &own);
+}
+
+voxen_status voxen_cuda_add_branch(voxen_context *ctx, const voxen_branch_job *job, bool *served)
+{
+    voxen_branch_launch own = {voxen_start_gather(ctx, job->weights, job->out->rows),
+                               fuse_norm(job->norm), job->addend_rows};
+    const voxen_epilogue ending = {job->epilogue.scale, job->epilogue.shift, .residual = job->addend};
+    voxen_give_gather_results(&own.product, job->out, &ending);
+    const voxen_weight_layout *layout = &own.product.layout;
+    *served = layout->form == VOXEN_WEIGHTS_PERMUTED && own.product.in_halves &&
+              layout->offset_depth <= VOXEN_MOST_BRANCH_CHANNELS &&
+              layout->columns <= VOXEN_MOST_BRANCH_CHANNELS;
+    if (!*served)
+        return VOXEN_OK;
+    VOXEN_TRY(voxen_give_gather_rows(ctx, &own.product, job->in));
+    voxen_count_route(ctx, VOXEN_ROUTE_GATHER_RESIDENT);
+    return voxen_launch_branch(ctx, &own);
 }
