@@ -63,10 +63,13 @@ typedef struct voxen_epilogue {
     const voxen_activation *activation;
 } voxen_epilogue;
 
-/* out = epilogue(gelu(norm(in) * first + hidden_bias) * second). It rounds where
- * separate primitives would. The epilogue's activation is ReLU or none. */
+/* out = epilogue(gelu(norm(in) * first + hidden_bias) * second). It rounds where separate
+ * primitives would. The epilogue's activation is ReLU or none. */
 typedef struct voxen_mlp_job {
     const voxen_matrix *out, *in;
+    /* May be null. Its result then stands for `in`, also as the epilogue's residual. */
+    const voxen_packed *projection;
+    voxen_epilogue after_projection; /* Without an activation. */
     const voxen_row_norm *norm; /* Null, or a layer norm's epsilon, weight and bias. */
     const voxen_packed *first, *second;
     const void *hidden_bias; /* Wide. May be null. */
@@ -308,10 +311,8 @@ typedef struct voxen_primitives {
     /* Upper bounds on the workspace that those two take, for any row stride and alignment. */
     size_t (*gather_gemm_scratch)(voxen_context *ctx, const voxen_gemm_shape *shape);
     size_t (*pair_gemm_scratch)(voxen_context *ctx, const voxen_gemm_shape *shape);
-    /* Whether mlp() can take these weights. Both are optional. */
-    bool (*takes_mlp)(const voxen_packed *first, const voxen_packed *second);
-    voxen_status (*mlp)(voxen_context *ctx, const voxen_mlp_job *job);
-    /* It says whether it has `served` the job. Optional. */
+    /* These say whether they have `served` the job. Both are optional. */
+    voxen_status (*mlp)(voxen_context *ctx, const voxen_mlp_job *job, bool *served);
     voxen_status (*add_branch)(voxen_context *ctx, const voxen_branch_job *job, bool *served);
 
     /* See voxen_attend() and voxen_attend_gradient(). */

@@ -153,6 +153,9 @@ static voxen_fusion find_fusion(const node_facts *facts, const voxen_step *step,
         return VOXEN_FUSE_NORMS;
     if (is_inner && is_layer_norm(step) && next->fusion == VOXEN_FUSE_MLP)
         return VOXEN_FUSE_NORM_AND_MLP;
+    if (is_linear(step) && !step->activation && next->fusion == VOXEN_FUSE_NORM_AND_MLP &&
+        next[2].residual == step->result && facts[step->result].readers == 2)
+        return VOXEN_FUSE_PROJECTION_AND_MLP;
     if (!is_inner || !is_linear(step))
         return VOXEN_FUSE_NOTHING;
     if (!step->activation && is_layer_norm(next))

@@ -84,94 +84,96 @@ static voxen_status run_norm_pair(voxen_context *ctx, voxen_run *run, const voxe
     return voxen_run_row_norm(ctx, jobs);
 }
 
-/* Only the last step's result gets memory. */
-static voxen_status run_mlp(voxen_context *ctx, voxen_run *run, const voxen_step *steps,
-                            bool has_norm)
-{
-    voxen_mlp_job job = {.in = &voxen_input_slot(run, steps->head, 0)->value.matrix};
-    voxen_step_call own;
-    voxen_row_norm norm;
-    if (has_norm) {
-        VOXEN_TRY(describe_step(ctx, &own, run, steps));
-        VOXEN_TRY(read_row_norm(ctx, &norm, run, steps++, &own.call));
-        job.norm = &norm;
-    }
-    const voxen_dtype dtype = job.in->dtype;
-    voxen_epilogue hidden;
-    VOXEN_TRY(describe_step(ctx, &own, run, &steps[0]));
-    VOXEN_TRY(voxen_product_epilogue(ctx, &hidden, &own.call, dtype));
-    job.first = &own.call.packed->filter;
-    job.hidden_bias = hidden.shift;
+/* In the fusions from here on, only the last step's result gets memory. */
 
-    VOXEN_TRY(begin_step(ctx, &own, run, &steps[1]));
-    VOXEN_TRY(voxen_product_epilogue(ctx, &job.epilogue, &own.call, dtype));
-    job.second = &own.call.packed->filter;
-    job.out = own.call.out;
-    return ctx->primitives->mlp(ctx, &job);
+static voxen_status read_product(voxen_context *ctx, const voxen_packed **weights,
+                                 voxen_epilogue *epilogue, voxen_run *run, const voxen_step *step)
+{
+    voxen_step_call own;
+    VOXEN_TRY(describe_step(ctx, &own, run, step));
+    *weights = &own.call.packed->filter;
+    return voxen_product_epilogue(ctx, epilogue, &own.call, run->slots[step->result].dtype);
 }
 
-/* Likewise. */
+/* `like` has the type of the norm's input. */
+static voxen_status read_inner_norm(voxen_context *ctx, voxen_row_norm *job, voxen_run *run,
+                                    const voxen_step *step, const voxen_matrix *like)
+{
+    voxen_step_call own;
+    VOXEN_TRY(describe_step(ctx, &own, run, step));
+    own.call.inputs = like;
+    return step->head->layer.op->layer_norm(ctx, job, &own.call);
+}
+
+static voxen_status run_mlp(voxen_context *ctx, voxen_run *run, const voxen_step *step,
+                            const voxen_step *last, bool *served)
+{
+    voxen_mlp_job job = {&run->slots[last->result].value.matrix,
+                         .in = &voxen_input_slot(run, step->head, 0)->value.matrix};
+    voxen_row_norm norm;
+    voxen_epilogue hidden;
+    if (step->fusion == VOXEN_FUSE_PROJECTION_AND_MLP)
+        VOXEN_TRY(read_product(ctx, &job.projection, &job.after_projection, run, step++));
+    if (step->fusion == VOXEN_FUSE_NORM_AND_MLP) {
+        VOXEN_TRY(read_inner_norm(ctx, &norm, run, step++, job.in));
+        job.norm = &norm;
+    }
+    VOXEN_TRY(read_product(ctx, &job.first, &hidden, run, step));
+    job.hidden_bias = hidden.shift;
+    VOXEN_TRY(read_product(ctx, &job.second, &job.epilogue, run, last));
+    job.epilogue.residual = job.projection ? job.in : job.epilogue.residual;
+    VOXEN_TRY(place(ctx, run, last->result));
+    return ctx->primitives->mlp(ctx, &job, served);
+}
+
 static voxen_status run_branch(voxen_context *ctx, voxen_run *run, const voxen_step steps[2],
                                bool *served)
 {
-    voxen_branch_job job = {.in = &voxen_input_slot(run, steps->head, 0)->value.matrix};
-    voxen_step_call own;
-    VOXEN_TRY(describe_step(ctx, &own, run, &steps[0]));
-    VOXEN_TRY(voxen_product_epilogue(ctx, &job.epilogue, &own.call, job.in->dtype));
-    job.weights = &own.call.packed->filter;
-
-    VOXEN_TRY(begin_step(ctx, &own, run, &steps[1]));
-    job.out = own.call.out;
+    const voxen_maps *maps = &run->slots[steps[1].head->value].maps;
+    voxen_branch_job job = {&run->slots[steps[1].result].value.matrix,
+                            .in = &voxen_input_slot(run, steps->head, 0)->value.matrix};
+    if (voxen_has_duplicates(maps))
+        return VOXEN_OK;
+    VOXEN_TRY(read_product(ctx, &job.weights, &job.epilogue, run, steps));
     voxen_row_norm norm;
     voxen_lists parents;
     if (steps->fusion == VOXEN_FUSE_SKIP) {
-        VOXEN_TRY(voxen_cell_lists(ctx, &parents, own.call.maps.kernel_map, true));
-        job.addend = &own.call.inputs[0];
+        VOXEN_TRY(voxen_cell_lists(ctx, &parents, maps->kernel_map, true));
+        job.addend = &voxen_input_slot(run, steps[1].head, 0)->value.matrix;
         job.addend_rows = parents.rows;
     } else {
-        run->operands[0] = *job.out; /* In place of the value that is never stored. */
-        VOXEN_TRY(own.call.layer->op->layer_norm(ctx, &norm, &own.call));
+        VOXEN_TRY(read_inner_norm(ctx, &norm, run, &steps[1], job.in));
         job.norm = &norm;
         job.addend = norm.residual;
     }
+    VOXEN_TRY(place(ctx, run, steps[1].result));
     return ctx->primitives->add_branch(ctx, &job, served);
-}
-
-static bool takes_mlp(const voxen_context *ctx, const voxen_run *run, const voxen_step *last)
-{
-    return ctx->primitives->takes_mlp &&
-           ctx->primitives->takes_mlp(&voxen_packed_of(run, last[-1].head)->filter,
-                                      &voxen_packed_of(run, last->head)->filter);
 }
 
 /* It says whether it has `served` them. */
 static voxen_status run_fused(voxen_context *ctx, voxen_run *run, const voxen_step *steps,
-                              int32_t count, bool *served)
+                              const voxen_step *last, bool *served)
 {
-    const voxen_step *last = &steps[count - 1];
     switch (steps->fusion) {
     case VOXEN_FUSE_NORMS:
         *served = true;
         return run_norm_pair(ctx, run, steps);
-    case VOXEN_FUSE_MLP:
-    case VOXEN_FUSE_NORM_AND_MLP:
-        *served = takes_mlp(ctx, run, last);
-        return *served ? run_mlp(ctx, run, steps, count > 2) : VOXEN_OK;
+    case VOXEN_FUSE_LINEAR_AND_NORM:
+    case VOXEN_FUSE_SKIP:
+        return ctx->primitives->add_branch ? run_branch(ctx, run, steps, served) : VOXEN_OK;
     default:
-        return ctx->primitives->add_branch && !voxen_has_duplicates(&run->slots[last->head->value].maps)
-                   ? run_branch(ctx, run, steps, served)
-                   : VOXEN_OK;
+        return ctx->primitives->mlp ? run_mlp(ctx, run, steps, last, served) : VOXEN_OK;
     }
 }
 
 voxen_status voxen_run_steps(voxen_context *ctx, voxen_run *run, int32_t *next, int32_t end)
 {
     const voxen_step *steps = &run->plan->steps[*next];
-    const int32_t count = steps->fusion == VOXEN_FUSE_NORM_AND_MLP ? 3 : 2;
+    const int32_t count = steps->fusion == VOXEN_FUSE_PROJECTION_AND_MLP ? 4 : steps->fusion == VOXEN_FUSE_NORM_AND_MLP ? 3 : 2;
     bool served = false;
     if (steps->fusion != VOXEN_FUSE_NOTHING && *next + count <= end &&
         steps[count - 1].result < run->located && run->slots[steps->result].rows > 0)
-        VOXEN_TRY(run_fused(ctx, run, steps, count, &served));
+        VOXEN_TRY(run_fused(ctx, run, steps, &steps[count - 1], &served));
     *next += served ? count : 1;
     for (int32_t i = 0; served && i < count; i++)
         end_step(run, &steps[i]);

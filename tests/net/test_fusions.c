@@ -71,13 +71,16 @@ static double tolerance_of(voxen_dtype dtype)
 typedef struct mlp {
     int32_t channels, hidden, outputs;
     bool is_plain; /* Without the layer norm and the biases, but with a batch norm and a ReLU. */
+    bool projects; /* A linear layer is added to the input first. */
     bool stores_inner; /* Which keeps its steps apart. */
 } mlp;
 
 static int32_t build_mlp(voxen_net *net, voxen_value *outputs, const void *argument)
 {
     const mlp *own = argument;
-    const voxen_value x = voxen_net_input(net, "", own->channels);
+    voxen_value x = voxen_net_input(net, "", own->channels);
+    if (own->projects)
+        x = voxen_net_add(net, voxen_net_linear(net, "projection", voxen_net_relu(net, x), own->channels, true), x);
     voxen_value y = own->is_plain ? x : layer_norm(net, "norm", x, 0.01);
     y = voxen_net_linear(net, "first", y, own->hidden, !own->is_plain);
     y = outputs[1] = gelu(net, y);
@@ -131,8 +134,8 @@ static void check_fusion(voxen_context *ctx, fusable graph, int64_t rows, voxen_
 static void check_mlp(voxen_context *ctx, mlp shape, int64_t rows, voxen_dtype dtype,
                       test_layout layout)
 {
-    test_case("%d, %d and %d channels, plain %d, %d rows, %s, %s", shape.channels, shape.hidden,
-              shape.outputs, shape.is_plain, (int)rows, voxen_dtype_name(dtype),
+    test_case("%d, %d and %d channels, plain %d, projection %d, %d rows, %s, %s", shape.channels, shape.hidden,
+              shape.outputs, shape.is_plain, shape.projects, (int)rows, voxen_dtype_name(dtype),
               test_layout_name(layout));
     const fusable graph = {build_mlp, &shape, &shape.stores_inner, shape.channels, true};
     check_fusion(ctx, graph, rows, dtype, layout);
@@ -143,14 +146,16 @@ static const int32_t WIDTHS[][3] = {{32, 128, 32},    {36, 128, 36},    {64, 256
                                     {252, 1008, 252}, {256, 1024, 256}, {45, 61, 13},
                                     {128, 320, 100},  {250, 900, 250}};
 
+/* Each width comes without a projection, and with one. */
 static mlp mlp_at(int index, bool is_plain)
 {
-    return (mlp){WIDTHS[index][0], WIDTHS[index][1], WIDTHS[index][2], .is_plain = is_plain};
+    const int32_t *own = WIDTHS[index / 2];
+    return (mlp){own[0], own[1], own[2], is_plain, .projects = index % 2};
 }
 
 CUDA_TEST(smoke_an_mlp_in_one_kernel_gives_the_same_values)
 {
-    for (int i = 0; i < COUNT_OF(WIDTHS); i++)
+    for (int i = 0; i < 2 * COUNT_OF(WIDTHS); i++)
         check_mlp(ctx, mlp_at(i, false), 70, VOXEN_F16, TEST_DENSE);
 }
 
@@ -159,12 +164,27 @@ CUDA_TEST(an_mlp_in_one_kernel_takes_any_rows)
 {
     static const int64_t rows[] = {1, 64, 129, 450, 833};
     REQUIRE_OK(ctx, voxen_context_limit_multiprocessors(ctx, 2));
-    for (int i = 0; i < COUNT_OF(WIDTHS); i++) {
+    for (int i = 0; i < 2 * COUNT_OF(WIDTHS); i++) {
         for (int turn = 0; turn < COUNT_OF(rows); turn++) {
-            check_mlp(ctx, mlp_at(i, (i + turn) % 4 == 0), rows[turn],
-                      (i + turn) % 2 ? VOXEN_BF16 : VOXEN_F16, (i + turn) % TEST_LAYOUT_COUNT);
+            check_mlp(ctx, mlp_at(i, (i + turn) % 5 == 0), rows[turn],
+                      (i / 2 + turn) % 2 ? VOXEN_BF16 : VOXEN_F16, (i + turn) % TEST_LAYOUT_COUNT);
         }
     }
+}
+
+CUDA_TEST(a_projection_shares_its_mlps_kernel)
+{
+    int64_t launches[2];
+    for (int projects = 0; projects < 2; projects++) {
+        const mlp shape = {252, 1008, 252, .projects = projects};
+        voxen_net *net = net_randomize(ctx, net_build(ctx, build_mlp, &shape), VOXEN_F16);
+        REQUIRE_OK(ctx, voxen_net_freeze(ctx, net, VOXEN_F16));
+        const net_inputs inputs = net_random_inputs(ctx, net, net_line(ctx, 70), 1, VOXEN_F16);
+        infer(ctx, net, inputs, NULL);
+        infer(ctx, net, inputs, &launches[projects]);
+    }
+    const int64_t more = launches[1] - launches[0]; /* One is the ReLU's. */
+    EXPECT(has_fused_kernels(ctx) ? more == 1 : more > 1, "it took %d launches more", (int)more);
 }
 
 FAST_BACKEND_TEST(a_bad_value_in_an_mlp_stays_in_its_row)

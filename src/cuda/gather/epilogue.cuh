@@ -33,7 +33,8 @@ __device__ __forceinline__ void mend_fragment(const voxen_gather_job &job, TileS
 }
 
 /* The i-th of the 8 adjacent channels that a lane holds of one row of one group. */
-__device__ inline float channel_sum(const float *group_sums, int half, int i)
+template <class Sum>
+__device__ Sum &channel_sum(Sum *group_sums, int half, int i)
 {
     return group_sums[i / 2 * MMA_SUMS + half * 2 + i % 2];
 }

@@ -29,21 +29,37 @@ static const voxen_mlp_kernel *find_kernel(const voxen_packed *first, const voxe
     return NULL;
 }
 
-bool voxen_cuda_takes_mlp(const voxen_packed *first, const voxen_packed *second)
+/* Returns whether the kernel can take it. */
+static bool give_projection(voxen_context *ctx, voxen_mlp_launch *own, const voxen_mlp_job *job)
 {
-    return find_kernel(first, second) != NULL;
+    voxen_gather_job *projection = &own->projection;
+    *projection = voxen_start_gather(ctx, job->projection, job->out->rows);
+    voxen_give_gather_results(projection, job->out, &job->after_projection);
+    return own->adds_input && projection->in_halves &&
+           projection->layout.form == VOXEN_WEIGHTS_PERMUTED &&
+           projection->layout.offset_depth == own->first.layout.offset_depth;
 }
 
-voxen_status voxen_cuda_mlp(voxen_context *ctx, const voxen_mlp_job *job)
+voxen_status voxen_cuda_mlp(voxen_context *ctx, const voxen_mlp_job *job, bool *served)
 {
-    voxen_mlp_launch own = {voxen_start_gather(ctx, job->first, job->out->rows),
-                            voxen_start_gather(ctx, job->second, job->out->rows),
-fuse_norm(job->norm)};
+    const voxen_mlp_kernel *kernel = find_kernel(job->first, job->second);
+    *served = false;
+    if (!kernel)
+        return VOXEN_OK;
+    voxen_epilogue epilogue = job->epilogue;
+    voxen_mlp_launch own = {.first = voxen_start_gather(ctx, job->first, job->out->rows),
+                            .second = voxen_start_gather(ctx, job->second, job->out->rows),
+                            .adds_input = epilogue.residual == job->in && !epilogue.scale,
+                            .norm = fuse_norm(job->norm)};
+    if (job->projection && !give_projection(ctx, &own, job))
+        return VOXEN_OK;
+    *served = true;
     VOXEN_TRY(voxen_give_gather_rows(ctx, &own.first, job->in));
     own.first.shift = job->hidden_bias;
-    voxen_give_gather_results(&own.second, job->out, &job->epilogue);
+    epilogue.residual = own.adds_input ? NULL : epilogue.residual;
+    voxen_give_gather_results(&own.second, job->out, &epilogue);
     voxen_count_route(ctx, VOXEN_ROUTE_GATHER_RESIDENT);
-    return find_kernel(job->first, job->second)->launch(ctx, &own);
+    return kernel->launch(ctx, &own);
 }
 
 voxen_status voxen_cuda_add_branch(voxen_context *ctx, const voxen_branch_job *job, bool *served)

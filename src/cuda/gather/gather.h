@@ -123,9 +123,11 @@ typedef struct voxen_branch_launch {
 
 voxen_status voxen_launch_branch(voxen_context *ctx, const voxen_branch_launch *job);
 
-/* See voxen_mlp_job. `first` has no results, and `second` no rows. */
+/* See voxen_mlp_job. Only `first` has rows, and only `second` results. */
 typedef struct voxen_mlp_launch {
+    voxen_gather_job projection; /* All zeros if there is none. Its residual is `in_halves`. */
     voxen_gather_job first, second;
+    bool adds_input; /* The second sums start from the rows before the norm. */
     voxen_fused_norm norm;
 } voxen_mlp_launch;
 

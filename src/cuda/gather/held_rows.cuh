@@ -37,6 +37,8 @@ __device__ inline uint4 fragment_of(uint4 upper, uint4 lower, int index)
 template <class T, int PANELS>
 class HeldRows {
 public:
+    HeldRows() = default;
+
     /* `place` is that of the warp's first row in the strip. */
     __device__ HeldRows(const voxen_gather_job &job, int strip, int place)
     {
@@ -77,8 +79,33 @@ public:
         pin_sums(sums);
     }
 
-    /* A layer norm over `channels`. The factors of the columns beyond are zeros. */
-    __device__ __forceinline__ void normalize(const Factors *factors, int channels, float epsilon)
+    __device__ __forceinline__ void set_panel(int panel, const ChunkPair<T> &chunks)
+    {
+#pragma unroll
+        for (int i = 0; i < 2; i++)
+            fragments_[2 * panel + i] = fragment_of(chunks.words(0), chunks.words(1), i);
+    }
+
+    /* Has the sums of a product with as many columns start from them. */
+    __device__ __forceinline__ void copy_to(float *sums)
+    {
+        for_values([&](int half, int col, float value) {
+            channel_sum(sums + col / GROUP * GROUP_SUMS, half, col % GROUP) = value;
+        });
+    }
+
+    /* Writes them to a strip's narrow panels, where they go with the same weights. */
+    __device__ __forceinline__ void stash(uint32_t panels, int place) const
+    {
+#pragma unroll
+        for (int i = 0; i < 2 * PANELS; i++)
+            stash_fragment(panels, place, i, fragments_[i]);
+    }
+
+    /* Likewise after a layer norm over `channels`. The factors of the columns beyond are zeros. */
+    __device__ __forceinline__ void stash_normalized(uint32_t panels, int place,
+                                                     const Factors *factors, int channels,
+                                                     float epsilon)
     {
         const int first = lane_index() % QUAD * CHUNK;
         const float share = 1 / float(channels);
@@ -111,20 +138,10 @@ public:
                 redo(half, {weight.x, weight.y}, {bias.x, bias.y});
                 redo(2 + half, {weight.z, weight.w}, {bias.z, bias.w});
             }
-            memcpy(&fragments_[i], static_cast<const void *>(values), sizeof values);
+            uint4 fragment;
+            memcpy(&fragment, static_cast<const void *>(values), sizeof values);
+            stash_fragment(panels, place, i, fragment);
         }
-    }
-
-    /* Writes them to a strip's narrow panels, where they go with the same weights. */
-    __device__ __forceinline__ void stash(uint32_t panels, int place) const
-    {
-        using Layout = Panel<WIDTH>;
-#pragma unroll
-        for (int i = 0; i < 2 * PANELS; i++)
-            store_matrices(panels + i / 2 * STRIP * Layout::ROW_BYTES +
-                               Layout::offset(place + lane_index() % MMA_ROWS,
-                                              i % 2 * 2 + lane_index() / MMA_ROWS),
-                           fragments_[i]);
     }
 
 private:
@@ -137,6 +154,15 @@ private:
         const T *from;
         int count;
     };
+
+    __device__ static void stash_fragment(uint32_t panels, int place, int index, uint4 fragment)
+    {
+        using Layout = Panel<WIDTH>;
+        store_matrices(panels + index / 2 * STRIP * Layout::ROW_BYTES +
+                           Layout::offset(place + lane_index() % MMA_ROWS,
+                                          index % 2 * 2 + lane_index() / MMA_ROWS),
+                       fragment);
+    }
 
     /* Of the four in a fragment, counted from the lane's first. */
     __device__ static constexpr int first_column(int fragment)

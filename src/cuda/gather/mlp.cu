@@ -3,7 +3,7 @@
  * A warpgroup normalises a strip of rows into shared memory. It then makes a pass of 64 hidden
  * channels at a time, and adds their product with the second weights to the sums of whole rows. One
  * pass's GELU runs during the second product of the pass before. Both weights stream through a ring
- * that the block's warpgroups share.
+ * that the block's warpgroups share. So do those of a projection, which may come first.
  */
 #include <algorithm>
 
@@ -33,11 +33,12 @@ struct MlpShape {
     static constexpr int STRIP_BYTES = HIDDEN_AT + (IS_PERMUTED ? 0 : STRIP * Wider::ROW_BYTES);
     static constexpr int RING_AT = STRIPS * STRIP_BYTES;
     static constexpr int SHARED_BYTES = RING_AT + STAGES * STAGE_BYTES + PANEL_ALIGNMENT;
+    static constexpr int PROJECTION_PASSES = ceil_div(PANELS, PASS_GROUPS);
     static constexpr int HALVES = IS_WIDE ? 2 : 1; /* Products that span the columns. */
 
     struct State {
         Barrier full[STAGES], empty[STAGES], staged;
-        Factors norm[PANELS * Narrow::WIDTH / 4], last[COLUMNS / 4];
+        Factors norm[PANELS * Narrow::WIDTH / 4], last[COLUMNS / 4], projection[COLUMNS / 4];
         float4 biases[VOXEN_MOST_HIDDEN / 2]; /* Each pair twice, as the sums of two rows start. */
     };
 };
@@ -59,6 +60,12 @@ __device__ int count_passes(const voxen_mlp_launch &job)
     return job.first.layout.columns / PASS_COLUMNS;
 }
 
+template <class Shape>
+__device__ int count_projection_passes(const voxen_mlp_launch &job)
+{
+    return job.projection.weights ? Shape::PROJECTION_PASSES : 0;
+}
+
 /* For a single thread. The first weights run one pass ahead of the second. */
 template <class Shape>
 __device__ void fetch_weights(const voxen_mlp_launch &job, typename Shape::State &state, int rounds)
@@ -78,6 +85,9 @@ __device__ void fetch_weights(const voxen_mlp_launch &job, typename Shape::State
         stage.advance(Shape::STAGES);
     };
     for (int round = 0; round < rounds; round++) {
+        for (int pass = 0; pass < count_projection_passes<Shape>(job); pass++)
+            fetch(job.projection.weights, pass * PANEL_BYTES, Shape::PANELS, PANEL_BYTES,
+                  Shape::PROJECTION_PASSES * PANEL_BYTES);
         for (int pass = 0; pass <= passes; pass++) {
             if (pass < passes)
                 fetch(job.first.weights, pass * PANEL_BYTES, Shape::PANELS, PANEL_BYTES,
@@ -102,8 +112,8 @@ public:
 
     __device__ __forceinline__ void run(int strip)
     {
-        take_rows(strip);
         Sums sums = {};
+        take_rows(sums, strip);
         Hidden hidden;
         Activated activated;
         Fragments fragments;
@@ -137,13 +147,14 @@ public:
     /* Lets the ring go round once, for the warpgroups that have a strip. */
     __device__ void stand_by()
     {
-        for (int i = 0; i < 2 * count_passes(job_); i++) {
+        for (int i = 0; i < count_projection_passes<Shape>(job_) + 2 * count_passes(job_); i++) {
             take_stage();
             release();
         }
     }
 
 private:
+    using Rows = HeldRows<T, Shape::PANELS>;
     using Hidden = float[PASS_COLUMNS / 2];
     using Activated = uint4[PASS_GROUPS][2]; /* A lane's chunks of its two rows. */
     using Fragments = uint4[PASS_FRAGMENTS];
@@ -168,15 +179,47 @@ private:
         released_.advance(Shape::STAGES);
     }
 
-    __device__ __forceinline__ void take_rows(int strip)
+    __device__ __forceinline__ Rows project(const Rows &given, int strip)
     {
-        HeldRows<T, Shape::PANELS> rows(job_.first, strip, place());
+        const voxen_gather_job &job = job_.projection;
+        const RowPair places = fragment_rows(job.table, strip, place());
+        const Columns own = {(int)(unhoisted_thread() % QUAD * CHUNK), job.out_columns};
+        ResidualQueue<T, Shape::PANELS, true> residuals;
+        residuals.fill(job, places, own);
         state_.staged.wait(0);
-        if (job_.norm.exists)
-            rows.normalize(state_.norm, job_.first.group_inputs, job_.norm.epsilon);
+        Rows rows;
+#pragma unroll
+        for (int pass = 0; pass < Shape::PROJECTION_PASSES; pass++) {
+            Hidden sums;
+            given.multiply(sums, describe_panel<Narrow::WIDTH>(take_stage()), PANEL_BYTES / VECTOR_BYTES);
+            release();
+#pragma unroll
+            for (int panel = pass * PASS_GROUPS; panel < min((pass + 1) * PASS_GROUPS, Shape::PANELS); panel++) {
+                ChunkPair<T> chunks(residuals.of[panel]);
+                chunks.template finish<Ending::RESIDUAL>(
+                    job, [&](int col) { return state_.projection[(uint32_t)col / 4]; },
+                    sums + panel % PASS_GROUPS * GROUP_SUMS, own.first + panel * GROUP);
+                rows.set_panel(panel, chunks);
+            }
+        }
+        return rows;
+    }
+
+    __device__ __forceinline__ void take_rows(Sums &sums, int strip)
+    {
+        Rows rows(job_.first, strip, place());
+        if (job_.projection.weights)
+            rows = project(rows, strip);
+        state_.staged.wait(0);
         sync_warpgroup();
-        rows.stash(memory_, place());
+        if (job_.norm.exists)
+            rows.stash_normalized(memory_, place(), state_.norm, job_.first.group_inputs,
+                                  job_.norm.epsilon);
+        else
+            rows.stash(memory_, place());
         fence_async_proxy();
+        if (job_.adds_input)
+            rows.copy_to(sums[0]);
         sync_warpgroup();
     }
 
@@ -291,11 +334,12 @@ private:
         const Columns own = {(int)(unhoisted_thread() % QUAD * CHUNK), last.out_columns};
         if (!last.in_halves)
             return store_singly<T, GROUPS>(last, sums[0], rows, own);
+        const auto factors_at = [&](int col) { return state_.last[(uint32_t)col / 4]; };
         ResidualQueue<T, AHEAD, true> residuals;
+        if (!last.residual)
+            return store_chunks<GROUPS, Ending::PLAIN>(last, factors_at, residuals, sums[0], rows, own);
         residuals.fill(last, rows, own);
-        store_chunks<GROUPS, Ending::RESIDUAL>(
-            last, [&](int col) { return state_.last[(uint32_t)col / 4]; }, residuals, sums[0], rows,
-            own);
+        store_chunks<GROUPS, Ending::RESIDUAL>(last, factors_at, residuals, sums[0], rows, own);
     }
 
     const voxen_mlp_launch &job_;
@@ -329,6 +373,8 @@ __global__ void __launch_bounds__(Shape::THREADS, 1)
             stage_factors(state.norm, job.norm.weight, job.norm.bias, job.first.group_inputs);
             stage_biases(state.biases, job.first);
             stage_factors(state.last, job.second.scale, job.second.shift, job.second.group_outputs);
+            stage_factors(state.projection, job.projection.scale, job.projection.shift,
+                          job.projection.group_outputs);
             state.staged.arrive();
             if (threadIdx.x % WARPGROUP == 0)
                 fetch_weights<Shape>(job, state, rounds);

@@ -98,7 +98,6 @@ static const voxen_primitives primitives = {
     .pair_gemm = voxen_cuda_pair_gemm,
     .gather_gemm_scratch = voxen_cuda_gather_gemm_scratch,
     .pair_gemm_scratch = voxen_cuda_pair_gemm_scratch,
-    .takes_mlp = voxen_cuda_takes_mlp,
     .mlp = voxen_cuda_mlp,
     .add_branch = voxen_cuda_add_branch,
     .attend = voxen_cuda_attend,
