@@ -88,6 +88,15 @@ typedef struct voxen_branch_job {
     const int32_t *addend_rows; /* Negative for none. Null: the row's own number. */
 } voxen_branch_job;
 
+/* A gather-GEMM whose residual is a linear layer's result. It gives the bits of the two. The
+ * epilogues have no residual, and the only activation may be the gather-GEMM's ReLU. */
+typedef struct voxen_shortcut_job {
+    const voxen_matrix *out, *in, *shortcut_in;
+    const voxen_table *table;
+    const voxen_packed *weights, *shortcut_weights;
+    voxen_epilogue epilogue, shortcut_epilogue;
+} voxen_shortcut_job;
+
 /* out = in * (kept ? scale : 0) + residual. Element i in row order, or with `whole_rows` row i, is
  * kept if the upper half of voxen_random_at(seed, i) is at least `threshold`. `out` may be either
  * other matrix. */
@@ -311,7 +320,8 @@ typedef struct voxen_primitives {
     /* Upper bounds on the workspace that those two take, for any row stride and alignment. */
     size_t (*gather_gemm_scratch)(voxen_context *ctx, const voxen_gemm_shape *shape);
     size_t (*pair_gemm_scratch)(voxen_context *ctx, const voxen_gemm_shape *shape);
-    /* These say whether they have `served` the job. Both are optional. */
+    /* These say whether they have `served` the job. They are optional. */
+    voxen_status (*add_shortcut)(voxen_context *ctx, const voxen_shortcut_job *job, bool *served);
     voxen_status (*mlp)(voxen_context *ctx, const voxen_mlp_job *job, bool *served);
     voxen_status (*add_branch)(voxen_context *ctx, const voxen_branch_job *job, bool *served);
 

@@ -131,11 +131,18 @@ static bool ends_with_gelu(const voxen_step *step)
     return step->activation && step->activation->function == VOXEN_GELU;
 }
 
-static bool only_unpools(const voxen_step *step)
+/* Of a linear layer that only the next step reads, as its residual. */
+static voxen_fusion find_residual_fusion(const voxen_step *step, const voxen_step *next)
 {
-    const voxen_layer *layer = &step->head->layer;
-    return layer->reads_cells && layer->window && layer->window->window.transposed && !step->norm &&
-           !step->activation;
+    const voxen_layer *layer = &next->head->layer;
+    if (!layer->window)
+        return VOXEN_FUSE_NOTHING;
+    if (layer->op->weights && !step->activation && !voxen_is_other_than_relu(next->activation))
+        return VOXEN_FUSE_SHORTCUT;
+    return layer->reads_cells && layer->window->window.transposed && ends_with_gelu(step) &&
+                   !next->norm && !next->activation
+               ? VOXEN_FUSE_SKIP
+               : VOXEN_FUSE_NOTHING;
 }
 
 /* The next step has its own fusion already. Only two layer norms both store their results. */
@@ -145,9 +152,8 @@ static voxen_fusion find_fusion(const node_facts *facts, const voxen_step *step,
     const bool is_inner =
         is_inference && facts[step->result].readers == 1 && step->residual == VOXEN_NO_VALUE;
     if (next->head->node.inputs[0] != step->result)
-        return is_inner && next->residual == step->result && is_linear(step) &&
-                       ends_with_gelu(step) && only_unpools(next)
-                   ? VOXEN_FUSE_SKIP
+        return is_inner && next->residual == step->result && is_linear(step)
+                   ? find_residual_fusion(step, next)
                    : VOXEN_FUSE_NOTHING;
     if (is_layer_norm(step) && is_layer_norm(next) && next->residual == VOXEN_NO_VALUE)
         return VOXEN_FUSE_NORMS;

@@ -150,6 +150,25 @@ static voxen_status run_branch(voxen_context *ctx, voxen_run *run, const voxen_s
     return ctx->primitives->add_branch(ctx, &job, served);
 }
 
+static voxen_status run_shortcut(voxen_context *ctx, voxen_run *run, const voxen_step steps[2],
+                                 bool *served)
+{
+    const voxen_maps *maps = &run->slots[steps[1].head->value].maps;
+    voxen_pass_plan plan;
+    VOXEN_TRY(voxen_plan_pass(ctx, &plan, maps->kernel_map, VOXEN_PASS_FORWARD));
+    if (!plan.table || voxen_has_duplicates(maps))
+        return VOXEN_OK;
+    voxen_shortcut_job job = {&run->slots[steps[1].result].value.matrix,
+                              &voxen_input_slot(run, steps[1].head, 0)->value.matrix,
+                              &voxen_input_slot(run, steps[0].head, 0)->value.matrix,
+                              .table = plan.table};
+    VOXEN_TRY(read_product(ctx, &job.shortcut_weights, &job.shortcut_epilogue, run, &steps[0]));
+    VOXEN_TRY(read_product(ctx, &job.weights, &job.epilogue, run, &steps[1]));
+    job.epilogue.residual = NULL;
+    VOXEN_TRY(place(ctx, run, steps[1].result));
+    return ctx->primitives->add_shortcut(ctx, &job, served);
+}
+
 /* It says whether it has `served` them. */
 static voxen_status run_fused(voxen_context *ctx, voxen_run *run, const voxen_step *steps,
                               const voxen_step *last, bool *served)
@@ -161,6 +180,8 @@ static voxen_status run_fused(voxen_context *ctx, voxen_run *run, const voxen_st
     case VOXEN_FUSE_LINEAR_AND_NORM:
     case VOXEN_FUSE_SKIP:
         return ctx->primitives->add_branch ? run_branch(ctx, run, steps, served) : VOXEN_OK;
+    case VOXEN_FUSE_SHORTCUT:
+        return ctx->primitives->add_shortcut ? run_shortcut(ctx, run, steps, served) : VOXEN_OK;
     default:
         return ctx->primitives->mlp ? run_mlp(ctx, run, steps, last, served) : VOXEN_OK;
     }

@@ -105,13 +105,15 @@ typedef struct fusable {
     bool *stores_inner;
     int32_t channels;
     bool is_served;
+    bool is_exact; /* It must then give the same bits. */
 } fusable;
 
 static void check_fusion(voxen_context *ctx, fusable graph, int64_t rows, voxen_dtype dtype,
                          test_layout layout)
 {
     const test_scope scope = test_scope_open();
-    const test_values flat = net_random_flat(3, rows * graph.channels);
+    const test_values cloud = test_cloud(&(test_random){1}, rows, 3, 1, 0.3);
+    const test_values flat = net_random_flat(3, cloud.rows * graph.channels);
     for (int64_t i = 0; i < flat.rows; i++) /* Each row has its own mean. */
         flat.data[i] += (double)(i / graph.channels % 3);
     test_values results[2];
@@ -120,12 +122,12 @@ static void check_fusion(voxen_context *ctx, fusable graph, int64_t rows, voxen_
         *graph.stores_inner = apart;
         voxen_net *net = net_randomize(ctx, net_build(ctx, graph.build, graph.shape), dtype);
         const net_inputs inputs =
-            net_inputs_from(ctx, net, net_line(ctx, rows), flat, dtype, layout);
+            net_inputs_from(ctx, net, test_map(ctx, cloud), flat, dtype, layout);
         results[apart] = infer(ctx, net, inputs, &launches[apart]);
         REQUIRE_OK(ctx, voxen_net_freeze(ctx, net, dtype));
         EXPECT_EQUAL("the frozen results", infer(ctx, net, inputs, NULL), results[apart]);
     }
-    net_expect_close("the results", results[0], results[1], tolerance_of(dtype));
+    net_expect_close("the results", results[0], results[1], graph.is_exact ? 0 : tolerance_of(dtype));
     if (graph.is_served && has_fused_kernels(ctx))
         EXPECT(launches[0] < launches[1], "it took %d launches either way", (int)launches[0]);
     test_scope_close(scope);
@@ -137,7 +139,7 @@ static void check_mlp(voxen_context *ctx, mlp shape, int64_t rows, voxen_dtype d
     test_case("%d, %d and %d channels, plain %d, projection %d, %d rows, %s, %s", shape.channels, shape.hidden,
               shape.outputs, shape.is_plain, shape.projects, (int)rows, voxen_dtype_name(dtype),
               test_layout_name(layout));
-    const fusable graph = {build_mlp, &shape, &shape.stores_inner, shape.channels, true};
+    const fusable graph = {build_mlp, &shape, &shape.stores_inner, shape.channels, .is_served = true};
     check_fusion(ctx, graph, rows, dtype, layout);
 }
 
@@ -245,7 +247,7 @@ static void check_branch(voxen_context *ctx, int index, bool is_skip, int64_t ro
               is_skip, (int)rows, voxen_dtype_name(dtype), test_layout_name(layout));
     const bool adds_input = !is_skip && shape.channels == shape.outputs;
     const bool is_served = index < COUNT_OF(BRANCHES) - 2 && (!adds_input || layout == TEST_DENSE);
-    const fusable graph = {build_branch, &shape, &shape.stores_inner, shape.channels, is_served};
+    const fusable graph = {build_branch, &shape, &shape.stores_inner, shape.channels, .is_served = is_served};
     check_fusion(ctx, graph, rows, dtype, layout);
 }
 
@@ -264,6 +266,55 @@ CUDA_TEST(a_branch_in_one_kernel_takes_any_rows)
             check_branch(ctx, i / 2, i % 2, rows[turn], (i / 2 + turn) % 2 ? VOXEN_BF16 : VOXEN_F16,
                          (i + turn) % TEST_LAYOUT_COUNT);
         }
+    }
+}
+
+typedef struct residual_block {
+    int32_t channels, outputs;
+    bool stores_inner;
+} residual_block;
+
+static int32_t build_block(voxen_net *net, voxen_value *outputs, const void *argument)
+{
+    const residual_block *own = argument;
+    const voxen_window cube = voxen_window_cube(3, 1);
+    const voxen_value x = voxen_net_input(net, "", own->channels);
+    voxen_value y = voxen_net_linear(net, "first", x, own->outputs, false);
+    y = voxen_net_batch_norm(net, "norm", voxen_net_conv(net, "second", y, own->outputs, &cube, false));
+    outputs[1] = voxen_net_batch_norm(net, "outer", voxen_net_linear(net, "shortcut", x, own->outputs, true));
+    outputs[0] = voxen_net_relu(net, voxen_net_add(net, y, outputs[1]));
+    return 1 + own->stores_inner;
+}
+
+/* The last two are too odd and too narrow for one kernel. */
+static const int32_t BLOCKS[][2] = {{32, 64},   {128, 96},  {64, 128}, {192, 128}, {384, 256},
+                                    {264, 248}, {40, 384}, {36, 64},  {16, 32}};
+
+static void check_block(voxen_context *ctx, int index, int64_t rows, voxen_dtype dtype,
+                        test_layout layout)
+{
+    residual_block shape = {BLOCKS[index][0], .outputs = BLOCKS[index][1]};
+    test_case("%d and %d channels, %d rows, %s, %s", shape.channels, shape.outputs, (int)rows,
+              voxen_dtype_name(dtype), test_layout_name(layout));
+    const bool is_served = index < COUNT_OF(BLOCKS) - 2 && layout == TEST_DENSE;
+    const fusable graph = {build_block, &shape, &shape.stores_inner, shape.channels, is_served, true};
+    check_fusion(ctx, graph, rows, dtype, layout);
+}
+
+/* So few rows get the tiles that take a shortcut only on so few multiprocessors. */
+CUDA_TEST(smoke_a_shortcut_in_its_convolutions_kernel_gives_the_same_bits)
+{
+    REQUIRE_OK(ctx, voxen_context_limit_multiprocessors(ctx, 1));
+    for (int i = 0; i < 4; i++)
+        check_block(ctx, i, 200, VOXEN_F16, TEST_DENSE);
+}
+
+CUDA_TEST(a_shortcut_in_its_convolutions_kernel_takes_any_rows)
+{
+    REQUIRE_OK(ctx, voxen_context_limit_multiprocessors(ctx, 8));
+    for (int i = 0; i < COUNT_OF(BLOCKS) * TEST_LAYOUT_COUNT; i++) {
+        const int index = i % COUNT_OF(BLOCKS), layout = i / COUNT_OF(BLOCKS);
+        check_block(ctx, index, 1100 + 33 * i, i % 2 ? VOXEN_BF16 : VOXEN_F16, layout);
     }
 }
 

@@ -32,6 +32,13 @@ __device__ __forceinline__ void mend_fragment(const voxen_gather_job &job, TileS
     });
 }
 
+/* One of the two fragments in a lane's chunks of its upper and lower row. It suits permuted weights. */
+__device__ inline uint4 fragment_of(uint4 upper, uint4 lower, int index)
+{
+    return index ? uint4{upper.z, lower.z, upper.w, lower.w}
+                 : uint4{upper.x, lower.x, upper.y, lower.y};
+}
+
 /* The i-th of the 8 adjacent channels that a lane holds of one row of one group. */
 template <class Sum>
 __device__ Sum &channel_sum(Sum *group_sums, int half, int i)
@@ -51,14 +58,19 @@ struct Factors {
 };
 
 /* Those from column `end` on are 1 and 0. */
+__device__ inline Factors load_factors(const void *scale, const void *shift, int col, int end)
+{
+    return {load_factors(col < end ? scale : nullptr, col, 1),
+            load_factors(col < end ? shift : nullptr, col, 0)};
+}
+
 struct JobFactors {
     const voxen_gather_job &job;
     int end;
 
     __device__ Factors operator()(int col) const
     {
-        return {load_factors(col < end ? job.scale : nullptr, col, 1),
-                load_factors(col < end ? job.shift : nullptr, col, 0)};
+        return load_factors(job.scale, job.shift, col, end);
     }
 };
 
@@ -167,7 +179,7 @@ struct ChunkPair {
     }
 
     template <Ending ENDING, class FactorsAt>
-    __device__ void finish(const voxen_gather_job &job, FactorsAt factors_at,
+    __device__ void finish(bool relu, FactorsAt factors_at,
                            const float *group_sums, int col)
     {
 #pragma unroll
@@ -185,7 +197,7 @@ struct ChunkPair {
                 T *to = of[half].at + first;
                 round_pair(to, value(0, scale.x, shift.x), value(1, scale.y, shift.y));
                 round_pair(to + 2, value(2, scale.z, shift.z), value(3, scale.w, shift.w));
-                if (ENDING != Ending::GELU && job.relu)
+                if (ENDING != Ending::GELU && relu)
                     rectify_pair(to), rectify_pair(to + 2);
             }
         }
@@ -201,7 +213,7 @@ __device__ __forceinline__ void store_group(const voxen_gather_job &job, Factors
 {
     const Columns at = own.moved_by(group * GROUP);
     ChunkPair<T> chunks(residuals);
-    chunks.template finish<ENDING>(job, factors_at, sums + group * GROUP_SUMS, at.first);
+    chunks.template finish<ENDING>(job.relu, factors_at, sums + group * GROUP_SUMS, at.first);
 #pragma unroll
     for (int half = 0; half < 2; half++)
         ChunkAccess<IN_HALVES>::store(to.exists[half] && at.first < at.end,

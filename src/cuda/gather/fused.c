@@ -78,3 +78,26 @@ voxen_status voxen_cuda_add_branch(voxen_context *ctx, const voxen_branch_job *j
     voxen_count_route(ctx, VOXEN_ROUTE_GATHER_RESIDENT);
     return voxen_launch_branch(ctx, &own);
 }
+
+voxen_status voxen_cuda_add_shortcut(voxen_context *ctx, const voxen_shortcut_job *job, bool *served)
+{
+    const voxen_weight_layout layout = voxen_weight_layout_of(job->shortcut_weights);
+    const voxen_matrix *rows = job->shortcut_in;
+    const voxen_epilogue *factors = &job->shortcut_epilogue;
+    voxen_gather_job own = voxen_start_gather(ctx, job->weights, job->out->rows);
+    voxen_give_gather_results(&own, job->out, &job->epilogue);
+    voxen_view_table(&own.table, job->table);
+    const voxen_gather_tile *tile = voxen_choose_gather_tile(ctx, job->weights, &own);
+    *served = tile && tile->takes_shortcut && own.bundles == 1 && own.in_vectors &&
+              layout.form == VOXEN_WEIGHTS_PERMUTED && voxen_cuda_in_vectors(rows) &&
+              rows->stride <= INT32_MAX / 2 &&
+              ((uintptr_t)factors->scale | (uintptr_t)factors->shift) % 16 == 0;
+    if (!*served)
+        return VOXEN_OK;
+    own.shortcut = (voxen_gather_shortcut){rows->data, (int32_t)rows->cols, (int32_t)rows->stride,
+                                           job->shortcut_weights->data, layout.offset_depth,
+                                           layout.columns, factors->scale, factors->shift};
+    VOXEN_TRY(voxen_give_gather_rows(ctx, &own, job->in));
+    voxen_count_route(ctx, VOXEN_ROUTE_GATHER_WGMMA);
+    return tile->launch(ctx, &own);
+}

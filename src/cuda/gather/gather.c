@@ -176,11 +176,12 @@ void voxen_cuda_plan_packed(voxen_context *ctx, voxen_packed *packed)
     packed->bytes = (size_t)(depth * layout.columns) * sizeof(uint16_t);
 }
 
-static voxen_status launch_tile(voxen_context *ctx, const voxen_gather_tiles *tiles,
-                                const voxen_gather_job *job)
+const voxen_gather_tile *voxen_choose_gather_tile(const voxen_context *ctx, const voxen_packed *packed,
+                                                  const voxen_gather_job *job)
 {
-    if (tiles->count == 1)
-        return tiles->at->launch(ctx, job);
+    const voxen_gather_tiles *tiles = KERNELS[packed->kernel].tiles;
+    if (!tiles || tiles->count == 1)
+        return tiles ? tiles->at : NULL;
     for (int32_t i = 0; i < tiles->count; i++) {
         const voxen_gather_tile *tile = &tiles->at[i];
         const int64_t count = (int64_t)job->table.expected_strips / tile->strips * job->bundles *
@@ -189,11 +190,9 @@ static voxen_status launch_tile(voxen_context *ctx, const voxen_gather_tiles *ti
             tile->panel_width == job->layout.panel_width &&
             !(tile->is_lean && (job->gelu || (job->in_halves && !job->in_vectors))) &&
             (float)count > tile->least_load * (float)voxen_cuda(ctx)->card.multiprocessors)
-            return tile->launch(ctx, job);
+            return tile;
     }
-    return voxen_fail(ctx, VOXEN_ERR_UNSUPPORTED,
-                      "no tile takes %d and %d channels; please report this", job->group_inputs,
-                      job->group_outputs);
+    return NULL;
 }
 
 /* Large 1x1 layers that would take the plain kernel go to cuBLAS. */
@@ -282,8 +281,13 @@ voxen_status voxen_cuda_gather_gemm(voxen_context *ctx, const voxen_matrix *out,
     voxen_give_gather_results(&job, out, epilogue);
     if (table)
         voxen_view_table(&job.table, table);
+    const voxen_gather_tile *tile = voxen_choose_gather_tile(ctx, packed, &job);
+    if (!tile)
+        return voxen_fail(ctx, VOXEN_ERR_UNSUPPORTED,
+                          "no tile takes %d and %d channels; please report this", job.group_inputs,
+                          job.group_outputs);
     voxen_count_route(ctx, kernel->rule.route);
-    VOXEN_TRY(launch_tile(ctx, kernel->tiles, &job));
+    VOXEN_TRY(tile->launch(ctx, &job));
     /* Any other function would cost every tile its code and registers, so it gets a second pass. */
     if (job.gelu || !voxen_is_other_than_relu(epilogue->activation))
         return VOXEN_OK;

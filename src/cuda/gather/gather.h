@@ -42,6 +42,15 @@ typedef struct voxen_weight_layout {
 
 voxen_weight_layout voxen_weight_layout_of(const voxen_packed *packed);
 
+/* A linear layer with permuted weights, whose result is a residual. Its rows are in vectors. */
+typedef struct voxen_gather_shortcut {
+    const void *in; /* Null if there is none. */
+    int32_t in_columns, in_stride;
+    const void *weights;
+    int32_t depth, columns; /* Of their layout. */
+    const void *scale, *shift;
+} voxen_gather_shortcut;
+
 typedef struct voxen_gather_job {
     voxen_table_view table;
     voxen_dtype dtype;
@@ -68,6 +77,8 @@ typedef struct voxen_gather_job {
     bool in_vectors; /* Whether all of this paragraph can be accessed 16 bytes at a time, */
     bool in_halves;  /* or else, with 16-bit values, 8. */
     bool gelu;       /* Only with one of those two, and on mma.sync or wgmma. */
+
+    voxen_gather_shortcut shortcut; /* It needs a table, one bundle and `in_vectors`. */
 } voxen_gather_job;
 
 /* A job is made in three parts. It starts with the weights, and a table that pairs row r with r. */
@@ -88,7 +99,12 @@ typedef struct voxen_gather_tile {
      * offset would outlast all the rest. */
     float least_load;
     bool is_lean; /* It has no registers for `gelu` or `in_halves`. */
+    bool takes_shortcut;
 } voxen_gather_tile;
+
+/* For a whole job on these weights. Null if none takes it. */
+const voxen_gather_tile *voxen_choose_gather_tile(const voxen_context *ctx, const voxen_packed *packed,
+                                                  const voxen_gather_job *job);
 
 /* The first tile that suits a layer is taken. The last is the narrowest. */
 typedef struct voxen_gather_tiles {

@@ -26,13 +26,6 @@ __device__ void stage_factors(Factors (&staged)[QUARTETS], const void *scale, co
     }
 }
 
-/* One of the two fragments in a lane's chunks of its upper and lower row. */
-__device__ inline uint4 fragment_of(uint4 upper, uint4 lower, int index)
-{
-    return index ? uint4{upper.z, lower.z, upper.w, lower.w}
-                 : uint4{upper.x, lower.x, upper.y, lower.y};
-}
-
 /* A lane has one chunk of each narrow panel of its two rows, which suits permuted weights. */
 template <class T, int PANELS>
 class HeldRows {

@@ -197,7 +197,7 @@ private:
             for (int panel = pass * PASS_GROUPS; panel < min((pass + 1) * PASS_GROUPS, Shape::PANELS); panel++) {
                 ChunkPair<T> chunks(residuals.of[panel]);
                 chunks.template finish<Ending::RESIDUAL>(
-                    job, [&](int col) { return state_.projection[(uint32_t)col / 4]; },
+                    false, [&](int col) { return state_.projection[(uint32_t)col / 4]; },
                     sums + panel % PASS_GROUPS * GROUP_SUMS, own.first + panel * GROUP);
                 rows.set_panel(panel, chunks);
             }

@@ -79,7 +79,7 @@ struct TileOrder {
 constexpr voxen_gather_tile sole_tile(decltype(voxen_gather_tile::launch) launch,
                                       int columns = GROUP)
 {
-    return {launch, 1, columns, VOXEN_NARROW_PANEL, VOXEN_NARROW_PANEL, 0, false};
+    return {launch, 1, columns, VOXEN_NARROW_PANEL, VOXEN_NARROW_PANEL, 0, false, false};
 }
 
 template <int COUNT>

@@ -20,6 +20,12 @@
 
 namespace voxen {
 
+template <class Shape>
+__device__ bool is_shortcut(const Note &note)
+{
+    return Shape::HAS_SHORTCUT && note.flags & IS_SHORTCUT;
+}
+
 /* Calls `take(entry, note)` for each entry, and then `fill(stage, note, first_panel, last)` for
  * each of its steps once that stage is free. An entry without an offset has a single step. */
 template <class Shape, class Take, class Fill>
@@ -30,7 +36,7 @@ __device__ __forceinline__ void for_each_step(const Schedule &schedule, Rings &r
         rings.entry_full[entry.index].wait(entry.parity);
         const Note note = rings.entries[entry.index];
         take(entry.index, note);
-        const int panels = note.flags % ENDS_TILE ? schedule.offset_panels : 1;
+        const int panels = is_shortcut<Shape>(note) ? schedule.shortcut_panels : note.flags % ENDS_TILE ? schedule.offset_panels : 1;
 #pragma unroll 1
         for (int first = 0; first < panels; first += Shape::PANELS) {
             rings.stage_empty[stage.index].wait(stage.parity ^ 1);
@@ -51,14 +57,18 @@ __device__ void gather_rows(const voxen_gather_job &job, const Schedule &schedul
     const int first_row = threadIdx.x % Shape::GATHERERS / Layout::CHUNKS;
     const int chunk = threadIdx.x % Layout::CHUNKS;
     const uint32_t first_stage = aligned_shared_memory() + Layout::offset(first_row, chunk);
-    const int32_t pitch = (int32_t)job.in_stride * UNIT_BYTES;
-    const int own_panels = ceil_div(job.in_columns - chunk * CHUNK, Shape::WIDTH);
 
     await_earlier_kernels<Successor::HELD>();
     int32_t sources[PASSES];
     const char *column = nullptr;
+    int32_t pitch = 0, own_panels = 0;
     const auto take = [&](int entry, const Note &note) {
-        column = note.start.input(job) + chunk * VECTOR_BYTES;
+        const bool is_other = is_shortcut<Shape>(note);
+        column = (is_other ? static_cast<const char *>(job.shortcut.in) : note.start.input(job)) +
+                 chunk * VECTOR_BYTES;
+        pitch = (is_other ? job.shortcut.in_stride : (int32_t)job.in_stride) * UNIT_BYTES;
+        own_panels = ceil_div((is_other ? job.shortcut.in_columns : job.in_columns) - chunk * CHUNK,
+                              Shape::WIDTH);
 #pragma unroll
         for (int pass = 0; pass < PASSES; pass++)
             sources[pass] = rings.sources[entry][first_row + pass * PASS_ROWS];
@@ -87,6 +97,22 @@ __device__ void gather_rows(const voxen_gather_job &job, const Schedule &schedul
     await_copies<0>();
 }
 
+template <class Shape>
+__device__ void fetch_shortcut_weights(const voxen_gather_shortcut &shortcut, Barrier &full,
+                                       uint32_t to, int first_column, int first_panel)
+{
+    constexpr int ROW_BYTES = Shape::Narrow::ROW_BYTES;
+    const int first = first_panel * Shape::PER_SLICE;
+    const int panels = min(shortcut.depth / VOXEN_NARROW_PANEL - first, Shape::PER_STEP);
+    const uint32_t bytes = min(Shape::COLUMNS, max(shortcut.columns - first_column, 0)) * ROW_BYTES;
+    full.arrive_expecting(panels * bytes);
+    for (int i = 0; bytes > 0 && i < panels; i++)
+        full.copy_bulk(to + Shape::narrow_weights_at(i),
+                       static_cast<const char *>(shortcut.weights) +
+                           ((int64_t)(first + i) * shortcut.columns + first_column) * ROW_BYTES,
+                       bytes);
+}
+
 /* For a single thread, which also tells the multipliers what each step is. */
 template <class Shape>
 __device__ void fetch_weights(const voxen_gather_job &job, const Schedule &schedule, Rings &rings)
@@ -105,10 +131,15 @@ __device__ void fetch_weights(const voxen_gather_job &job, const Schedule &sched
         const int columns = Shape::COLUMNS / (Shape::CAN_HALVE && note.flags & IS_HALF ? 2 : 1);
         bytes = min(columns, job.layout.bundle_columns - note.start.col) * ROW_BYTES;
     };
-    const auto fill = [&](int stage, Note note, int, bool last) {
+    const auto fill = [&](int stage, Note note, [[maybe_unused]] int first_panel, bool last) {
         Barrier &full = rings.stage_full[stage];
         note.flags = last ? note.flags : note.flags & ~ENDS_TILE;
         rings.steps[stage] = note;
+        if constexpr (Shape::HAS_SHORTCUT)
+            if (is_shortcut<Shape>(note))
+                return fetch_shortcut_weights<Shape>(job.shortcut, full,
+                                                     first_stage + stage * Shape::STAGE_BYTES,
+                                                     note.start.col, first_panel);
         full.arrive_expecting(Shape::PANELS * PER_SLICE * bytes);
 #pragma unroll
         for (int i = 0; i < Shape::PANELS * PER_SLICE; i++, from += panel_bytes)
@@ -123,23 +154,58 @@ __device__ void fetch_weights(const voxen_gather_job &job, const Schedule &sched
 /* A warpgroup's copy of the factors of its tile's columns. Loads from global memory would queue
  * behind those that gather rows. */
 template <class Shape>
-__device__ Factors *staged_factors()
+__device__ Factors *staged_factors(bool of_shortcut = false)
 {
-    __shared__ Factors factors[Shape::STRIPS][Shape::COLUMNS / 4];
-    return factors[unhoisted_thread() / WARPGROUP];
+    __shared__ Factors factors[1 + Shape::HAS_SHORTCUT][Shape::STRIPS][Shape::COLUMNS / 4];
+    return factors[of_shortcut][unhoisted_thread() / WARPGROUP];
 }
 
 template <class Shape>
 __device__ __forceinline__ void stage_factors(const voxen_gather_job &job, Columns columns)
 {
-    const int own = unhoisted_thread() % WARPGROUP;
+    const int own = unhoisted_thread() % WARPGROUP / (1 + Shape::HAS_SHORTCUT);
     const bool has_place = 4 * own < Shape::COLUMNS;
-    const Factors factors = JobFactors{job, has_place ? columns.end : 0}(columns.first + 4 * own);
+    const bool of_shortcut = Shape::HAS_SHORTCUT && unhoisted_thread() % 2;
+    const Factors factors = load_factors(of_shortcut ? job.shortcut.scale : job.scale,
+                                         of_shortcut ? job.shortcut.shift : job.shift,
+                                         columns.first + 4 * own, has_place ? columns.end : 0);
     sync_warpgroup();
     if (has_place)
-        staged_factors<Shape>()[own] = factors;
+        staged_factors<Shape>(of_shortcut)[own] = factors;
     sync_warpgroup();
 }
+
+/* What a multiplying warp knows of its next tile, once that has begun. */
+template <class Shape>
+struct OwnTile {
+    uint32_t flags;
+    RowPair rows;
+    Columns whole, columns; /* A halved tile has fewer. */
+
+    /* Returns whether there is one. */
+    __device__ __forceinline__ bool await(const voxen_gather_job &job, Rings &rings,
+                                          const RingPlace &stage, int strip_in_tile)
+    {
+        rings.stage_full[stage.index].wait(stage.parity);
+        const Note tile = rings.steps[stage.index];
+        flags = uniform<uint32_t>(tile.flags);
+        if (flags & ENDS_WORK)
+            return false;
+        const int place = unhoisted_thread() % WARPGROUP / WARP * MMA_ROWS;
+        rows = fragment_rows(job.table, tile.first_strip + strip_in_tile, place);
+        whole = columns = tile.start.output(job);
+        if (Shape::CAN_HALVE && flags & IS_HALF)
+            columns.end = min(whole.first + Shape::COLUMNS / 2, whole.end);
+        return true;
+    }
+
+    __device__ auto factors(bool of_shortcut = false) const
+    {
+        return [staged = staged_factors<Shape>(of_shortcut), first = columns.first](int col) {
+            return staged[(uint32_t)(col - first) / 4];
+        };
+    }
+};
 
 /* For each tile, calls `finish(sums, prepare)` and stores the sums. That takes all the tile's
  * steps, and calls `prepare()` while one is under way. */
@@ -151,27 +217,15 @@ __device__ __forceinline__ void for_each_tile(const voxen_gather_job &job, Rings
     constexpr int COLUMNS = Shape::COLUMNS, GROUPS = COLUMNS / GROUP;
     /* The residuals that there are registers for. */
     constexpr int AHEAD = Shape::IS_LEAN || COLUMNS > 128 ? 0 : GROUPS < 3 ? GROUPS : 3;
-    for (;;) {
-        rings.stage_full[stage.index].wait(stage.parity);
-        const Note tile = rings.steps[stage.index];
-        const uint32_t flags = uniform<uint32_t>(tile.flags);
-        if (flags & ENDS_WORK)
-            return;
-        const int place = unhoisted_thread() % WARPGROUP / WARP * MMA_ROWS;
-        const RowPair rows = fragment_rows(job.table, tile.first_strip + strip_in_tile, place);
-        const Columns whole = tile.start.output(job);
-        const bool is_half = Shape::CAN_HALVE && flags & IS_HALF;
-        const Columns columns = {whole.first,
-                                 is_half ? min(whole.first + COLUMNS / 2, whole.end) : whole.end};
-        FragmentStore<T, GROUPS, AHEAD, Shape::IS_LEAN> store(job, rows, columns);
+    for (OwnTile<Shape> tile; tile.await(job, rings, stage, strip_in_tile);) {
+        FragmentStore<T, GROUPS, AHEAD, Shape::IS_LEAN> store(job, tile.rows, tile.columns);
         float sums[COLUMNS / 2] = {};
         finish(sums, [&] {
             store.prepare();
-            if (flags & HAS_NEW_COLUMNS && (job.in_vectors || job.in_halves))
-                stage_factors<Shape>(job, whole);
+            if (tile.flags & HAS_NEW_COLUMNS && (job.in_vectors || job.in_halves))
+                stage_factors<Shape>(job, tile.whole);
         });
-        const Factors *staged = staged_factors<Shape>();
-        store.run([&](int col) { return staged[(uint32_t)(col - columns.first) / 4]; }, sums);
+        store.run(tile.factors(), sums);
     }
 }
 
@@ -220,7 +274,7 @@ voxen_status launch_ring(voxen_context *ctx, const voxen_gather_job *job)
 {
     const voxen_cuda_card &card = voxen_cuda(ctx)->card;
     constexpr int STATIC_BYTES =
-        sizeof(Rings) + Shape::STRIPS * Shape::COLUMNS / 4 * sizeof(Factors);
+        sizeof(Rings) + (1 + Shape::HAS_SHORTCUT) * Shape::STRIPS * Shape::COLUMNS / 4 * sizeof(Factors);
     const int room =
         card.shared_bytes / Shape::BLOCKS - card.reserved_bytes - STATIC_BYTES - PANEL_ALIGNMENT;
 
@@ -231,6 +285,7 @@ voxen_status launch_ring(voxen_context *ctx, const voxen_gather_job *job)
     schedule.stages = std::clamp(room / Shape::STAGE_BYTES, 2, MAX_STAGES);
     schedule.offset_panels =
         job->layout.offset_depth / (Shape::WEIGHT_PANELS * Shape::WEIGHT_WIDTH);
+    schedule.shortcut_panels = ceil_div(job->shortcut.depth, Shape::WIDTH);
     const uint32_t blocks = std::min<uint32_t>(items, card.multiprocessors * Shape::BLOCKS);
     if (job->table.sources && blocks < items)
         VOXEN_TRY(voxen_cuda_work_counter(ctx, &schedule.counter));
@@ -245,7 +300,7 @@ constexpr voxen_gather_tile describe_ring(decltype(voxen_gather_tile::launch) la
 {
     constexpr int DEPTH = Shape::PANELS * Shape::WEIGHT_PANELS * Shape::WEIGHT_WIDTH;
     return {launch,     Shape::STRIPS, Shape::COLUMNS, DEPTH, Shape::WEIGHT_WIDTH,
-            least_load, Shape::IS_LEAN};
+            least_load, Shape::IS_LEAN, Shape::HAS_SHORTCUT};
 }
 
 } // namespace voxen

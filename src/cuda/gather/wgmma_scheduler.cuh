@@ -93,6 +93,10 @@ private:
     {
         const int32_t *sources =
             strip_sources(table_, tile.first_strip + own_strip(), 0) + own_place();
+        if constexpr (Shape::HAS_SHORTCUT)
+            post({uint16_t(flags | IS_SHORTCUT | ENDS_TILE | ((1 << Shape::STRIPS) - 1)), 0,
+                  tile.first_strip, start},
+                 table_.sorted_rows + (tile.first_strip + own_strip()) * STRIP + own_place());
         Note held{(uint16_t)flags, 0, tile.first_strip, start};
         for (int word = 0; word < table_.words; word++) {
             const uint32_t first = mask_word(table_, tile, 0, word);

@@ -14,6 +14,7 @@ constexpr int ENTRIES = 4, MAX_STAGES = 8, GROUP_WARPS = WARPGROUP / WARP;
 constexpr uint32_t ENDS_TILE = 1 << 2, ENDS_WORK = 1 << 3;
 constexpr uint32_t IS_HALF = 1 << 4;         /* The tile has half the usual columns. */
 constexpr uint32_t HAS_NEW_COLUMNS = 1 << 5; /* It starts elsewhere than the block's last one. */
+constexpr uint32_t IS_SHORTCUT = 1 << 6;     /* It comes before a tile's offsets, as if it were a tile. */
 
 struct alignas(16) Note {
     uint16_t flags;
@@ -28,7 +29,7 @@ struct Schedule {
     TileOrder order;
     uint32_t *counter; /* Null if a fixed order will do. */
     int32_t stages;
-    int32_t offset_panels;
+    int32_t offset_panels, shortcut_panels;
 };
 
 /* Every thread that touches a slot arrives on its barriers. One per warp would be no faster, and
@@ -73,6 +74,22 @@ struct Tile {
     static constexpr int WEIGHTS_AT = STRIPS * STRIP_BYTES;
     static constexpr int SLICE_BYTES = WEIGHTS_AT + WEIGHT_PANELS * WEIGHT_BYTES;
     static constexpr int STAGE_BYTES = PANELS * SLICE_BYTES;
+    static constexpr bool HAS_SHORTCUT = false;
+};
+
+/* A shortcut's step has the same rows, but its weights are always in narrow panels. */
+template <class Shape>
+struct WithShortcut : Shape {
+    static constexpr bool HAS_SHORTCUT = true, LENDS_REGISTERS = true;
+    static constexpr int THREADS = (Shape::STRIPS + 2) * WARPGROUP;
+    using Narrow = Panel<VOXEN_NARROW_PANEL>;
+    static constexpr int PER_SLICE = Shape::WIDTH / Narrow::WIDTH, PER_STEP = Shape::PANELS * PER_SLICE;
+
+    /* From the stage's first weights. */
+    __device__ static constexpr int narrow_weights_at(int panel)
+    {
+        return panel / PER_SLICE * Shape::SLICE_BYTES + panel % PER_SLICE * Shape::COLUMNS * Narrow::ROW_BYTES;
+    }
 };
 
 } // namespace voxen

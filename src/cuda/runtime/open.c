@@ -99,6 +99,7 @@ static const voxen_primitives primitives = {
     .gather_gemm_scratch = voxen_cuda_gather_gemm_scratch,
     .pair_gemm_scratch = voxen_cuda_pair_gemm_scratch,
     .mlp = voxen_cuda_mlp,
+    .add_shortcut = voxen_cuda_add_shortcut,
     .add_branch = voxen_cuda_add_branch,
     .attend = voxen_cuda_attend,
     .build_segments = voxen_cuda_build_segments,
