@@ -70,7 +70,7 @@ typedef struct voxen_mlp_job {
     /* May be null. Its result then stands for `in`, also as the epilogue's residual. */
     const voxen_packed *projection;
     voxen_epilogue after_projection; /* Without an activation. */
-    const voxen_row_norm *norm; /* Null, or a layer norm's epsilon, weight and bias. */
+    const voxen_row_norm *norm;      /* Null, or a layer norm's epsilon, weight and bias. */
     const voxen_packed *first, *second;
     const void *hidden_bias; /* Wide. May be null. */
     voxen_epilogue epilogue;

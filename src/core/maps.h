@@ -67,7 +67,7 @@ typedef struct voxen_stencil_job {
 /* For each row of `query` and each offset of `stencil`, the row of `target` at that site, or none.
  * Both sets are fetched and have at least one row. They may be the same set. */
 typedef struct voxen_table {
-    const voxen_coord_set *query;
+    voxen_coord_set *query;
     voxen_coord_set *target;
     voxen_stencil stencil;
     voxen_buffer neighbours; /* The back end's own: what gather-GEMM reads, */

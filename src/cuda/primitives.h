@@ -87,7 +87,8 @@ voxen_status voxen_cuda_gather_gemm(voxen_context *ctx, const voxen_matrix *out,
                                     const voxen_packed *packed, const voxen_epilogue *epilogue);
 size_t voxen_cuda_gather_gemm_scratch(voxen_context *ctx, const voxen_gemm_shape *shape);
 voxen_status voxen_cuda_mlp(voxen_context *ctx, const voxen_mlp_job *job, bool *served);
-voxen_status voxen_cuda_add_shortcut(voxen_context *ctx, const voxen_shortcut_job *job, bool *served);
+voxen_status voxen_cuda_add_shortcut(voxen_context *ctx, const voxen_shortcut_job *job,
+                                     bool *served);
 voxen_status voxen_cuda_add_branch(voxen_context *ctx, const voxen_branch_job *job, bool *served);
 voxen_status voxen_cuda_pair_gemm(voxen_context *ctx, const voxen_filter *result,
                                   const voxen_matrix *target, const voxen_matrix *query,

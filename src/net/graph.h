@@ -44,7 +44,7 @@ typedef enum voxen_fusion {
     VOXEN_FUSE_NORM_AND_MLP,
     VOXEN_FUSE_PROJECTION_AND_MLP, /* A linear layer, which such a norm and MLP are added to. */
     VOXEN_FUSE_LINEAR_AND_NORM,
-    VOXEN_FUSE_SKIP, /* A linear layer with a GELU, and the unpooling that it is added to. */
+    VOXEN_FUSE_SKIP,     /* A linear layer with a GELU, and the unpooling that it is added to. */
     VOXEN_FUSE_SHORTCUT, /* A linear layer, and the convolution that it is added to. */
 } voxen_fusion;
 

@@ -66,27 +66,26 @@ void voxen_finish_read(voxen_run *run, voxen_slot *slot)
         voxen_recycler_drop(&run->recycler, &slot->value);
 }
 
-enum { VECTOR_VALUES = 8 };
-
-/* A GPU moves 16-bit rows such as LitePT's 252 faster if each starts on a vector. */
-static bool wants_padding(const voxen_context *ctx, const voxen_run *run, const voxen_slot *slot)
+/* A GPU moves 16-bit rows such as LitePT's 36 and 252 faster if each starts on a vector, and long
+ * ones if they start on a sector of its cache. */
+static int64_t stride_of(const voxen_context *ctx, const voxen_run *run, const voxen_slot *slot)
 {
+    enum { VECTOR_VALUES = 8, SECTOR_VALUES = 16, LONG_ROW = 8 * SECTOR_VALUES };
+    const int32_t channels = voxen_channels_of(run, slot);
     if (ctx->backend != VOXEN_BACKEND_CUDA || run->can_go_backward ||
-        voxen_dtype_size(slot->dtype) != 2 ||
-        voxen_channels_of(run, slot) % VECTOR_VALUES != VECTOR_VALUES / 2)
-        return false;
+        voxen_dtype_size(slot->dtype) != 2 || channels % (VECTOR_VALUES / 2) != 0)
+        return channels;
     for (int32_t i = 0; i < run->net->output_count; i++)
         if (slot == &run->slots[run->net->outputs[i]])
-            return false;
-    return true;
+            return channels;
+    return voxen_round_up(channels, channels > LONG_ROW ? SECTOR_VALUES : VECTOR_VALUES);
 }
 
 voxen_status voxen_take_like(voxen_context *ctx, voxen_run *run, voxen_held *held,
                              const voxen_slot *slot)
 {
     const int32_t channels = voxen_channels_of(run, slot);
-    const int64_t stride =
-        wants_padding(ctx, run, slot) ? voxen_round_up(channels, VECTOR_VALUES) : channels;
+    const int64_t stride = stride_of(ctx, run, slot);
     VOXEN_TRY(voxen_recycler_take(ctx, &run->recycler, held, slot->rows, stride, slot->dtype));
     held->matrix.cols = channels;
     return VOXEN_OK;

@@ -190,7 +190,9 @@ static voxen_status run_fused(voxen_context *ctx, voxen_run *run, const voxen_st
 voxen_status voxen_run_steps(voxen_context *ctx, voxen_run *run, int32_t *next, int32_t end)
 {
     const voxen_step *steps = &run->plan->steps[*next];
-    const int32_t count = steps->fusion == VOXEN_FUSE_PROJECTION_AND_MLP ? 4 : steps->fusion == VOXEN_FUSE_NORM_AND_MLP ? 3 : 2;
+    const int32_t count = steps->fusion == VOXEN_FUSE_PROJECTION_AND_MLP ? 4
+                          : steps->fusion == VOXEN_FUSE_NORM_AND_MLP     ? 3
+                                                                         : 2;
     bool served = false;
     if (steps->fusion != VOXEN_FUSE_NOTHING && *next + count <= end &&
         steps[count - 1].result < run->located && run->slots[steps->result].rows > 0)

@@ -77,6 +77,69 @@ BACKEND_TEST(attention_sees_the_rows_before_a_short_last_patch)
     }
 }
 
+/* LitePT's heads have a kernel of their own. Five of them start at every place in a vector. */
+enum { AXIAL_WIDTH = 18, AXIAL_HEADS = 5, BAD_HEAD = 2, AXIAL_ROWS = 270 };
+
+typedef struct axial_case {
+    voxen_dtype dtype, position_dtype;
+    test_layout layout;
+    int64_t reach; /* Of the positions. */
+    double scale;
+} axial_case;
+
+/* Keys and values of the bad head are NaN. It checks that head's results, and zeroes them. */
+static test_values attend_axially(voxen_context *ctx, axial_case own, voxen_dtype dtype)
+{
+    enum { COLS = AXIAL_HEADS * AXIAL_WIDTH };
+    test_random random = {1};
+    voxen_matrix inputs[3];
+    for (int input = 0; input < 3; input++) {
+        const test_values values = test_random_values(&random, AXIAL_ROWS, COLS, own.dtype);
+        for (int i = 0; input > 0 && i < AXIAL_ROWS * COLS; i++)
+            values.data[i] = i % COLS / AXIAL_WIDTH == BAD_HEAD ? NAN : values.data[i];
+        inputs[input] = test_upload(ctx, values, dtype, own.layout);
+    }
+    const voxen_matrix starts = integers(ctx, VALUES(1, 0, 1, 1, AXIAL_ROWS));
+    const voxen_matrix positions =
+        test_upload(ctx, test_random_integers(&random, AXIAL_ROWS, 3, -own.reach, own.reach),
+                    own.position_dtype, own.layout);
+    const voxen_attention attention = {
+        sizeof attention,        .queries = inputs[0], .keys = inputs[1], .values = inputs[2],
+        .heads = AXIAL_HEADS,    .scale = own.scale,   .starts = &starts, .patch_size = 150,
+        .positions = &positions, .rotary_base = 100,
+    };
+    const voxen_matrix out = test_output(ctx, AXIAL_ROWS, COLS, dtype, own.layout);
+    REQUIRE_OK(ctx, voxen_attend(ctx, &out, NULL, &attention));
+    const test_values results = test_download(ctx, &out);
+    for (int i = 0; i < AXIAL_ROWS * COLS; i++) {
+        if (i % COLS / AXIAL_WIDTH == BAD_HEAD) {
+            EXPECT(isnan(results.data[i]), "value %d is %g", i, results.data[i]);
+            results.data[i] = 0;
+        }
+    }
+    return results;
+}
+
+FAST_BACKEND_TEST(smoke_rotated_heads_of_18_keep_apart_at_any_position)
+{
+    static const axial_case cases[] = {
+        {VOXEN_F16, VOXEN_I32, TEST_PADDED, 300, 0},
+        {VOXEN_F16, VOXEN_I32, TEST_DENSE, INT32_MAX, 0.69},
+        {VOXEN_F16, VOXEN_F32, TEST_PADDED, 1 << 26, 0.69},
+        {VOXEN_BF16, VOXEN_F32, TEST_PADDED, 300, 0.69},
+        {VOXEN_F16, VOXEN_F64, TEST_PADDED, 300, 0},
+        {VOXEN_F16, VOXEN_I32, TEST_MISALIGNED, 300, 0},
+        {VOXEN_F16, VOXEN_I32, TEST_PADDED, 300, 1},
+    };
+    voxen_context *reference = test_context(VOXEN_BACKEND_REFERENCE);
+    for (int i = 0; i < COUNT_OF(cases); i++) {
+        test_case("case %d", i);
+        EXPECT_WITHIN("out", attend_axially(ctx, cases[i], cases[i].dtype),
+                      attend_axially(reference, cases[i], VOXEN_F64),
+                      cases[i].dtype == VOXEN_F16 ? 0x1p-10 : 0x1p-7);
+    }
+}
+
 BACKEND_TEST(search_breaks_ties_by_the_row)
 {
     const test_values line = VALUES(3, 2, 0, 0, -1, 0, 0, 1, 0, 0, NAN, 0, 0, 9, 0, 0);

@@ -80,7 +80,9 @@ static int32_t build_mlp(voxen_net *net, voxen_value *outputs, const void *argum
     const mlp *own = argument;
     voxen_value x = voxen_net_input(net, "", own->channels);
     if (own->projects)
-        x = voxen_net_add(net, voxen_net_linear(net, "projection", voxen_net_relu(net, x), own->channels, true), x);
+        x = voxen_net_add(
+            net, voxen_net_linear(net, "projection", voxen_net_relu(net, x), own->channels, true),
+            x);
     voxen_value y = own->is_plain ? x : layer_norm(net, "norm", x, 0.01);
     y = voxen_net_linear(net, "first", y, own->hidden, !own->is_plain);
     y = outputs[1] = gelu(net, y);
@@ -127,7 +129,8 @@ static void check_fusion(voxen_context *ctx, fusable graph, int64_t rows, voxen_
         REQUIRE_OK(ctx, voxen_net_freeze(ctx, net, dtype));
         EXPECT_EQUAL("the frozen results", infer(ctx, net, inputs, NULL), results[apart]);
     }
-    net_expect_close("the results", results[0], results[1], graph.is_exact ? 0 : tolerance_of(dtype));
+    net_expect_close("the results", results[0], results[1],
+                     graph.is_exact ? 0 : tolerance_of(dtype));
     if (graph.is_served && has_fused_kernels(ctx))
         EXPECT(launches[0] < launches[1], "it took %d launches either way", (int)launches[0]);
     test_scope_close(scope);
@@ -136,10 +139,11 @@ static void check_fusion(voxen_context *ctx, fusable graph, int64_t rows, voxen_
 static void check_mlp(voxen_context *ctx, mlp shape, int64_t rows, voxen_dtype dtype,
                       test_layout layout)
 {
-    test_case("%d, %d and %d channels, plain %d, projection %d, %d rows, %s, %s", shape.channels, shape.hidden,
-              shape.outputs, shape.is_plain, shape.projects, (int)rows, voxen_dtype_name(dtype),
-              test_layout_name(layout));
-    const fusable graph = {build_mlp, &shape, &shape.stores_inner, shape.channels, .is_served = true};
+    test_case("%d, %d and %d channels, plain %d, projection %d, %d rows, %s, %s", shape.channels,
+              shape.hidden, shape.outputs, shape.is_plain, shape.projects, (int)rows,
+              voxen_dtype_name(dtype), test_layout_name(layout));
+    const fusable graph = {build_mlp, &shape, &shape.stores_inner, shape.channels,
+                           .is_served = true};
     check_fusion(ctx, graph, rows, dtype, layout);
 }
 
@@ -235,9 +239,9 @@ static int32_t build_branch(voxen_net *net, voxen_value *outputs, const void *ar
 }
 
 /* The last two are too odd and too wide for one kernel. */
-static const int32_t BRANCHES[][2] = {{36, 36},   {36, 72},   {72, 72},  {128, 128}, {144, 144},
-                                      {190, 100}, {220, 4},   {252, 252}, {256, 256}, {24, 40},
-                                      {45, 45},   {64, 320}};
+static const int32_t BRANCHES[][2] = {{36, 36},   {36, 72},   {72, 72}, {128, 128},
+                                      {144, 144}, {190, 100}, {220, 4}, {252, 252},
+                                      {256, 256}, {24, 40},   {45, 45}, {64, 320}};
 
 static void check_branch(voxen_context *ctx, int index, bool is_skip, int64_t rows,
                          voxen_dtype dtype, test_layout layout)
@@ -247,7 +251,8 @@ static void check_branch(voxen_context *ctx, int index, bool is_skip, int64_t ro
               is_skip, (int)rows, voxen_dtype_name(dtype), test_layout_name(layout));
     const bool adds_input = !is_skip && shape.channels == shape.outputs;
     const bool is_served = index < COUNT_OF(BRANCHES) - 2 && (!adds_input || layout == TEST_DENSE);
-    const fusable graph = {build_branch, &shape, &shape.stores_inner, shape.channels, .is_served = is_served};
+    const fusable graph = {build_branch, &shape, &shape.stores_inner, shape.channels,
+                           .is_served = is_served};
     check_fusion(ctx, graph, rows, dtype, layout);
 }
 
@@ -280,14 +285,16 @@ static int32_t build_block(voxen_net *net, voxen_value *outputs, const void *arg
     const voxen_window cube = voxen_window_cube(3, 1);
     const voxen_value x = voxen_net_input(net, "", own->channels);
     voxen_value y = voxen_net_linear(net, "first", x, own->outputs, false);
-    y = voxen_net_batch_norm(net, "norm", voxen_net_conv(net, "second", y, own->outputs, &cube, false));
-    outputs[1] = voxen_net_batch_norm(net, "outer", voxen_net_linear(net, "shortcut", x, own->outputs, true));
+    y = voxen_net_batch_norm(net, "norm",
+                             voxen_net_conv(net, "second", y, own->outputs, &cube, false));
+    outputs[1] = voxen_net_batch_norm(net, "outer",
+                                      voxen_net_linear(net, "shortcut", x, own->outputs, true));
     outputs[0] = voxen_net_relu(net, voxen_net_add(net, y, outputs[1]));
     return 1 + own->stores_inner;
 }
 
 /* The last two are too odd and too narrow for one kernel. */
-static const int32_t BLOCKS[][2] = {{32, 64},   {128, 96},  {64, 128}, {192, 128}, {384, 256},
+static const int32_t BLOCKS[][2] = {{32, 64},   {128, 96}, {64, 128}, {192, 128}, {384, 256},
                                     {264, 248}, {40, 384}, {36, 64},  {16, 32}};
 
 static void check_block(voxen_context *ctx, int index, int64_t rows, voxen_dtype dtype,
@@ -297,7 +304,8 @@ static void check_block(voxen_context *ctx, int index, int64_t rows, voxen_dtype
     test_case("%d and %d channels, %d rows, %s, %s", shape.channels, shape.outputs, (int)rows,
               voxen_dtype_name(dtype), test_layout_name(layout));
     const bool is_served = index < COUNT_OF(BLOCKS) - 2 && layout == TEST_DENSE;
-    const fusable graph = {build_block, &shape, &shape.stores_inner, shape.channels, is_served, true};
+    const fusable graph = {build_block,    &shape,    &shape.stores_inner,
+                           shape.channels, is_served, true};
     check_fusion(ctx, graph, rows, dtype, layout);
 }
 

@@ -92,7 +92,10 @@ public:
     }
 
 private:
-    __device__ float total(int down, int half) const { return totals_[down][2 * half]; }
+    __device__ float total(int down, int half) const
+    {
+        return totals_[down][2 * half];
+    }
 
     __device__ float log_sum(int down, int half) const
     {

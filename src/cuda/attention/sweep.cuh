@@ -298,7 +298,8 @@ template <class T>
 class RowAddresses {
 public:
     __device__ RowAddresses(const voxen_matrix &matrix, int col)
-        : first_(settled(element_at<T>(matrix, 0, col))), pitch_((uint32_t)matrix.stride * sizeof(T))
+        : first_(settled(element_at<T>(matrix, 0, col))),
+          pitch_((uint32_t)matrix.stride * sizeof(T))
     {
     }
 
@@ -352,7 +353,8 @@ __device__ __forceinline__ void sweep(const voxen_head_job &job, const OwnRows<S
         const int32_t *order = settled(job.patches.order + place);
 #pragma unroll
         for (int at = 0; at < STEP_PLACES; at += ROUND_PLACES)
-            next_rows[at / ROUND_PLACES] = load_if(place + at < ordered_end, order + at, place + at);
+            next_rows[at / ROUND_PLACES] =
+                load_if(place + at < ordered_end, order + at, place + at);
     };
     const auto copy_step = [&](uint32_t stage) {
 #pragma unroll
@@ -380,9 +382,10 @@ __device__ __forceinline__ void sweep(const voxen_head_job &job, const OwnRows<S
         look_up();
     };
 
-    const uint32_t ones = settled(own.spare_column() / CHUNK != lane
-                                      ? 0
-                                      : chunks + Shape::MATRIX_BYTES + own.spare_column() % CHUNK * UNIT_BYTES);
+    const uint32_t ones =
+        settled(own.spare_column() / CHUNK != lane
+                    ? 0
+                    : chunks + Shape::MATRIX_BYTES + own.spare_column() % CHUNK * UNIT_BYTES);
     const StagedRows rows = Shape::rows_at(memory);
     const bool is_idle = uniform(own.is_idle());
     uint32_t stage = 0;
@@ -394,7 +397,8 @@ __device__ __forceinline__ void sweep(const voxen_head_job &job, const OwnRows<S
 #pragma unroll
         for (int round = 0; Shape::IS_AXIAL && round < ROUNDS; round++)
             if (ones)
-                shared_at<uint32_t>(ones + stage + round * ROUND_PLACES * Shape::ROW_BYTES) = pack_pair<T>(1, 1);
+                shared_at<uint32_t>(ones + stage + round * ROUND_PLACES * Shape::ROW_BYTES) =
+                    pack_pair<T>(1, 1);
         __syncthreads();
         const auto copy_next = [&] {
             if (left > STEP_PLACES)

@@ -16,8 +16,10 @@ class BranchWork {
 public:
     __device__ BranchWork(const voxen_branch_launch &job, const Slab<PANELS> &slab, int strip,
                           int place)
-        : job_(job.product), slab_(slab), results_(fragment_rows(job_.table, strip, place)),
-          addends_{{addend_row(job, 0), addend_row(job, 1)}}, rows_(job_, strip, place)
+        : job_(job.product), slab_(slab),
+          results_(fragment_rows(job_.table, strip, place)), addends_{{addend_row(job, 0),
+                                                                       addend_row(job, 1)}},
+          rows_(job_, strip, place)
     {
         if constexpr (NORMALIZES)
             measure(job.norm.epsilon);
@@ -38,7 +40,8 @@ public:
                     value = (value - centres_[half]) * scales_[half];
                 });
             const auto factors_at = [&](int col) {
-                return NORMALIZES ? norm[col >> 2] : Factors{{1, 1, 1, 1}, {-0.F, -0.F, -0.F, -0.F}};
+                return NORMALIZES ? norm[col >> 2]
+                                  : Factors{{1, 1, 1, 1}, {-0.F, -0.F, -0.F, -0.F}};
             };
             store_chunks<PASS_GROUPS, Ending::RESIDUAL>(job_, factors_at, addends, values, results_,
                                                         own);
@@ -96,9 +99,11 @@ private:
             PassSums values;
             compute(values, pass);
             if (pass == 0) {
-                for_values(values, pass, [&](int half, bool, float value) { centres_[half] += value; });
+                for_values(values, pass,
+                           [&](int half, bool, float value) { centres_[half] += value; });
                 for (float &centre : centres_)
-                    centre = __fdividef(warp_sum<QUAD>(centre), min(job_.out_columns, PASS_COLUMNS));
+                    centre =
+                        __fdividef(warp_sum<QUAD>(centre), min(job_.out_columns, PASS_COLUMNS));
             }
             for_values(values, pass, [&](int half, bool exists, float value) {
                 const float offset = value - (exists ? centres_[half] : 0);
@@ -139,8 +144,9 @@ __global__ void __launch_bounds__(WARPGROUPS<PANELS> *WARPGROUP, 1)
         const int warp = uniform((int)threadIdx.x / WARP), warpgroup = warp / (WARPGROUP / WARP);
         const Slab<PANELS> slab = {state, 0, product.layout.columns / PASS_COLUMNS};
         slab.fetch(product, [&] {
-            if (NORMALIZES && warpgroup == WARPGROUPS<PANELS> - 1)
-                stage_factors(norm, job.norm.weight, job.norm.bias, product.out_columns);
+            if (NORMALIZES)
+                ParameterStage::copy(norm, product.layout.columns, job.norm.weight, job.norm.bias,
+                                     {0, product.out_columns});
         });
         for (int strip = warpgroup * gridDim.x + blockIdx.x; strip < strips;
              strip += WARPGROUPS<PANELS> * gridDim.x) {
@@ -170,7 +176,8 @@ voxen_status voxen_launch_branch(voxen_context *ctx, const voxen_branch_launch *
             using T = decltype(element);
             constexpr int PANELS = decltype(panels)::value;
             return launch(ctx, "multiply rows",
-                          job->norm.exists ? gather_resident_branch<T, PANELS, true> : gather_resident_branch<T, PANELS, false>,
+                          job->norm.exists ? gather_resident_branch<T, PANELS, true>
+                                           : gather_resident_branch<T, PANELS, false>,
                           {blocks, WARPGROUPS<PANELS> * WARPGROUP,
                            passes * Slab<PANELS>::PASS_BYTES + PANEL_ALIGNMENT},
                           *job);

@@ -32,7 +32,8 @@ __device__ __forceinline__ void mend_fragment(const voxen_gather_job &job, TileS
     });
 }
 
-/* One of the two fragments in a lane's chunks of its upper and lower row. It suits permuted weights. */
+/* One of the two fragments in a lane's chunks of its upper and lower row. It suits permuted
+ * weights. */
 __device__ inline uint4 fragment_of(uint4 upper, uint4 lower, int index)
 {
     return index ? uint4{upper.z, lower.z, upper.w, lower.w}
@@ -128,19 +129,20 @@ struct ChunkAccess {
         if (!IN_HALVES)
             return load_vector_if(wanted, from);
         const uint2 *halves = static_cast<const uint2 *>(from);
-        const uint2 low = wanted ? halves[0] : uint2{};
-        const uint2 high = wanted && has_second_half(at) ? halves[1] : uint2{};
+        const uint2 low = load_if(wanted, halves, uint2{});
+        const uint2 high = load_if(wanted && has_second_half(at), halves + 1, uint2{});
         return {low.x, low.y, high.x, high.y};
     }
 
     __device__ static void store(bool wanted, void *to, Columns at, uint4 chunk)
     {
         store_if(wanted && is_whole(to, at), static_cast<uint4 *>(to), chunk);
-        if (!wanted || is_whole(to, at))
+        if (!IN_HALVES)
             return;
-        static_cast<uint2 *>(to)[0] = {chunk.x, chunk.y};
-        if (has_second_half(at))
-            static_cast<uint2 *>(to)[1] = {chunk.z, chunk.w};
+        uint2 *halves = static_cast<uint2 *>(to);
+        store_if(wanted && !is_whole(to, at), halves, {chunk.x, chunk.y});
+        store_if(wanted && !is_whole(to, at) && has_second_half(at), halves + 1,
+                 {chunk.z, chunk.w});
     }
 };
 
@@ -179,8 +181,7 @@ struct ChunkPair {
     }
 
     template <Ending ENDING, class FactorsAt>
-    __device__ void finish(bool relu, FactorsAt factors_at,
-                           const float *group_sums, int col)
+    __device__ void finish(bool relu, FactorsAt factors_at, const float *group_sums, int col)
     {
 #pragma unroll
         for (int first = 0; first < CHUNK; first += 4) {
@@ -243,8 +244,8 @@ __device__ __forceinline__ void store_chunks(const voxen_gather_job &job, Factor
     const auto from = residual_rows<T>(job, rows, own.first);
 #pragma unroll
     for (int group = 0; group < GROUPS; group++) {
-        /* This spares a halved tile its other half, and a very wide one registers. */
-        if ((GROUPS > 4 || (GROUPS == 4 && group == 2)) && own.first + group * GROUP >= own.end)
+        /* This spares a very wide tile registers. */
+        if (GROUPS > 4 && own.first + group * GROUP >= own.end)
             return;
         const Residuals residuals = queue.of[group % AHEAD];
         if (ENDING == Ending::RESIDUAL && group + AHEAD < GROUPS)

@@ -35,7 +35,7 @@ static bool give_projection(voxen_context *ctx, voxen_mlp_launch *own, const vox
     voxen_gather_job *projection = &own->projection;
     *projection = voxen_start_gather(ctx, job->projection, job->out->rows);
     voxen_give_gather_results(projection, job->out, &job->after_projection);
-    return own->adds_input && projection->in_halves &&
+    return own->adds_input && !projection->scale && projection->in_halves &&
            projection->layout.form == VOXEN_WEIGHTS_PERMUTED &&
            projection->layout.offset_depth == own->first.layout.offset_depth;
 }
@@ -66,7 +66,8 @@ voxen_status voxen_cuda_add_branch(voxen_context *ctx, const voxen_branch_job *j
 {
     voxen_branch_launch own = {voxen_start_gather(ctx, job->weights, job->out->rows),
                                fuse_norm(job->norm), job->addend_rows};
-    const voxen_epilogue ending = {job->epilogue.scale, job->epilogue.shift, .residual = job->addend};
+    const voxen_epilogue ending = {job->epilogue.scale, job->epilogue.shift,
+                                   .residual = job->addend};
     voxen_give_gather_results(&own.product, job->out, &ending);
     const voxen_weight_layout *layout = &own.product.layout;
     *served = layout->form == VOXEN_WEIGHTS_PERMUTED && own.product.in_halves &&
@@ -79,7 +80,8 @@ voxen_status voxen_cuda_add_branch(voxen_context *ctx, const voxen_branch_job *j
     return voxen_launch_branch(ctx, &own);
 }
 
-voxen_status voxen_cuda_add_shortcut(voxen_context *ctx, const voxen_shortcut_job *job, bool *served)
+voxen_status voxen_cuda_add_shortcut(voxen_context *ctx, const voxen_shortcut_job *job,
+                                     bool *served)
 {
     const voxen_weight_layout layout = voxen_weight_layout_of(job->shortcut_weights);
     const voxen_matrix *rows = job->shortcut_in;
@@ -94,9 +96,14 @@ voxen_status voxen_cuda_add_shortcut(voxen_context *ctx, const voxen_shortcut_jo
               ((uintptr_t)factors->scale | (uintptr_t)factors->shift) % 16 == 0;
     if (!*served)
         return VOXEN_OK;
-    own.shortcut = (voxen_gather_shortcut){rows->data, (int32_t)rows->cols, (int32_t)rows->stride,
-                                           job->shortcut_weights->data, layout.offset_depth,
-                                           layout.columns, factors->scale, factors->shift};
+    own.shortcut = (voxen_gather_shortcut){rows->data,
+                                           (int32_t)rows->cols,
+                                           (int32_t)rows->stride,
+                                           job->shortcut_weights->data,
+                                           layout.offset_depth,
+                                           layout.columns,
+                                           factors->scale,
+                                           factors->shift};
     VOXEN_TRY(voxen_give_gather_rows(ctx, &own, job->in));
     voxen_count_route(ctx, VOXEN_ROUTE_GATHER_WGMMA);
     return tile->launch(ctx, &own);

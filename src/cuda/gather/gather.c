@@ -149,6 +149,9 @@ voxen_weight_layout voxen_weight_layout_of(const voxen_packed *packed)
     if (kernel->tiles->widens_depth && layout.offset_depth > 2 * VOXEN_WIDE_PANEL &&
         layout.offset_depth % (3 * VOXEN_NARROW_PANEL) != 0)
         layout.offset_depth = (int32_t)voxen_round_up(inputs, VOXEN_WIDE_PANEL);
+    const int32_t in_deepest_steps = (int32_t)voxen_round_up(inputs, 2 * VOXEN_WIDE_PANEL);
+    if (kernel->tiles->widens_depth && 32 * (in_deepest_steps - inputs) <= inputs)
+        layout.offset_depth = in_deepest_steps;
     layout.panel_width = VOXEN_NARROW_PANEL;
     for (int32_t i = kernel->tiles->count - 1; i >= 0; i--)
         if (can_take(kernel->tiles, i, layout.offset_depth, outputs))
@@ -176,7 +179,8 @@ void voxen_cuda_plan_packed(voxen_context *ctx, voxen_packed *packed)
     packed->bytes = (size_t)(depth * layout.columns) * sizeof(uint16_t);
 }
 
-const voxen_gather_tile *voxen_choose_gather_tile(const voxen_context *ctx, const voxen_packed *packed,
+const voxen_gather_tile *voxen_choose_gather_tile(const voxen_context *ctx,
+                                                  const voxen_packed *packed,
                                                   const voxen_gather_job *job)
 {
     const voxen_gather_tiles *tiles = KERNELS[packed->kernel].tiles;

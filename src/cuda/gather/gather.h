@@ -103,7 +103,8 @@ typedef struct voxen_gather_tile {
 } voxen_gather_tile;
 
 /* For a whole job on these weights. Null if none takes it. */
-const voxen_gather_tile *voxen_choose_gather_tile(const voxen_context *ctx, const voxen_packed *packed,
+const voxen_gather_tile *voxen_choose_gather_tile(const voxen_context *ctx,
+                                                  const voxen_packed *packed,
                                                   const voxen_gather_job *job);
 
 /* The first tile that suits a layer is taken. The last is the narrowest. */
@@ -141,7 +142,8 @@ voxen_status voxen_launch_branch(voxen_context *ctx, const voxen_branch_launch *
 
 /* See voxen_mlp_job. Only `first` has rows, and only `second` results. */
 typedef struct voxen_mlp_launch {
-    voxen_gather_job projection; /* All zeros if there is none. Its residual is `in_halves`. */
+    voxen_gather_job
+        projection; /* All zeros if there is none. It has no scale, and is `in_halves`. */
     voxen_gather_job first, second;
     bool adds_input; /* The second sums start from the rows before the norm. */
     voxen_fused_norm norm;

@@ -10,21 +10,47 @@ namespace voxen {
 constexpr int PASS_COLUMNS = 64, PASS_GROUPS = PASS_COLUMNS / GROUP;
 constexpr int PANEL_BYTES = PASS_COLUMNS * Panel<VOXEN_NARROW_PANEL>::ROW_BYTES; /* Of one pass. */
 
-__device__ inline float value_or(const void *values, int col, int count, float otherwise)
-{
-    return col >= count ? 0 : values ? static_cast<const float *>(values)[col] : otherwise;
-}
+/* Three warps copy a layer's parameters to shared memory, and nobody waits before needing them.
+ * Columns from `end` on get zeros. */
+class ParameterStage {
+public:
+    static constexpr int THREADS = WARPGROUP - WARP;
 
-/* For a warpgroup. Those from `count` on are zeros. */
-template <int QUARTETS>
-__device__ void stage_factors(Factors (&staged)[QUARTETS], const void *scale, const void *shift,
-                              int count)
-{
-    for (int col = threadIdx.x % WARPGROUP; col < 4 * QUARTETS; col += WARPGROUP) {
-        (&staged[col / 4].scale.x)[col % 4] = value_or(scale, col, count, 1);
-        (&staged[col / 4].shift.x)[col % 4] = value_or(shift, col, count, 0);
+    /* Negative in a warpgroup's first warp, which is left free. */
+    __device__ static int rank() { return int(threadIdx.x % WARPGROUP) - WARP; }
+
+    __device__ void initialize() { done_.initialize(2 * THREADS); }
+
+    __device__ static void copy(float &to, const void *values, int col, int end, float otherwise)
+    {
+        if (values && col < end)
+            copy_word(shared_address(&to), static_cast<const float *>(values) + col, true);
+        else
+            to = col < end ? otherwise : 0;
     }
-}
+
+    /* `count` columns. */
+    __device__ static void copy(Factors *to, int count, const void *scale, const void *shift,
+                                Columns columns)
+    {
+        for (int i = rank(); i < count; i += THREADS) {
+            copy((&to[i / 4].scale.x)[i % 4], scale, columns.first + i, columns.end, 1);
+            copy((&to[i / 4].shift.x)[i % 4], shift, columns.first + i, columns.end, 0);
+        }
+    }
+
+    /* After the last copy. Those warps must wait too, before they end. */
+    __device__ void finish()
+    {
+        done_.arrive_after_copies();
+        done_.arrive();
+    }
+
+    __device__ void wait() { done_.wait(0); }
+
+private:
+    Barrier done_;
+};
 
 /* A lane has one chunk of each narrow panel of its two rows, which suits permuted weights. */
 template <class T, int PANELS>
@@ -55,10 +81,10 @@ public:
             load<false>(sources, weights);
     }
 
-    /* sums = rows * weights, whose panels are `panel_chunks` apart. */
+    /* sums = rows * one pass's weights, plus the old sums if it `adds`. */
     template <int COUNT>
     __device__ __forceinline__ void multiply(float (&sums)[COUNT], uint64_t weights,
-                                             int panel_chunks) const
+                                             bool adds) const
     {
         pin_sums(sums);
         begin_wgmma();
@@ -66,7 +92,8 @@ public:
         for (int i = 0; i < 2 * PANELS; i++)
             wgmma_from_registers<T>(
                 sums, fragments_[i],
-                moved_by(weights, i / 2 * panel_chunks + i % 2 * MMA_DEPTH / CHUNK), i > 0);
+                moved_by(weights, i / 2 * (PANEL_BYTES / VECTOR_BYTES) + i % 2 * MMA_DEPTH / CHUNK),
+                adds || i > 0);
         commit_wgmma();
         await_wgmma<0>();
         pin_sums(sums);

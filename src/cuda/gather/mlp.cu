@@ -37,22 +37,29 @@ struct MlpShape {
     static constexpr int HALVES = IS_WIDE ? 2 : 1; /* Products that span the columns. */
 
     struct State {
-        Barrier full[STAGES], empty[STAGES], staged;
+        Barrier full[STAGES], empty[STAGES];
+        ParameterStage staged;
         Factors norm[PANELS * Narrow::WIDTH / 4], last[COLUMNS / 4], projection[COLUMNS / 4];
         float4 biases[VOXEN_MOST_HIDDEN / 2]; /* Each pair twice, as the sums of two rows start. */
     };
 };
 
-/* For the loading warpgroup. A pass's are in the order of the sums, and then of a quad's lanes. */
-__device__ void stage_biases(float4 *biases, const voxen_gather_job &first)
+/* A pass's biases are in the order of the sums, and then of a quad's
+ * lanes. */
+template <class Shape>
+__device__ void stage_parameters(const voxen_mlp_launch &job, typename Shape::State &state)
 {
-#pragma unroll
-    for (int round = 0; round < VOXEN_MOST_HIDDEN / 2 / WARPGROUP; round++) {
-        const int pair = round * WARPGROUP + threadIdx.x % WARPGROUP, col = column_at(2 * pair);
-        const float even = value_or(first.shift, col, first.group_outputs, 0);
-        const float odd = value_or(first.shift, col + 1, first.group_outputs, 0);
-        biases[pair] = {even, odd, even, odd};
-    }
+    const voxen_gather_job &first = job.first, &second = job.second, &projection = job.projection;
+    ParameterStage::copy(state.projection, Shape::COLUMNS, projection.scale, projection.shift,
+                         {0, projection.group_outputs});
+    ParameterStage::copy(state.norm, Shape::PANELS * Narrow::WIDTH, job.norm.weight, job.norm.bias,
+                         {0, first.group_inputs});
+    for (int i = ParameterStage::rank(); i < 2 * first.layout.columns; i += ParameterStage::THREADS)
+        ParameterStage::copy((&state.biases[i / 4].x)[i % 4], first.shift,
+                             column_at(i / 4 * 2) + i % 2, first.group_outputs, 0);
+    ParameterStage::copy(state.last, Shape::COLUMNS, second.scale, second.shift,
+                         {0, second.group_outputs});
+    state.staged.finish();
 }
 
 __device__ int count_passes(const voxen_mlp_launch &job)
@@ -179,38 +186,54 @@ private:
         released_.advance(Shape::STAGES);
     }
 
-    __device__ __forceinline__ Rows project(const Rows &given, int strip)
+    /* Its sums start from the residual. IS_ALIGNED says that the rows of that start on vectors. */
+    template <bool IS_ALIGNED>
+    __device__ __forceinline__ void project(Rows &rows, float *sums, int strip)
     {
         const voxen_gather_job &job = job_.projection;
-        const RowPair places = fragment_rows(job.table, strip, place());
         const Columns own = {(int)(unhoisted_thread() % QUAD * CHUNK), job.out_columns};
-        ResidualQueue<T, Shape::PANELS, true> residuals;
-        residuals.fill(job, places, own);
-        state_.staged.wait(0);
-        Rows rows;
+        const auto from =
+            residual_rows<T>(job, fragment_rows(job.table, strip, place()), own.first);
 #pragma unroll
-        for (int pass = 0; pass < Shape::PROJECTION_PASSES; pass++) {
-            Hidden sums;
-            given.multiply(sums, describe_panel<Narrow::WIDTH>(take_stage()), PANEL_BYTES / VECTOR_BYTES);
+        for (int panel = 0; panel < Shape::PANELS; panel++)
+            rows.set_panel(panel, ChunkPair<T>(IS_ALIGNED && panel < Shape::PANELS - 1
+                                                   ? load_residuals<false>(from, own, panel)
+                                                   : load_residuals<true>(from, own, panel)));
+        const Rows given(job_.first, strip, place());
+        rows.copy_to(sums);
+#pragma unroll
+        for (int col = 0; col < Shape::COLUMNS; col += PASS_COLUMNS) {
+            const uint64_t weights = describe_panel<Narrow::WIDTH>(take_stage());
+            if (col + PASS_COLUMNS <= Shape::COLUMNS)
+                given.multiply(reinterpret_cast<Hidden &>(sums[col / 2]), weights, true);
+            else
+                given.multiply(reinterpret_cast<float(&)[GROUP_SUMS]>(sums[col / 2]), weights,
+                               true);
             release();
-#pragma unroll
-            for (int panel = pass * PASS_GROUPS; panel < min((pass + 1) * PASS_GROUPS, Shape::PANELS); panel++) {
-                ChunkPair<T> chunks(residuals.of[panel]);
-                chunks.template finish<Ending::RESIDUAL>(
-                    false, [&](int col) { return state_.projection[(uint32_t)col / 4]; },
-                    sums + panel % PASS_GROUPS * GROUP_SUMS, own.first + panel * GROUP);
-                rows.set_panel(panel, chunks);
-            }
         }
-        return rows;
+        state_.staged.wait();
+#pragma unroll
+        for (int panel = 0; panel < Shape::PANELS; panel++) {
+            ChunkPair<T> chunks(Residuals{});
+            chunks.template finish<Ending::PLAIN>(
+                false, [&](int col) { return state_.projection[(uint32_t)col / 4]; },
+                sums + panel * GROUP_SUMS, own.first + panel * GROUP);
+            rows.set_panel(panel, chunks);
+        }
     }
 
     __device__ __forceinline__ void take_rows(Sums &sums, int strip)
     {
-        Rows rows(job_.first, strip, place());
-        if (job_.projection.weights)
-            rows = project(rows, strip);
-        state_.staged.wait(0);
+        const voxen_gather_job &projection = job_.projection;
+        Rows rows;
+        if (!projection.weights)
+            rows = Rows(job_.first, strip, place());
+        else if (((uintptr_t)projection.residual | projection.residual_stride * sizeof(T)) %
+                 VECTOR_BYTES)
+            project<false>(rows, sums[0], strip);
+        else
+            project<true>(rows, sums[0], strip);
+        state_.staged.wait();
         sync_warpgroup();
         if (job_.norm.exists)
             rows.stash_normalized(memory_, place(), state_.norm, job_.first.group_inputs,
@@ -218,6 +241,7 @@ private:
         else
             rows.stash(memory_, place());
         fence_async_proxy();
+        memset(sums, 0, sizeof sums);
         if (job_.adds_input)
             rows.copy_to(sums[0]);
         sync_warpgroup();
@@ -337,7 +361,8 @@ private:
         const auto factors_at = [&](int col) { return state_.last[(uint32_t)col / 4]; };
         ResidualQueue<T, AHEAD, true> residuals;
         if (!last.residual)
-            return store_chunks<GROUPS, Ending::PLAIN>(last, factors_at, residuals, sums[0], rows, own);
+            return store_chunks<GROUPS, Ending::PLAIN>(last, factors_at, residuals, sums[0], rows,
+                                                       own);
         residuals.fill(last, rows, own);
         store_chunks<GROUPS, Ending::RESIDUAL>(last, factors_at, residuals, sums[0], rows, own);
     }
@@ -364,21 +389,17 @@ __global__ void __launch_bounds__(Shape::THREADS, 1)
             fence_async_proxy();
         }
         if (threadIdx.x == 0)
-            state.staged.initialize(WARPGROUP);
+            state.staged.initialize();
         __syncthreads();
 
         const int warpgroup = uniform((int)threadIdx.x / WARPGROUP);
         if (warpgroup == Shape::STRIPS) {
             give_up_registers<Shape::LOADER_REGISTERS>();
-            stage_factors(state.norm, job.norm.weight, job.norm.bias, job.first.group_inputs);
-            stage_biases(state.biases, job.first);
-            stage_factors(state.last, job.second.scale, job.second.shift, job.second.group_outputs);
-            stage_factors(state.projection, job.projection.scale, job.projection.shift,
-                          job.projection.group_outputs);
-            state.staged.arrive();
-            if (threadIdx.x % WARPGROUP == 0)
+            if (ParameterStage::rank() >= 0)
+                stage_parameters<Shape>(job, state);
+            else if (lane_index() == 0)
                 fetch_weights<Shape>(job, state, rounds);
-            return;
+            return state.staged.wait();
         }
         take_registers<Shape::REGISTERS>();
         StripWorker<T, Shape> worker(job, state, warpgroup);

@@ -19,6 +19,7 @@ constexpr int WARPGROUPS = PANELS > 8   ? 2
 struct SlabState {
     Barrier loaded[MOST_PASSES]; /* Each pass can start as soon as its own weights are there. */
     Barrier has_rows;            /* The first warpgroup has its first. */
+    ParameterStage staged;
     Factors factors[MOST_PASSES * PASS_COLUMNS / 4];
 };
 
@@ -30,7 +31,8 @@ struct Slab {
     SlabState &state;
     int first_column, passes;
 
-    /* For the whole block. It waits for earlier kernels, and then calls `stage_more()`. */
+    /* For the whole block, which waits for earlier kernels. The first warpgroup stages the factors,
+     * and calls `stage_more()`. */
     template <class StageMore>
     __device__ void fetch(const voxen_gather_job &job, StageMore stage_more) const
     {
@@ -47,23 +49,29 @@ struct Slab {
                                  from + (int64_t)panel * job.layout.columns * Layout::ROW_BYTES,
                                  PANEL_BYTES);
         }
-        if (threadIdx.x == 0)
+        if (threadIdx.x == 0) {
             state.has_rows.initialize(WARPGROUP);
-        await_earlier_kernels<Successor::HELD>();
-        const int col = first_column + 4 * (int)threadIdx.x;
-        if ((job.in_vectors || job.in_halves) && col < first_column + passes * PASS_COLUMNS)
-            state.factors[threadIdx.x] = JobFactors{job, job.out_columns}(col);
-        stage_more();
+            state.staged.initialize();
+        }
         __syncthreads();
+        await_earlier_kernels<Successor::HELD>();
+        if (threadIdx.x >= WARPGROUP || ParameterStage::rank() < 0)
+            return;
+        ParameterStage::copy(state.factors, passes * PASS_COLUMNS, job.scale, job.shift,
+                             {first_column, job.out_columns});
+        stage_more();
+        state.staged.finish();
     }
 
     template <class Rows>
     __device__ __forceinline__ void multiply(PassSums &sums, const Rows &rows, int pass) const
     {
+        if (pass == 0)
+            state.staged.wait();
         state.loaded[pass].wait(0);
         rows.multiply(sums,
                       describe_panel<Layout::WIDTH>(aligned_shared_memory() + pass * PASS_BYTES),
-                      PANEL_BYTES / VECTOR_BYTES);
+                      false);
     }
 
     __device__ Columns own_columns(const voxen_gather_job &job, int pass) const
@@ -71,7 +79,10 @@ struct Slab {
         return {first_column + pass * PASS_COLUMNS + lane_index() % QUAD * CHUNK, job.out_columns};
     }
 
-    __device__ Factors factors_at(int col) const { return state.factors[(col - first_column) >> 2]; }
+    __device__ Factors factors_at(int col) const
+    {
+        return state.factors[(col - first_column) >> 2];
+    }
 };
 
 /* Calls `work` with the first of these counts of panels that holds the job's inputs. */

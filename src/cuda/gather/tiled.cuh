@@ -185,7 +185,7 @@ constexpr voxen_gather_tile describe_tile(decltype(voxen_gather_tile::launch) la
                                           float least_load)
 {
     return {launch,     Shape::STRIPS, Shape::COLUMNS, Shape::DEPTH, Shape::Weights::WIDTH,
-            least_load, false, false};
+            least_load, false,         false};
 }
 
 } // namespace voxen

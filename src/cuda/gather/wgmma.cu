@@ -32,8 +32,9 @@ public:
                 const auto residuals = take_shortcut(job, tile);
                 float sums[Shape::COLUMNS / 2] = {};
                 finish(sums, [] {});
-                store_chunks<GROUPS, Ending::RESIDUAL>(job, tile.factors(), residuals, sums, tile.rows,
-                                                       tile.columns.moved_by(lane_index() % QUAD * CHUNK));
+                store_chunks<GROUPS, Ending::RESIDUAL>(
+                    job, tile.factors(), residuals, sums, tile.rows,
+                    tile.columns.moved_by(lane_index() % QUAD * CHUNK));
             }
         }
     }
@@ -42,13 +43,16 @@ private:
     static constexpr int GROUPS = Shape::COLUMNS / GROUP;
 
     /* Its rows go through registers, as its weights ask. Returns once the next step is there. */
-    __device__ __forceinline__ auto take_shortcut(const voxen_gather_job &job, const OwnTile<Shape> &tile)
+    __device__ __forceinline__ auto take_shortcut(const voxen_gather_job &job,
+                                                  const OwnTile<Shape> &tile)
     {
         if (tile.flags & HAS_NEW_COLUMNS)
-            stage_factors<Shape>(job, tile.whole);
+            stage_factors<Shape>(job, tile.columns);
         float sums[Shape::COLUMNS / 2] = {};
-        for (int left = job.shortcut.depth / VOXEN_NARROW_PANEL; left > 0; left -= Shape::PER_STEP) {
-            add_shortcut_step(sums, left);
+        for (int left = job.shortcut.depth / VOXEN_NARROW_PANEL; left > 0;
+             left -= Shape::PER_STEP) {
+            if (tile.flags >> strip_ & 1)
+                add_shortcut_step(sums, left);
             rings_.stage_empty[stage_.index].arrive();
             stage_.advance(stages_);
             if (left > Shape::PER_STEP)
@@ -58,8 +62,9 @@ private:
 #pragma unroll
         for (int group = 0; group < GROUPS; group++) {
             ChunkPair<T> chunks(Residuals{});
-            chunks.template finish<Ending::PLAIN>(false, tile.factors(true), sums + group * GROUP_SUMS,
-                                                  tile.columns.first + group * GROUP + lane_index() % QUAD * CHUNK);
+            chunks.template finish<Ending::PLAIN>(
+                false, tile.factors(true), sums + group * GROUP_SUMS,
+                tile.columns.first + group * GROUP + lane_index() % QUAD * CHUNK);
             residuals.of[group] = {{chunks.words(0), chunks.words(1)}};
         }
         rings_.stage_full[stage_.index].wait(stage_.parity);
@@ -73,10 +78,13 @@ private:
         uint4 fragments[Shape::PER_STEP][2];
 #pragma unroll
         for (int panel = 0; panel < Shape::PER_STEP; panel++) {
-            const uint32_t upper = stage + panel / Shape::PER_SLICE * Shape::SLICE_BYTES + strip_ * Shape::STRIP_BYTES +
-                                   Shape::Layout::offset(row, panel % Shape::PER_SLICE * QUAD + lane_index() % QUAD);
-            const uint4 chunks[] = {shared_at<uint4>(upper),
-                                    shared_at<uint4>(upper + MMA_ROWS / 2 * Shape::Layout::ROW_BYTES)};
+            const uint32_t upper =
+                stage + panel / Shape::PER_SLICE * Shape::SLICE_BYTES +
+                strip_ * Shape::STRIP_BYTES +
+                Shape::Layout::offset(row, panel % Shape::PER_SLICE * QUAD + lane_index() % QUAD);
+            const uint4 chunks[] = {
+                shared_at<uint4>(upper),
+                shared_at<uint4>(upper + MMA_ROWS / 2 * Shape::Layout::ROW_BYTES)};
 #pragma unroll
             for (int i = 0; i < 2; i++)
                 pin_operand(fragments[panel][i] = fragment_of(chunks[0], chunks[1], i));
@@ -88,9 +96,11 @@ private:
             begin_wgmma();
 #pragma unroll
             for (int i = 0; i < 2; i++)
-                wgmma_from_registers<T>(sums, fragments[panel][i],
-                                        moved_by(weights, Shape::narrow_weights_at(panel) / VECTOR_BYTES + i * MMA_DEPTH / CHUNK),
-                                        true);
+                wgmma_from_registers<T>(
+                    sums, fragments[panel][i],
+                    moved_by(weights, Shape::narrow_weights_at(panel) / VECTOR_BYTES +
+                                          i * MMA_DEPTH / CHUNK),
+                    true);
             commit_wgmma();
             await_wgmma<0>();
             pin_sums(sums);
@@ -110,12 +120,7 @@ private:
         for (;;) {
             const uint32_t flags = uniform<uint32_t>(rings_.steps[stage_.index].flags);
             if (flags >> strip_ & 1) {
-                if constexpr (!Shape::CAN_HALVE)
-                    start_step(sums);
-                else if (flags & IS_HALF)
-                    start_step(reinterpret_cast<float(&)[Shape::COLUMNS / 4]>(sums));
-                else
-                    start_step(sums);
+                start_step(sums);
                 await_wgmma<1>();
             } else {
                 await_wgmma<0>();
@@ -136,8 +141,7 @@ private:
         }
     }
 
-    template <class Sums>
-    __device__ __forceinline__ void start_step(Sums &sums)
+    __device__ __forceinline__ void start_step(float (&sums)[Shape::COLUMNS / 2])
     {
         const uint32_t stage = stage_.index * (Shape::STAGE_BYTES / VECTOR_BYTES);
         fence_async_proxy();
@@ -182,7 +186,8 @@ constexpr voxen_gather_tile square_tile(float least_load)
 {
     using Shape = Tile<2, CHANNELS, CHANNELS>;
     const auto launch = [](voxen_context *ctx, const voxen_gather_job *job) {
-        return (job->shortcut.in ? launch_shape<WithShortcut<Shape>> : launch_shape<Shape>)(ctx, job);
+        return (job->shortcut.in ? launch_shape<WithShortcut<Shape>> : launch_shape<Shape>)(ctx,
+                                                                                            job);
     };
     return describe_ring<WithShortcut<Shape>>(launch, least_load);
 }

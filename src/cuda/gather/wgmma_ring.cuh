@@ -36,7 +36,9 @@ __device__ __forceinline__ void for_each_step(const Schedule &schedule, Rings &r
         rings.entry_full[entry.index].wait(entry.parity);
         const Note note = rings.entries[entry.index];
         take(entry.index, note);
-        const int panels = is_shortcut<Shape>(note) ? schedule.shortcut_panels : note.flags % ENDS_TILE ? schedule.offset_panels : 1;
+        const int panels = is_shortcut<Shape>(note) ? schedule.shortcut_panels
+                           : note.flags % ENDS_TILE ? schedule.offset_panels
+                                                    : 1;
 #pragma unroll 1
         for (int first = 0; first < panels; first += Shape::PANELS) {
             rings.stage_empty[stage.index].wait(stage.parity ^ 1);
@@ -128,8 +130,7 @@ __device__ void fetch_weights(const voxen_gather_job &job, const Schedule &sched
         from = static_cast<const char *>(job.weights) +
                note.offset * (schedule.offset_panels * PER_SLICE * panel_bytes) +
                (int64_t)note.start.packed_column(job) * ROW_BYTES;
-        const int columns = Shape::COLUMNS / (Shape::CAN_HALVE && note.flags & IS_HALF ? 2 : 1);
-        bytes = min(columns, job.layout.bundle_columns - note.start.col) * ROW_BYTES;
+        bytes = min(Shape::COLUMNS, job.layout.bundle_columns - note.start.col) * ROW_BYTES;
     };
     const auto fill = [&](int stage, Note note, [[maybe_unused]] int first_panel, bool last) {
         Barrier &full = rings.stage_full[stage];
@@ -180,7 +181,7 @@ template <class Shape>
 struct OwnTile {
     uint32_t flags;
     RowPair rows;
-    Columns whole, columns; /* A halved tile has fewer. */
+    Columns columns;
 
     /* Returns whether there is one. */
     __device__ __forceinline__ bool await(const voxen_gather_job &job, Rings &rings,
@@ -193,9 +194,9 @@ struct OwnTile {
             return false;
         const int place = unhoisted_thread() % WARPGROUP / WARP * MMA_ROWS;
         rows = fragment_rows(job.table, tile.first_strip + strip_in_tile, place);
-        whole = columns = tile.start.output(job);
-        if (Shape::CAN_HALVE && flags & IS_HALF)
-            columns.end = min(whole.first + Shape::COLUMNS / 2, whole.end);
+        columns = tile.start.output(job);
+        if (Shape::CAN_HALVE && flags >> (IDLE_STRIPS + strip_in_tile) & 1)
+            rows = {{VOXEN_NO_ROW, VOXEN_NO_ROW}};
         return true;
     }
 
@@ -223,7 +224,7 @@ __device__ __forceinline__ void for_each_tile(const voxen_gather_job &job, Rings
         finish(sums, [&] {
             store.prepare();
             if (tile.flags & HAS_NEW_COLUMNS && (job.in_vectors || job.in_halves))
-                stage_factors<Shape>(job, tile.whole);
+                stage_factors<Shape>(job, tile.columns);
         });
         store.run(tile.factors(), sums);
     }
@@ -273,8 +274,8 @@ template <class Shape, class Multiplier>
 voxen_status launch_ring(voxen_context *ctx, const voxen_gather_job *job)
 {
     const voxen_cuda_card &card = voxen_cuda(ctx)->card;
-    constexpr int STATIC_BYTES =
-        sizeof(Rings) + (1 + Shape::HAS_SHORTCUT) * Shape::STRIPS * Shape::COLUMNS / 4 * sizeof(Factors);
+    constexpr int STATIC_BYTES = sizeof(Rings) + (1 + Shape::HAS_SHORTCUT) * Shape::STRIPS *
+                                                     Shape::COLUMNS / 4 * sizeof(Factors);
     const int room =
         card.shared_bytes / Shape::BLOCKS - card.reserved_bytes - STATIC_BYTES - PANEL_ALIGNMENT;
 
@@ -299,7 +300,7 @@ constexpr voxen_gather_tile describe_ring(decltype(voxen_gather_tile::launch) la
                                           float least_load)
 {
     constexpr int DEPTH = Shape::PANELS * Shape::WEIGHT_PANELS * Shape::WEIGHT_WIDTH;
-    return {launch,     Shape::STRIPS, Shape::COLUMNS, DEPTH, Shape::WEIGHT_WIDTH,
+    return {launch,     Shape::STRIPS,  Shape::COLUMNS,     DEPTH, Shape::WEIGHT_WIDTH,
             least_load, Shape::IS_LEAN, Shape::HAS_SHORTCUT};
 }
 

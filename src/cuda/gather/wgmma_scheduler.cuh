@@ -25,12 +25,11 @@ public:
         for (uint32_t item = blockIdx.x; item < items;) {
             const bool is_half = Shape::CAN_HALVE && item < 2 * halved;
             const uint32_t whole = is_half ? item / 2 : item - halved;
-            TileStart start = schedule.order.start<Shape::COLUMNS>(whole);
-            start.col += is_half ? item % 2 * (Shape::COLUMNS / 2) : 0;
+            const TileStart start = schedule.order.start<Shape::COLUMNS>(whole);
             const voxen_tile tile = tile_at<Shape::STRIPS>(table_, schedule.order.rank(whole));
             const bool is_new = start.packed_column(job_) != last_column;
             last_column = start.packed_column(job_);
-            post_tile(tile, start, (is_half ? IS_HALF : 0) | (is_new ? HAS_NEW_COLUMNS : 0));
+            post_tile(tile, start, is_half ? 2 >> item % 2 : 0, is_new ? HAS_NEW_COLUMNS : 0);
             await_earlier_kernels<Successor::HELD>();
             /* Every item is followed by one claim, so the last claim wraps the counter to zero. */
             if (schedule.counter && lane_index() == 0)
@@ -51,8 +50,8 @@ private:
     __device__ static int own_strip() { return lane_index() * LANE_ROWS / STRIP; }
     __device__ static int own_place() { return lane_index() * LANE_ROWS % STRIP; }
 
-    /* A tile that would far outlast a block's even share of the work becomes two items of half its
-     * columns. Those are the first so many, as judged by a sample of the order. */
+    /* A tile that would far outlast a block's even share of the work becomes two items of one strip
+     * each. Those are the first so many, as judged by a sample of the order. */
     __device__ int count_halved(int tiles, int across) const
     {
         constexpr float SLACK = 1.35F;
@@ -89,18 +88,21 @@ private:
     }
 
     /* Each entry is held back until it is known whether it is the last. */
-    __device__ void post_tile(const voxen_tile &tile, TileStart start, uint32_t flags)
+    __device__ void post_tile(const voxen_tile &tile, TileStart start, uint32_t idle,
+                              uint32_t flags)
     {
+        flags |= idle << IDLE_STRIPS;
         const int32_t *sources =
             strip_sources(table_, tile.first_strip + own_strip(), 0) + own_place();
         if constexpr (Shape::HAS_SHORTCUT)
-            post({uint16_t(flags | IS_SHORTCUT | ENDS_TILE | ((1 << Shape::STRIPS) - 1)), 0,
+            post({uint16_t(flags | IS_SHORTCUT | ENDS_TILE | ((1 << Shape::STRIPS) - 1 - idle)), 0,
                   tile.first_strip, start},
                  table_.sorted_rows + (tile.first_strip + own_strip()) * STRIP + own_place());
         Note held{(uint16_t)flags, 0, tile.first_strip, start};
         for (int word = 0; word < table_.words; word++) {
-            const uint32_t first = mask_word(table_, tile, 0, word);
-            const uint32_t second = Shape::STRIPS == 2 ? mask_word(table_, tile, 1, word) : 0;
+            const uint32_t first = idle & 1 ? 0 : mask_word(table_, tile, 0, word);
+            const uint32_t second =
+                Shape::STRIPS == 2 && !(idle & 2) ? mask_word(table_, tile, 1, word) : 0;
             for (uint32_t left = first | second; left;) {
                 if (held.flags % ENDS_TILE)
                     post(held, sources);

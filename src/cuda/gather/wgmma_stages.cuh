@@ -12,9 +12,9 @@ constexpr int ENTRIES = 4, MAX_STAGES = 8, GROUP_WARPS = WARPGROUP / WARP;
 
 /* Bit s of `flags` says that strip s has the offset. */
 constexpr uint32_t ENDS_TILE = 1 << 2, ENDS_WORK = 1 << 3;
-constexpr uint32_t IS_HALF = 1 << 4;         /* The tile has half the usual columns. */
-constexpr uint32_t HAS_NEW_COLUMNS = 1 << 5; /* It starts elsewhere than the block's last one. */
-constexpr uint32_t IS_SHORTCUT = 1 << 6;     /* It comes before a tile's offsets, as if it were a tile. */
+constexpr uint32_t HAS_NEW_COLUMNS = 1 << 4; /* It starts elsewhere than the block's last one. */
+constexpr uint32_t IS_SHORTCUT = 1 << 5; /* It comes before a tile's offsets, as a tile would. */
+constexpr int IDLE_STRIPS = 6;           /* Bit s from here on leaves strip s to another item. */
 
 struct alignas(16) Note {
     uint16_t flags;
@@ -83,12 +83,14 @@ struct WithShortcut : Shape {
     static constexpr bool HAS_SHORTCUT = true, LENDS_REGISTERS = true;
     static constexpr int THREADS = (Shape::STRIPS + 2) * WARPGROUP;
     using Narrow = Panel<VOXEN_NARROW_PANEL>;
-    static constexpr int PER_SLICE = Shape::WIDTH / Narrow::WIDTH, PER_STEP = Shape::PANELS * PER_SLICE;
+    static constexpr int PER_SLICE = Shape::WIDTH / Narrow::WIDTH,
+                         PER_STEP = Shape::PANELS * PER_SLICE;
 
     /* From the stage's first weights. */
     __device__ static constexpr int narrow_weights_at(int panel)
     {
-        return panel / PER_SLICE * Shape::SLICE_BYTES + panel % PER_SLICE * Shape::COLUMNS * Narrow::ROW_BYTES;
+        return panel / PER_SLICE * Shape::SLICE_BYTES +
+               panel % PER_SLICE * Shape::COLUMNS * Narrow::ROW_BYTES;
     }
 };
 

@@ -169,7 +169,8 @@ private:
     template <class Visit>
     __device__ __forceinline__ void for_vectors(const Rows &matrix, int64_t row, Visit visit) const
     {
-        Words *first = settled(reinterpret_cast<Words *>(matrix.at<typename V::Element>(row, 0)) + lane_);
+        Words *first =
+            settled(reinterpret_cast<Words *>(matrix.at<typename V::Element>(row, 0)) + lane_);
 #pragma unroll
         for (int i = 0; i < HELD; i++)
             visit(i, row < job_.rows && has(i), first + (uint32_t)(i * job_.lanes));

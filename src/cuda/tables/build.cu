@@ -163,8 +163,7 @@ __global__ void __launch_bounds__(BLOCK) mark_rows(const __grid_constant__ Batch
     ranker.clear();
     uint32_t bin = EMPTY_SLOT;
     if (row < rows)
-        bin = job.hash ? key_of_marked(job, row)
-                       : mark_neighbours(job, {job, nearby, row});
+        bin = job.hash ? key_of_marked(job, row) : mark_neighbours(job, {job, nearby, row});
     const int32_t rank = ranker.rank(job.histogram, bin);
     if (row < rows) {
         job.row_bins[row] = bin;

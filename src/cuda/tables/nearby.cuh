@@ -84,7 +84,8 @@ public:
         const int32_t place = view.places[row_];
         uint32_t mask = mask_word(0);
         replace_slots_by_starts();
-        int32_t *column = view.sources + (int64_t)(place / STRIP) * view.volume * STRIP + place % STRIP;
+        int32_t *column =
+            view.sources + (int64_t)(place / STRIP) * view.volume * STRIP + place % STRIP;
         for (int first = 0; first < view.volume; first += VOXEN_MASK_BITS) {
             uint32_t left = mask;
             if (first + VOXEN_MASK_BITS < view.volume)
@@ -108,11 +109,18 @@ public:
 private:
     __device__ uint32_t &mask_word(int first_offset) const
     {
-        return job_.view.row_masks[(int64_t)(first_offset / VOXEN_MASK_BITS) * job_.view.rows + row_];
+        return job_.view
+            .row_masks[(int64_t)(first_offset / VOXEN_MASK_BITS) * job_.view.rows + row_];
     }
 
-    __device__ uint32_t &cells(int word) const { return nearby_.cells[word][threadIdx.x]; }
-    __device__ uint32_t &slot(int block) const { return nearby_.slots[block][threadIdx.x]; }
+    __device__ uint32_t &cells(int word) const
+    {
+        return nearby_.cells[word][threadIdx.x];
+    }
+    __device__ uint32_t &slot(int block) const
+    {
+        return nearby_.slots[block][threadIdx.x];
+    }
 
     __device__ uint64_t key(int block) const
     {
@@ -122,10 +130,12 @@ private:
     /* Sets the origin and the first key. Returns a bit for each block that the stencil reaches. */
     __device__ uint32_t locate(const voxen_block_search &search, const Coord<SPATIAL_WIDTH> &coord)
     {
-        constexpr uint32_t AXIS_LIMIT = 1 << VOXEN_KEY_AXIS_BITS, FIRST_ALONG[] = {0x55, 0x33, 0x0f};
+        constexpr uint32_t AXIS_LIMIT = 1 << VOXEN_KEY_AXIS_BITS,
+                           FIRST_ALONG[] = {0x55, 0x33, 0x0f};
         constexpr uint32_t CELL = 1 << VOXEN_FRACTION_BITS;
         uint32_t first[VOXEN_BLOCK_DIMS];
-        uint32_t reached = (uint32_t)coord.at[0] >> VOXEN_KEY_BATCH_BITS ? 0 : (1 << NEARBY_BLOCKS) - 1;
+        uint32_t reached =
+            (uint32_t)coord.at[0] >> VOXEN_KEY_BATCH_BITS ? 0 : (1 << NEARBY_BLOCKS) - 1;
 #pragma unroll
         for (int axis = 0; axis < VOXEN_BLOCK_DIMS; axis++) {
             const int shift = search.shift[axis];
@@ -137,7 +147,8 @@ private:
             first[axis] = (uint32_t)block + BLOCK_BIAS;
             if ((uint64_t)(block + BLOCK_BIAS) >= AXIS_LIMIT || (uint64_t)within << shift != scaled)
                 reached = 0;
-            if (within + search.reach[axis] < VOXEN_BLOCK_CELLS * CELL || first[axis] + 1 == AXIS_LIMIT)
+            if (within + search.reach[axis] < VOXEN_BLOCK_CELLS * CELL ||
+                first[axis] + 1 == AXIS_LIMIT)
                 reached &= FIRST_ALONG[axis];
             origin_ += voxen_spot(axis, ceil_div(within, CELL), -(-within % CELL));
         }

@@ -150,6 +150,10 @@ static voxen_status plan_block_search(planner *plan, voxen_block_search *search,
     }
     if (!indexed)
         plan->unbuilt[batch->index_count++] = table->target;
+    /* A later table or an unpooling nearly always wants this one, which is free to build now. */
+    if (batch->index_count < VOXEN_BATCH_INDEXES - 1 && !has_index(plan, table->query) &&
+        !(table->query->host.flags & VOXEN_SET_UNFIT_FOR_BLOCKS))
+        plan->unbuilt[batch->index_count++] = table->query;
     voxen_count_route(plan->ctx, VOXEN_ROUTE_TABLE_BLOCKS);
     return VOXEN_OK;
 }

@@ -87,7 +87,8 @@ static bool fit_axis(voxen_block_search *search, voxen_steps *steps, const voxen
         steps->spots[j] += voxen_spot(axis, fractions >> VOXEN_FRACTION_BITS,
                                       fractions % (1 << VOXEN_FRACTION_BITS));
     }
-    search->reach[axis] = (uint16_t)((range.highest - range.lowest) << VOXEN_FRACTION_BITS >> shift);
+    search->reach[axis] =
+        (uint16_t)((range.highest - range.lowest) << VOXEN_FRACTION_BITS >> shift);
     return true;
 }
 

@@ -10,8 +10,8 @@ namespace voxen {
 __device__ inline void copy_chunk(uint32_t to, const void *from, bool present = true)
 {
     SM80_ASM("{ .reg .pred absent; setp.eq.u32 absent, %2, 0;\n"
-             "cp.async.cg.shared.global [%0], [%1], 16, absent; }" ::"r"(to), "l"(from),
-             "r"((uint32_t)present)
+             "cp.async.cg.shared.global [%0], [%1], 16, absent; }" ::"r"(to),
+             "l"(from), "r"((uint32_t)present)
              : "memory");
 }
 

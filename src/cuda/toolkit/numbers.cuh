@@ -134,7 +134,10 @@ struct Values {
         return stored;
     }
 
-    __device__ void store(T *to) const { *reinterpret_cast<Stored *>(to) = rounded(); }
+    __device__ void store(T *to) const
+    {
+        *reinterpret_cast<Stored *>(to) = rounded();
+    }
 };
 
 /* Calls `work` with Values of the type: whole vectors, or single elements. */
