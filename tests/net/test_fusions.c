@@ -238,10 +238,11 @@ static int32_t build_branch(voxen_net *net, voxen_value *outputs, const void *ar
     return 1 + own->stores_inner;
 }
 
-/* The last two are too odd and too wide for one kernel. */
-static const int32_t BRANCHES[][2] = {{36, 36},   {36, 72},   {72, 72}, {128, 128},
-                                      {144, 144}, {190, 100}, {220, 4}, {252, 252},
-                                      {256, 256}, {24, 40},   {45, 45}, {64, 320}};
+/* A kernel takes the first so many with a norm, and so many as skips. */
+enum { SERVED_NORMS = 7, SERVED_SKIPS = 12 };
+static const int32_t BRANCHES[][2] = {{36, 36},   {72, 72},   {128, 128}, {144, 144}, {192, 192},
+                                      {24, 4},    {70, 96},   {36, 72},   {190, 100}, {220, 4},
+                                      {252, 252}, {256, 256}, {45, 45},   {64, 320}};
 
 static void check_branch(voxen_context *ctx, int index, bool is_skip, int64_t rows,
                          voxen_dtype dtype, test_layout layout)
@@ -250,7 +251,8 @@ static void check_branch(voxen_context *ctx, int index, bool is_skip, int64_t ro
     test_case("%d and %d channels, skip %d, %d rows, %s, %s", shape.channels, shape.outputs,
               is_skip, (int)rows, voxen_dtype_name(dtype), test_layout_name(layout));
     const bool adds_input = !is_skip && shape.channels == shape.outputs;
-    const bool is_served = index < COUNT_OF(BRANCHES) - 2 && (!adds_input || layout == TEST_DENSE);
+    const bool is_served =
+        index < (is_skip ? SERVED_SKIPS : SERVED_NORMS) && (!adds_input || layout == TEST_DENSE);
     const fusable graph = {build_branch, &shape, &shape.stores_inner, shape.channels,
                            .is_served = is_served};
     check_fusion(ctx, graph, rows, dtype, layout);

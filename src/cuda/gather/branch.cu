@@ -1,8 +1,5 @@
-/* A narrow linear layer on Hopper with what follows it: see voxen_branch_job.
- *
- * It works as resident.cu does, on one slab. The tensor cores have time to spare here, so a layer
- * norm's rows are not held but multiplied twice: to be measured, and to be stored.
- */
+/* A narrow linear layer on Hopper with what follows it: see voxen_branch_job. It works as
+ * resident.cu does, on one slab. */
 #include <algorithm>
 
 #include "cuda/gather/slab.cuh"
@@ -11,7 +8,7 @@ namespace voxen {
 namespace {
 
 /* A warp's part of a strip. */
-template <class T, int PANELS, bool NORMALIZES>
+template <class T, int PANELS, bool IN_HALVES>
 class BranchWork {
 public:
     __device__ BranchWork(const voxen_branch_launch &job, const Slab<PANELS> &slab, int strip,
@@ -21,31 +18,41 @@ public:
                                                                        addend_row(job, 1)}},
           rows_(job_, strip, place)
     {
-        if constexpr (NORMALIZES)
-            measure(job.norm.epsilon);
     }
 
-    template <bool IN_HALVES>
-    __device__ __forceinline__ void store(const Factors *norm) const
+    __device__ __forceinline__ void add_activated() const
     {
 #pragma unroll 1
         for (int pass = 0; pass < slab_.passes; pass++) {
             const Columns own = slab_.own_columns(job_, pass);
             ResidualQueue<T, PASS_GROUPS, IN_HALVES> addends;
             addends.fill(job_, addends_, own);
+            HeldRows<T, PASS_GROUPS> held;
+            hold_pass<Ending::GELU>(held, 0, pass);
             PassSums values;
-            compute(values, pass);
-            if constexpr (NORMALIZES)
-                for_values(values, pass, [&](int half, bool, float &value) {
-                    value = (value - centres_[half]) * scales_[half];
-                });
-            const auto factors_at = [&](int col) {
-                return NORMALIZES ? norm[col >> 2]
-                                  : Factors{{1, 1, 1, 1}, {-0.F, -0.F, -0.F, -0.F}};
+            held.copy_to(values);
+            const auto unchanged = [](int) {
+                return Factors{{1, 1, 1, 1}, {-0.F, -0.F, -0.F, -0.F}};
             };
-            store_chunks<PASS_GROUPS, Ending::RESIDUAL>(job_, factors_at, addends, values, results_,
+            store_chunks<PASS_GROUPS, Ending::RESIDUAL>(job_, unchanged, addends, values, results_,
                                                         own);
         }
+    }
+
+    /* The results have as many panels as the rows. */
+    __device__ __forceinline__ void add_normalized(const Factors *norm, float epsilon) const
+    {
+        const Columns own = slab_.own_columns(job_, 0);
+        HeldRows<T, PANELS> held;
+#pragma unroll
+        for (int panel = 0; panel < PANELS; panel += PASS_GROUPS)
+            hold_pass<Ending::PLAIN>(held, panel, panel / PASS_GROUPS);
+        ResidualQueue<T, PANELS, IN_HALVES> addends;
+        addends.fill(job_, addends_, own);
+        float values[PANELS * GROUP_SUMS];
+        held.copy_to(values, held.measure(job_.out_columns, epsilon));
+        store_chunks<PANELS, Ending::RESIDUAL>(
+            job_, [&](int col) { return norm[col >> 2]; }, addends, values, results_, own);
     }
 
 private:
@@ -55,78 +62,40 @@ private:
         return load_if(job.addend_rows && row >= 0, job.addend_rows + row, row);
     }
 
-    /* Calls `visit(half, exists, value)`. Columns exist by fours. */
-    template <class Visit>
-    __device__ __forceinline__ void for_values(PassSums &values, int pass, Visit visit) const
+    /* Puts a pass's results in the panels from `first` on, as far as there are any. */
+    template <Ending ENDING, int HELD>
+    __device__ __forceinline__ void hold_pass(HeldRows<T, HELD> &held, int first, int pass) const
     {
-        const Columns own = slab_.own_columns(job_, pass);
+        PassSums sums;
+        slab_.multiply(sums, rows_, pass);
 #pragma unroll
-        for (int i = 0; i < PASS_COLUMNS / 2; i++)
-            visit(i / 2 % 2, own.first + first_of_four(i) < own.end, values[i]);
-    }
-
-    __device__ static constexpr int first_of_four(int sum)
-    {
-        return sum / GROUP_SUMS * GROUP + sum % GROUP_SUMS / (2 * MMA_SUMS) * 4;
-    }
-
-    /* The epilogue's results, as they would be stored. */
-    __device__ __forceinline__ void compute(PassSums &values, int pass) const
-    {
-        slab_.multiply(values, rows_, pass);
-#pragma unroll
-        for (int i = 0; i < PASS_COLUMNS / 2; i += 2) {
-            const Factors factors =
-                slab_.factors_at(slab_.own_columns(job_, pass).first + first_of_four(i));
-            const auto value = [&](int next) {
-                const int at = i / MMA_SUMS % 2 * 2 + next;
-                const float sum =
-                    fmaf(values[i + next], (&factors.scale.x)[at], (&factors.shift.x)[at]);
-                return NORMALIZES ? sum : ShortGelu(sum).value();
-            };
-            T pair[2];
-            round_pair(pair, value(0), value(1));
-            values[i] = pair[0], values[i + 1] = pair[1];
-        }
-    }
-
-    /* Moments are taken about the first pass's mean, so that a large one cannot swamp them. */
-    __device__ __forceinline__ void measure(float epsilon)
-    {
-        float sums[2] = {}, squares[2] = {};
-#pragma unroll 1
-        for (int pass = 0; pass < slab_.passes; pass++) {
-            PassSums values;
-            compute(values, pass);
-            if (pass == 0) {
-                for_values(values, pass,
-                           [&](int half, bool, float value) { centres_[half] += value; });
-                for (float &centre : centres_)
-                    centre =
-                        __fdividef(warp_sum<QUAD>(centre), min(job_.out_columns, PASS_COLUMNS));
-            }
-            for_values(values, pass, [&](int half, bool exists, float value) {
-                const float offset = value - (exists ? centres_[half] : 0);
-                sums[half] += offset;
-                squares[half] = fmaf(offset, offset, squares[half]);
-            });
-        }
-        const float share = 1 / float(job_.out_columns);
-#pragma unroll
-        for (int half = 0; half < 2; half++) {
-            const float drift = warp_sum<QUAD>(sums[half]) * share;
-            centres_[half] += drift;
-            scales_[half] =
-                rsqrtf(rectified(warp_sum<QUAD>(squares[half]) * share - drift * drift) + epsilon);
-        }
+        for (int group = 0; group < PASS_GROUPS && first + group < HELD; group++)
+            held.set_panel(first + group, finish_group<T, ENDING>(
+                                              [&](int col) { return slab_.factors_at(col); }, sums,
+                                              slab_.own_columns(job_, pass).first, group));
     }
 
     const voxen_gather_job &job_;
     const Slab<PANELS> &slab_;
     const RowPair results_, addends_;
     const HeldRows<T, PANELS> rows_;
-    float centres_[2] = {}, scales_[2] = {};
 };
+
+template <class T, int PANELS, bool NORMALIZES, bool IN_HALVES>
+__device__ __forceinline__ void add_strips(const voxen_branch_launch &job, const Slab<PANELS> &slab,
+                                           const Factors *norm, int strips)
+{
+    const int warp = uniform((int)threadIdx.x / WARP), warpgroup = warp / (WARPGROUP / WARP);
+    for (int strip = warpgroup * gridDim.x + blockIdx.x; strip < strips;
+         strip += WARPGROUPS<PANELS> * gridDim.x) {
+        const BranchWork<T, PANELS, IN_HALVES> work(job, slab, strip,
+                                                    warp % (WARPGROUP / WARP) * MMA_ROWS);
+        if constexpr (NORMALIZES)
+            work.add_normalized(norm, job.norm.epsilon);
+        else
+            work.add_activated();
+    }
+}
 
 template <class T, int PANELS, bool NORMALIZES>
 __global__ void __launch_bounds__(WARPGROUPS<PANELS> *WARPGROUP, 1)
@@ -141,22 +110,16 @@ __global__ void __launch_bounds__(WARPGROUPS<PANELS> *WARPGROUP, 1)
         const int strips = true_strips(product.table);
         if ((int)blockIdx.x >= strips)
             return await_earlier_kernels();
-        const int warp = uniform((int)threadIdx.x / WARP), warpgroup = warp / (WARPGROUP / WARP);
         const Slab<PANELS> slab = {state, 0, product.layout.columns / PASS_COLUMNS};
         slab.fetch(product, [&] {
             if (NORMALIZES)
                 ParameterStage::copy(norm, product.layout.columns, job.norm.weight, job.norm.bias,
                                      {0, product.out_columns});
         });
-        for (int strip = warpgroup * gridDim.x + blockIdx.x; strip < strips;
-             strip += WARPGROUPS<PANELS> * gridDim.x) {
-            const BranchWork<T, PANELS, NORMALIZES> work(job, slab, strip,
-                                                         warp % (WARPGROUP / WARP) * MMA_ROWS);
-            if (product.in_vectors)
-                work.template store<false>(norm);
-            else
-                work.template store<true>(norm);
-        }
+        if (product.in_vectors)
+            add_strips<T, PANELS, NORMALIZES, false>(job, slab, norm, strips);
+        else
+            add_strips<T, PANELS, NORMALIZES, true>(job, slab, norm, strips);
         admit_next_kernel();
     }
 }
@@ -175,8 +138,10 @@ voxen_status voxen_launch_branch(voxen_context *ctx, const voxen_branch_launch *
         return with_panels<1, 2, 3, 4, 5, 6, 7, 8>(product, [&](auto panels) {
             using T = decltype(element);
             constexpr int PANELS = decltype(panels)::value;
+            constexpr bool CAN_NORMALIZE =
+                PANELS * VOXEN_NARROW_PANEL <= VOXEN_MOST_NORMALIZED_CHANNELS;
             return launch(ctx, "multiply rows",
-                          job->norm.exists ? gather_resident_branch<T, PANELS, true>
+                          job->norm.exists ? gather_resident_branch<T, PANELS, CAN_NORMALIZE>
                                            : gather_resident_branch<T, PANELS, false>,
                           {blocks, WARPGROUPS<PANELS> * WARPGROUP,
                            passes * Slab<PANELS>::PASS_BYTES + PANEL_ALIGNMENT},

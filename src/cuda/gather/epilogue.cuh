@@ -205,6 +205,18 @@ struct ChunkPair {
     }
 };
 
+/* A lane's part of one group, with neither a residual nor a ReLU. `sums` and `col` start at the
+ * first. */
+template <class T, Ending ENDING, class FactorsAt>
+__device__ __forceinline__ ChunkPair<T> finish_group(FactorsAt factors_at, const float *sums,
+                                                     int col, int group)
+{
+    ChunkPair<T> chunks(Residuals{});
+    chunks.template finish<ENDING>(false, factors_at, sums + group * GROUP_SUMS,
+                                   col + group * GROUP);
+    return chunks;
+}
+
 /* Finishes and stores a lane's part of one group. `to`, `sums` and `own` start at the first. It has
  * no branch, so that groups can overlap: `factors_at` must take columns that do not exist. */
 template <bool IN_HALVES, Ending ENDING, class T, class FactorsAt>

@@ -72,7 +72,10 @@ voxen_status voxen_cuda_add_branch(voxen_context *ctx, const voxen_branch_job *j
     const voxen_weight_layout *layout = &own.product.layout;
     *served = layout->form == VOXEN_WEIGHTS_PERMUTED && own.product.in_halves &&
               layout->offset_depth <= VOXEN_MOST_BRANCH_CHANNELS &&
-              layout->columns <= VOXEN_MOST_BRANCH_CHANNELS;
+              layout->columns <= VOXEN_MOST_BRANCH_CHANNELS &&
+              (!job->norm ||
+               (layout->offset_depth <= VOXEN_MOST_NORMALIZED_CHANNELS &&
+                layout->offset_depth == voxen_round_up(job->out->cols, VOXEN_NARROW_PANEL)));
     if (!*served)
         return VOXEN_OK;
     VOXEN_TRY(voxen_give_gather_rows(ctx, &own.product, job->in));

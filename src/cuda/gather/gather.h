@@ -123,7 +123,11 @@ extern const voxen_gather_tiles voxen_gather_mma, voxen_gather_mma_tf32, voxen_g
 extern const voxen_gather_tiles voxen_gather_turing, voxen_gather_volta;
 extern const voxen_gather_tiles voxen_gather_scalar, voxen_gather_scalar_before_ampere;
 
-enum { VOXEN_MOST_HIDDEN = 1024, VOXEN_MOST_BRANCH_CHANNELS = 256 };
+enum {
+    VOXEN_MOST_HIDDEN = 1024,
+    VOXEN_MOST_BRANCH_CHANNELS = 256,
+    VOXEN_MOST_NORMALIZED_CHANNELS = 192
+};
 
 typedef struct voxen_fused_norm {
     bool exists;
@@ -131,7 +135,8 @@ typedef struct voxen_fused_norm {
     const void *weight, *bias;
 } voxen_fused_norm;
 
-/* See voxen_branch_job. The product's residual is the addend, and it is `in_halves`. */
+/* See voxen_branch_job. The product's residual is the addend, and it is `in_halves`. With a
+ * norm, its results and its inputs fill the same number of narrow panels. */
 typedef struct voxen_branch_launch {
     voxen_gather_job product;
     voxen_fused_norm norm;

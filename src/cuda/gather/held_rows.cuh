@@ -52,6 +52,16 @@ private:
     Barrier done_;
 };
 
+/* Of a lane's two rows. */
+struct Standardizer {
+    float centres[2], scales[2];
+
+    __device__ float operator()(int half, float value) const
+    {
+        return (value - centres[half]) * scales[half];
+    }
+};
+
 /* A lane has one chunk of each narrow panel of its two rows, which suits permuted weights. */
 template <class T, int PANELS>
 class HeldRows {
@@ -106,11 +116,12 @@ public:
             fragments_[2 * panel + i] = fragment_of(chunks.words(0), chunks.words(1), i);
     }
 
-    /* Has the sums of a product with as many columns start from them. */
-    __device__ __forceinline__ void copy_to(float *sums)
+    /* In the places of a product's sums. */
+    __device__ __forceinline__ void copy_to(float *sums, Standardizer standardize = {{}, {1, 1}})
     {
         for_values([&](int half, int col, float value) {
-            channel_sum(sums + col / GROUP * GROUP_SUMS, half, col % GROUP) = value;
+            channel_sum(sums + col / GROUP * GROUP_SUMS, half, col % GROUP) =
+                standardize(half, value);
         });
     }
 
@@ -122,24 +133,30 @@ public:
             stash_fragment(panels, place, i, fragments_[i]);
     }
 
-    /* Likewise after a layer norm over `channels`. The factors of the columns beyond are zeros. */
-    __device__ __forceinline__ void stash_normalized(uint32_t panels, int place,
-                                                     const Factors *factors, int channels,
-                                                     float epsilon)
+    /* For a layer norm over `channels`. The columns beyond must be zeros. */
+    __device__ __forceinline__ Standardizer measure(int channels, float epsilon)
     {
         const int first = lane_index() % QUAD * CHUNK;
         const float share = 1 / float(channels);
-        float centres[2] = {}, scales[2] = {};
-        for_values([&](int half, int, float value) { centres[half] += value; });
-        for (float &centre : centres)
+        Standardizer own = {};
+        for_values([&](int half, int, float value) { own.centres[half] += value; });
+        for (float &centre : own.centres)
             centre = warp_sum<QUAD>(centre) * share;
         for_values([&](int half, int col, float value) {
             const float offset =
-                col < WHOLE * WIDTH || first + col < channels ? value - centres[half] : 0;
-            scales[half] = fmaf(offset, offset, scales[half]);
+                col < WHOLE * WIDTH || first + col < channels ? value - own.centres[half] : 0;
+            own.scales[half] = fmaf(offset, offset, own.scales[half]);
         });
-        for (float &scale : scales)
+        for (float &scale : own.scales)
             scale = rsqrtf(warp_sum<QUAD>(scale) * share + epsilon);
+        return own;
+    }
+
+    /* stash() after such a norm. The factors of the columns beyond are zeros. */
+    __device__ __forceinline__ void
+    stash_normalized(uint32_t panels, int place, const Factors *factors, Standardizer standardize)
+    {
+        const int first = lane_index() % QUAD * CHUNK;
 #pragma unroll
         for (int i = 0; i < 2 * PANELS; i++) {
             pin_operand(fragments_[i]);
@@ -148,7 +165,7 @@ public:
             memcpy(static_cast<void *>(values), &fragments_[i], sizeof values);
             const auto redo = [&](int word, float2 times, float2 plus) {
                 const auto standard = [&](int at) {
-                    return (float(values[2 * word + at]) - centres[word % 2]) * scales[word % 2];
+                    return standardize(word % 2, values[2 * word + at]);
                 };
                 round_pair(values + 2 * word, fmaf(standard(0), times.x, plus.x),
                            fmaf(standard(1), times.y, plus.y));

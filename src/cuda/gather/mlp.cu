@@ -213,13 +213,10 @@ private:
         }
         state_.staged.wait();
 #pragma unroll
-        for (int panel = 0; panel < Shape::PANELS; panel++) {
-            ChunkPair<T> chunks(Residuals{});
-            chunks.template finish<Ending::PLAIN>(
-                false, [&](int col) { return state_.projection[(uint32_t)col / 4]; },
-                sums + panel * GROUP_SUMS, own.first + panel * GROUP);
-            rows.set_panel(panel, chunks);
-        }
+        for (int panel = 0; panel < Shape::PANELS; panel++)
+            rows.set_panel(panel, finish_group<T, Ending::PLAIN>(
+                                      [&](int col) { return state_.projection[(uint32_t)col / 4]; },
+                                      sums, own.first, panel));
     }
 
     __device__ __forceinline__ void take_rows(Sums &sums, int strip)
@@ -236,8 +233,8 @@ private:
         state_.staged.wait();
         sync_warpgroup();
         if (job_.norm.exists)
-            rows.stash_normalized(memory_, place(), state_.norm, job_.first.group_inputs,
-                                  job_.norm.epsilon);
+            rows.stash_normalized(memory_, place(), state_.norm,
+                                  rows.measure(job_.first.group_inputs, job_.norm.epsilon));
         else
             rows.stash(memory_, place());
         fence_async_proxy();
@@ -377,7 +374,8 @@ template <class T, class Shape>
 __global__ void __launch_bounds__(Shape::THREADS, 1)
     apply_mlp(const __grid_constant__ voxen_mlp_launch job)
 {
-    await_earlier_kernels<Successor::HELD>();
+    if (!job.first.is_settled)
+        await_earlier_kernels<Successor::HELD>();
     if constexpr (IN_SM90A_CODE) {
         __shared__ typename Shape::State state;
         const int own_strips =
@@ -395,13 +393,17 @@ __global__ void __launch_bounds__(Shape::THREADS, 1)
         const int warpgroup = uniform((int)threadIdx.x / WARPGROUP);
         if (warpgroup == Shape::STRIPS) {
             give_up_registers<Shape::LOADER_REGISTERS>();
-            if (ParameterStage::rank() >= 0)
+            if (ParameterStage::rank() >= 0) {
+                await_earlier_kernels<Successor::HELD>();
                 stage_parameters<Shape>(job, state);
-            else if (lane_index() == 0)
+                state.staged.wait();
+            } else if (lane_index() == 0) {
                 fetch_weights<Shape>(job, state, rounds);
-            return state.staged.wait();
+            }
+            return;
         }
         take_registers<Shape::REGISTERS>();
+        await_earlier_kernels<Successor::HELD>();
         StripWorker<T, Shape> worker(job, state, warpgroup);
         for (int own = warpgroup; own < rounds * Shape::STRIPS; own += Shape::STRIPS) {
             if (own < own_strips)

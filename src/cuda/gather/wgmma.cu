@@ -61,10 +61,8 @@ private:
         ResidualQueue<T, GROUPS> residuals;
 #pragma unroll
         for (int group = 0; group < GROUPS; group++) {
-            ChunkPair<T> chunks(Residuals{});
-            chunks.template finish<Ending::PLAIN>(
-                false, tile.factors(true), sums + group * GROUP_SUMS,
-                tile.columns.first + group * GROUP + lane_index() % QUAD * CHUNK);
+            const auto chunks = finish_group<T, Ending::PLAIN>(
+                tile.factors(true), sums, tile.columns.first + lane_index() % QUAD * CHUNK, group);
             residuals.of[group] = {{chunks.words(0), chunks.words(1)}};
         }
         rings_.stage_full[stage_.index].wait(stage_.parity);

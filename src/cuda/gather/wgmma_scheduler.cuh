@@ -17,9 +17,7 @@ public:
     __device__ void run(const Schedule &schedule)
     {
         const int tiles = true_strips(table_) / Shape::STRIPS;
-        const uint32_t halved =
-            Shape::CAN_HALVE ? count_halved(tiles, schedule.order.across) * schedule.order.across
-                             : 0;
+        const uint32_t halved = Shape::CAN_HALVE ? count_halved(tiles, schedule.order.across) : 0;
         const uint32_t items = tiles * schedule.order.across + halved;
         int last_column = -1;
         for (uint32_t item = blockIdx.x; item < items;) {
@@ -51,17 +49,21 @@ private:
     __device__ static int own_place() { return lane_index() * LANE_ROWS % STRIP; }
 
     /* A tile that would far outlast a block's even share of the work becomes two items of one strip
-     * each. Those are the first so many, as judged by a sample of the order. */
+     * each. Those are the first so many, as judged by a sample of the order. Of equal tiles,
+     * they are as many as the last round would have. */
     __device__ int count_halved(int tiles, int across) const
     {
         constexpr float SLACK = 1.35F;
         const float load = (float)tiles * across / gridDim.x;
         if (tiles == 0 || load > 3)
             return 0;
+        if (const uint32_t rest = tiles * across % gridDim.x; !table_.sources)
+            return 2 * rest <= gridDim.x ? rest : 0;
         const voxen_tile sample = tile_at<Shape::STRIPS>(table_, lane_index() * tiles / WARP);
         const int offsets = __popc(sample.masks[0] | sample.masks[1]);
         const float share = load * warp_sum(offsets) / WARP;
-        return ceil_div(tiles * __popc(__ballot_sync(ALL_LANES, offsets > SLACK * share)), WARP);
+        return across *
+               ceil_div(tiles * __popc(__ballot_sync(ALL_LANES, offsets > SLACK * share)), WARP);
     }
 
     /* To the L2 cache, some steps before the tile ends. It helps f32 and large clouds. */
