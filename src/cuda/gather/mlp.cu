@@ -125,21 +125,15 @@ public:
         Activated activated;
         Fragments fragments;
         take_biases(hidden, 0);
-        const uint32_t earliest = take_stage();
-        begin_wgmma();
-        start_first(hidden, earliest);
-        await_wgmma<0>();
-        release();
+        multiply_first(hidden);
         activate(activated, hidden, 0);
         arrange(fragments, activated);
 #pragma unroll 1
         for (int pass = 1; pass < count_passes(job_); pass++) {
-            const uint32_t first = take_stage(), second = take_stage();
+            multiply_first(hidden);
+            const uint32_t second = take_stage();
             begin_wgmma();
-            start_first(hidden, first);
             start_second(sums, fragments, second);
-            await_wgmma<1>();
-            release();
             activate(activated, hidden, pass);
             finish_second(sums, fragments);
             arrange(fragments, activated);
@@ -257,16 +251,20 @@ private:
         pin_sums(hidden);
     }
 
-    __device__ __forceinline__ void start_first(Hidden &hidden, uint32_t stage)
+    __device__ __forceinline__ void multiply_first(Hidden &hidden)
     {
+        const uint32_t stage = take_stage();
         const uint64_t rows = describe_panel<Narrow::WIDTH>(memory_);
         const uint64_t weights = describe_panel<Narrow::WIDTH>(stage);
+        begin_wgmma();
 #pragma unroll
         for (int i = 0; i < 2 * Shape::PANELS; i++) {
             const uint32_t at = i / 2 * (PANEL_BYTES / VECTOR_BYTES) + i % 2 * (MMA_DEPTH / CHUNK);
             wgmma<T, false>(hidden, moved_by(rows, at), moved_by(weights, at));
         }
         commit_wgmma();
+        await_wgmma<0>();
+        release();
     }
 
     /* It leaves the next pass's biases in `hidden`. */
