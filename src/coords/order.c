@@ -15,10 +15,17 @@ enum { FEW_ITEMS = 1 << 20, MAX_CODE_BITS = 63 };
 
 static voxen_status measure(voxen_context *ctx, voxen_map *map)
 {
+    const voxen_primitives *primitives = ctx->primitives;
+    const bool shares_wait = !map->set.fetched && primitives->post_extent && !ctx->ledger;
+    if (shares_wait)
+        VOXEN_TRY(VOXEN_CALL(ctx, primitives->post_extent(ctx, &map->set)));
     VOXEN_TRY(voxen_map_fetch(ctx, map));
     if (map->is_measured || map->set.host.rows == 0)
         return VOXEN_OK;
-    VOXEN_TRY(VOXEN_CALL(ctx, ctx->primitives->measure_extent(ctx, &map->extent, &map->set)));
+    if (shares_wait)
+        primitives->collect_extent(ctx, &map->extent);
+    else
+        VOXEN_TRY(VOXEN_CALL(ctx, primitives->measure_extent(ctx, &map->extent, &map->set)));
     map->is_measured = true;
     return VOXEN_OK;
 }
@@ -97,8 +104,8 @@ static voxen_status describe(voxen_context *ctx, voxen_curve_job *job, voxen_map
     voxen_map *finest = options->finest;
     voxen_map *measured =
         finest && finest->is_root && finest->lineage == map->lineage ? finest : map;
-    VOXEN_TRY(voxen_map_fetch(ctx, map));
     VOXEN_TRY(measure(ctx, measured));
+    VOXEN_TRY(voxen_map_fetch(ctx, map));
     const voxen_extent *extent = &measured->extent;
     const int32_t most_items = map->set.host.rows > FEW_ITEMS ? map->set.host.rows : FEW_ITEMS;
     if (extent->lowest[0] < 0 || extent->highest[0] >= most_items)

@@ -279,6 +279,9 @@ typedef struct voxen_primitives {
     /* `extent` is on the host, so this waits. */
     voxen_status (*measure_extent)(voxen_context *ctx, voxen_extent *extent,
                                    const voxen_coord_set *set);
+    /* The same in two parts, between which the set is fetched. Both are optional. */
+    voxen_status (*post_extent)(voxen_context *ctx, const voxen_coord_set *set);
+    void (*collect_extent)(const voxen_context *ctx, voxen_extent *extent);
     /* Two words for each row, the low one first. */
     voxen_status (*write_codes)(voxen_context *ctx, uint32_t *words, const voxen_curve_job *job);
     /* Fills `order` and `starts`. With a job's index above it, any code fits 63 bits, and all the

@@ -53,10 +53,9 @@ struct voxen_context {
     voxen_ledger *ledger; /* Null, unless nothing may wait. */
     voxen_report *report; /* Host memory that kernels can write. Null on the host. */
 
-    /* The primitive that `may_defer` names may run beside the stream's later
-     * work, and then counts itself in `deferrals`. Its operands must stay as they are, and its
-     * results are not ready, until VOXEN_MAX_DEFERRED later ones have begun or the runtime's
-     * finish_deferred() is called. */
+    /* The primitive that `may_defer` names may run beside the stream's later work, and then counts
+     * itself in `deferrals`. Its operands must stay as they are, and its results are not ready,
+     * until VOXEN_MAX_DEFERRED later ones have begun or finish_deferred() is called. */
     voxen_deferrable may_defer;
     int64_t deferrals;
 

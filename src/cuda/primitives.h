@@ -26,6 +26,8 @@ voxen_status voxen_cuda_post_summaries(voxen_context *ctx, voxen_coord_set *cons
 /* curves.cu */
 voxen_status voxen_cuda_measure_extent(voxen_context *ctx, voxen_extent *extent,
                                        const voxen_coord_set *set);
+voxen_status voxen_cuda_post_extent(voxen_context *ctx, const voxen_coord_set *set);
+void voxen_cuda_collect_extent(const voxen_context *ctx, voxen_extent *extent);
 voxen_status voxen_cuda_write_codes(voxen_context *ctx, uint32_t *words,
                                     const voxen_curve_job *job);
 voxen_status voxen_cuda_sort_along_curves(voxen_context *ctx, const voxen_curve_job *jobs,

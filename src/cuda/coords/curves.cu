@@ -10,9 +10,10 @@ constexpr int COLUMNS = VOXEN_CURVE_COLUMNS, MEASURING_BLOCKS = 32;
 
 /* A block leaves one extent in the mailbox. */
 __global__ void __launch_bounds__(MAX_BLOCK)
-    measure_rows(voxen_extent *extents, const int4 *coords, int rows)
+    measure_rows(voxen_extent *extents, const int4 *coords, const voxen_set_summary *summary)
 {
     await_earlier_kernels();
+    const int32_t rows = summary->rows;
     __shared__ voxen_extent shared;
     if (threadIdx.x < COLUMNS)
         shared.lowest[threadIdx.x] = INT32_MAX, shared.highest[threadIdx.x] = INT32_MIN;
@@ -92,22 +93,32 @@ __global__ void hand_out(const uint64_t *keys, const int32_t *rows,
 
 using namespace voxen;
 
-voxen_status voxen_cuda_measure_extent(voxen_context *ctx, voxen_extent *extent,
-                                       const voxen_coord_set *set)
+voxen_status voxen_cuda_post_extent(voxen_context *ctx, const voxen_coord_set *set)
 {
     static_assert(MEASURING_BLOCKS <= VOXEN_CUDA_MAILBOX_SETS);
-    voxen_extent *parts = voxen_cuda(ctx)->mailbox->extents;
-    const int blocks = std::min(ceil_div(set->host.rows, MAX_BLOCK), MEASURING_BLOCKS);
-    VOXEN_TRY(launch(ctx, "measure coordinates", measure_rows, {dim3(blocks), dim3(MAX_BLOCK), 0},
-                     parts, reinterpret_cast<const int4 *>(set->coords), set->host.rows));
-    VOXEN_TRY(voxen_cuda_await_mailbox(ctx));
+    return launch(ctx, "measure coordinates", measure_rows, {MEASURING_BLOCKS, MAX_BLOCK, 0},
+                  voxen_cuda(ctx)->mailbox->extents, reinterpret_cast<const int4 *>(set->coords),
+                  set->summary);
+}
+
+void voxen_cuda_collect_extent(const voxen_context *ctx, voxen_extent *extent)
+{
+    const voxen_extent *parts = voxen_cuda(ctx)->mailbox->extents;
     *extent = parts[0];
-    for (int block = 1; block < blocks; block++) {
+    for (int block = 1; block < MEASURING_BLOCKS; block++) {
         for (int col = 0; col < COLUMNS; col++) {
             extent->lowest[col] = std::min(extent->lowest[col], parts[block].lowest[col]);
             extent->highest[col] = std::max(extent->highest[col], parts[block].highest[col]);
         }
     }
+}
+
+voxen_status voxen_cuda_measure_extent(voxen_context *ctx, voxen_extent *extent,
+                                       const voxen_coord_set *set)
+{
+    VOXEN_TRY(voxen_cuda_post_extent(ctx, set));
+    VOXEN_TRY(voxen_cuda_await_mailbox(ctx));
+    voxen_cuda_collect_extent(ctx, extent);
     return VOXEN_OK;
 }
 

@@ -39,12 +39,15 @@ static voxen_lists weighted_for(const voxen_lists *lists, voxen_reduction reduct
     return copy;
 }
 
+static bool does_something(const voxen_epilogue *epilogue)
+{
+    return epilogue->scale || epilogue->shift || epilogue->residual || epilogue->activation;
+}
+
 voxen_status voxen_finish_in_place(voxen_context *ctx, const voxen_matrix *out,
                                    const voxen_epilogue *epilogue)
 {
-    return epilogue->scale || epilogue->shift || epilogue->residual || epilogue->activation
-               ? voxen_affine(ctx, out, out, epilogue)
-               : VOXEN_OK;
+    return does_something(epilogue) ? voxen_affine(ctx, out, out, epilogue) : VOXEN_OK;
 }
 
 voxen_status voxen_reduce_and_finish(voxen_context *ctx, const voxen_matrix *out,
@@ -55,7 +58,7 @@ voxen_status voxen_reduce_and_finish(voxen_context *ctx, const voxen_matrix *out
     const voxen_list_job job = {
         out, in, &lists, .reduction = voxen_is_max(reduction) ? VOXEN_REDUCE_MAX : reduction};
     bool served = false;
-    if (ctx->primitives->reduce_narrow_lists && !voxen_is_empty(out))
+    if (ctx->primitives->reduce_narrow_lists && does_something(epilogue) && !voxen_is_empty(out))
         VOXEN_TRY(ctx->primitives->reduce_narrow_lists(ctx, &job, epilogue, &served));
     if (served)
         return VOXEN_OK;
