@@ -4,7 +4,7 @@
 #include "cuda/primitives.h"
 #include "cuda/vendor/vendor.h"
 
-enum { CHUNK_CHANNELS = 8, MAX_TILE_COLUMNS = 128 };
+enum { CHUNK_CHANNELS = 8, MAX_TILE_COLUMNS = 128, DEEPEST_STEP = 128 };
 
 static bool has_few_inputs(const voxen_cuda_card *card, const voxen_gemm_shape *shape)
 {
@@ -149,8 +149,8 @@ voxen_weight_layout voxen_weight_layout_of(const voxen_packed *packed)
     if (kernel->tiles->widens_depth && layout.offset_depth > 2 * VOXEN_WIDE_PANEL &&
         layout.offset_depth % (3 * VOXEN_NARROW_PANEL) != 0)
         layout.offset_depth = (int32_t)voxen_round_up(inputs, VOXEN_WIDE_PANEL);
-    const int32_t in_deepest_steps = (int32_t)voxen_round_up(inputs, 2 * VOXEN_WIDE_PANEL);
-    if (kernel->tiles->widens_depth && 32 * (in_deepest_steps - inputs) <= inputs)
+    const int32_t in_deepest_steps = (int32_t)voxen_round_up(inputs, DEEPEST_STEP);
+    if (kernel->tiles->widens_depth && in_deepest_steps - inputs <= inputs / 32)
         layout.offset_depth = in_deepest_steps;
     layout.panel_width = VOXEN_NARROW_PANEL;
     for (int32_t i = kernel->tiles->count - 1; i >= 0; i--)
