@@ -73,7 +73,7 @@ def test_heads_of_18_share_vectors_but_no_values(device, dtype, heads):
     """Rows start on vectors here, so a GPU reads the values in place, with their neighbours."""
     wide = torch.randn(3, 300, 512).to(dtype)
     wide[2, :, 18:36] = wide[:, :, heads * 18 :] = torch.nan
-    given = {"positions": torch.randint(900, (300, 3)), "order": torch.randperm(300)}
+    given = {"positions": torch.randint(900, (300, 3)).int(), "order": torch.randperm(300)}
 
     def attend(function, rows):
         inputs = rows[:, :, : heads * 18].unflatten(2, (heads, 18))
@@ -88,7 +88,7 @@ def test_heads_of_18_share_vectors_but_no_values(device, dtype, heads):
 
 @pytest.mark.parametrize("dtype", TOLERANCES)
 @pytest.mark.parametrize("width", [6, 18, 24, 48])
-@pytest.mark.parametrize("kind", [torch.int64, torch.float32])
+@pytest.mark.parametrize("kind", [torch.int32, torch.int64, torch.float32])
 def test_rotary_positions(device, dtype, width, kind):
     positions = (torch.randn(500, 3) * 3000).to(kind)
     inputs = torch.randn(3, 500, 11, width)

@@ -62,12 +62,12 @@ def _blank_record(*_: Any) -> set[str]:
     return set()
 
 
-def _real_positions(positions: Tensor | None) -> Tensor | None:
+def _read_positions(positions: Tensor | None) -> Tensor | None:
     if positions is None:
         return None
     if positions.requires_grad and torch.is_grad_enabled():
         raise RuntimeError("attention has no gradient for its positions; detach them")
-    return positions if positions.dtype is torch.float32 else positions.double()
+    return positions if positions.dtype in (torch.float32, torch.int32) else positions.double()
 
 
 def _like_queries(recording: Any, step: Any, queries: Tensor, *_: Any) -> Any:
@@ -95,7 +95,7 @@ def _attend(*arguments: Any) -> Tensor:
         queries.is_cuda and torch.cuda.is_current_stream_capturing()
     )
     setting = _Setting(queries.shape[1], scale, patch_size, rotary_base)
-    out: Tensor = _Attend.apply(setting, trusted, *flat, *columns, _real_positions(positions))
+    out: Tensor = _Attend.apply(setting, trusted, *flat, *columns, _read_positions(positions))
     for name, record in records.items():
         record.add(name)
     return out.view(queries.shape)
