@@ -239,10 +239,10 @@ static int32_t build_branch(voxen_net *net, voxen_value *outputs, const void *ar
 }
 
 /* A kernel takes the first so many with a norm, and so many as skips. */
-enum { SERVED_NORMS = 7, SERVED_SKIPS = 12 };
+enum { SERVED_NORMS = 6, SERVED_SKIPS = 12 };
 static const int32_t BRANCHES[][2] = {{36, 36},   {72, 72},   {128, 128}, {144, 144}, {192, 192},
-                                      {24, 4},    {70, 96},   {36, 72},   {190, 100}, {220, 4},
-                                      {252, 252}, {256, 256}, {45, 45},   {64, 320}};
+                                      {70, 96},   {24, 40},   {36, 72},   {190, 100}, {220, 4},
+                                      {252, 252}, {256, 256}, {24, 4},    {45, 45},   {64, 320}};
 
 static void check_branch(voxen_context *ctx, int index, bool is_skip, int64_t rows,
                          voxen_dtype dtype, test_layout layout)

@@ -22,6 +22,8 @@ using Batch = voxen_table_batch;
  * takes only one word of a row's offsets, and the grid's third axis counts the words. */
 class HashNeighbours {
 public:
+    static constexpr int AT_ONCE = 1;
+
     __device__ HashNeighbours(const voxen_table_job &job, int32_t row)
         : search_(*job.hash), coord_(Coord<ANY_WIDTH>::load(job.coords, row, search_.dims))
     {
@@ -229,63 +231,57 @@ __device__ uint32_t strip_or(uint32_t mask)
     return mask | warp_masks[warp ^ 1];
 }
 
-/* For a whole block: writes a word of the strip's mask. Calls `visit(offset, has, source)` for each
- * offset in it, with whether the row has that too. */
-template <class Visit>
-__device__ void visit_strip(const voxen_table_view &view, int32_t place, uint32_t own, int word,
-                            Visit visit)
+/* Scattering the sources in the rows' own order measured slower on dense clouds. */
+template <class Neighbours>
+__device__ void write_strip(const voxen_table_view &view, int32_t place, int32_t row,
+                            const Neighbours &neighbours, int first_word, int end_word)
 {
-    const int64_t strip = place / STRIP;
-    uint32_t left = strip_or(own);
-    if (place % STRIP == 0 && strip < view.strips)
-        view.strip_masks[strip * view.words + word] = left;
-    const int first = word * VOXEN_MASK_BITS;
-    int32_t *column = view.sources + (strip * view.volume + first) * STRIP + place % STRIP;
-    while (left) {
-        const int bit = pop_lowest(left);
-        visit(first + bit, own >> bit & 1, column[bit * STRIP]);
+    constexpr int AT_ONCE = Neighbours::AT_ONCE;
+    const int64_t strip = place / VOXEN_STRIP_ROWS;
+    for (int word = first_word; word < min(end_word, view.words); word++) {
+        const uint32_t own = row >= 0 ? view.row_masks[(int64_t)word * view.rows + row] : 0;
+        uint32_t left = strip_or(own);
+        if (place % VOXEN_STRIP_ROWS == 0 && strip < view.strips)
+            view.strip_masks[strip * view.words + word] = left;
+        const int first = word * VOXEN_MASK_BITS;
+        int32_t *column = view.sources + (strip * view.volume + first) * VOXEN_STRIP_ROWS +
+                          place % VOXEN_STRIP_ROWS;
+        while (left) {
+            int bits[AT_ONCE];
+            int32_t sources[AT_ONCE];
+#pragma unroll
+            for (int i = 0; i < AT_ONCE; i++) {
+                bits[i] = pop_lowest(left);
+                const bool present = bits[i] >= 0 && (own >> bits[i] & 1);
+                sources[i] = neighbours.source(first + max(bits[i], 0), present);
+            }
+#pragma unroll
+            for (int i = 0; i < AT_ONCE; i++)
+                if (bits[i] >= 0)
+                    column[bits[i] * VOXEN_STRIP_ROWS] = sources[i];
+        }
     }
 }
 
-/* Searches in the sorted order would share no lines of the cache. So with the block hash, a thread
- * writes only the absent sources of its place, and then the present ones of its row. */
 template <bool ANY_HASH>
-__global__ void __launch_bounds__(BLOCK, 5) write_sources(const __grid_constant__ Batch batch)
+__global__ void __launch_bounds__(BLOCK) write_sources(const __grid_constant__ Batch batch)
 {
     await_earlier_kernels<Successor::HELD>();
     __shared__ Nearby nearby;
     const voxen_table_job &job = batch.tables[blockIdx.y];
     const voxen_table_view &view = job.view;
-    const int32_t place = (int32_t)thread_index(), rows = true_rows(view);
-    if (place - (int)threadIdx.x >= true_strips(view) * STRIP)
+    const int32_t place = (int32_t)thread_index();
+    if (place - (int)threadIdx.x >= true_strips(view) * VOXEN_STRIP_ROWS)
         return;
-    const int32_t row = place < rows ? view.sorted_rows[place] : VOXEN_NO_ROW;
-    const auto mask_of = [&](int word) {
-        return row >= 0 && word < view.words ? view.row_masks[(int64_t)word * view.rows + row] : 0;
-    };
+    const int32_t row = place < true_rows(view) ? view.sorted_rows[place] : VOXEN_NO_ROW;
     if (ANY_HASH && job.hash) {
-        const HashNeighbours neighbours(job, max(row, 0));
-        if (blockIdx.z < view.words)
-            visit_strip(view, place, mask_of(blockIdx.z), blockIdx.z,
-                        [&](int offset, bool has, int32_t &source) {
-                            source = neighbours.source(offset, has);
-                        });
-        return;
+        write_strip(view, place, row, HashNeighbours(job, max(row, 0)), blockIdx.z, blockIdx.z + 1);
+    } else if (blockIdx.z == 0) {
+        nearby.take_steps(batch.steps, job);
+        BlockNeighbours neighbours(job, nearby, max(row, 0));
+        neighbours.find_starts();
+        write_strip(view, place, row, neighbours, 0, view.words);
     }
-    if (blockIdx.z > 0)
-        return;
-    nearby.take_steps(batch.steps, job);
-    uint32_t next = mask_of(0);
-    for (int word = 0; word < view.words; word++) {
-        const uint32_t own = next;
-        next = mask_of(word + 1);
-        visit_strip(view, place, own, word, [](int, bool has, int32_t &source) {
-            if (!has)
-                source = VOXEN_NO_ROW;
-        });
-    }
-    if (place < rows)
-        BlockNeighbours(job, nearby, place).scatter_sources();
 }
 
 constexpr int TILE_SORT_THREADS = 1024;

@@ -28,10 +28,11 @@ struct Nearby {
     }
 };
 
-/* It searches when it is made, which may be after step 1 of blocks.cuh. Then one of its two methods
- * may be called. */
+/* It searches when it is made, which may be after step 1 of blocks.cuh. */
 class BlockNeighbours {
 public:
+    static constexpr int AT_ONCE = 4; /* Look-ups that are worth having in flight together. */
+
     __device__ BlockNeighbours(const voxen_table_job &job, Nearby &nearby, int32_t row)
         : job_(job), index_(job.blocks.index), nearby_(nearby), row_(row)
     {
@@ -54,7 +55,6 @@ public:
     /* Writes the row's mask, and returns its sort key. */
     __device__ uint32_t mark()
     {
-        constexpr int AT_ONCE = 4;
         straighten_cells();
         uint32_t key = 0;
         for (int first = 0; first < job_.view.volume; first += VOXEN_MASK_BITS) {
@@ -69,50 +69,38 @@ public:
                     mask = __funnelshift_r(mask, lowest_bit_for(origin_ + spot), 1);
             }
             mask >>= VOXEN_MASK_BITS - bit;
-            mask_word(first) = mask;
+            job_.view.row_masks[(int64_t)(first / VOXEN_MASK_BITS) * job_.view.rows + row_] = mask;
             while (mask)
                 key |= nearby_.key_bits[first + pop_lowest(mask)];
         }
         return key;
     }
 
-    /* Writes the sources that the row has. That needs step 3, and its mask and place. */
-    __device__ void scatter_sources()
+    /* After step 3, in place of mark(). It replaces the slots. */
+    __device__ void find_starts()
     {
-        constexpr int AT_ONCE = 4;
-        const voxen_table_view &view = job_.view;
-        const int32_t place = view.places[row_];
-        uint32_t mask = mask_word(0);
-        replace_slots_by_starts();
-        int32_t *column =
-            view.sources + (int64_t)(place / STRIP) * view.volume * STRIP + place % STRIP;
-        for (int first = 0; first < view.volume; first += VOXEN_MASK_BITS) {
-            uint32_t left = mask;
-            if (first + VOXEN_MASK_BITS < view.volume)
-                mask = mask_word(first + VOXEN_MASK_BITS);
-            while (left) {
-                int bits[AT_ONCE];
-                int32_t sources[AT_ONCE];
+        int32_t starts[NEARBY_BLOCKS];
 #pragma unroll
-                for (int i = 0; i < AT_ONCE; i++) {
-                    bits[i] = pop_lowest(left);
-                    sources[i] = load_if(bits[i] >= 0, listed_row(first + max(bits[i], 0)), 0);
-                }
+        for (int i = 0; i < NEARBY_BLOCKS; i++)
+            starts[i] = load_if(slot(i) != EMPTY_SLOT, block_starts(index_) + slot(i), 0);
 #pragma unroll
-                for (int i = 0; i < AT_ONCE; i++)
-                    if (bits[i] >= 0)
-                        column[(first + bits[i]) * STRIP] = sources[i];
-            }
-        }
+        for (int i = 0; i < NEARBY_BLOCKS; i++)
+            slot(i) = starts[i];
+    }
+
+    /* After that. VOXEN_NO_ROW unless `wanted`, which only an offset that the row has may be. */
+    __device__ int32_t source(int offset, bool wanted) const
+    {
+        const uint32_t spot = origin_ + nearby_.spots[offset];
+        const uint32_t x = spot, y = spot >> VOXEN_CUBE_BITS, z = y >> VOXEN_CUBE_BITS;
+        const int block = (x >> 2 & 1) | (y >> 1 & 2) | (z & 4);
+        const uint64_t own = (uint64_t)cells(2 * block + 1) << 32 | cells(2 * block);
+        return load_if(wanted,
+                       block_rows(index_) + (slot(block) + cells_below(own, cell_bit(x, y, z))),
+                       VOXEN_NO_ROW);
     }
 
 private:
-    __device__ uint32_t &mask_word(int first_offset) const
-    {
-        return job_.view
-            .row_masks[(int64_t)(first_offset / VOXEN_MASK_BITS) * job_.view.rows + row_];
-    }
-
     __device__ uint32_t &cells(int word) const
     {
         return nearby_.cells[word][threadIdx.x];
@@ -220,27 +208,6 @@ private:
     __device__ uint32_t lowest_bit_for(uint32_t spot) const
     {
         return __funnelshift_r(spot < CUBE_CELLS ? cells(spot / WARP) : 0, 0, spot);
-    }
-
-    __device__ void replace_slots_by_starts()
-    {
-        int32_t starts[NEARBY_BLOCKS];
-#pragma unroll
-        for (int i = 0; i < NEARBY_BLOCKS; i++)
-            starts[i] = load_if(slot(i) != EMPTY_SLOT, block_starts(index_) + slot(i), 0);
-#pragma unroll
-        for (int i = 0; i < NEARBY_BLOCKS; i++)
-            slot(i) = starts[i];
-    }
-
-    /* It exists only if the row has the offset. */
-    __device__ const int32_t *listed_row(int offset) const
-    {
-        const uint32_t spot = origin_ + nearby_.spots[offset];
-        const uint32_t x = spot, y = spot >> VOXEN_CUBE_BITS, z = y >> VOXEN_CUBE_BITS;
-        const int block = (x >> 2 & 1) | (y >> 1 & 2) | (z & 4);
-        const uint64_t own = (uint64_t)cells(2 * block + 1) << 32 | cells(2 * block);
-        return block_rows(index_) + (slot(block) + cells_below(own, cell_bit(x, y, z)));
     }
 
     const voxen_table_job &job_;
