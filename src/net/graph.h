@@ -65,6 +65,7 @@ typedef struct voxen_residence {
     int32_t first_column;
     int32_t forward_reads; /* An output has one more, which is never made. */
     int32_t backward_reads;
+    float slack; /* How many times its size a block that it takes over may have. */
 } voxen_residence;
 
 typedef struct voxen_plan {

@@ -85,15 +85,28 @@ static void form_step(node_facts *facts, const voxen_vertex *vertex, bool is_inf
     facts[vertex->value].step = step;
 }
 
-static void count_reads(voxen_residence *placements, const voxen_step *step)
+/* A small value in a large block makes the next large one allocate. That is worst if it lasts, as a
+ * skip does. In training nearly all values last, and few blocks are idle. */
+static const float BRIEF_SLACK = 3, LASTING_SLACK = 1.5F;
+
+static void count_forward_read(voxen_residence *placements, voxen_value value,
+                               const voxen_step *step, bool is_inference)
+{
+    enum { NODES_OF_A_BLOCK = 16 };
+    placements[value].forward_reads++;
+    if (is_inference && step->result - value > NODES_OF_A_BLOCK)
+        placements[value].slack = LASTING_SLACK;
+}
+
+static void count_reads(voxen_residence *placements, const voxen_step *step, bool is_inference)
 {
     for (int32_t i = 0; i < step->input_count; i++) {
-        voxen_residence *input = &placements[step->head->node.inputs[i]];
-        input->forward_reads++;
-        input->backward_reads += step->head->layer.backward_reads_inputs;
+        const voxen_value input = step->head->node.inputs[i];
+        count_forward_read(placements, input, step, is_inference);
+        placements[input].backward_reads += step->head->layer.backward_reads_inputs;
     }
     if (step->residual != VOXEN_NO_VALUE)
-        placements[step->residual].forward_reads++;
+        count_forward_read(placements, step->residual, step, is_inference);
     placements[step->result].backward_reads += voxen_keeps_result(step);
 }
 
@@ -184,6 +197,7 @@ static voxen_status make_plan(voxen_context *ctx, const voxen_net *net, voxen_pl
     for (int32_t value = 0; value < net->vertex_count; value++) {
         form_step(facts, net->vertices[value], is_inference);
         plan->placements[value].home = value;
+        plan->placements[value].slack = is_inference ? BRIEF_SLACK : INFINITY;
         plan->placements[value].forward_reads = facts[value].is_output;
     }
     for (int32_t value = 0; value < net->vertex_count; value++) {
@@ -191,7 +205,7 @@ static voxen_status make_plan(voxen_context *ctx, const voxen_net *net, voxen_pl
         if (!step->head || voxen_is_input(step->head))
             continue;
         plan->steps[plan->step_count++] = *step;
-        count_reads(plan->placements, step);
+        count_reads(plan->placements, step, is_inference);
     }
     for (int32_t i = plan->step_count - 2; i >= 0; i--)
         plan->steps[i].fusion = find_fusion(facts, &plan->steps[i], is_inference);

@@ -2,13 +2,14 @@
 
 #include "core/matrix.h"
 
-/* Unlinks the smallest idle block that is large enough. */
-static voxen_block *take_idle(voxen_recycler *recycler, size_t bytes)
+/* Unlinks the smallest idle block that is large enough, and not too large. */
+static voxen_block *take_idle(voxen_recycler *recycler, size_t bytes, double slack)
 {
     voxen_block **best = NULL;
     for (voxen_block **link = &recycler->idle; *link; link = &(*link)->next) {
         const size_t size = (*link)->buffer.bytes;
-        if (size >= bytes && (!best || size < (*best)->buffer.bytes))
+        if (size >= bytes && (double)size <= slack * (double)bytes &&
+            (!best || size < (*best)->buffer.bytes))
             best = link;
     }
     if (!best)
@@ -19,13 +20,13 @@ static voxen_block *take_idle(voxen_recycler *recycler, size_t bytes)
 }
 
 static voxen_status take_block(voxen_context *ctx, voxen_recycler *recycler, voxen_block **block,
-                               size_t bytes)
+                               size_t bytes, double slack)
 {
-    *block = take_idle(recycler, bytes);
+    *block = take_idle(recycler, bytes, slack);
     if (*block)
         return VOXEN_OK;
 
-    /* The idle blocks are all too small, and would only add to the peak. */
+    /* No idle block fits, and they would only add to the peak. */
     voxen_recycler_trim(recycler);
     voxen_block *fresh = voxen_transient_allocate(ctx, 1, sizeof *fresh, "a block of activations");
     if (!fresh)
@@ -40,12 +41,12 @@ static voxen_status take_block(voxen_context *ctx, voxen_recycler *recycler, vox
 }
 
 voxen_status voxen_recycler_take(voxen_context *ctx, voxen_recycler *recycler, voxen_held *held,
-                                 int64_t rows, int64_t cols, voxen_dtype dtype)
+                                 int64_t rows, int64_t cols, voxen_dtype dtype, double slack)
 {
     const size_t bytes = (size_t)rows * (size_t)cols * voxen_dtype_size(dtype);
     voxen_block *block = NULL;
     if (bytes > 0) {
-        VOXEN_TRY(take_block(ctx, recycler, &block, bytes));
+        VOXEN_TRY(take_block(ctx, recycler, &block, bytes, slack));
         block->holders = 1;
     }
     void *data = block ? block->buffer.data : NULL;

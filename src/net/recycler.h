@@ -23,9 +23,9 @@ typedef struct voxen_held {
     voxen_block *block; /* Null for the caller's memory and for an empty matrix. */
 } voxen_held;
 
-/* A dense, uninitialised matrix. */
+/* A dense, uninitialised matrix, in a block of at most `slack` times its size. */
 voxen_status voxen_recycler_take(voxen_context *ctx, voxen_recycler *recycler, voxen_held *held,
-                                 int64_t rows, int64_t cols, voxen_dtype dtype);
+                                 int64_t rows, int64_t cols, voxen_dtype dtype, double slack);
 
 /* Leaves "none", which it also accepts. */
 void voxen_recycler_drop(voxen_recycler *recycler, voxen_held *held);

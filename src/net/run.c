@@ -86,7 +86,8 @@ voxen_status voxen_take_like(voxen_context *ctx, voxen_run *run, voxen_held *hel
 {
     const int32_t channels = voxen_channels_of(run, slot);
     const int64_t stride = stride_of(ctx, run, slot);
-    VOXEN_TRY(voxen_recycler_take(ctx, &run->recycler, held, slot->rows, stride, slot->dtype));
+    VOXEN_TRY(voxen_recycler_take(ctx, &run->recycler, held, slot->rows, stride, slot->dtype,
+                                  run->plan->placements[slot - run->slots].slack));
     held->matrix.cols = channels;
     return VOXEN_OK;
 }

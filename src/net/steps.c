@@ -39,7 +39,7 @@ static voxen_status begin_step(voxen_context *ctx, voxen_step_call *own, voxen_r
     if (run->can_go_backward && step->head->layer.noted_channels > 0)
         VOXEN_TRY(voxen_recycler_take(ctx, &run->recycler, &run->slots[step->head->value].notes,
                                       result->rows, step->head->layer.noted_channels,
-                                      voxen_wide_dtype(result->dtype)));
+                                      voxen_wide_dtype(result->dtype), INFINITY));
     return describe_step(ctx, own, run, step);
 }
 
