@@ -5,7 +5,7 @@
 #include <string.h>
 
 enum { AXES = 3, FIELDS = AXES + 1, SLOT = 9, MOST_HEIGHT_POINTS = 500, MOST_CHANNELS = 8 };
-enum { NEAR_VOXELS = 500000 }; /* A GPU may refuse to queue a frame with a point beyond. */
+enum { NEAR_VOXELS = 500000 }; /* A GPU may refuse to queue a frame with a voxel beyond. */
 
 static const double voxel_size = 0.5, largest_feature = 8;
 
@@ -14,7 +14,7 @@ typedef struct drawn_frame {
     voxen_frame_field fields[FIELDS];
     const int32_t *count;
     int64_t points;
-    bool is_far;
+    bool is_far; /* By its voxels, which the preprocessing may have moved. */
     voxen_feature features[MOST_CHANNELS];
     voxen_voxel_grid grid;
     voxen_preprocessing how;
@@ -49,7 +49,6 @@ static void draw_points(trial *t, drawn_frame *drawn)
         for (int i = 0; i < FIELDS; i++) {
             const double cell = i < AXES ? row_of(sites, point % sites.rows)[1 + i] : 0;
             const double value = (cell + (double)random_below(&t->random, 8) / 4) * voxel_size;
-            drawn->is_far |= fabs(cell) > NEAR_VOXELS;
             store(bytes + point * FIELDS * SLOT, &drawn->fields[i],
                   random_chance(&t->random, 0.02) ? NAN : value);
         }
@@ -109,8 +108,17 @@ static bool label(trial *t, voxen_runner *runner, const drawn_frame *drawn, cons
         t, voxen_runner_label(t->ctx, runner, NULL, NULL, scores ? &scores->matrix : NULL, &frame));
 }
 
+static values read_output(trial *t, const voxen_runner *runner, int32_t index, bool coordinates)
+{
+    const voxen_tensor *output = voxen_runner_output(runner, index);
+    voxen_matrix view = output->features;
+    if (coordinates)
+        CALL(t, voxen_map_coordinates(t->ctx, output->map, &view));
+    return trial_download(t, &view);
+}
+
 /* A network that returns its input shows the voxels and their features. */
-static void record_features(trial *t, const drawn_frame *drawn)
+static void record_features(trial *t, drawn_frame *drawn)
 {
     voxen_net *net = NULL;
     const int32_t channels = drawn->how.feature_count;
@@ -121,21 +129,16 @@ static void record_features(trial *t, const drawn_frame *drawn)
                                  t->role == ROLE_TARGET ? fuzz_wide_type(t->item) : VOXEN_F64, 0));
     voxen_runner *runner = create_runner(t, net, drawn);
     tensor scores = trial_output(t, drawn->points, channels, t->item->dtype);
-    if (label(t, runner, drawn, &scores))
+    if (label(t, runner, drawn, &scores)) {
         trial_record_map(t, voxen_runner_output(runner, 0)->map);
+        const values sites = read_output(t, runner, 0, true);
+        for (int64_t i = 0; i < sites.rows * sites.cols; i++)
+            drawn->is_far |= fabs(sites.data[i]) > NEAR_VOXELS;
+    }
     trial_record(t, "the features", &scores,
                  (tolerance){1, true, .magnitude = largest_feature, .f32_weights = true});
     voxen_runner_destroy(runner);
     voxen_net_destroy(net);
-}
-
-static values read_output(trial *t, const voxen_runner *runner, int32_t index, bool coordinates)
-{
-    const voxen_tensor *output = voxen_runner_output(runner, index);
-    voxen_matrix view = output->features;
-    if (coordinates)
-        CALL(t, voxen_map_coordinates(t->ctx, output->map, &view));
-    return trial_download(t, &view);
 }
 
 static void compare_queued(trial *t, voxen_runner *runner, const drawn_frame *drawn, int32_t index)
