@@ -58,6 +58,9 @@ private:
             if (left > Shape::PER_STEP)
                 rings_.stage_full[stage_.index].wait(stage_.parity);
         }
+        /* None is pending, but CUDA 12.1 serialises the kernel's products without this wait. */
+        await_wgmma<0>();
+        pin_sums(sums);
         ResidualQueue<T, GROUPS> residuals;
 #pragma unroll
         for (int group = 0; group < GROUPS; group++) {
