@@ -222,8 +222,8 @@ typedef struct voxen_runtime {
     /* Makes later work on `waiter` follow what is queued on `other`. Safe from any thread, so it
      * sets no message. */
     bool (*order_streams)(voxen_context *ctx, void *waiter, void *other);
-    /* Makes the stream wait for all that was deferred: see voxen_context. Optional. */
-    voxen_status (*finish_deferred)(voxen_context *ctx);
+    /* Makes the stream wait for the deferrals before number `end`: see voxen_context. Optional. */
+    voxen_status (*finish_deferred)(voxen_context *ctx, int64_t end);
     /* Whether kernels can reach this address. */
     bool (*is_reachable)(voxen_context *ctx, const void *data);
     /* Copies each set's summary to its `host` field, with one wait for all of them. With a ledger

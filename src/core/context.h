@@ -8,7 +8,7 @@
 extern "C" {
 #endif
 
-enum { VOXEN_MAX_CALL_DEPTH = 16, VOXEN_MAX_DEFERRED = 2 };
+enum { VOXEN_MAX_CALL_DEPTH = 16 };
 
 typedef enum voxen_deferrable {
     VOXEN_DEFER_NOTHING,
@@ -55,7 +55,7 @@ struct voxen_context {
 
     /* The primitive that `may_defer` names may run beside the stream's later work, and then counts
      * itself in `deferrals`. Its operands must stay as they are, and its results are not ready,
-     * until VOXEN_MAX_DEFERRED later ones have begun or finish_deferred() is called. */
+     * until finish_deferred() is called. */
     voxen_deferrable may_defer;
     int64_t deferrals;
 
@@ -100,7 +100,8 @@ static inline voxen_status voxen_finish_deferred(voxen_context *ctx, int64_t ear
                                                  voxen_status status)
 {
     const voxen_status finished =
-        ctx->deferrals > earlier ? ctx->primitives->runtime->finish_deferred(ctx) : VOXEN_OK;
+        ctx->deferrals > earlier ? ctx->primitives->runtime->finish_deferred(ctx, ctx->deferrals)
+                                 : VOXEN_OK;
     return status != VOXEN_OK ? status : finished;
 }
 

@@ -132,10 +132,21 @@ static voxen_status lend_terms(voxen_context *ctx, voxen_run *run, const voxen_s
     return take_term(ctx, run, &terms->residual, &run->slots[step->residual]);
 }
 
-static void drop_deferred(voxen_run *run, voxen_held *operands)
+static void drop_deferred(voxen_run *run)
 {
-    voxen_recycler_drop(&run->recycler, &operands[0]);
-    voxen_recycler_drop(&run->recycler, &operands[1]);
+    voxen_recycler_drop(&run->recycler, &run->deferred[0]);
+    voxen_recycler_drop(&run->recycler, &run->deferred[1]);
+}
+
+/* After a step that has deferred its weight gradient, waits for the one before. A wait keeps the
+ * next kernel from starting early, which costs least here, while the new one fills the GPU. */
+static voxen_status replace_deferred(voxen_context *ctx, voxen_run *run, const voxen_step *step)
+{
+    const voxen_status status = ctx->primitives->runtime->finish_deferred(ctx, ctx->deferrals - 1);
+    drop_deferred(run);
+    run->deferred[0] = voxen_hold(&voxen_input_slot(run, step->head, 0)->value);
+    run->deferred[1] = voxen_hold(&run->slots[step->result].gradient);
+    return status;
 }
 
 /* Nothing in a pass reads a weight's gradient, so a product may finish that late. Accumulated ones
@@ -153,13 +164,9 @@ static voxen_status call_backward(voxen_context *ctx, voxen_run *run, const voxe
         ctx->may_defer = VOXEN_DEFER_PAIR_GEMM;
     const voxen_status status = op->backward(ctx, &own.call, grad);
     ctx->may_defer = VOXEN_DEFER_NOTHING;
-    if (ctx->deferrals > earlier) {
-        voxen_held *operands = run->deferred[earlier % VOXEN_MAX_DEFERRED];
-        drop_deferred(run, operands);
-        operands[0] = voxen_hold(&voxen_input_slot(run, step->head, 0)->value);
-        operands[1] = voxen_hold(&run->slots[step->result].gradient);
-    }
-    return status;
+    const voxen_status replaced =
+        ctx->deferrals > earlier ? replace_deferred(ctx, run, step) : VOXEN_OK;
+    return status != VOXEN_OK ? status : replaced;
 }
 
 static voxen_status differentiate_into(voxen_context *ctx, voxen_run *run, const voxen_step *step,
@@ -274,8 +281,7 @@ voxen_status voxen_reverse_plan(voxen_context *ctx, voxen_run *run, const voxen_
     const int64_t earlier = ctx->deferrals;
     const voxen_status status =
         voxen_finish_deferred(ctx, earlier, reverse_steps(ctx, run, grad_inputs, grad_outputs));
-    for (int i = 0; i < VOXEN_MAX_DEFERRED; i++)
-        drop_deferred(run, run->deferred[i]);
+    drop_deferred(run);
     return status;
 }
 

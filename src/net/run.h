@@ -42,8 +42,7 @@ struct voxen_run {
     int32_t located; /* The nodes before this one have their maps and row counts. */
     voxen_tensor *outputs;
     voxen_matrix *operands; /* Room for the inputs of one call. */
-    /* The inputs and the result's gradients of the latest steps that have deferred work. */
-    voxen_held deferred[VOXEN_MAX_DEFERRED][2];
+    voxen_held deferred[2]; /* What the latest deferred weight gradient reads. */
     voxen_map_store store;
     voxen_recycler recycler;
     voxen_buffer saved;

@@ -2,7 +2,7 @@
 
 #include <stdlib.h>
 
-enum { MOST_SCRATCH_BLOCKS = 4 };
+enum { MOST_PENDING = 2, MOST_SCRATCH_BLOCKS = 4 };
 
 typedef struct deferred_work {
     bool is_pending;
@@ -13,7 +13,7 @@ typedef struct deferred_work {
 typedef struct voxen_aside {
     cudaStream_t stream;
     cudaEvent_t start;
-    deferred_work ring[VOXEN_MAX_DEFERRED];
+    deferred_work ring[MOST_PENDING];
 
     bool is_open;
     int64_t allocations; /* The context's, when the second stream last waited for the first. */
@@ -29,7 +29,7 @@ static voxen_status create(voxen_context *ctx)
         return VOXEN_ERR_MEMORY;
     voxen_cuda(ctx)->aside = aside;
     cudaError_t error = cudaStreamCreateWithFlags(&aside->stream, cudaStreamNonBlocking);
-    for (int i = 0; error == cudaSuccess && i <= VOXEN_MAX_DEFERRED; i++)
+    for (int i = 0; error == cudaSuccess && i <= MOST_PENDING; i++)
         error = cudaEventCreateWithFlags(i > 0 ? &aside->ring[i - 1].end : &aside->start,
                                          cudaEventDisableTiming);
     if (error != cudaSuccess)
@@ -42,7 +42,7 @@ void voxen_cuda_close_aside(voxen_context *ctx)
     voxen_aside *aside = voxen_cuda(ctx)->aside;
     if (!aside)
         return;
-    for (int i = 0; i <= VOXEN_MAX_DEFERRED; i++) {
+    for (int i = 0; i <= MOST_PENDING; i++) {
         cudaEvent_t event = i > 0 ? aside->ring[i - 1].end : aside->start;
         if (event)
             cudaEventDestroy(event);
@@ -63,12 +63,12 @@ static voxen_status finish(voxen_context *ctx, deferred_work *work)
     return voxen_cuda_check(ctx, error, "wait for a second stream");
 }
 
-voxen_status voxen_cuda_finish_deferred(voxen_context *ctx)
+voxen_status voxen_cuda_finish_deferred(voxen_context *ctx, int64_t end)
 {
     voxen_aside *aside = voxen_cuda(ctx)->aside;
     voxen_status status = VOXEN_OK;
-    for (int i = 0; aside && i < VOXEN_MAX_DEFERRED; i++) {
-        const voxen_status own = finish(ctx, &aside->ring[i]);
+    for (int64_t i = end - 1; i >= 0 && i >= ctx->deferrals - MOST_PENDING; i--) {
+        const voxen_status own = finish(ctx, &aside->ring[i % MOST_PENDING]);
         status = status != VOXEN_OK ? status : own;
     }
     voxen_cuda(ctx)->has_settled_operands = false;
@@ -80,7 +80,7 @@ bool voxen_cuda_is_behind(const voxen_context *ctx)
     const voxen_aside *aside = voxen_cuda(ctx)->aside;
     if (!aside || ctx->deferrals == 0)
         return false;
-    const deferred_work *latest = &aside->ring[(ctx->deferrals - 1) % VOXEN_MAX_DEFERRED];
+    const deferred_work *latest = &aside->ring[(ctx->deferrals - 1) % MOST_PENDING];
     if (!latest->is_pending || cudaEventQuery(latest->end) != cudaErrorNotReady)
         return false;
     cudaGetLastError();
@@ -93,7 +93,7 @@ voxen_status voxen_cuda_begin_aside(voxen_context *ctx)
         VOXEN_TRY(create(ctx));
     const voxen_cuda_device *device = voxen_cuda(ctx);
     voxen_aside *aside = device->aside;
-    VOXEN_TRY(finish(ctx, &aside->ring[ctx->deferrals % VOXEN_MAX_DEFERRED]));
+    VOXEN_TRY(finish(ctx, &aside->ring[ctx->deferrals % MOST_PENDING]));
     aside->is_open = true;
     aside->allocations = -1;
     aside->had_settled_operands = device->has_settled_operands;
@@ -118,7 +118,7 @@ voxen_status voxen_cuda_launch_stream(voxen_context *ctx, cudaStream_t *stream)
 voxen_status voxen_cuda_end_aside(voxen_context *ctx, voxen_status status)
 {
     voxen_aside *aside = voxen_cuda(ctx)->aside;
-    deferred_work *work = &aside->ring[ctx->deferrals++ % VOXEN_MAX_DEFERRED];
+    deferred_work *work = &aside->ring[ctx->deferrals++ % MOST_PENDING];
     aside->is_open = false;
     voxen_cuda(ctx)->has_settled_operands = aside->had_settled_operands;
     for (int i = 0;

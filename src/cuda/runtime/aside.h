@@ -24,7 +24,7 @@ voxen_status voxen_cuda_launch_stream(voxen_context *ctx, cudaStream_t *stream);
 /* Whether the GPU has yet to finish the latest deferred work that nothing waits for. */
 bool voxen_cuda_is_behind(const voxen_context *ctx);
 
-voxen_status voxen_cuda_finish_deferred(voxen_context *ctx);
+voxen_status voxen_cuda_finish_deferred(voxen_context *ctx, int64_t end);
 void voxen_cuda_close_aside(voxen_context *ctx);
 
 #ifdef __cplusplus

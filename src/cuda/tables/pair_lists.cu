@@ -179,7 +179,7 @@ voxen_status voxen_cuda_build_pairs(voxen_context *ctx, voxen_table *const *tabl
     for (int first = 0; first < count && status == VOXEN_OK; first += MAX_JOBS)
         status = build_batch(ctx, tables + first, std::min(MAX_JOBS, count - first));
     if (defers && (status = voxen_cuda_end_aside(ctx, status)) != VOXEN_OK)
-        (void)voxen_cuda_finish_deferred(ctx);
+        (void)voxen_cuda_finish_deferred(ctx, ctx->deferrals);
     for (int i = 0; i < count && status != VOXEN_OK; i++)
         voxen_buffer_free(&tables[i]->pairs);
     return status;

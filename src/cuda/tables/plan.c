@@ -233,7 +233,7 @@ voxen_status voxen_cuda_build_neighbours(voxen_context *ctx, voxen_table *const 
     if (status == VOXEN_OK)
         return VOXEN_OK;
     if (ctx->may_defer == VOXEN_DEFER_NEIGHBOURS)
-        (void)voxen_cuda_finish_deferred(ctx);
+        (void)voxen_cuda_finish_deferred(ctx, ctx->deferrals);
     for (int32_t i = 0; i < plan.batch.index_count; i++)
         voxen_buffer_free(&plan.unbuilt[i]->block_index);
     for (int32_t i = 0; i < count; i++)
