@@ -1,5 +1,8 @@
 /* Batch norm, in two kernels each way. The first sums chunks of a slab. Each block of the second
- * adds up its slab's chunks for itself, which is faster than a kernel between the two. */
+ * adds up its slab's chunks for itself, which is faster than a kernel between the two.
+ *
+ * The second starts only once the first has waited for earlier kernels. So it can read the same
+ * rows while the first ends, and waits just before it needs the sums. */
 #include "cuda/rows/columns.cuh"
 
 namespace voxen {
@@ -27,6 +30,7 @@ struct NormJob {
     voxen_norm norm;
     Rows out, in, residual; /* Without `out`, only the statistics are wanted. */
     int64_t rows;
+    double row_share; /* 1 / rows */
     bool relu;
     Partials partials;
     void *centres; /* Wide, [channels]. */
@@ -105,10 +109,11 @@ __device__ SumPair<W> set_statistics(const voxen_norm &norm, int64_t col, NormPa
     return {W(scale), W(shift)};
 }
 
-/* For a whole block. The first of each slab stores the results. */
+/* For a whole block, which waits for the sums. The first of each slab stores the results. */
 template <class V>
 __device__ __forceinline__ void settle_statistics(const NormJob &job, V &scale, V &shift)
 {
+    await_earlier_kernels();
     using W = WideOf<V>;
     const voxen_norm &norm = job.norm;
     const Slab<V> slab(job.partials);
@@ -117,7 +122,7 @@ __device__ __forceinline__ void settle_statistics(const NormJob &job, V &scale, 
     const auto given =
         slab.has_column ? read_parameters<W>(norm, col, stores) : NormParameters<W>{};
     const W centre = slab.has_column ? value_of<W>(job.centres, col) : 0;
-    const double rows = (double)job.rows, share = 1 / rows;
+    const double rows = (double)job.rows, share = job.row_share;
     const SumPair<double> moments = slab.totals(job.partials);
     SumPair<W> factors{};
     if (slab.has_column) {
@@ -140,24 +145,23 @@ template <class V>
 __global__ void __launch_bounds__(SLAB_THREADS, 1)
     normalize_slabs(const __grid_constant__ NormJob job)
 {
-    await_earlier_kernels();
     enum { IN, RESIDUAL };
     const int64_t col = sweep_column<V>();
     V scale, shift;
-    sweep_rows_after<AT_ONCE>([&] { settle_statistics(job, scale, shift); },
-                              job.out.data && col < job.partials.cols ? job.rows : 0,
-                              [&](int64_t row) { return fetch<V>(row, col, job.in, job.residual); },
-                              [&](int64_t row, const Fetched<V, 2> &read) {
-                                  V result;
+    sweep_rows_after<AT_ONCE>(
+        [&] { settle_statistics(job, scale, shift); },
+        job.out.data && col < job.partials.cols ? job.rows : 0,
+        [&](int64_t row) { return fetch<V, Reading::EARLY>(row, col, job.in, job.residual); },
+        [&](int64_t row, const Fetched<V, 2> &read) {
+            V result;
 #pragma unroll
-                                  for (int i = 0; i < V::COUNT; i++) {
-                                      auto value = fma(read.value(IN, i), scale.at[i], shift.at[i]);
-                                      value = job.residual.data ? value + read.value(RESIDUAL, i)
-                                                                : value;
-                                      result.at[i] = job.relu ? rectified(value) : value;
-                                  }
-                                  job.out.store(row, col, result);
-                              });
+            for (int i = 0; i < V::COUNT; i++) {
+                auto value = fma(read.value(IN, i), scale.at[i], shift.at[i]);
+                value = job.residual.data ? value + read.value(RESIDUAL, i) : value;
+                result.at[i] = job.relu ? rectified(value) : value;
+            }
+            job.out.store(row, col, result);
+        });
 }
 
 template <int CAPACITY>
@@ -193,6 +197,7 @@ struct NormGradient {
     voxen_norm norm;
     Rows in, out, grad_out, grad_in, grad_residual;
     int64_t rows;
+    double row_share; /* 1 / rows */
     void *grad_weight, *grad_bias;
     bool batch_statistics, accumulate;
     Partials partials;
@@ -200,25 +205,29 @@ struct NormGradient {
 
 /* Reads a thread's columns of `in`, and of the gradient where ReLU lets it pass. If it RECOMPUTES
  * the output as apply_affine() did, it need not read that. */
-template <class V, bool RECOMPUTES>
+template <class V, bool RECOMPUTES, Reading WHEN>
 class GatedRows {
 public:
     using Row = Fetched<V, RECOMPUTES ? 2 : 3>;
     static constexpr int ROWS_AT_ONCE = RECOMPUTES ? AT_ONCE : AT_ONCE - 1;
-    const V mean, scale;
+    V mean, scale;
 
-    __device__ GatedRows(const NormGradient &job, int64_t col)
-        : mean(V::per_column(job.norm.mean, col, 0)), scale(V::per_column(job.norm.scale, col, 1)),
-          job_(job), col_(col), shift_(V::per_column(RECOMPUTES ? job.norm.shift : nullptr, col, 0))
+    __device__ GatedRows(const NormGradient &job, int64_t col) : job_(job), col_(col) {}
+
+    /* Before any row is used. */
+    __device__ void read_statistics()
     {
+        mean = V::per_column(job_.norm.mean, col_, 0);
+        scale = V::per_column(job_.norm.scale, col_, 1);
+        shift_ = V::per_column(RECOMPUTES ? job_.norm.shift : nullptr, col_, 0);
     }
 
     __device__ Row operator()(int64_t row) const
     {
         if constexpr (RECOMPUTES)
-            return fetch<V>(row, col_, job_.in, job_.grad_out);
+            return fetch<V, WHEN>(row, col_, job_.in, job_.grad_out);
         else
-            return fetch<V>(row, col_, job_.in, job_.grad_out, job_.out);
+            return fetch<V, WHEN>(row, col_, job_.in, job_.grad_out, job_.out);
     }
 
     __device__ auto gradient(const Row &row, int i) const
@@ -240,7 +249,7 @@ private:
     enum { IN, GRADIENT, OUT };
     const NormGradient &job_;
     const int64_t col_;
-    const V shift_;
+    V shift_;
 };
 
 /* It also stores the residual's gradient. */
@@ -249,9 +258,10 @@ __global__ void __launch_bounds__(SLAB_THREADS, 1)
     sum_gradients(const __grid_constant__ NormGradient job)
 {
     await_earlier_kernels();
-    using Gated = GatedRows<V, RECOMPUTES>;
+    using Gated = GatedRows<V, RECOMPUTES, Reading::AFTER_WAIT>;
     const int64_t col = sweep_column<V>();
-    const Gated rows(job, read_column<V>(job.partials));
+    Gated rows(job, read_column<V>(job.partials));
+    rows.read_statistics();
     SumPair<WideOf<V>> sums[V::COUNT] = {};
     sweep_rows<Gated::ROWS_AT_ONCE>(job.rows, rows, [&](int64_t row, const auto &read) {
         V gated;
@@ -276,11 +286,12 @@ __device__ __forceinline__ void settle_gradients(const NormGradient &job, V &slo
     const int64_t col = slab.col;
     const voxen_dtype dtype = job.norm.parameter_dtype;
     const bool stores = slab.has_column && blockIdx.y == 0;
-    const double inv_std = slab.has_column ? value_of<W>(job.norm.inv_std, col) : 0;
-    const double share = slab.has_column ? -value_of<W>(job.norm.scale, col) / (double)job.rows : 0;
+    const W inv_std = slab.has_column ? value_of<W>(job.norm.inv_std, col) : 0;
+    const W scale = slab.has_column ? value_of<W>(job.norm.scale, col) : 0;
     const W grad_bias = earlier_sum<W>(job.grad_bias, dtype, col, stores && job.accumulate);
     const W grad_weight = earlier_sum<W>(job.grad_weight, dtype, col, stores && job.accumulate);
     const SumPair<double> sums = slab.totals(job.partials);
+    const double share = -scale * job.row_share;
     SumPair<W> factors{};
     if (slab.has_column)
         factors = {W(share * sums.second * inv_std * inv_std), W(share * sums.first)};
@@ -295,14 +306,20 @@ template <class V, bool RECOMPUTES>
 __global__ void __launch_bounds__(SLAB_THREADS, 1)
     spread_gradients(const __grid_constant__ NormGradient job)
 {
-    await_earlier_kernels();
+    if (job.grad_residual.data) /* The first kernel writes the rows that this one reads. */
+        await_earlier_kernels();
     const int64_t col = sweep_column<V>();
-    const GatedRows<V, RECOMPUTES> rows(job, read_column<V>(job.partials));
+    GatedRows<V, RECOMPUTES, Reading::EARLY> rows(job, read_column<V>(job.partials));
     V slope, level;
+    const auto settle = [&] {
+        await_earlier_kernels();
+        rows.read_statistics();
+        settle_gradients(job, slope, level);
+    };
     /* The last rows are the likeliest to be still in the L2 cache. */
     const int64_t last = job.rows - 1;
     sweep_rows_after<decltype(rows)::ROWS_AT_ONCE - 1>(
-        [&] { settle_gradients(job, slope, level); }, col < job.partials.cols ? job.rows : 0,
+        settle, col < job.partials.cols ? job.rows : 0,
         [&](int64_t back) { return rows(last - back); },
         [&](int64_t back, const auto &read) {
             V result;
@@ -329,7 +346,8 @@ voxen_status voxen_cuda_normalize_batch(voxen_context *ctx, const voxen_norm *no
     return with_values(in->dtype, access_to({in, out, residual}), [&](auto values) {
         using V = decltype(values);
         voxen_cuda_grid grid = slab_grid<V>(ctx, in->rows, in->cols);
-        NormJob job = {*norm, out, in, residual, in->rows, relu, {}, nullptr};
+        NormJob job = {*norm, out, in,     residual, in->rows, 1.0 / (double)in->rows,
+                       relu,  {},  nullptr};
         job.centres = scratch<WideOf<V>>(ctx, in->cols, "column sums");
         if (!job.centres)
             return VOXEN_ERR_MEMORY;
@@ -356,12 +374,19 @@ voxen_status voxen_cuda_norm_gradient(voxen_context *ctx, const voxen_norm_gradi
 {
     const char *action = "compute a norm's gradient";
     const voxen_matrix *in = given->in;
-    NormGradient job = {*given->norm,      in,
-                        given->out,        given->grad_out,
-                        given->grad_in,    given->grad_residual,
-                        in->rows,          given->grad_weight,
-                        given->grad_bias,  given->batch_statistics,
-                        given->accumulate, {}};
+    NormGradient job = {*given->norm,
+                        in,
+                        given->out,
+                        given->grad_out,
+                        given->grad_in,
+                        given->grad_residual,
+                        in->rows,
+                        1.0 / (double)in->rows,
+                        given->grad_weight,
+                        given->grad_bias,
+                        given->batch_statistics,
+                        given->accumulate,
+                        {}};
     const bool recomputes = given->can_recompute_out;
     const Access access =
         access_to({in, given->out, given->grad_out, given->grad_in, given->grad_residual});

@@ -59,13 +59,16 @@ __device__ __forceinline__ void sweep_rows(int64_t rows, Read read, Use use)
     sweep_rows_after<AT_ONCE>([] {}, rows, read, use);
 }
 
+template <size_t BYTES>
+using WordsOf = std::conditional_t<
+    BYTES == 2, uint16_t,
+    std::conditional_t<BYTES == 4, uint32_t, std::conditional_t<BYTES == 8, uint2, uint4>>>;
+
 /* A vector of each of several matrices. Absent ones give zeros. It is held in whole words: halves
  * would be unpacked right after their load, which would make the next load wait. */
 template <class V, int COUNT>
 struct Fetched {
-    using Words = std::conditional_t<
-        V::COUNT == 1, typename V::Stored,
-        std::conditional_t<sizeof(typename V::Stored) == VECTOR_BYTES, uint4, uint2>>;
+    using Words = WordsOf<sizeof(typename V::Stored)>;
     static_assert(sizeof(Words) == sizeof(typename V::Stored));
     Words of[COUNT];
 
@@ -77,14 +80,20 @@ struct Fetched {
     }
 };
 
-template <class V, class... Matrices>
+/* Rows that may be read before the wait for earlier kernels pass the L1 cache by. */
+enum class Reading { AFTER_WAIT, EARLY };
+
+template <class V, Reading WHEN = Reading::AFTER_WAIT, class... Matrices>
 __device__ Fetched<V, sizeof...(Matrices)> fetch(int64_t row, int64_t col,
                                                  const Matrices &...matrices)
 {
     using Words = typename Fetched<V, sizeof...(Matrices)>::Words;
-    return {{(matrices.data ? *reinterpret_cast<const Words *>(
-                                  matrices.template at<typename V::Element>(row, col))
-                            : Words{})...}};
+    const auto read = [&](const auto &matrix) {
+        const auto *from =
+            reinterpret_cast<const Words *>(matrix.template at<typename V::Element>(row, col));
+        return WHEN == Reading::EARLY ? __ldcg(from) : *from;
+    };
+    return {{(matrices.data ? read(matrices) : Words{})...}};
 }
 
 } // namespace voxen
