@@ -50,6 +50,39 @@ __device__ __forceinline__ void for_each_step(const Schedule &schedule, Rings &r
     }
 }
 
+/* Which of a thread's PASSES rows are zeros in each stage. Half the rows of a step are absent, and
+ * large steps are bound by shared memory, so zeros that are there already are not written again. */
+template <class Shape, int PASSES>
+class ZeroedRows {
+public:
+    __device__ void begin_entry(const int32_t (&sources)[PASSES])
+    {
+        absent_ = 0;
+#pragma unroll
+        for (int pass = PASSES - 1; pass >= 0; pass--)
+            absent_ = __funnelshift_l(sources[pass], absent_, 1); /* Takes its sign. */
+    }
+
+    /* Notes that a strip of a stage gets the entry's rows. Returns a bit for each pass that it
+     * need not be given. */
+    __device__ uint32_t refill(int stage, int strip)
+    {
+        if (!HAS_FEW_STAGES)
+            return 0;
+        constexpr int STRIP_PASSES = PASSES / Shape::STRIPS;
+        const uint32_t own = ((1 << STRIP_PASSES) - 1) << strip * STRIP_PASSES;
+        const uint32_t earlier = zeroed_ >> stage * PASSES;
+        zeroed_ ^= ((absent_ ^ earlier) & own) << stage * PASSES;
+        return absent_ & earlier;
+    }
+
+private:
+    static constexpr int MOST_SHARED_BYTES = 227 * 1024;
+    static constexpr bool HAS_FEW_STAGES =
+        Shape::STRIPS > 1 && MOST_SHARED_BYTES / Shape::STAGE_BYTES *PASSES <= 32;
+    uint32_t absent_ = 0, zeroed_ = 0;
+};
+
 template <class Shape>
 __device__ void gather_rows(const voxen_gather_job &job, const Schedule &schedule, Rings &rings)
 {
@@ -64,6 +97,7 @@ __device__ void gather_rows(const voxen_gather_job &job, const Schedule &schedul
     int32_t sources[PASSES];
     const char *column = nullptr;
     int32_t pitch = 0, own_panels = 0;
+    ZeroedRows<Shape, PASSES> zeroed;
     const auto take = [&](int entry, const Note &note) {
         const bool is_other = is_shortcut<Shape>(note);
         column = (is_other ? static_cast<const char *>(job.shortcut.in) : note.start.input(job)) +
@@ -75,6 +109,7 @@ __device__ void gather_rows(const voxen_gather_job &job, const Schedule &schedul
         for (int pass = 0; pass < PASSES; pass++)
             sources[pass] = rings.sources[entry][first_row + pass * PASS_ROWS];
         rings.entry_empty[entry].arrive();
+        zeroed.begin_entry(sources);
     };
     const auto fill = [&](int stage, const Note &note, int first_panel, bool) {
         const uint32_t to = first_stage + stage * Shape::STAGE_BYTES;
@@ -83,13 +118,16 @@ __device__ void gather_rows(const voxen_gather_job &job, const Schedule &schedul
         for (int strip = 0; strip < Shape::STRIPS; strip++) {
             if (!(note.flags >> strip & 1))
                 continue;
+            const uint32_t kept = zeroed.refill(stage, strip);
 #pragma unroll
             for (int i = 0; i < STRIP_PASSES * Shape::PANELS; i++) {
                 const int pass = strip * STRIP_PASSES + i / Shape::PANELS,
                           panel = i % Shape::PANELS;
-                copy_chunk(to + panel * Shape::SLICE_BYTES + pass * PASS_ROWS * Layout::ROW_BYTES,
-                           slice + (int64_t)sources[pass] * pitch + panel * Layout::ROW_BYTES,
-                           sources[pass] >= 0 && first_panel + panel < own_panels);
+                if (!(kept >> pass & 1))
+                    copy_chunk(to + panel * Shape::SLICE_BYTES +
+                                   pass * PASS_ROWS * Layout::ROW_BYTES,
+                               slice + (int64_t)sources[pass] * pitch + panel * Layout::ROW_BYTES,
+                               sources[pass] >= 0 && first_panel + panel < own_panels);
             }
         }
         rings.stage_full[stage].arrive_after_copies();
