@@ -93,13 +93,14 @@ voxen_status voxen_find_window_output(voxen_context *ctx, voxen_window_output *o
 
 static void list_cube(int32_t *offsets, const voxen_window *window, int32_t dims)
 {
-    for (int32_t index = 0; index < window->offset_count; index++) {
-        int32_t rest = index;
-        for (int axis = 0; axis < dims; axis++) {
-            const int32_t size = window->size[axis];
-            *offsets++ = rest % size - (size % 2 ? size / 2 : 0);
-            rest /= size;
-        }
+    const int32_t *end = offsets + (size_t)window->offset_count * (size_t)dims;
+    int32_t run = 1; /* Of offsets that are equal along the axis. */
+    for (int axis = 0; axis < dims; run *= window->size[axis++]) {
+        const int32_t size = window->size[axis], lowest = size % 2 ? -(size / 2) : 0;
+        for (int32_t *offset = offsets; offset < end;)
+            for (int32_t step = 0; step < size; step++)
+                for (int32_t i = 0; i < run; i++, offset += dims)
+                    offset[axis] = lowest + step;
     }
 }
 

@@ -56,7 +56,7 @@ static voxen_status ask_operator(voxen_context *ctx, voxen_run *run, const voxen
         place.onto = run->slots[layer->onto].on;
     if (layer->op->has_mask)
         place.mask = &voxen_input_slot(run, vertex, vertex->node.input_count - 1)->value.matrix;
-    VOXEN_TRY(layer->op->locate(ctx, &place));
+    VOXEN_TRY(VOXEN_CALL(ctx, layer->op->locate(ctx, &place)));
     slot->on = place.result;
     slot->maps = place.maps;
     return VOXEN_OK;
@@ -188,7 +188,7 @@ voxen_status voxen_locate_further(voxen_context *ctx, voxen_run *run)
     const int32_t first = run->located, stored = run->store.count;
     do {
         const voxen_vertex *vertex = net->vertices[run->located++];
-        VOXEN_TRY(voxen_blame(ctx, vertex, VOXEN_CALL(ctx, locate(ctx, run, vertex))));
+        VOXEN_TRY(voxen_blame(ctx, vertex, locate(ctx, run, vertex)));
     } while (run->located < net->vertex_count && !net->vertices[run->located]->layer.op->has_mask);
     VOXEN_TRY(build_tables_and_orders(ctx, run, first, stored));
     /* Every input is checked before any step runs. */

@@ -108,9 +108,8 @@ voxen_index_job voxen_index_job_of(const voxen_coord_set *set);
 int voxen_choose_sort_keys(uint16_t *key_bits, const voxen_stencil *stencil, int32_t dims);
 
 /* Whether the block hash can serve the table. If so, fills `search` but for its index and first
- * step, and one step per offset. */
-bool voxen_fit_block_search(voxen_block_search *search, voxen_steps *steps,
-                            const voxen_table *table);
+ * step, and the spot of each offset. */
+bool voxen_fit_block_search(voxen_block_search *search, uint32_t *spots, const voxen_table *table);
 
 #ifdef __cplusplus
 }

@@ -120,7 +120,7 @@ private:
     {
         constexpr uint32_t AXIS_LIMIT = 1 << VOXEN_KEY_AXIS_BITS,
                            FIRST_ALONG[] = {0x55, 0x33, 0x0f};
-        constexpr uint32_t CELL = 1 << VOXEN_FRACTION_BITS;
+        constexpr int32_t CELL = 1 << VOXEN_FRACTION_BITS;
         uint32_t first[VOXEN_BLOCK_DIMS];
         uint32_t reached =
             (uint32_t)coord.at[0] >> VOXEN_KEY_BATCH_BITS ? 0 : (1 << NEARBY_BLOCKS) - 1;
@@ -129,16 +129,19 @@ private:
             const int shift = search.shift[axis];
             const int64_t site =
                 (int64_t)coord.at[1 + axis] * search.scale[axis] + search.lowest[axis];
-            const int64_t block = site >> (shift + VOXEN_BLOCK_SHIFT);
-            const uint64_t scaled = (site & ((int64_t(VOXEN_BLOCK_CELLS) << shift) - 1)) * CELL;
-            const uint32_t within = (uint32_t)(scaled >> shift);
+            /* The first cell that the stencil can meet may be in the block after the site's. */
+            const int64_t block = (site + (int64_t(1) << shift) - 1) >> (shift + VOXEN_BLOCK_SHIFT);
+            const int64_t scaled = (site - block * (int64_t(VOXEN_BLOCK_CELLS) << shift)) * CELL;
+            const int32_t within = (int32_t)(scaled >> shift);
             first[axis] = (uint32_t)block + BLOCK_BIAS;
-            if ((uint64_t)(block + BLOCK_BIAS) >= AXIS_LIMIT || (uint64_t)within << shift != scaled)
+            if ((uint64_t)(block + BLOCK_BIAS) >= AXIS_LIMIT ||
+                scaled & ((int64_t(1) << shift) - 1))
                 reached = 0;
             if (within + search.reach[axis] < VOXEN_BLOCK_CELLS * CELL ||
                 first[axis] + 1 == AXIS_LIMIT)
                 reached &= FIRST_ALONG[axis];
-            origin_ += voxen_spot(axis, ceil_div(within, CELL), -(-within % CELL));
+            origin_ += voxen_spot(axis, (within + CELL - 1) >> VOXEN_FRACTION_BITS,
+                                  -(-within & (CELL - 1)));
         }
         first_key_ = block_key(coord.at[0], first[0], first[1], first[2]);
         return reached;

@@ -3,6 +3,8 @@
 #include "cuda/runtime/aside.h"
 #include "cuda/tables/build.h"
 
+#include <string.h>
+
 typedef struct planner {
     voxen_context *ctx;
     voxen_table_batch batch;
@@ -107,18 +109,15 @@ static voxen_status flush(planner *plan, bool is_last)
     return VOXEN_OK;
 }
 
-/* Where the batch has these steps, or would have them if they were appended. The levels of a
- * pyramid have the same ones. */
-static int32_t find_steps(const voxen_table_batch *batch, const voxen_steps *steps, int32_t count)
+/* Where the batch has steps with these spots, or would have them if they were appended. The levels
+ * of a pyramid have the same ones, and so the same keys. */
+static int32_t find_steps(const voxen_table_batch *batch, const uint32_t *spots, int32_t count)
 {
     for (int32_t i = 0; i < batch->table_count; i++) {
         const voxen_table_job *job = &batch->tables[i];
         const int32_t first = job->blocks.first_step;
-        bool is_same = !job->hash && job->view.volume == count;
-        for (int32_t j = 0; is_same && j < count; j++)
-            is_same = batch->steps.spots[first + j] == steps->spots[j] &&
-                      batch->steps.key_bits[first + j] == steps->key_bits[j];
-        if (is_same)
+        if (!job->hash && job->view.volume == count &&
+            memcmp(batch->steps.spots + first, spots, (size_t)count * sizeof *spots) == 0)
             return first;
     }
     return batch->step_count;
@@ -133,20 +132,20 @@ static bool has_index(const planner *plan, const voxen_coord_set *set)
 }
 
 static voxen_status plan_block_search(planner *plan, voxen_block_search *search,
-                                      const voxen_steps *steps, const voxen_table *table)
+                                      const uint32_t *spots, const voxen_table *table)
 {
     voxen_table_batch *batch = &plan->batch;
     const int32_t volume = table->stencil.volume;
     const bool indexed = has_index(plan, table->target);
-    if (find_steps(batch, steps, volume) + volume > VOXEN_BATCH_STEPS ||
+    if (find_steps(batch, spots, volume) + volume > VOXEN_BATCH_STEPS ||
         (!indexed && batch->index_count == VOXEN_BATCH_INDEXES))
         VOXEN_TRY(flush(plan, false));
-    search->first_step = (uint8_t)find_steps(batch, steps, volume);
+    search->first_step = (uint8_t)find_steps(batch, spots, volume);
     if (search->first_step == batch->step_count) {
-        for (int32_t j = 0; j < volume; j++, batch->step_count++) {
-            batch->steps.spots[batch->step_count] = steps->spots[j];
-            batch->steps.key_bits[batch->step_count] = steps->key_bits[j];
-        }
+        memcpy(batch->steps.spots + batch->step_count, spots, (size_t)volume * sizeof *spots);
+        voxen_choose_sort_keys(batch->steps.key_bits + batch->step_count, &table->stencil,
+                               VOXEN_BLOCK_DIMS);
+        batch->step_count += volume;
     }
     if (!indexed)
         plan->unbuilt[batch->index_count++] = table->target;
@@ -207,9 +206,9 @@ static voxen_status add_table(planner *plan, voxen_table *table)
     voxen_table_job job = {.coords = table->query->coords};
     voxen_view_table(&job.view, table);
 
-    voxen_steps steps;
-    if (!ctx->forced[VOXEN_ROUTE_TABLE_HASH] && voxen_fit_block_search(&job.blocks, &steps, table))
-        VOXEN_TRY(plan_block_search(plan, &job.blocks, &steps, table));
+    uint32_t spots[VOXEN_BATCH_STEPS];
+    if (!ctx->forced[VOXEN_ROUTE_TABLE_HASH] && voxen_fit_block_search(&job.blocks, spots, table))
+        VOXEN_TRY(plan_block_search(plan, &job.blocks, spots, table));
     else
         VOXEN_TRY(plan_hash_search(ctx, &job.hash, table));
     const int32_t volume = table->stencil.volume;

@@ -1,6 +1,8 @@
 /* What the table builder needs to know of a stencil: its sort keys, and its form in block cells. */
 #include "cuda/tables/build.h"
 
+#include <string.h>
+
 enum { X, Y, Z };
 
 typedef struct extent {
@@ -63,7 +65,7 @@ int voxen_choose_sort_keys(uint16_t *key_bits, const voxen_stencil *stencil, int
 }
 
 /* The sites of one row must lie within two blocks, at whole fractions of a cell. */
-static bool fit_axis(voxen_block_search *search, voxen_steps *steps, const voxen_table *table,
+static bool fit_axis(voxen_block_search *search, uint32_t *spots, const voxen_table *table,
                      int axis)
 {
     const voxen_stencil *stencil = &table->stencil;
@@ -84,24 +86,22 @@ static bool fit_axis(voxen_block_search *search, voxen_steps *steps, const voxen
         if (scaled & (cell - 1))
             return false;
         const uint32_t fractions = (uint32_t)(scaled >> shift);
-        steps->spots[j] += voxen_spot(axis, fractions >> VOXEN_FRACTION_BITS,
-                                      fractions % (1 << VOXEN_FRACTION_BITS));
+        spots[j] += voxen_spot(axis, fractions >> VOXEN_FRACTION_BITS,
+                               fractions % (1 << VOXEN_FRACTION_BITS));
     }
     search->reach[axis] =
         (uint16_t)((range.highest - range.lowest) << VOXEN_FRACTION_BITS >> shift);
     return true;
 }
 
-bool voxen_fit_block_search(voxen_block_search *search, voxen_steps *steps,
-                            const voxen_table *table)
+bool voxen_fit_block_search(voxen_block_search *search, uint32_t *spots, const voxen_table *table)
 {
     const voxen_stencil *stencil = &table->stencil;
     if (table->target->host.flags & VOXEN_SET_UNFIT_FOR_BLOCKS ||
         stencil->volume > VOXEN_BATCH_STEPS)
         return false;
-    *steps = (voxen_steps){0};
-    voxen_choose_sort_keys(steps->key_bits, stencil, VOXEN_BLOCK_DIMS);
+    memset(spots, 0, (size_t)stencil->volume * sizeof *spots);
     *search = (voxen_block_search){0};
-    return fit_axis(search, steps, table, X) && fit_axis(search, steps, table, Y) &&
-           fit_axis(search, steps, table, Z);
+    return fit_axis(search, spots, table, X) && fit_axis(search, spots, table, Y) &&
+           fit_axis(search, spots, table, Z);
 }

@@ -110,8 +110,8 @@ void voxen_drop_pointwise_window(voxen_layer *layer)
 
 bool voxen_same_window(const voxen_layer_window *a, const voxen_layer_window *b)
 {
-    const size_t bytes = (size_t)a->dims * sizeof(int32_t);
     const voxen_window *x = &a->window, *y = &b->window;
+    const size_t bytes = sizeof x->size;
     if (x->region != y->region || x->transposed != y->transposed || x->expand != y->expand ||
         x->offset_count != y->offset_count || a->geometry.bounded != b->geometry.bounded ||
         memcmp(x->size, y->size, bytes) != 0 || memcmp(x->stride, y->stride, bytes) != 0 ||
@@ -120,7 +120,8 @@ bool voxen_same_window(const voxen_layer_window *a, const voxen_layer_window *b)
         memcmp(a->geometry.upper, b->geometry.upper, bytes) != 0)
         return false;
     return x->region != VOXEN_REGION_CUSTOM ||
-           memcmp(a->offsets, b->offsets, (size_t)x->offset_count * bytes) == 0;
+           memcmp(a->offsets, b->offsets,
+                  (size_t)x->offset_count * (size_t)a->dims * sizeof *a->offsets) == 0;
 }
 
 voxen_status voxen_locate_window(voxen_context *ctx, voxen_locating *place)
