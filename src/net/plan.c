@@ -89,8 +89,8 @@ static void form_step(node_facts *facts, const voxen_vertex *vertex, bool is_inf
  * skip does. In training nearly all values last, and few blocks are idle. */
 static const float BRIEF_SLACK = 3, LASTING_SLACK = 1.5F;
 
-static void count_forward_read(voxen_residence *placements, voxen_value value,
-                               const voxen_step *step, bool is_inference)
+static void keep_until_step(voxen_residence *placements, voxen_value value, const voxen_step *step,
+                            bool is_inference)
 {
     enum { NODES_OF_A_BLOCK = 16 };
     placements[value].forward_reads++;
@@ -98,15 +98,15 @@ static void count_forward_read(voxen_residence *placements, voxen_value value,
         placements[value].slack = LASTING_SLACK;
 }
 
-static void count_reads(voxen_residence *placements, const voxen_step *step, bool is_inference)
+static void keep_operands(voxen_residence *placements, const voxen_step *step, bool is_inference)
 {
     for (int32_t i = 0; i < step->input_count; i++) {
         const voxen_value input = step->head->node.inputs[i];
-        count_forward_read(placements, input, step, is_inference);
+        keep_until_step(placements, input, step, is_inference);
         placements[input].backward_reads += step->head->layer.backward_reads_inputs;
     }
     if (step->residual != VOXEN_NO_VALUE)
-        count_forward_read(placements, step->residual, step, is_inference);
+        keep_until_step(placements, step->residual, step, is_inference);
     placements[step->result].backward_reads += voxen_keeps_result(step);
 }
 
@@ -205,7 +205,7 @@ static voxen_status make_plan(voxen_context *ctx, const voxen_net *net, voxen_pl
         if (!step->head || voxen_is_input(step->head))
             continue;
         plan->steps[plan->step_count++] = *step;
-        count_reads(plan->placements, step, is_inference);
+        keep_operands(plan->placements, step, is_inference);
     }
     for (int32_t i = plan->step_count - 2; i >= 0; i--)
         plan->steps[i].fusion = find_fusion(facts, &plan->steps[i], is_inference);

@@ -154,9 +154,10 @@ static voxen_status run_shortcut(voxen_context *ctx, voxen_run *run, const voxen
                                  bool *served)
 {
     const voxen_maps *maps = &run->slots[steps[1].head->value].maps;
-    voxen_pass_plan plan;
-    VOXEN_TRY(voxen_plan_pass(ctx, &plan, maps->kernel_map, VOXEN_PASS_FORWARD));
-    if (!plan.table || voxen_has_duplicates(maps))
+    voxen_pass_plan plan = {0};
+    if (!voxen_has_duplicates(maps))
+        VOXEN_TRY(voxen_plan_pass(ctx, &plan, maps->kernel_map, VOXEN_PASS_FORWARD));
+    if (!plan.table)
         return VOXEN_OK;
     voxen_shortcut_job job = {&run->slots[steps[1].result].value.matrix,
                               &voxen_input_slot(run, steps[1].head, 0)->value.matrix,

@@ -147,8 +147,8 @@ voxen_status voxen_launch_branch(voxen_context *ctx, const voxen_branch_launch *
 
 /* See voxen_mlp_job. Only `first` has rows, and only `second` results. */
 typedef struct voxen_mlp_launch {
-    voxen_gather_job
-        projection; /* All zeros if there is none. It has no scale, and is `in_halves`. */
+    /* All zeros if there is none. It has no scale, and is `in_halves`. */
+    voxen_gather_job projection;
     voxen_gather_job first, second;
     bool adds_input; /* The second sums start from the rows before the norm. */
     voxen_fused_norm norm;

@@ -9,6 +9,7 @@
 
 #include "cuda/gather/epilogue.cuh"
 #include "cuda/gather/held_rows.cuh"
+#include "cuda/gather/parameter_stage.cuh"
 
 namespace voxen {
 namespace {
@@ -44,8 +45,7 @@ struct MlpShape {
     };
 };
 
-/* A pass's biases are in the order of the sums, and then of a quad's
- * lanes. */
+/* A pass's biases are in the order of the sums, and then of a quad's lanes. */
 template <class Shape>
 __device__ void stage_parameters(const voxen_mlp_launch &job, typename Shape::State &state)
 {

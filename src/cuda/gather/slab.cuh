@@ -2,6 +2,7 @@
 #pragma once
 
 #include "cuda/gather/held_rows.cuh"
+#include "cuda/gather/parameter_stage.cuh"
 
 namespace voxen {
 
