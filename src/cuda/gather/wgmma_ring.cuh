@@ -77,10 +77,9 @@ public:
     }
 
 private:
-    static constexpr int MOST_SHARED_BYTES = 227 * 1024;
-    static constexpr bool HAS_FEW_STAGES =
-        Shape::STRIPS > 1 && MOST_SHARED_BYTES / Shape::STAGE_BYTES *PASSES <= 32;
-    uint32_t absent_ = 0, zeroed_ = 0;
+    static constexpr int MOST_STAGES = 227 * 1024 / Shape::STAGE_BYTES;
+    static constexpr bool HAS_FEW_STAGES = Shape::STRIPS > 1 && MOST_STAGES <= 32 / PASSES;
+    uint32_t absent_ = 0, zeroed_ = 0; /* The second has PASSES bits for each stage. */
 };
 
 template <class Shape>

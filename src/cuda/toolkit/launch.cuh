@@ -43,9 +43,10 @@ __device__ inline void admit_next_kernel()
 enum class Successor { ADMITTED, HELD };
 
 /* Every kernel must start with this. From sm_90 on, a kernel's blocks are placed while the one
- * before it still runs, which hides the launch. Only settled operands (see voxen_cuda_device) may
- * be read before the wait. tests/package/kernels checks that no other access to memory comes before
- * it, since the compiler may move read-only loads. */
+ * before it still runs, which hides the launch. Only settled operands, which that one does not
+ * write, may be read before the wait: see voxen_cuda_device and batch_norm.cu.
+ * tests/package/kernels checks that no other access to memory comes before it, since the compiler
+ * may move read-only loads. */
 template <Successor NEXT = Successor::ADMITTED>
 __device__ void await_earlier_kernels()
 {
