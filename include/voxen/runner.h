@@ -19,7 +19,9 @@ typedef struct voxen_runner_options {
 } voxen_runner_options;
 
 /** Freezes `net`, which has one input and must outlive the runner, runs it on the most demanding
- * frames within the limits, and takes one block of memory from the context's allocator. */
+ * frames within the limits, and takes one block of memory from the context's allocator. The
+ * runner keeps the context's present TF32 setting. Runners of any types may share a network, which
+ * serves one call at a time. */
 VOXEN_API voxen_status voxen_runner_create(voxen_context *ctx, voxen_runner **runner,
                                            voxen_net *net, const voxen_runner_options *options);
 

@@ -54,22 +54,13 @@ static voxen_status check_arguments(voxen_context *ctx, const voxen_net *net,
     return voxen_check_precision(ctx, net, inputs[0].features.dtype);
 }
 
-static bool has_f32_weights(const voxen_run *run)
-{
-    for (int32_t value = 0; value < run->net->vertex_count; value++)
-        if (run->net->vertices[value]->packed && run->slots[value].dtype == VOXEN_F32)
-            return true;
-    return false;
-}
-
 static void take_inputs(voxen_context *ctx, voxen_run *run, const voxen_tensor *inputs)
 {
     voxen_net *net = run->net;
     const voxen_dtype dtype = inputs[0].features.dtype;
     run->recycler.net = net;
     run->store.stand_ins = net->stand_ins;
-    run->frozen = run->plan == &net->inference && net->frozen && net->frozen_dtype == dtype &&
-                  (net->frozen_allows_tf32 == ctx->allows_tf32 || !has_f32_weights(run));
+    run->frozen = run->plan == &net->inference ? voxen_find_frozen(ctx, net, dtype) : NULL;
     run->packs_ahead = !run->frozen;
     run->updates = net->updates;
     for (int32_t value = 0; run->training && value < net->vertex_count; value++) {
@@ -105,8 +96,7 @@ static voxen_status run_plan(voxen_context *ctx, voxen_run *run)
     /* First what needs no maps: a GPU does that while the host asks for them. */
     VOXEN_TRY(voxen_widen_parameters(ctx, run));
     if (run->frozen) {
-        run->memory.saved =
-            voxen_device_matrix(ctx, net->frozen_saved.data, 1, net->saved_count, net->dtype);
+        run->memory.saved = run->frozen->memory.saved;
     } else {
         VOXEN_TRY(voxen_pack_ahead(ctx, run, &unpacked, false));
         VOXEN_TRY(voxen_allocate_saved(ctx, net, &run->saved, &run->memory));

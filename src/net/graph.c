@@ -59,7 +59,7 @@ void voxen_net_destroy(voxen_net *net)
 {
     if (!net)
         return;
-    voxen_net_thaw(net);
+    voxen_net_free_frozen(net);
     voxen_net_free_buffer(net, &net->values);
     voxen_net_free_buffer(net, &net->gradients);
     voxen_net_free_plans(net);

@@ -30,10 +30,9 @@ typedef struct voxen_vertex {
     int32_t first_parameter;
     int64_t first_saved; /* Its place among the values that a run saves. */
     uint64_t seed;
-    voxen_point_map *duplicates;  /* Of an input. */
-    voxen_pyramid pyramid;        /* Set by the plan, */
-    voxen_value base;             /* as is the node whose pyramid its map comes from. */
-    voxen_packed_weights *packed; /* While the network is frozen. */
+    voxen_point_map *duplicates; /* Of an input. */
+    voxen_pyramid pyramid;       /* Set by the plan, */
+    voxen_value base;            /* as is the node whose pyramid its map comes from. */
 } voxen_vertex;
 
 /* What may run as one kernel, starting with a step. */
@@ -111,11 +110,8 @@ struct voxen_net {
     const voxen_matrix *stand_ins;
     bool trusts_shape; /* The runner sees to it that the input lies within its own. */
 
-    bool frozen;
-    voxen_dtype frozen_dtype;
-    bool frozen_allows_tf32;
-    void *frozen_stream;
-    voxen_buffer frozen_saved;
+    struct voxen_frozen *frozen; /* A list, with a reference to each. */
+    bool is_frozen;              /* Whether those are up to date. */
 };
 
 static inline bool voxen_is_input(const voxen_vertex *vertex)
@@ -230,6 +226,27 @@ voxen_status voxen_read_folded_norm(voxen_context *ctx, voxen_epilogue *epilogue
                                     const voxen_layer_memory *memory);
 
 /* freeze.c */
+
+/* What inference in one type derives from the parameters. A runner holds a reference, so that the
+ * addresses in a captured frame last as long as it does. */
+typedef struct voxen_frozen {
+    struct voxen_frozen *next;
+    int32_t references;
+    voxen_dtype dtype;
+    bool is_tf32;
+    void *stream; /* That its memory was allocated on. */
+    voxen_buffer saved;
+    voxen_layer_memory memory;
+    int32_t node_count;
+    voxen_packed_weights *packed[]; /* For each node that has weights. */
+} voxen_frozen;
+
+/* Null unless the network is frozen for that type, and for the context's TF32 setting. */
+voxen_frozen *voxen_find_frozen(const voxen_context *ctx, const voxen_net *net, voxen_dtype dtype);
+void voxen_frozen_release(voxen_frozen *frozen);
+
+/* Frees those that no runner holds. The others are out of date until the next freeze. */
 void voxen_net_thaw(voxen_net *net);
+void voxen_net_free_frozen(voxen_net *net);
 
 #endif

@@ -27,7 +27,7 @@ struct voxen_run {
     voxen_net *net;
     const voxen_plan *plan;
     bool training;
-    bool frozen;
+    const voxen_frozen *frozen; /* May be null. For the forward pass only. */
     bool packs_ahead;
     bool can_go_backward;
     bool went_backward;
@@ -66,7 +66,7 @@ static inline int32_t voxen_channels_of(const voxen_run *run, const voxen_slot *
 static inline const voxen_packed_weights *voxen_packed_of(const voxen_run *run,
                                                           const voxen_vertex *vertex)
 {
-    return run->frozen        ? vertex->packed
+    return run->frozen        ? run->frozen->packed[vertex->value]
            : run->packs_ahead ? &run->slots[vertex->value].packed
                               : NULL;
 }

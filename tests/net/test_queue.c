@@ -169,6 +169,26 @@ CUDA_TEST(queued_frame_replays_on_scans_of_other_sizes)
     }
 }
 
+CUDA_TEST(captured_frame_outlasts_other_runners_and_takes_new_weights)
+{
+    const rig r = make_rig(ctx, NULL, VOXEN_F16, NULL);
+    receive(&r, POINTS, 20);
+    test_begin_capture(r.stream);
+    EXPECT_OK(r.ctx, queue_labels(&r));
+    void *graph = test_end_capture(r.stream);
+    const voxen_dtype dtypes[] = {VOXEN_F32, VOXEN_F16};
+    for (int i = 0; i < COUNT_OF(dtypes); i++) {
+        voxen_runner *other;
+        const voxen_runner_options options = {sizeof options, POINTS, .dtype = dtypes[i]};
+        REQUIRE_OK(r.ctx, voxen_net_initialize(r.ctx, r.net, VOXEN_F32, 5 + (uint64_t)i));
+        REQUIRE_OK(r.ctx, voxen_runner_create(r.ctx, &other, r.net, &options));
+        voxen_runner_destroy(other);
+        test_replay(graph, r.stream);
+        REQUIRE_OK(r.ctx, voxen_runner_check(r.ctx, r.runner));
+        expect_ordinary_labels(&r);
+    }
+}
+
 CUDA_TEST(queued_frame_refuses_pageable_memory_and_reports_a_far_point)
 {
     rig r = make_rig(ctx, NULL, VOXEN_F16, NULL);

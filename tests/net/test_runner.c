@@ -124,6 +124,50 @@ FAST_BACKEND_TEST(runner_does_so_for_a_transformer)
     check_frames(ctx, litept, 7);
 }
 
+FAST_BACKEND_TEST(runners_of_several_types_share_a_network)
+{
+    const voxen_dtype dtypes[] = {VOXEN_F16, VOXEN_F16, VOXEN_F32, VOXEN_BF16};
+    test_allocator *allocator;
+    voxen_context *robot = test_watched_context(&allocator, ctx);
+    voxen_net *plain = unet(ctx, CHANNELS, CLASSES), *net = unet(robot, CHANNELS, CLASSES);
+    voxen_runner *runners[COUNT_OF(dtypes)];
+    for (int i = 0; i < COUNT_OF(dtypes); i++)
+        runners[i] = make_runner(robot, net, LIMITS(.max_points = 20, .dtype = dtypes[i]));
+    const test_values points = test_cloud(&(test_random){1}, 20, 3, 1, 0.5);
+    for (uint64_t seed = 1; seed <= 2; seed++) {
+        REQUIRE_OK(ctx, voxen_net_initialize(ctx, plain, VOXEN_F32, seed));
+        REQUIRE_OK(robot, voxen_net_initialize(robot, net, VOXEN_F32, seed));
+        const int64_t calls = allocator->calls;
+        REQUIRE_OK(robot, voxen_net_freeze(robot, net, VOXEN_F32));
+        for (int i = 0; i < COUNT_OF(dtypes); i++) {
+            test_case("weights %d, runner %d", (int)seed, i);
+            const frame f = frame_of(ctx, points, dtypes[i]);
+            REQUIRE_OK(robot, run_frame(robot, runners[i], &f));
+            EXPECT_EQUAL("scores", test_download(ctx, &f.scores), plain_scores(ctx, plain, &f));
+        }
+        EXPECT_INT(allocator->calls, calls); /* So the weights are where they were. */
+    }
+}
+
+FAST_BACKEND_TEST(runner_keeps_the_tf32_setting_of_its_creation)
+{
+    voxen_net *net = litept(ctx, CHANNELS, CLASSES);
+    const frame f = frame_of(ctx, test_cloud(&(test_random){1}, 20, 3, 1, 0.5), VOXEN_F32);
+    voxen_runner *runners[2];
+    test_values wanted[2];
+    for (int allows = 0; allows < 2; allows++) {
+        voxen_context_allow_tf32(ctx, allows);
+        wanted[allows] = plain_scores(ctx, net, &f);
+        runners[allows] = make_runner(ctx, net, LIMITS(.max_points = 20));
+    }
+    EXPECT(voxen_runner_bytes(runners[1]) < 2 * voxen_runner_bytes(runners[0]),
+           "with TF32, frames pack their weights again");
+    for (int allows = 0; allows < 2; allows++) {
+        REQUIRE_OK(ctx, run_frame(ctx, runners[allows], &f));
+        EXPECT_EQUAL("scores", test_download(ctx, &f.scores), wanted[allows]);
+    }
+}
+
 /* The probes' features are zero, by which this network would prune everything. */
 FAST_BACKEND_TEST(runner_takes_a_field_and_has_room_for_what_pruning_keeps)
 {

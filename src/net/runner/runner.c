@@ -155,6 +155,8 @@ static voxen_status set_up(voxen_context *ctx, voxen_runner *runner,
         limits->max_rows && voxels && voxels < limits->max_points ? voxels : limits->max_points;
     limits->max_rows = limits->max_rows > input_rows ? limits->max_rows : input_rows;
     VOXEN_TRY(voxen_net_freeze(ctx, runner->net, runner->limits.dtype));
+    runner->frozen = voxen_find_frozen(ctx, runner->net, runner->limits.dtype);
+    runner->frozen->references++;
     VOXEN_TRY(voxen_arena_open(&runner->arena,
                                SPARE_PARTS + PARTS_PER_NODE * (size_t)runner->net->vertex_count));
     const voxen_context_options inner = {sizeof inner,      ctx->backend,
@@ -162,6 +164,7 @@ static voxen_status set_up(voxen_context *ctx, voxen_runner *runner,
                                          ctx->stream,       voxen_arena_allocator(&runner->arena)};
     VOXEN_TRY(voxen_context_create(&runner->inner, &inner, &ctx->error));
     runner->inner->is_inner = true;
+    runner->inner->allows_tf32 = ctx->allows_tf32;
     runner->inner->transients = &runner->transients;
     return voxen_runner_reserve(ctx, runner);
 }
@@ -200,6 +203,7 @@ void voxen_runner_destroy(voxen_runner *runner)
         voxen_context_synchronize(runner->inner); /* The block may be of another stream. */
     }
     voxen_context_destroy(runner->inner);
+    voxen_frozen_release(runner->frozen);
     voxen_arena_free(&runner->arena);
     voxen_context_destroy(runner->arena.parent);
     free(runner->transients.memory);

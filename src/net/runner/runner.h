@@ -8,6 +8,7 @@
 
 struct voxen_runner {
     voxen_net *net;
+    voxen_frozen *frozen; /* A reference. */
     voxen_runner_options limits;
     voxen_context *inner; /* It has the ledger while the latest frame is a padded one. */
     voxen_arena arena;

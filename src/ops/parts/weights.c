@@ -137,8 +137,8 @@ size_t voxen_plan_weights(voxen_context *ctx, voxen_packed_weights *packed,
     return voxen_aligned(packed->filter.bytes);
 }
 
-static voxen_status pack(voxen_context *ctx, const voxen_packed_weights *packed,
-                         const voxen_weights *weights, bool swapped, bool mirrored)
+voxen_status voxen_pack_into(voxen_context *ctx, const voxen_packed_weights *packed,
+                             const voxen_weights *weights, bool swapped, bool mirrored)
 {
     const voxen_filter filter = voxen_weights_filter(weights, swapped, mirrored);
     return ctx->primitives->pack(ctx, &packed->filter, &filter);
@@ -152,7 +152,7 @@ voxen_status voxen_pack_for_call(voxen_context *ctx, voxen_packed_weights *packe
     packed->filter.data = voxen_scratch(ctx, bytes, "packed weights");
     if (!packed->filter.data)
         return VOXEN_ERR_MEMORY;
-    return pack(ctx, packed, weights, swapped, mirrored);
+    return voxen_pack_into(ctx, packed, weights, swapped, mirrored);
 }
 
 static voxen_status pack_to_keep(voxen_context *ctx, voxen_packed_weights **packed,
@@ -170,7 +170,7 @@ static voxen_status pack_to_keep(voxen_context *ctx, voxen_packed_weights **pack
     voxen_status status = voxen_buffer_allocate(ctx, &kept->storage, bytes, "packed weights");
     kept->filter.data = kept->storage.data;
     if (status == VOXEN_OK)
-        status = pack(ctx, kept, weights, false, false);
+        status = voxen_pack_into(ctx, kept, weights, false, false);
     if (status != VOXEN_OK) {
         voxen_packed_weights_release(kept);
         return status;

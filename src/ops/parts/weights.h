@@ -33,6 +33,10 @@ voxen_filter voxen_weights_filter(const voxen_weights *weights, bool swapped, bo
 size_t voxen_plan_weights(voxen_context *ctx, voxen_packed_weights *packed,
                           const voxen_weights *weights, voxen_dtype dtype, bool swapped);
 
+/* `packed` has been planned, and has its memory. */
+voxen_status voxen_pack_into(voxen_context *ctx, const voxen_packed_weights *packed,
+                             const voxen_weights *weights, bool swapped, bool mirrored);
+
 /* Packs into scratch. */
 voxen_status voxen_pack_for_call(voxen_context *ctx, voxen_packed_weights *packed,
                                  const voxen_weights *weights, voxen_dtype dtype, bool swapped,
