@@ -189,6 +189,21 @@ def test_a_returned_parameter_is_reported(tmp_path):
     assert voxen.load(tmp_path / "m").outputs[0].name == "map"
 
 
+@pytest.mark.parametrize(
+    "finish",
+    [
+        lambda x: x if x.batch_size == 1 else x.replace_feature(x.features.relu()),
+        lambda x: x.replace_feature(x.features / x.batch_size),
+    ],
+)
+def test_a_batch_size_that_the_file_keeps_is_reported(finish, tmp_path, recwarn):
+    batch = batch_of(scan(100), 2)
+    voxen.export(Backbone(), tmp_path / "m", dict(batch))
+    assert not recwarn
+    with pytest.warns(UserWarning, match="value of batch_size"):
+        voxen.export(Backbone(finish), tmp_path / "m", batch)
+
+
 def test_work_around_forward_is_reported(tmp_path):
     class Called(Backbone):
         def __call__(self, batch):

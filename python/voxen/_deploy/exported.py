@@ -16,6 +16,7 @@ from voxen._core.symbols import TraceError
 from voxen._deploy.dense import Dense, find_dense
 from voxen._deploy.ports import Port, strides_of
 from voxen._graph.arguments import Arguments
+from voxen._graph.numbers import is_number
 from voxen._graph.pieces import Piece
 from voxen._graph.program import Program
 from voxen._graph.script import Step, ancestors
@@ -152,6 +153,24 @@ def _warn_of_shared_names(ports: tuple[Port, ...]) -> None:
             )
 
 
+def _warn_of_fixed_batch_size(recorded: Recorded) -> None:
+    """Other numbers among the arguments are the model's settings, but a file takes any batch."""
+    recording, given = recorded.recording, recorded.stand_ins
+    parameters = inspect.signature(recording.model.forward).parameters
+    named = [*zip(parameters, given.args, strict=False)]
+    named += [item for _, parts in given.structures for item in parts.items()]
+    numbers = {part.step: _name_of((key,)) for key, part in named if is_number(part)}
+    for guard in recording.guards:
+        read = ancestors([guard.step]).intersection(recording.arguments)
+        if read <= numbers.keys() and any(numbers[step] == "batch_size" for step in read):
+            warnings.warn(
+                "forward() depends on the value of batch_size, and the model file keeps the "
+                "example's; give an example with the batch size that the file will run on",
+                stacklevel=1,
+            )
+            return
+
+
 def _export(recorded: Recorded, args: tuple[Any, ...]) -> Exported:
     recording, results = recorded.recording, _results(recorded)
     recording.close_piece()
@@ -192,6 +211,7 @@ def _export(recorded: Recorded, args: tuple[Any, ...]) -> Exported:
             if port.spatial_shape:
                 graph.nodes[value].attributes["shape"] = list(port.spatial_shape)
     _warn_of_shared_names(outputs)
+    _warn_of_fixed_batch_size(recorded)
     program = Program(graph, piece.tensors, piece.manager.device)
     has_names = any(type(key) is not int for each in results for key in each.path)
     is_described = has_names or any(port.spatial_shape for port in inputs)
